@@ -1,0 +1,33 @@
+//! Reads and checks config files.
+//!
+//! Files become YAML trees whose scalars are still text, the trees merge into one set of options,
+//! and each config takes its options out by name and type. What is left over is warned about.
+
+mod cluster;
+mod daemon;
+mod error;
+mod files;
+mod log_level;
+mod master;
+mod minion;
+mod options;
+mod read;
+mod root_dir;
+mod yaml;
+
+pub use cluster::{ClusterConfig, ClusterSecret};
+pub use daemon::Daemon;
+pub use error::ConfigError;
+pub use log_level::{LogLevel, LogLevelError};
+pub use master::{KeyPolicy, MasterConfig};
+pub use minion::MinionConfig;
+
+/// The config folder when none is named.
+pub const DEFAULT_DIR: &str = "/etc/brine";
+
+/// A config, and what its reader should be told about the files.
+#[derive(Clone, Debug)]
+pub struct Loaded<T> {
+    pub config: T,
+    pub warnings: Vec<String>,
+}

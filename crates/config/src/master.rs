@@ -1,0 +1,160 @@
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::options::Options;
+use crate::read::{self, Reading, Unit};
+use crate::root_dir::RootDir;
+use crate::yaml::Node;
+use crate::{ClusterConfig, ConfigError, Daemon, Loaded, files};
+
+const DAY: Duration = Duration::from_hours(24);
+
+/// The options of a master, and of the programs that talk to it.
+#[derive(Clone, Debug)]
+pub struct MasterConfig {
+    pub daemon: Daemon,
+    pub interface: IpAddr,
+    pub publish_port: u16,
+    pub ret_port: u16,
+    /// Holds the ledger, which must not live in a cache.
+    pub data_dir: PathBuf,
+    pub sock_dir: PathBuf,
+    pub timeout: Duration,
+    /// The time between scheduled rotations of the AES key; `None` for never.
+    pub publish_session: Option<Duration>,
+    /// [`Duration::MAX`] for ever.
+    pub keep_jobs: Duration,
+    pub job_history_bytes: u64,
+    pub heartbeat_interval: Duration,
+    /// The program to run, if not the usual one: an absolute path, or a bare name for `PATH`.
+    pub nats_server: Option<PathBuf>,
+    pub policy: KeyPolicy,
+    pub cluster: Option<ClusterConfig>,
+}
+
+/// Which new keys are accepted or rejected without an operator.
+#[derive(Clone, Debug)]
+pub struct KeyPolicy {
+    pub auto_accept: bool,
+    pub open_mode: bool,
+    pub autosign_file: Option<PathBuf>,
+    pub autoreject_file: Option<PathBuf>,
+    /// How long a file in `minions_autosign` counts; `None` for ever.
+    pub autosign_timeout: Option<Duration>,
+    pub permissive_pki_access: bool,
+}
+
+impl MasterConfig {
+    /// Reads `dir/master` and `dir/master.d/*.conf`.
+    pub fn load(dir: &Path) -> Result<Loaded<Self>, ConfigError> {
+        let dir = files::config_dir(dir)?;
+        let mut options = Options::load(&dir, "master")?;
+        let config = Self::read(&mut options, &dir)?;
+        config.check_ports(&options)?;
+        Ok(options.finish(config))
+    }
+
+    pub fn operator_socket(&self) -> PathBuf {
+        self.sock_dir.join("operator.sock")
+    }
+
+    fn read(options: &mut Options, dir: &Path) -> Result<Self, ConfigError> {
+        let root = RootDir::read(options, dir)?;
+        let timeout = options.get("timeout", |node| read::seconds(node, 0.1..=86_400.0))?;
+        let session = options.get("publish_session", |node| {
+            read::time_limit(node, Unit::Seconds, 1.0)
+        })?;
+        let keep_jobs = options.get("keep_jobs_seconds", |node| {
+            read::time_limit(node, Unit::Seconds, 60.0)
+        })?;
+        let history = options.get("job_history_bytes", |node| read::at_least(node, 64 << 20))?;
+        let heartbeat = options.get("heartbeat_interval", |node| {
+            read::seconds(node, 0.1..=300.0)
+        })?;
+        Ok(Self {
+            daemon: Daemon::read(options, &root, "master")?,
+            interface: options
+                .get("interface", ip)?
+                .unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
+            publish_port: options.get("publish_port", read::port)?.unwrap_or(4505),
+            ret_port: options.get("ret_port", read::port)?.unwrap_or(4506),
+            data_dir: root.path(options, "data_dir", "/var/lib/brine/master")?,
+            sock_dir: root.path(options, "sock_dir", "/var/run/brine/master")?,
+            timeout: timeout.unwrap_or(Duration::from_secs(5)),
+            publish_session: session.unwrap_or(Some(DAY)),
+            keep_jobs: keep_jobs.map_or(DAY, |limit| limit.unwrap_or(Duration::MAX)),
+            job_history_bytes: history.unwrap_or(4 << 30),
+            heartbeat_interval: heartbeat.unwrap_or(Duration::from_secs(5)),
+            nats_server: options.get("nats_server", |node| program(node, dir))?,
+            policy: KeyPolicy::read(options, &root, dir)?,
+            cluster: ClusterConfig::read(options)?,
+        })
+    }
+
+    fn check_ports(&self, options: &Options) -> Result<(), ConfigError> {
+        let mut ports = vec![
+            ("publish_port", self.publish_port),
+            ("ret_port", self.ret_port),
+        ];
+        ports.extend(
+            self.cluster
+                .as_ref()
+                .map(|cluster| ("cluster_pool_port", cluster.pool_port)),
+        );
+        for (name, port) in &ports {
+            let clash = ports
+                .iter()
+                .find(|other| other.0 != *name && other.1 == *port);
+            // The defaults differ, so at least one of the two was set.
+            if let (Some((other, _)), Some(place)) = (clash, options.place(name)) {
+                return Err(place.error(format_args!(
+                    "{name} and {other} are both {port}; they must differ"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl KeyPolicy {
+    fn read(options: &mut Options, root: &RootDir, dir: &Path) -> Result<Self, ConfigError> {
+        // Salt looks only under root_dir. A list that is right where the option says it is must
+        // not be passed over for that, least of all one of minions to reject.
+        let list = |node: &Node| {
+            let path = read::text(node)?;
+            let (moved, as_written) = (root.resolve(path), dir.join(path));
+            Ok(if !moved.exists() && as_written.exists() {
+                as_written
+            } else {
+                moved
+            })
+        };
+        let timeout = options.get("autosign_timeout", |node| {
+            read::time_limit(node, Unit::Minutes, 0.01)
+        })?;
+        Ok(Self {
+            auto_accept: options.flag("auto_accept")?,
+            open_mode: options.flag("open_mode")?,
+            autosign_file: options.get("autosign_file", list)?,
+            autoreject_file: options.get("autoreject_file", list)?,
+            autosign_timeout: timeout.unwrap_or(Some(Duration::from_mins(120))),
+            permissive_pki_access: options.flag("permissive_pki_access")?,
+        })
+    }
+}
+
+fn ip(node: &Node) -> Reading<IpAddr> {
+    let bare = read::text(node)?.trim_matches([' ', '[', ']']);
+    bare.parse()
+        .map_err(|_| "expected an IP address, such as 0.0.0.0 or '::'".into())
+}
+
+fn program(node: &Node, dir: &Path) -> Reading<PathBuf> {
+    let program = read::text(node)?;
+    Ok(if program.contains('/') {
+        dir.join(program)
+    } else {
+        program.into()
+    })
+}

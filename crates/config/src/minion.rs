@@ -1,0 +1,151 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use brine_protocol::session::MAX_OPEN_JOBS;
+use brine_protocol::{Address, Fingerprint, Map, MinionId, MinionKey, Value};
+
+use crate::error::Place;
+use crate::options::Options;
+use crate::read::{self, Reading};
+use crate::root_dir::RootDir;
+use crate::yaml::{self, Content, Node};
+use crate::{ConfigError, Daemon, Loaded, files};
+
+const MAX_MASTERS: usize = 64;
+const DEFAULT_JOBS: usize = 256;
+
+/// The options of a minion.
+#[derive(Clone, Debug)]
+pub struct MinionConfig {
+    pub daemon: Daemon,
+    pub id: MinionId,
+    /// Never empty.
+    pub masters: Vec<Address>,
+    /// Replaces the port that a master announces for its bus.
+    pub publish_port: Option<u16>,
+    pub master_finger: Option<Fingerprint>,
+    pub open_mode: bool,
+    pub rejected_retry: bool,
+    /// The longest pause between attempts to log in.
+    pub acceptance_wait_time: Duration,
+    pub keysize: usize,
+    /// The most jobs that run at once.
+    pub process_count_max: usize,
+    /// Holds the job journal.
+    pub state_dir: PathBuf,
+    /// The static grains.
+    pub grains: Map<String, Value>,
+}
+
+impl MinionConfig {
+    /// Reads `dir/minion`, `dir/minion.d/*.conf`, `dir/grains` and `dir/minion_id`.
+    pub fn load(dir: &Path) -> Result<Loaded<Self>, ConfigError> {
+        let dir = files::config_dir(dir)?;
+        let mut options = Options::load(&dir, "minion")?;
+        let config = Self::read(&mut options, &dir)?;
+        Ok(options.finish(config))
+    }
+
+    fn read(options: &mut Options, dir: &Path) -> Result<Self, ConfigError> {
+        let root = RootDir::read(options, dir)?;
+        let finger = options.get("master_finger", |node| {
+            read::parsed(node, "32 pairs of hex digits, as `brine-key -F` prints")
+        })?;
+        let wait = options.get("acceptance_wait_time", |node| {
+            read::seconds(node, 0.1..=3600.0)
+        })?;
+        let keysize = options.get("keysize", |node| read::integer(node, MinionKey::BITS))?;
+        Ok(Self {
+            daemon: Daemon::read(options, &root, "minion")?,
+            id: id(options, dir)?,
+            masters: masters(options)?,
+            publish_port: options.get("publish_port", read::port)?,
+            master_finger: finger,
+            open_mode: options.flag("open_mode")?,
+            rejected_retry: options.flag("rejected_retry")?,
+            acceptance_wait_time: wait.unwrap_or(Duration::from_secs(10)),
+            keysize: keysize.unwrap_or(2048),
+            process_count_max: options
+                .get("process_count_max", jobs)?
+                .unwrap_or(DEFAULT_JOBS),
+            state_dir: root.path(options, "state_dir", "/var/lib/brine/minion")?,
+            grains: grains(options, dir)?,
+        })
+    }
+}
+
+fn id(options: &mut Options, dir: &Path) -> Result<MinionId, ConfigError> {
+    let use_file = options
+        .get("minion_id_caching", read::boolean)?
+        .unwrap_or(true);
+    let parse = |node: &Node| {
+        read::text(node)?
+            .parse::<MinionId>()
+            .map_err(|error| error.to_string())
+    };
+    if let Some(id) = options.get_verbatim("id", parse)? {
+        return Ok(id);
+    }
+    if use_file && let Some(id) = id_in_file(&dir.join("minion_id"))? {
+        return Ok(id);
+    }
+    let unusable = |cause| ConfigError::HostName {
+        path: dir.join("minion"),
+        cause,
+    };
+    let name = nix::unistd::gethostname().map_err(|error| unusable(error.to_string()))?;
+    name.to_string_lossy()
+        .parse::<MinionId>()
+        .map_err(|error| unusable(error.to_string()))
+}
+
+fn id_in_file(path: &Path) -> Result<Option<MinionId>, ConfigError> {
+    match files::text(path)?.lines().next().map(str::trim) {
+        // A machine image that was saved before it had a name leaves `localhost` behind.
+        None | Some("" | "localhost") => Ok(None),
+        Some(id) => id
+            .parse()
+            .map(Some)
+            .map_err(|error| Place::new(path, 1).error(error)),
+    }
+}
+
+fn masters(options: &mut Options) -> Result<Vec<Address>, ConfigError> {
+    let port = options.get("master_port", read::port)?.unwrap_or(4506);
+    let masters = options.get("master", |node| {
+        match read::addresses(node, port, MAX_MASTERS)? {
+            masters if masters.is_empty() => {
+                Err("the list is empty; name at least one master".into())
+            }
+            masters => Ok(masters),
+        }
+    })?;
+    Ok(masters.unwrap_or_else(|| {
+        vec![Address {
+            host: "salt".to_owned(),
+            port,
+        }]
+    }))
+}
+
+fn jobs(node: &Node) -> Reading<usize> {
+    // Salt's words for no limit.
+    match read::text(node)?.trim() {
+        "-1" | "0" => Ok(DEFAULT_JOBS),
+        _ => read::integer(node, 1..=MAX_OPEN_JOBS),
+    }
+}
+
+/// As in Salt, a grain of the option replaces the whole grain of that name in the file.
+fn grains(options: &mut Options, dir: &Path) -> Result<Map<String, Value>, ConfigError> {
+    let mut grains = yaml::to_map(&yaml::read_mapping(
+        &dir.join("grains"),
+        &mut options.warnings,
+    )?);
+    let configured = options.get("grains", |node| match &node.content {
+        Content::Mapping(mapping) => Ok(yaml::to_map(mapping)),
+        _ => Err("expected indented `name: value` lines, with a space after each colon".into()),
+    })?;
+    grains.extend(configured.unwrap_or_default());
+    Ok(grains)
+}
