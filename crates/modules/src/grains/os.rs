@@ -1,0 +1,143 @@
+//! The distribution, from the text of `os-release`.
+
+use brine_protocol::Value;
+
+use super::Grains;
+
+pub(super) fn add(grains: &mut Grains, os_release: &str, cpu_arch: &str) {
+    let field = |name| field(os_release, name);
+    let (id, like) = (
+        field("ID").unwrap_or_default(),
+        field("ID_LIKE").unwrap_or_default(),
+    );
+    let full_name = field("NAME").unwrap_or_else(|| "Linux".to_owned());
+    let os = short_name(&id, &full_name);
+    let family = id
+        .split_whitespace()
+        .chain(like.split_whitespace())
+        .find_map(family)
+        .unwrap_or(&os);
+    grains.set("os", os.as_str());
+    grains.set("os_family", family);
+    grains.set("osfullname", full_name.as_str());
+    grains.set(
+        "oscodename",
+        field("VERSION_CODENAME").or_else(|| field("PRETTY_NAME")),
+    );
+    grains.set("osarch", package_arch(family, cpu_arch));
+
+    let Some(release) = field("VERSION_ID") else {
+        return;
+    };
+    let part = |part: &str| {
+        part.parse::<u64>()
+            .map_or_else(|_| part.into(), Value::from)
+    };
+    let major = release.split('.').next().unwrap_or_default();
+    grains.set("osrelease", release.as_str());
+    grains.set(
+        "osrelease_info",
+        Value::from_iter(release.split('.').map(part)),
+    );
+    grains.set("osmajorrelease", major.parse::<u64>().ok());
+    grains.set(
+        "osfinger",
+        match id.as_str() {
+            "debian" | "raspbian" => format!("{os}-{major}"),
+            "ubuntu" | "pop" | "nixos" => format!("{full_name}-{release}"),
+            _ => format!("{full_name}-{major}"),
+        },
+    );
+}
+
+fn field(os_release: &str, name: &str) -> Option<String> {
+    let quoted = os_release
+        .lines()
+        .rev()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix('='))?;
+    Some(shlex::split(quoted)?.join(" ")).filter(|value| !value.is_empty())
+}
+
+/// The name that Salt's users target: mostly the full one without "Linux".
+fn short_name(id: &str, full_name: &str) -> String {
+    let words: Vec<_> = full_name
+        .split(' ')
+        .filter(|word| !matches!(*word, "Linux" | "GNU/Linux"))
+        .collect();
+    match id {
+        "rhel" => "RedHat".to_owned(),
+        "ol" => "OEL".to_owned(),
+        "pop" => "Pop".to_owned(),
+        "sles" | "opensuse-leap" | "opensuse-tumbleweed" => "SUSE".to_owned(),
+        _ if words.is_empty() => full_name.to_owned(),
+        _ => words.join(" "),
+    }
+}
+
+fn family(id: &str) -> Option<&'static str> {
+    match id {
+        "debian" | "ubuntu" => Some("Debian"),
+        "rhel" | "fedora" | "centos" => Some("RedHat"),
+        "suse" | "sles" | "opensuse" => Some("Suse"),
+        "arch" => Some("Arch"),
+        _ => None,
+    }
+}
+
+fn package_arch<'a>(family: &str, cpu_arch: &'a str) -> &'a str {
+    match (family, cpu_arch) {
+        ("Debian", "x86_64") => "amd64",
+        ("Debian", "aarch64") => "arm64",
+        ("Debian", "armv7l") => "armhf",
+        ("Debian", "i686") => "i386",
+        ("Debian", "ppc64le") => "ppc64el",
+        _ => cpu_arch,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn grains(os_release: &str) -> Value {
+        let mut grains = Grains::default();
+        add(&mut grains, os_release, "x86_64");
+        grains.0.into()
+    }
+
+    #[test]
+    fn debian_has_the_grains_that_salt_gives_it() {
+        let release =
+            "NAME=\"Debian GNU/Linux\"\nVERSION_ID=\"12\"\nVERSION_CODENAME=bookworm\nID=debian\n";
+        let expected = json!({
+            "os": "Debian", "os_family": "Debian", "osfullname": "Debian GNU/Linux",
+            "oscodename": "bookworm", "osarch": "amd64", "osrelease": "12",
+            "osrelease_info": [12], "osmajorrelease": 12, "osfinger": "Debian-12",
+        });
+        assert_eq!(grains(release), expected);
+    }
+
+    #[test]
+    fn other_distributions_find_their_family() {
+        for (release, expected) in [
+            (
+                "NAME=Ubuntu\nID=ubuntu\nVERSION_ID=24.04",
+                json!(["Ubuntu", "Debian", "Ubuntu-24.04"]),
+            ),
+            (
+                "NAME='Rocky Linux'\nID=rocky\nID_LIKE='rhel centos'\nVERSION_ID=9.4",
+                json!(["Rocky", "RedHat", "Rocky Linux-9"]),
+            ),
+            ("NAME='Arch Linux'\nID=arch", json!(["Arch", "Arch", null])),
+            ("", json!(["Linux", "Linux", null])),
+        ] {
+            let grains = grains(release);
+            assert_eq!(
+                json!([grains["os"], grains["os_family"], grains["osfinger"]]),
+                expected
+            );
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Calls functions as a minion does.
+
+mod cmd;
+
+use std::fs;
+use std::path::Path;
+
+use brine_host::minion_key;
+use brine_modules::Host;
+use brine_protocol::{Call, Value};
+use serde_json::json;
+
+fn host(pki_dir: &Path) -> Host {
+    let static_grains = json!({"role": "db", "kernel": "Custom", "result": false});
+    Host {
+        id: "web1".parse().unwrap(),
+        pki_dir: pki_dir.to_owned(),
+        static_grains: serde_json::from_value(static_grains).unwrap(),
+    }
+}
+
+async fn call_on(host: &Host, function: &str, args: Value, kwargs: Value) -> (Value, i32) {
+    let call = Call {
+        function: function.to_owned(),
+        args: serde_json::from_value(args).unwrap(),
+        kwargs: serde_json::from_value(kwargs).unwrap(),
+    };
+    let returned = brine_modules::run(host, &call).await;
+    (returned.value().unwrap(), returned.retcode)
+}
+
+async fn call(function: &str, args: Value, kwargs: Value) -> (Value, i32) {
+    call_on(&host(Path::new("/nonexistent")), function, args, kwargs).await
+}
+
+#[track_caller]
+fn assert_fails((value, retcode): (Value, i32), start: &str) {
+    assert!(value.as_str().unwrap().starts_with(start), "{value}");
+    assert_eq!(retcode, 1);
+}
+
+#[tokio::test]
+async fn arguments_bind_by_position_or_name() {
+    assert_eq!(
+        call("test.ping", json!([]), json!({})).await,
+        (json!(true), 0)
+    );
+    assert_eq!(
+        call("test.echo", json!([null]), json!({})).await,
+        (json!(null), 0)
+    );
+    assert_eq!(
+        call("test.echo", json!([]), json!({"text": [1.5]})).await,
+        (json!([1.5]), 0)
+    );
+}
+
+#[tokio::test]
+async fn bad_calls_fail_in_salts_words() {
+    assert_fails(
+        call("no.such", json!([]), json!({})).await,
+        "'no.such' is not available.",
+    );
+    assert_fails(
+        call("test.echo", json!(["a"]), json!({"bogus": 1})).await,
+        "ERROR executing 'test.echo': The following keyword arguments are not valid: bogus=1",
+    );
+    for (args, kwargs, cause) in [
+        (
+            json!([]),
+            json!({}),
+            "missing the argument 'text'\n\ntest.echo TEXT",
+        ),
+        (json!(["a", "b"]), json!({}), "got 1 more positional"),
+        (json!(["a"]), json!({"text": "b"}), "got multiple values"),
+    ] {
+        assert_fails(
+            call("test.echo", args, kwargs).await,
+            &format!("Passed invalid arguments to test.echo: {cause}"),
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_false_result_fails_the_job() {
+    for (value, retcode) in [
+        (json!({"result": false}), 1),
+        (json!({"success": 0}), 1),
+        (json!({"result": true}), 0),
+        (json!(false), 0),
+    ] {
+        assert_eq!(
+            call("test.echo", json!([value]), json!({})).await,
+            (value, retcode)
+        );
+    }
+}
+
+#[tokio::test]
+async fn static_grains_overlay_the_core_ones() {
+    let (grains, retcode) = call("grains.items", json!([]), json!({})).await;
+    assert_eq!(retcode, 0);
+    assert_eq!(
+        json!([grains["id"], grains["role"], grains["kernel"]]),
+        json!(["web1", "db", "Custom"])
+    );
+    assert_eq!(
+        grains["nodename"],
+        fs::read_to_string("/proc/sys/kernel/hostname")
+            .unwrap()
+            .trim()
+    );
+    assert_eq!(grains["brineversion"], env!("CARGO_PKG_VERSION"));
+    assert!(grains["num_cpus"].as_u64() > Some(0) && grains["mem_total"].as_u64() > Some(0));
+    assert!(
+        grains["ipv4"]
+            .as_array()
+            .unwrap()
+            .contains(&json!("127.0.0.1"))
+    );
+    assert_eq!(grains["ip4_interfaces"]["lo"][0], "127.0.0.1");
+}
+
+#[tokio::test]
+async fn key_finger_prefers_the_private_key() {
+    let folder = tempfile::tempdir().unwrap();
+    let host = host(folder.path());
+    let finger = || call_on(&host, "key.finger", json!([]), json!({}));
+    let (private, public) = (
+        folder.path().join("minion.pem"),
+        folder.path().join("minion.pub"),
+    );
+    assert_fails(finger().await, "ERROR: there is no key at");
+
+    let key = minion_key::generate(&private, 2048).unwrap();
+    let expected = (json!(key.public().fingerprint().to_string()), 0);
+    fs::write(&public, "stale").unwrap();
+    assert_eq!(finger().await, expected);
+
+    fs::write(&public, key.public().to_pem()).unwrap();
+    fs::write(&private, "").unwrap();
+    assert_fails(finger().await, "ERROR: cannot use the key file");
+    fs::remove_file(&private).unwrap();
+    assert_eq!(finger().await, expected);
+}
