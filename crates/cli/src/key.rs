@@ -1,0 +1,93 @@
+//! `brine-key`: shows and changes the keys in the ledger.
+
+mod change;
+mod globs;
+mod listing;
+mod log;
+mod options;
+mod selection;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use brine_host::{files, minion_key};
+use brine_protocol::VerifyingKey;
+use brine_protocol::operator::{KeyEntry, KeyState, Request, Response};
+
+use self::globs::Globs;
+use self::listing::{CLUSTER_KEY_NAME, Detail, Listing};
+use self::options::{Action, Options};
+use crate::master::{Master, MasterError};
+use crate::{console, program};
+
+pub fn main() -> ExitCode {
+    program::command(run)
+}
+
+async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let master = || Master::locate(&options.shared.config_dir.path);
+    match options.action() {
+        Action::List(states) => list(&master()?, states, &options).await?,
+        Action::Show(detail, globs) => show(&master()?, detail, &globs, &options).await?,
+        Action::Log(globs) => log::show(&master()?, globs, &options).await?,
+        Action::Rotate => change::rotate(&master()?, &options).await?,
+        Action::Generate { name, folder, bits } => generate(name, folder, bits)?,
+        Action::Change(selection) => return change::run(&master()?, &selection, &options).await,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn list(master: &Master, states: &[KeyState], options: &Options) -> anyhow::Result<()> {
+    let (_, entries) = fetch(master, &Globs::all(), false, options.allow_stale).await?;
+    let listing = Listing::of_ids(states, entries.iter().map(|entry| &entry.key));
+    console::print(&listing.render(options.shared.style))
+}
+
+async fn show(
+    master: &Master,
+    detail: Detail,
+    globs: &Globs,
+    options: &Options,
+) -> anyhow::Result<()> {
+    let with_public_keys = detail == Detail::PublicKey;
+    let (cluster_key, entries) =
+        fetch(master, globs, with_public_keys, options.allow_stale).await?;
+    let shows_cluster_key = detail == Detail::Fingerprint && globs.matches(CLUSTER_KEY_NAME);
+    let local = shows_cluster_key.then(|| cluster_key.fingerprint());
+    if entries.is_empty() && local.is_none() {
+        console::note(&globs.no_match(""));
+    }
+    console::print(&Listing::of_details(detail, &entries, local).render(options.shared.style))
+}
+
+/// The cluster's key, and the minions' keys that match.
+async fn fetch(
+    master: &Master,
+    globs: &Globs,
+    with_public_keys: bool,
+    allow_stale: bool,
+) -> Result<(VerifyingKey, Vec<KeyEntry>), MasterError> {
+    let request = Request::ListKeys {
+        globs: globs.to_vec(),
+        with_public_keys,
+        allow_stale,
+    };
+    let mut responses = master.ask(&request).await?;
+    let Some(Response::ClusterKey(cluster_key)) = responses.next().await? else {
+        return Err(MasterError::Unexpected);
+    };
+    let mut entries = Vec::new();
+    while let Some(response) = responses.next().await? {
+        let Response::Keys(more) = response else {
+            return Err(MasterError::Unexpected);
+        };
+        entries.extend(more);
+    }
+    Ok((cluster_key, entries))
+}
+
+fn generate(name: &str, folder: &Path, bits: usize) -> anyhow::Result<()> {
+    files::private_folder(folder)?;
+    minion_key::generate(&folder.join(format!("{name}.pem")), bits)?;
+    Ok(())
+}

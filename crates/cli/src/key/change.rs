@@ -1,0 +1,184 @@
+//! Accepts, rejects and deletes keys, and rotates the AES key.
+
+use std::collections::HashSet;
+use std::process::ExitCode;
+
+use brine_protocol::operator::{KeyAction, KeyRef, MAX_KEYS_PER_CHANGE, Request, Response};
+use brine_protocol::{Epoch, RequestId};
+
+use super::listing::Listing;
+use super::options::Options;
+use super::selection::{Chosen, Selection, state_name};
+use crate::console::{self, Answer};
+use crate::master::{Master, MasterError};
+use crate::output::text::harmless;
+
+const NOT_SENT: &str = "The change was not sent, and will not take effect.";
+const UNKNOWN: &str = "The change may still take effect; `brine-key --log` shows whether it did.";
+
+pub(super) async fn run(
+    master: &Master,
+    selection: &Selection,
+    options: &Options,
+) -> anyhow::Result<ExitCode> {
+    let listed = super::fetch(master, &selection.globs, false, false).await;
+    let (_, entries) = listed.map_err(|error| error.and(NOT_SENT))?;
+    let Chosen { keys, passed_over } = selection.choose(entries.into_iter().map(|entry| entry.key));
+    for id in passed_over {
+        console::note(&format!(
+            "The denied key of {id} is left as it is, as the key that holds the id matched too."
+        ));
+    }
+    if keys.is_empty() {
+        say(&(harmless(&selection.no_match()) + "\n"), options)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    match confirm(selection.action, &keys, options)? {
+        Answer::Yes => apply(master, selection.action, &keys, options).await,
+        Answer::No => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn confirm(action: KeyAction, keys: &[KeyRef], options: &Options) -> anyhow::Result<Answer> {
+    let listing = Listing::of_change(keys).render(options.shared.style);
+    let preview = format!(
+        "The following keys are going to be {}:\n{listing}",
+        done(action)
+    );
+    if options.yes {
+        return say(&preview, options).map(|()| Answer::Yes);
+    }
+    console::print(&preview)?;
+    console::confirm(if action == KeyAction::Delete {
+        Answer::No
+    } else {
+        Answer::Yes
+    })
+}
+
+/// Sends the very keys that the operator saw, so one that has changed since is refused.
+async fn apply(
+    master: &Master,
+    action: KeyAction,
+    keys: &[KeyRef],
+    options: &Options,
+) -> anyhow::Result<ExitCode> {
+    let mut code = ExitCode::SUCCESS;
+    let mut unsent = keys.len();
+    for chunk in keys.chunks(MAX_KEYS_PER_CHANGE) {
+        unsent -= chunk.len();
+        let request = Request::ChangeKeys {
+            request: RequestId::random(),
+            action,
+            keys: chunk.to_vec(),
+        };
+        let changed = submit(master, &request).await.inspect_err(|_| {
+            if unsent > 0 {
+                console::note(&format!(
+                    "The last {unsent} keys were not sent, and stay as they are."
+                ));
+            }
+        })?;
+        say(&successes(action, chunk, &changed.refused), options)?;
+        for (key, reason) in &changed.refused {
+            console::note(&refusal(action, key, reason));
+            code = ExitCode::FAILURE;
+        }
+    }
+    Ok(code)
+}
+
+pub(super) async fn rotate(master: &Master, options: &Options) -> anyhow::Result<()> {
+    let changed = submit(
+        master,
+        &Request::Rotate {
+            request: RequestId::random(),
+        },
+    )
+    .await?;
+    let epoch = changed
+        .rotated
+        .ok_or_else(|| MasterError::Unexpected.and(UNKNOWN))?;
+    let style = options.shared.style;
+    let report = if style.is_chosen() {
+        style.render_under("aes_epoch", epoch.0.into())
+    } else {
+        format!("The AES key was rotated. The new epoch is {epoch}.\n")
+    };
+    say(&report, options)
+}
+
+struct Changed {
+    refused: Vec<(KeyRef, String)>,
+    rotated: Option<Epoch>,
+}
+
+/// Each error says whether the change may still take effect. The master's own say so already.
+async fn submit(master: &Master, request: &Request) -> anyhow::Result<Changed> {
+    let mut responses = master
+        .ask(request)
+        .await
+        .map_err(|error| error.and(NOT_SENT))?;
+    match responses.next().await {
+        Ok(Some(Response::Changed { refused, rotated })) => Ok(Changed { refused, rotated }),
+        Ok(_) => Err(MasterError::Unexpected.and(UNKNOWN)),
+        Err(error @ MasterError::Failed(_)) => Err(error.into()),
+        Err(error) => Err(error.and(UNKNOWN)),
+    }
+}
+
+fn say(text: &str, options: &Options) -> anyhow::Result<()> {
+    if options.quiet {
+        Ok(())
+    } else {
+        console::print(text)
+    }
+}
+
+fn successes(action: KeyAction, sent: &[KeyRef], refused: &[(KeyRef, String)]) -> String {
+    let refused: HashSet<_> = refused
+        .iter()
+        .map(|(key, _)| (&key.id, key.state))
+        .collect();
+    let changed = sent
+        .iter()
+        .filter(|key| !refused.contains(&(&key.id, key.state)));
+    changed
+        .map(|key| format!("Key for minion {} {}.\n", key.id, done(action)))
+        .collect()
+}
+
+fn refusal(action: KeyAction, key: &KeyRef, reason: &str) -> String {
+    let (state, id) = (state_name(key.state), &key.id);
+    format!("The {state} key of {id} was not {}: {reason}", done(action))
+}
+
+fn done(action: KeyAction) -> &'static str {
+    match action {
+        KeyAction::Accept => "accepted",
+        KeyAction::Reject => "rejected",
+        KeyAction::Delete => "deleted",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use brine_protocol::operator::KeyState::{Accepted, Denied, Pending};
+
+    use super::*;
+    use crate::key::selection::tests::key;
+
+    #[test]
+    fn a_refused_key_is_not_reported_as_changed() {
+        let sent = [key("a", Accepted), key("a", Denied), key("b", Pending)];
+        let refused = [&sent[1], &sent[2]].map(|key| (key.clone(), "it changed".to_owned()));
+        assert_eq!(
+            successes(KeyAction::Reject, &sent, &refused),
+            "Key for minion a rejected.\n"
+        );
+        assert_eq!(
+            refusal(KeyAction::Reject, &sent[2], "it changed"),
+            "The unaccepted key of b was not rejected: it changed"
+        );
+    }
+}

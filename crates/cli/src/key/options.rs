@@ -1,0 +1,225 @@
+//! The command line of `brine-key`.
+
+use std::path::{Path, PathBuf};
+
+use brine_protocol::MinionKey;
+use brine_protocol::operator::{KeyAction, KeyState};
+use clap::{ArgGroup, Args, Parser};
+
+use super::globs::Globs;
+use super::listing::Detail;
+use super::selection::{EVERY_STATE, Include, Selection};
+use crate::program::Shared;
+
+/// Shows and changes the keys of minions. A GLOB may be several, with commas between them
+#[derive(Debug, Parser)]
+#[command(name = "brine-key")]
+#[command(group = ArgGroup::new("deletion").args(["delete", "delete_all"]))]
+pub(super) struct Options {
+    /// Do not ask before a change
+    #[arg(short, long)]
+    pub(super) yes: bool,
+    /// Print nothing of a change but its question and its errors
+    #[arg(short, long)]
+    pub(super) quiet: bool,
+    /// Read without a quorum, from what this master knows
+    #[arg(long, conflicts_with_all = ["accept", "accept_all", "reject", "reject_all", "deletion", "rotate"])]
+    pub(super) allow_stale: bool,
+    #[command(flatten)]
+    include: Include,
+    /// Where --gen-keys puts the pair
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    gen_keys_dir: PathBuf,
+    /// The size of the key that --gen-keys makes
+    #[arg(long, value_name = "BITS", default_value_t = *MinionKey::BITS.start(), value_parser = key_size)]
+    keysize: usize,
+    #[command(flatten)]
+    pub(super) shared: Shared,
+    #[command(flatten)]
+    actions: Actions,
+}
+
+#[derive(Debug, Args)]
+#[group(multiple = false)]
+#[command(next_help_heading = "Actions")]
+struct Actions {
+    /// List the keys in one state: accepted, denied, unaccepted (or pre), rejected, or all
+    #[arg(short, long, value_name = "STATE", value_parser = states)]
+    list: Option<&'static [KeyState]>,
+    /// List all keys; this is the default
+    #[arg(short = 'L', long = "list-all")]
+    _list_all: bool,
+    /// Accept the unaccepted keys that match
+    #[arg(short, long, value_name = "GLOB")]
+    accept: Option<Globs>,
+    /// Accept all unaccepted keys
+    #[arg(short = 'A', long)]
+    accept_all: bool,
+    /// Reject the unaccepted keys that match
+    #[arg(short, long, value_name = "GLOB")]
+    reject: Option<Globs>,
+    /// Reject all unaccepted keys
+    #[arg(short = 'R', long)]
+    reject_all: bool,
+    /// Delete the keys that match
+    #[arg(short, long, value_name = "GLOB")]
+    delete: Option<Globs>,
+    /// Delete all keys
+    #[arg(short = 'D', long)]
+    delete_all: bool,
+    /// Print the fingerprints of the keys that match
+    #[arg(short, long, value_name = "GLOB")]
+    finger: Option<Globs>,
+    /// Print all fingerprints, and the cluster's as master.pub
+    #[arg(short = 'F', long)]
+    finger_all: bool,
+    /// Print the public keys that match
+    #[arg(short, long, value_name = "GLOB")]
+    print: Option<Globs>,
+    /// Print all public keys
+    #[arg(short = 'P', long)]
+    print_all: bool,
+    /// Show the ledger's events, or those of the minions that match
+    #[arg(long, value_name = "GLOB")]
+    log: Option<Option<Globs>>,
+    /// Rotate the cluster's AES key
+    #[arg(long)]
+    rotate: bool,
+    /// Make a minion's key pair, NAME.pem and NAME.pub
+    #[arg(long, value_name = "NAME", value_parser = file_name)]
+    gen_keys: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Action<'a> {
+    List(&'static [KeyState]),
+    Show(Detail, Globs),
+    Change(Selection),
+    Log(Option<&'a Globs>),
+    Rotate,
+    Generate {
+        name: &'a str,
+        folder: &'a Path,
+        bits: usize,
+    },
+}
+
+impl Options {
+    pub(super) fn action(&self) -> Action<'_> {
+        let given = &self.actions;
+        let either =
+            |some: &Option<Globs>, all: bool| some.clone().or_else(|| all.then(Globs::all));
+        let change = |action, globs| Action::Change(Selection::new(action, globs, self.include));
+        if let Some(globs) = either(&given.accept, given.accept_all) {
+            change(KeyAction::Accept, globs)
+        } else if let Some(globs) = either(&given.reject, given.reject_all) {
+            change(KeyAction::Reject, globs)
+        } else if let Some(globs) = either(&given.delete, given.delete_all) {
+            change(KeyAction::Delete, globs)
+        } else if let Some(globs) = either(&given.finger, given.finger_all) {
+            Action::Show(Detail::Fingerprint, globs)
+        } else if let Some(globs) = either(&given.print, given.print_all) {
+            Action::Show(Detail::PublicKey, globs)
+        } else if let Some(globs) = &given.log {
+            Action::Log(globs.as_ref())
+        } else if given.rotate {
+            Action::Rotate
+        } else if let Some(name) = &given.gen_keys {
+            Action::Generate {
+                name,
+                folder: &self.gen_keys_dir,
+                bits: self.keysize,
+            }
+        } else {
+            Action::List(given.list.unwrap_or(EVERY_STATE))
+        }
+    }
+}
+
+/// As in Salt, only the start of the word counts.
+fn states(word: &str) -> Result<&'static [KeyState], &'static str> {
+    match word.as_bytes() {
+        [b'a', b'c', b'c', ..] => Ok(&[KeyState::Accepted]),
+        [b'd', b'e', b'n', ..] => Ok(&[KeyState::Denied]),
+        [b'u', b'n', ..] | [b'p', b'r', b'e', ..] => Ok(&[KeyState::Pending]),
+        [b'r', b'e', b'j', ..] => Ok(&[KeyState::Rejected]),
+        [b'a', b'l', b'l', ..] => Ok(EVERY_STATE),
+        _ => Err("expected accepted, denied, unaccepted, rejected or all"),
+    }
+}
+
+fn key_size(text: &str) -> Result<usize, String> {
+    let (least, most) = MinionKey::BITS.into_inner();
+    let bits = text
+        .parse()
+        .ok()
+        .filter(|bits| MinionKey::BITS.contains(bits));
+    bits.ok_or_else(|| format!("expected {least} to {most}"))
+}
+
+fn file_name(name: &str) -> Result<String, &'static str> {
+    if name.is_empty() || name.contains('/') {
+        return Err("expected a name without a folder, which --gen-keys-dir gives");
+    }
+    Ok(name.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<Options, clap::Error> {
+        Options::try_parse_from(format!("brine-key {line}").split_whitespace())
+    }
+
+    #[test]
+    fn flags_name_their_actions() {
+        let web = "web*".parse::<Globs>().unwrap();
+        let delete_all = Selection::new(KeyAction::Delete, Globs::all(), Include::default());
+        for (line, expected) in [
+            ("", Action::List(EVERY_STATE)),
+            ("-l un", Action::List(&[KeyState::Pending])),
+            ("--list=pre", Action::List(&[KeyState::Pending])),
+            ("-l accepted", Action::List(&[KeyState::Accepted])),
+            ("-yD", Action::Change(delete_all)),
+            ("-f web*", Action::Show(Detail::Fingerprint, web.clone())),
+            (
+                "-P --allow-stale",
+                Action::Show(Detail::PublicKey, Globs::all()),
+            ),
+            ("--log -c conf", Action::Log(None)),
+            ("--log web*", Action::Log(Some(&web))),
+            (
+                "--gen-keys a",
+                Action::Generate {
+                    name: "a",
+                    folder: Path::new("."),
+                    bits: 2048,
+                },
+            ),
+        ] {
+            assert_eq!(parse(line).unwrap().action(), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn contradictions_are_refused() {
+        let flags = [
+            "-A -D",
+            "-L -d a",
+            "-A --only-denied",
+            "--only-denied",
+            "-D --allow-stale",
+        ];
+        let values = [
+            "-l nope",
+            "--delete=",
+            "--gen-keys a/b",
+            "--gen-keys a --keysize 1024",
+        ];
+        for line in flags.into_iter().chain(values) {
+            assert!(parse(line).is_err(), "{line}");
+        }
+        assert!(parse("-d a --only-denied").is_ok());
+    }
+}

@@ -1,0 +1,17 @@
+//! The commands: arguments, prompts and outputters.
+//!
+//! Each public module is one program, and its `main` is all that the binary calls.
+
+pub mod brine;
+pub mod call;
+pub mod cluster;
+pub mod daemon;
+pub mod key;
+pub mod run;
+
+mod arguments;
+mod console;
+mod job;
+mod master;
+mod output;
+mod program;

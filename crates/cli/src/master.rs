@@ -1,0 +1,185 @@
+//! The client's side of the operator socket.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use brine_config::MasterConfig;
+use brine_protocol::operator::{KEEPALIVE, MAX_MESSAGE_BYTES, Request, Response};
+use brine_wire::{Channel, WireError};
+use tokio::net::UnixStream;
+
+/// How long a master may be silent.
+const PATIENCE: Duration = KEEPALIVE.saturating_mul(3);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum MasterError {
+    #[error(
+        "nothing listens on {}: brine-master is not running with -c {}",
+        socket.display(),
+        config_dir.display()
+    )]
+    NotRunning {
+        socket: PathBuf,
+        config_dir: PathBuf,
+    },
+    #[error(
+        "permission denied on {}; run this as root or as the user of brine-master",
+        .0.display()
+    )]
+    Denied(PathBuf),
+    #[error("cannot connect to {}", .0.display())]
+    Connect(PathBuf, #[source] io::Error),
+    #[error("brine-master is hung: it has not answered for {} s", PATIENCE.as_secs())]
+    Hung,
+    #[error("the connection to brine-master was lost")]
+    Lost(#[source] WireError),
+    #[error("brine-master's answer does not fit the request; are both of one release?")]
+    Unexpected,
+    /// The master's own last word.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<WireError> for MasterError {
+    fn from(error: WireError) -> Self {
+        match error {
+            WireError::Timeout(_) => Self::Hung,
+            other => Self::Lost(other),
+        }
+    }
+}
+
+impl MasterError {
+    /// Adds a sentence on what follows from this error.
+    pub(crate) fn and(self, consequence: &str) -> anyhow::Error {
+        let cause = format!("{:#}", anyhow::Error::new(self));
+        let stop = if cause.ends_with(['.', '?']) { "" } else { "." };
+        anyhow::anyhow!("{cause}{stop} {consequence}")
+    }
+}
+
+/// The master that runs on this host with a given config folder.
+pub(crate) struct Master {
+    socket: PathBuf,
+    config_dir: PathBuf,
+    /// Its `timeout` option.
+    pub(crate) timeout: Duration,
+}
+
+impl Master {
+    pub(crate) fn locate(config_dir: &Path) -> anyhow::Result<Self> {
+        let config = MasterConfig::load(config_dir)?.config;
+        Ok(Self {
+            socket: config.operator_socket(),
+            config_dir: config_dir.to_owned(),
+            timeout: config.timeout,
+        })
+    }
+
+    /// If this fails, the master did not get the whole request, and will not act on it.
+    pub(crate) async fn ask(&self, request: &Request) -> Result<Responses, MasterError> {
+        let stream = brine_wire::unix::connect(&self.socket).await;
+        let stream = stream.map_err(|error| self.explain(error))?;
+        let mut channel = Channel::new(stream, MAX_MESSAGE_BYTES);
+        WireError::within(PATIENCE, channel.send(request)).await?;
+        Ok(Responses(channel))
+    }
+
+    fn explain(&self, error: io::Error) -> MasterError {
+        let socket = self.socket.clone();
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+                let config_dir = self.config_dir.clone();
+                MasterError::NotRunning { socket, config_dir }
+            }
+            ErrorKind::PermissionDenied => MasterError::Denied(socket),
+            _ => MasterError::Connect(socket, error),
+        }
+    }
+}
+
+/// What the master says to one request.
+pub(crate) struct Responses(Channel<UnixStream>);
+
+impl Responses {
+    /// The next response that has content, or `None` once the master is done.
+    pub(crate) async fn next(&mut self) -> Result<Option<Response>, MasterError> {
+        loop {
+            match WireError::within(PATIENCE, self.0.receive()).await? {
+                Response::Working => {}
+                Response::Done => return Ok(None),
+                Response::Failed(reason) => return Err(MasterError::Failed(reason)),
+                response => return Ok(Some(response)),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    fn connected() -> (Responses, Channel<UnixStream>) {
+        let (near, far) = UnixStream::pair().unwrap();
+        (Responses(Channel::new(near, 1024)), Channel::new(far, 1024))
+    }
+
+    #[tokio::test]
+    async fn a_missing_or_dead_socket_means_that_the_master_is_not_running() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("operator.sock");
+        let expected = format!(
+            "nothing listens on {}: brine-master is not running with -c conf",
+            socket.display()
+        );
+        let master = Master {
+            socket,
+            config_dir: "conf".into(),
+            timeout: Duration::ZERO,
+        };
+        let error = async || {
+            master
+                .ask(&Request::Status)
+                .await
+                .err()
+                .unwrap()
+                .to_string()
+        };
+        assert_eq!(error().await, expected);
+        drop(brine_wire::unix::listen(&master.socket).unwrap());
+        assert_eq!(error().await, expected);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_master_is_hung_only_once_its_keepalives_stop() {
+        let (mut responses, mut master) = connected();
+        let start = Instant::now();
+        let keepalives = async {
+            for _ in 0..10 {
+                sleep(KEEPALIVE).await;
+                master.send(&Response::Working).await.unwrap();
+            }
+        };
+        let (next, ()) = tokio::join!(responses.next(), keepalives);
+        assert!(matches!(next, Err(MasterError::Hung)));
+        assert!(start.elapsed() >= 10 * KEEPALIVE + PATIENCE);
+    }
+
+    #[tokio::test]
+    async fn a_hang_up_is_not_taken_for_done() {
+        let (mut responses, master) = connected();
+        drop(master);
+        assert_eq!(
+            responses
+                .next()
+                .await
+                .unwrap_err()
+                .and("Try again.")
+                .to_string(),
+            "the connection to brine-master was lost: the connection was closed. Try again."
+        );
+    }
+}
