@@ -1,0 +1,151 @@
+//! Files that are never seen half-written, and folders that only their owner can enter.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+/// Starts the name of a file that is still being written.
+pub const UNFINISHED_PREFIX: &str = ".unfinished-";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}", path.display())]
+pub struct FileError {
+    action: &'static str,
+    path: PathBuf,
+    source: io::Error,
+}
+
+/// Adds the file and the action to an I/O error.
+pub trait About<T> {
+    fn about(self, action: &'static str, path: &Path) -> Result<T, FileError>;
+}
+
+impl<T> About<T> for io::Result<T> {
+    fn about(self, action: &'static str, path: &Path) -> Result<T, FileError> {
+        self.map_err(|source| FileError {
+            action,
+            path: path.to_owned(),
+            source,
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Readers {
+    Owner,
+    Everyone,
+}
+
+/// Makes the folder, if it is missing, so that only its owner can enter it.
+pub fn private_folder(path: &Path) -> Result<(), FileError> {
+    if !path.is_dir() {
+        let parent = folder_of(path);
+        let made = fs::create_dir_all(parent)
+            .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(path))
+            .and_then(|()| File::open(parent)?.sync_all());
+        made.about("create the folder", path)?;
+    }
+    Ok(())
+}
+
+/// As [`private_folder`], and finds out now whether files can be made in it.
+pub fn writable_folder(path: &Path) -> Result<(), FileError> {
+    private_folder(path)?;
+    tempfile::tempfile_in(path)
+        .map(drop)
+        .about("write in the folder", path)
+}
+
+/// The file's bytes, or `None` if there is no such file.
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>, FileError> {
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).about("read", path),
+    }
+}
+
+/// Replaces the file in one step. The new content survives a power cut once this returns.
+pub fn replace(path: &Path, content: &[u8], readers: Readers) -> Result<(), FileError> {
+    let written = stage(path, content, readers).and_then(|staged| {
+        staged.persist(path)?;
+        File::open(folder_of(path))?.sync_all()
+    });
+    written.about("write", path)
+}
+
+/// As [`replace`], but leaves a file that exists alone, and then returns false.
+pub fn create(path: &Path, content: &[u8], readers: Readers) -> Result<bool, FileError> {
+    let written = stage(path, content, readers).and_then(|staged| {
+        staged.persist_noclobber(path)?;
+        File::open(folder_of(path))?.sync_all()
+    });
+    match written {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        other => other.map(|()| true).about("write", path),
+    }
+}
+
+fn stage(path: &Path, content: &[u8], readers: Readers) -> io::Result<NamedTempFile> {
+    let mut staged = NamedTempFile::with_prefix_in(UNFINISHED_PREFIX, folder_of(path))?;
+    staged.write_all(content)?;
+    if let Readers::Everyone = readers {
+        staged
+            .as_file()
+            .set_permissions(Permissions::from_mode(0o644))?;
+    }
+    staged.as_file().sync_all()?;
+    Ok(staged)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    let parent = path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty());
+    parent.unwrap_or(Path::new("."))
+}
+
+/// Keeps a second daemon out of a folder, until it is dropped or the process ends.
+#[derive(Debug)]
+pub struct FolderLock {
+    _held: File,
+}
+
+impl FolderLock {
+    pub fn take(folder: &Path) -> Result<Self, FileError> {
+        let file = File::open(folder).about("open the folder", folder)?;
+        let locked = file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another process is running on it"),
+            TryLockError::Error(error) => error,
+        });
+        locked.about("use the folder", folder)?;
+        Ok(Self { _held: file })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_private_and_create_never_overwrites() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("key");
+        assert!(create(&path, b"first", Readers::Owner).unwrap());
+        assert!(!create(&path, b"second", Readers::Owner).unwrap());
+        assert_eq!(read(&path).unwrap().unwrap(), b"first");
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_folder_has_one_user_at_a_time() {
+        let folder = tempfile::tempdir().unwrap();
+        let first = FolderLock::take(folder.path()).unwrap();
+        assert!(FolderLock::take(folder.path()).is_err());
+        drop(first);
+        assert!(FolderLock::take(folder.path()).is_ok());
+    }
+}

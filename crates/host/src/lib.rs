@@ -1,0 +1,6 @@
+//! What a daemon needs of its host: private files, logs, its user, signals.
+
+pub mod files;
+pub mod log;
+pub mod minion_key;
+pub mod process;

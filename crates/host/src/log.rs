@@ -1,0 +1,92 @@
+//! A daemon's log, on stderr and in a file.
+
+use std::error::Error;
+use std::fmt;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::layer;
+use tracing_subscriber::prelude::*;
+
+use crate::files::{About, FileError};
+
+/// The target of a message that reaches stderr another way.
+pub const FILE_ONLY: &str = "brine::file-only";
+
+/// Opens a log file for appending, with its folder.
+pub fn open(path: &Path) -> Result<File, FileError> {
+    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+    folder
+        .and_then(|()| {
+            File::options()
+                .append(true)
+                .create(true)
+                .mode(0o640)
+                .open(path)
+        })
+        .about("open the log file", path)
+}
+
+/// Starts logging. Call it once.
+pub fn start(stderr_level: LevelFilter, file: File, file_level: LevelFilter) {
+    let to_stderr = layer().with_target(false).with_writer(io::stderr);
+    let to_file = layer().with_target(false).with_writer(Arc::new(file));
+    let stderr_targets = targets(stderr_level).with_target(FILE_ONLY, LevelFilter::OFF);
+    tracing_subscriber::registry()
+        .with(
+            to_stderr
+                .log_internal_errors(false)
+                .with_filter(stderr_targets),
+        )
+        .with(
+            to_file
+                .log_internal_errors(false)
+                .with_filter(targets(file_level)),
+        )
+        .init();
+}
+
+/// Libraries are heard only at `trace`: openraft logs every failed heartbeat as an error. The
+/// NATS client never is, as it can log credentials.
+fn targets(level: LevelFilter) -> Targets {
+    let own = Targets::new().with_target("brine", level);
+    if level == LevelFilter::TRACE {
+        own.with_target("openraft", LevelFilter::INFO)
+    } else {
+        own
+    }
+}
+
+/// Shows an error and its causes on one line.
+pub struct Chain<'a, E: ?Sized>(pub &'a E);
+
+impl<E: Error + ?Sized> fmt::Display for Chain<'_, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)?;
+        self.0
+            .source()
+            .map_or(Ok(()), |cause| write!(f, ": {}", Chain(cause)))
+    }
+}
+
+/// Keeps a loop from logging the same trouble at every turn.
+#[derive(Debug, Default)]
+pub struct Repeats {
+    last: Option<String>,
+}
+
+impl Repeats {
+    /// Whether `message` differs from the one before it.
+    pub fn is_new(&mut self, message: &str) -> bool {
+        self.last.replace(message.to_owned()).as_deref() != Some(message)
+    }
+
+    pub fn clear(&mut self) {
+        self.last = None;
+    }
+}

@@ -1,0 +1,91 @@
+//! The daemon's own process: its user, limits, clock and signals.
+
+use std::ffi::CString;
+use std::io;
+use std::os::unix::fs::lchown;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::time::{ClockId, clock_gettime};
+use nix::unistd::{self, Uid, User};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::files::{self, About, FileError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum UserError {
+    #[error("the option `user` names {0:?}, and this host has no such user")]
+    Unknown(String),
+    #[error("the option `user` names {0:?}; start as that user or as root")]
+    NotRoot(String),
+    #[error("cannot become the user {0:?}")]
+    Switch(String, #[source] nix::Error),
+    #[error(transparent)]
+    File(#[from] FileError),
+}
+
+/// Makes the daemon's `folders`, becomes `user` if one is named, and checks that it can write there.
+///
+/// Only a folder made here is given to the user: root does not follow paths that the user
+/// controls in order to change owners.
+pub fn settle(user: Option<&str>, folders: &[&Path]) -> Result<(), UserError> {
+    if let Some(name) = user {
+        let found = User::from_name(name).ok().flatten();
+        let user = found.ok_or_else(|| UserError::Unknown(name.to_owned()))?;
+        if user.uid != Uid::effective() {
+            if !Uid::effective().is_root() {
+                return Err(UserError::NotRoot(name.to_owned()));
+            }
+            for folder in folders.iter().filter(|folder| !folder.exists()) {
+                files::private_folder(folder)?;
+                let (uid, gid) = (Some(user.uid.as_raw()), Some(user.gid.as_raw()));
+                lchown(folder, uid, gid).about("change the owner of", folder)?;
+            }
+            switch_to(&user).map_err(|cause| UserError::Switch(name.to_owned(), cause))?;
+        }
+    }
+    Ok(folders
+        .iter()
+        .try_for_each(|folder| files::writable_folder(folder))?)
+}
+
+fn switch_to(user: &User) -> nix::Result<()> {
+    let name = CString::new(user.name.as_str()).map_err(|_| nix::Error::EINVAL)?;
+    unistd::initgroups(&name, user.gid)?;
+    unistd::setgid(user.gid)?;
+    unistd::setuid(user.uid)
+}
+
+/// Raises the limit on open files as far as allowed, and returns it.
+pub fn raise_open_file_limit() -> nix::Result<u64> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    Ok(most)
+}
+
+/// The time since boot. Unlike `Instant` it counts a suspend, so a deadline passes during one.
+pub fn uptime() -> Duration {
+    let now = clock_gettime(ClockId::CLOCK_BOOTTIME);
+    now.expect("Linux has had this clock since 2.6.39").into()
+}
+
+/// SIGTERM and SIGINT.
+pub struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ]))
+    }
+
+    pub async fn received(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Ids, keys, sealing, and the messages between Brine's programs.
+//!
+//! Nothing here does I/O. Messages are MessagePack with named fields and variants, so a later
+//! release may add a field with a default; names are never reused.
+
+mod address;
+pub mod codec;
+mod fingerprint;
+mod id;
+mod job;
+pub mod login;
+mod minion_id;
+mod minion_key;
+pub mod operator;
+mod seal;
+mod secret;
+pub mod session;
+mod signing;
+mod timestamp;
+
+pub use address::{Address, AddressError};
+pub use fingerprint::{Fingerprint, FingerprintError};
+pub use id::{Epoch, Jid, JidError, JobId, RequestId, SessionId};
+pub use job::{Call, Completion, MAX_CALL_BYTES, MAX_RETURN_BYTES, Outcome, Return};
+pub use minion_id::{MinionId, MinionIdError};
+pub use minion_key::{KeyError, MinionKey, MinionPublicKey};
+pub use seal::OpenError;
+pub use secret::{Salt, Secret};
+pub use serde_json::{Map, Value};
+pub use signing::{BadSignature, SigningKey, VerifyingKey};
+pub use timestamp::Timestamp;

@@ -1,0 +1,194 @@
+//! The login, on a master's `ret_port`.
+//!
+//! The minion sends one [`Hello`]. The master sends [`Reply::Wait`] at least every
+//! [`KEEPALIVE`] for as long as the key is not accepted, and then one [`Reply::Welcome`].
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::seal::{self, Purpose};
+use crate::session::{AesKey, Session};
+use crate::{
+    Address, Fingerprint, KeyError, MinionId, MinionKey, MinionPublicKey, OpenError, Secret,
+    SessionId, VerifyingKey, codec,
+};
+
+/// The TLS application protocol of a login.
+pub const PROTOCOL: &str = "brine-login/1";
+
+/// The most that a login message may take.
+pub const MAX_MESSAGE_BYTES: usize = 64 << 10;
+
+pub const KEEPALIVE: Duration = Duration::from_secs(5);
+
+/// A value that only the two ends of one TLS session can compute (RFC 8446, section 7.5).
+pub type ChannelBinding = [u8; 32];
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hello {
+    id: MinionId,
+    key: MinionPublicKey,
+    signature: ByteBuf,
+    /// The minion has a master already, and wants this one only if it has a quorum.
+    pub needs_quorum: bool,
+}
+
+/// A peer that holds the private key to `key`, and asks to be known as `id`.
+#[derive(Debug)]
+pub struct Applicant {
+    id: MinionId,
+    key: MinionPublicKey,
+}
+
+fn statement(binding: &ChannelBinding, id: &MinionId) -> Vec<u8> {
+    codec::encode(&(PROTOCOL, serde_bytes::Bytes::new(binding), id))
+}
+
+impl Hello {
+    pub fn new(
+        id: MinionId,
+        key: &MinionKey,
+        binding: &ChannelBinding,
+        needs_quorum: bool,
+    ) -> Result<Self, KeyError> {
+        Ok(Self {
+            signature: key.sign(&statement(binding, &id))?.into(),
+            id,
+            key: key.public().clone(),
+            needs_quorum,
+        })
+    }
+
+    pub fn verify(self, binding: &ChannelBinding) -> Result<Applicant, KeyError> {
+        let Self {
+            id, key, signature, ..
+        } = self;
+        key.verify(&statement(binding, &id), &signature)?;
+        Ok(Applicant { id, key })
+    }
+}
+
+impl Applicant {
+    pub fn id(&self) -> &MinionId {
+        &self.id
+    }
+
+    pub fn key(&self) -> &MinionPublicKey {
+        &self.key
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Wait(Wait),
+    Welcome(Welcome),
+    /// This master cannot decide now, which says nothing about the key. Try another.
+    Unavailable(String),
+}
+
+/// Why a minion is not let in yet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wait {
+    Pending,
+    /// Another key holds the id.
+    Denied {
+        held: Fingerprint,
+    },
+    Rejected,
+}
+
+/// A session key under RSA-OAEP, and a [`Grant`] sealed with it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    session_key: ByteBuf,
+    grant: ByteBuf,
+}
+
+/// All that an accepted minion needs to attach to this master.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Grant {
+    pub session: SessionId,
+    pub aes_key: AesKey,
+    pub broadcast_signer: VerifyingKey,
+    pub bus: BusAccess,
+    /// The login address of every master.
+    pub masters: Vec<Address>,
+    /// How often to send a heartbeat.
+    pub heartbeat: Duration,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BusAccess {
+    pub address: Address,
+    /// The bus's own certificate, in PEM, and the only one to trust for it.
+    pub certificate: String,
+    /// A NATS bearer token, good for this session's subjects.
+    pub token: String,
+}
+
+impl BusAccess {
+    /// The name in every bus's certificate.
+    pub const SERVER_NAME: &str = "bus.brine.invalid";
+}
+
+impl fmt::Debug for BusAccess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "BusAccess({}, ..)", self.address)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WelcomeError {
+    #[error("cannot decrypt the session key")]
+    SessionKey(#[source] KeyError),
+    #[error("cannot open the grant")]
+    Grant(#[source] OpenError),
+}
+
+impl Welcome {
+    pub fn new(to: &Applicant, session_key: &Secret, grant: &Grant) -> Result<Self, KeyError> {
+        Ok(Self {
+            session_key: to.key.wrap_secret(session_key)?.into(),
+            grant: seal::seal(session_key, Purpose::Grant, grant).into(),
+        })
+    }
+
+    pub fn open(&self, key: &MinionKey) -> Result<(Session, Grant), WelcomeError> {
+        let secret = key
+            .unwrap_secret(&self.session_key)
+            .map_err(WelcomeError::SessionKey)?;
+        let grant: Grant =
+            seal::open(&secret, Purpose::Grant, &self.grant).map_err(WelcomeError::Grant)?;
+        Ok((Session::new(grant.session, secret), grant))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proof_holds_for_one_connection_one_id_and_one_key() {
+        let [key, other] = [(); 2].map(|()| MinionKey::generate(2048).unwrap());
+        let hello = || Hello::new("web1".parse().unwrap(), &key, &[1; 32], false).unwrap();
+        assert_eq!(hello().verify(&[1; 32]).unwrap().id().as_str(), "web1");
+
+        let replayed = hello().verify(&[2; 32]);
+        let renamed = Hello {
+            id: "web2".parse().unwrap(),
+            ..hello()
+        }
+        .verify(&[1; 32]);
+        let borrowed = Hello {
+            key: other.public().clone(),
+            ..hello()
+        }
+        .verify(&[1; 32]);
+        for refused in [replayed, renamed, borrowed] {
+            assert_eq!(refused.unwrap_err(), KeyError::Signature);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! A minion's RSA key. It signs with PSS and decrypts with OAEP, and nothing else.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use rsa::pkcs1::DecodeRsaPrivateKey;
+use rsa::pkcs8::{
+    DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey, LineEnding,
+};
+use rsa::sha2::Sha256;
+use rsa::traits::PublicKeyParts;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use zeroize::Zeroizing;
+
+use crate::fingerprint::public_key_pem;
+use crate::{Fingerprint, Secret};
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum KeyError {
+    #[error("it is empty")]
+    Empty,
+    #[error("it is not a whole, valid key")]
+    Malformed,
+    #[error("an RSA key must have 2048 to 8192 bits, not {0}")]
+    Size(usize),
+    #[error("the signature was not made with this key")]
+    Signature,
+    #[error("the RSA operation failed")]
+    Operation,
+}
+
+/// The private half, kept in `minion.pem`.
+pub struct MinionKey {
+    private: rsa::PrivateKey,
+    public: MinionPublicKey,
+}
+
+impl MinionKey {
+    pub const BITS: RangeInclusive<usize> = 2048..=8192;
+
+    pub fn generate(bits: usize) -> Result<Self, KeyError> {
+        check_size(bits)?;
+        Self::new(rsa::PrivateKey::new(&mut rand::rng(), bits).map_err(|_| KeyError::Operation)?)
+    }
+
+    /// Reads PKCS#8, or the PKCS#1 that Salt writes.
+    pub fn from_pem(pem: &str) -> Result<Self, KeyError> {
+        let pem = pem.trim();
+        if pem.is_empty() {
+            return Err(KeyError::Empty);
+        }
+        let private = rsa::PrivateKey::from_pkcs8_pem(pem)
+            .or_else(|_| rsa::PrivateKey::from_pkcs1_pem(pem))
+            .map_err(|_| KeyError::Malformed)?;
+        Self::new(private)
+    }
+
+    fn new(private: rsa::PrivateKey) -> Result<Self, KeyError> {
+        let public = MinionPublicKey::new(&private.to_public_key())?;
+        Ok(Self { private, public })
+    }
+
+    pub fn to_pem(&self) -> Result<Zeroizing<String>, KeyError> {
+        let pem = self.private.to_pkcs8_pem(LineEnding::LF);
+        pem.map_err(|_| KeyError::Malformed)
+    }
+
+    pub fn public(&self) -> &MinionPublicKey {
+        &self.public
+    }
+
+    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+        let signature = self.private.pss_sign::<Sha256>(message);
+        signature.map_err(|_| KeyError::Operation)
+    }
+
+    pub(crate) fn unwrap_secret(&self, wrapped: &[u8]) -> Result<Secret, KeyError> {
+        let bytes = self.private.oaep_decrypt::<Sha256>(wrapped);
+        let bytes = Zeroizing::new(bytes.map_err(|_| KeyError::Operation)?);
+        Secret::from_slice(&bytes).ok_or(KeyError::Operation)
+    }
+}
+
+impl fmt::Debug for MinionKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("MinionKey(..)")
+    }
+}
+
+/// The public half, as DER `SubjectPublicKeyInfo`.
+///
+/// Decoding one does not check it, so that replaying a large ledger stays cheap. A login does.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MinionPublicKey(Arc<ByteBuf>);
+
+impl MinionPublicKey {
+    pub fn from_der(der: Vec<u8>) -> Self {
+        Self(Arc::new(ByteBuf::from(der)))
+    }
+
+    pub fn from_pem(pem: &str) -> Result<Self, KeyError> {
+        let key = rsa::PublicKey::from_public_key_pem(pem.trim());
+        Self::new(&key.map_err(|_| KeyError::Malformed)?)
+    }
+
+    fn new(key: &rsa::PublicKey) -> Result<Self, KeyError> {
+        check_size(key.n().bit_width() as usize)?;
+        let der = key.to_public_key_der().map_err(|_| KeyError::Malformed)?;
+        Ok(Self::from_der(der.into_vec()))
+    }
+
+    pub fn to_pem(&self) -> String {
+        public_key_pem(&self.0)
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&self.0)
+    }
+
+    /// Only the canonical encoding passes, so one key has one fingerprint.
+    fn parse(&self) -> Result<rsa::PublicKey, KeyError> {
+        let key = rsa::PublicKey::from_public_key_der(&self.0).map_err(|_| KeyError::Malformed)?;
+        (Self::new(&key)? == *self)
+            .then_some(key)
+            .ok_or(KeyError::Malformed)
+    }
+
+    pub(crate) fn verify(&self, message: &[u8], signature: &[u8]) -> Result<(), KeyError> {
+        let verdict = self.parse()?.pss_verify::<Sha256>(message, signature);
+        verdict.map_err(|_| KeyError::Signature)
+    }
+
+    pub(crate) fn wrap_secret(&self, secret: &Secret) -> Result<Vec<u8>, KeyError> {
+        let wrapped = self.parse()?.oaep_encrypt::<Sha256>(secret.expose());
+        wrapped.map_err(|_| KeyError::Operation)
+    }
+}
+
+impl fmt::Debug for MinionPublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MinionPublicKey({})", self.fingerprint())
+    }
+}
+
+fn check_size(bits: usize) -> Result<(), KeyError> {
+    MinionKey::BITS
+        .contains(&bits)
+        .then_some(())
+        .ok_or(KeyError::Size(bits))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A key that Salt 3008.4 made, and what its `key.finger` printed.
+    const SALT_KEY: &str = "\
+-----BEGIN PUBLIC KEY-----
+MIIBIjANBgkqhkiG9w0BAQEFAAOCAQ8AMIIBCgKCAQEAq+6Y7b5OS8mS5LDdN4ot
+5bm3Di+bX+PhFcS15RQAP3Jw1dJlsuWwl0+vWh9L2e33x3jgBHpkGRBpmCJpDlB6
+ZLg+kMLwwCidv1qWjDapGJFBHzhuTDWFR6uXn2CCk7nVNdvjsAKH+7kJ3QUMjX9a
+lDdH45jDx7kITuvcaeYaIPxmf6dCMn/mfqBUFp+tNZF9vW0+xB3vEmKQh5asCWqO
+ln6DqCmNiO9CQ23Wd/HK435UxNIC8eNXCk/TQ0k+nb5DHk/tiuARs0LMxQPV4Ujd
+PbnKN5MbqBJonFjw1uCgpnCTe0uffi7PYXuT3NTvq1Bv7dV0CAAYIS3TRmEmziqz
+AQIDAQAB
+-----END PUBLIC KEY-----
+";
+    const SALT_FINGER: &str = "90:f3:fb:de:d8:e7:d4:47:22:95:21:39:f1:21:09:e0:b8:2a:c9:2b:e4:f5:0f:df:15:d2:8c:a3:55:49:a5:88";
+
+    #[test]
+    fn the_fingerprint_is_salts() {
+        let key = MinionPublicKey::from_pem(SALT_KEY).unwrap();
+        assert_eq!(key.fingerprint().to_string(), SALT_FINGER);
+        assert_eq!(SALT_FINGER.to_uppercase().parse(), Ok(key.fingerprint()));
+        assert_eq!(key.to_pem(), SALT_KEY);
+    }
+
+    #[test]
+    fn a_key_file_reads_back_whole_or_not_at_all() {
+        let key = MinionKey::generate(2048).unwrap();
+        let pem = key.to_pem().unwrap();
+        assert_eq!(MinionKey::from_pem(&pem).unwrap().public(), key.public());
+        assert_eq!(MinionKey::from_pem("\n").unwrap_err(), KeyError::Empty);
+        assert_eq!(
+            MinionKey::from_pem(&pem[..900]).unwrap_err(),
+            KeyError::Malformed
+        );
+    }
+
+    #[test]
+    fn a_weak_key_is_refused() {
+        assert_eq!(MinionKey::generate(1024).unwrap_err(), KeyError::Size(1024));
+    }
+}

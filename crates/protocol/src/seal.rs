@@ -1,0 +1,98 @@
+//! AES-256-GCM under a key made for each message.
+//!
+//! A sealed message is a version byte, a random salt, and the ciphertext. The salt and the
+//! long-lived key give the message's own key, so the nonce can be constant: no counter exists
+//! that a restart or a cloned machine could repeat.
+
+use aes_gcm::aead::{Aead, Payload};
+use aes_gcm::{Aes256Gcm, KeyInit, Nonce};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use zeroize::Zeroizing;
+
+use crate::codec::{self, DecodeError};
+use crate::{Epoch, Salt, Secret, SessionId};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("it was not sealed with this key for this purpose, or was changed on the way")]
+    Forged,
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+}
+
+/// The associated data: what a message is, and between whom.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) enum Purpose {
+    Grant,
+    Up(SessionId),
+    Down(SessionId),
+    Broadcast(Epoch),
+}
+
+fn cipher(key: &Secret, salt: &[u8]) -> Aes256Gcm {
+    Aes256Gcm::new(key.derive("brine message", salt).expose().into())
+}
+
+pub(crate) fn seal<T: Serialize>(key: &Secret, purpose: Purpose, message: &T) -> Vec<u8> {
+    let salt = Salt::random().0;
+    let msg = &Zeroizing::new(codec::encode(message));
+    let aad = &codec::encode(&purpose);
+    let ciphertext = cipher(key, &salt)
+        .encrypt(&Nonce::default(), Payload { msg, aad })
+        .expect("messages are far below GCM's 64 GiB");
+    [&[codec::VERSION][..], &salt, &ciphertext].concat()
+}
+
+pub(crate) fn open<T: DeserializeOwned>(
+    key: &Secret,
+    purpose: Purpose,
+    sealed: &[u8],
+) -> Result<T, OpenError> {
+    let rest = match sealed.split_first() {
+        Some((&codec::VERSION, rest)) => rest,
+        Some((&other, _)) => return Err(DecodeError::Version(other).into()),
+        None => return Err(DecodeError::Empty.into()),
+    };
+    let (salt, msg) = rest.split_first_chunk::<32>().ok_or(OpenError::Forged)?;
+    let aad = &codec::encode(&purpose);
+    let plain = cipher(key, salt)
+        .decrypt(&Nonce::default(), Payload { msg, aad })
+        .map_err(|_| OpenError::Forged)?;
+    Ok(codec::decode(&Zeroizing::new(plain))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_key_and_purpose_open_it() {
+        let (key, session) = (Secret::random(), SessionId::random());
+        let sealed = seal(&key, Purpose::Up(session), &"text");
+        let opened = |key, purpose| open::<String>(key, purpose, &sealed).ok();
+        assert_eq!(opened(&key, Purpose::Up(session)).unwrap(), "text");
+        assert_eq!(opened(&key, Purpose::Down(session)), None);
+        assert_eq!(opened(&key, Purpose::Up(SessionId::random())), None);
+        assert_eq!(opened(&Secret::random(), Purpose::Up(session)), None);
+    }
+
+    #[test]
+    fn any_changed_or_missing_byte_is_noticed() {
+        let key = Secret::random();
+        let sealed = seal(&key, Purpose::Grant, &"text");
+        for at in 0..sealed.len() {
+            let mut changed = sealed.clone();
+            changed[at] ^= 1;
+            assert!(open::<String>(&key, Purpose::Grant, &changed).is_err());
+            assert!(open::<String>(&key, Purpose::Grant, &sealed[..at]).is_err());
+        }
+    }
+
+    #[test]
+    fn equal_messages_share_no_keystream() {
+        let key = Secret::random();
+        let [a, b] = [(); 2].map(|()| seal(&key, Purpose::Grant, &"text"));
+        assert_ne!(a[33..], b[33..]);
+    }
+}

@@ -1,0 +1,231 @@
+//! What a master and a logged-in minion say to each other over the bus.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::codec::{self, DecodeError};
+use crate::seal::{self, Purpose};
+use crate::{
+    Address, BadSignature, Call, Completion, Epoch, Jid, JobId, OpenError, Secret, SessionId,
+    SigningKey, Timestamp, VerifyingKey,
+};
+
+/// The most that a message on the bus may take: the largest return, with room to spare.
+pub const MAX_MESSAGE_BYTES: usize = 8 << 20;
+
+/// The most jobs that a minion holds at once, running or with an unconfirmed return.
+pub const MAX_OPEN_JOBS: usize = 4096;
+
+/// A minion leaves its master after this many heartbeat intervals without an answer.
+pub const MISSED_HEARTBEATS: u32 = 3;
+
+/// Subjects hold only random session ids, never a name that a peer chose.
+pub mod subject {
+    use crate::SessionId;
+
+    pub const BROADCAST: &str = "brine.all";
+    pub const EVERY_UP: &str = "brine.up.*";
+
+    pub fn up(session: SessionId) -> String {
+        format!("brine.up.{session}")
+    }
+
+    pub fn down(session: SessionId) -> String {
+        format!("brine.down.{session}")
+    }
+
+    pub fn sender(subject: &str) -> Option<SessionId> {
+        subject.strip_prefix("brine.up.")?.parse().ok()
+    }
+}
+
+/// The cluster's AES key of one epoch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AesKey {
+    pub epoch: Epoch,
+    pub key: Secret,
+}
+
+/// From a minion to its master.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Up {
+    /// The first one attaches the minion: from then on it is sent jobs.
+    Heartbeat {
+        /// The minion's monotonic clock, which the answer echoes.
+        sent: Duration,
+        /// The epoch of the AES key that it holds.
+        epoch: Epoch,
+        /// Jobs that are running, or whose return is not confirmed.
+        open: Vec<JobId>,
+    },
+    Started(JobId),
+    Completed(JobId, Completion),
+}
+
+/// From a master to one minion.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Down {
+    Pulse(Pulse),
+    AesKey(AesKey),
+    /// The login address of every master, when that has changed.
+    Masters(Vec<Address>),
+    Job(Order),
+    /// The minion may forget its return.
+    Stored(JobId),
+    Dismissed(Dismissal),
+}
+
+/// The answer to a heartbeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pulse {
+    pub echo: Duration,
+    /// The master's steady clock, on which deadlines are given.
+    pub clock: Timestamp,
+    /// The minion's place in the order of attachment; see [`Announcement::attached`].
+    pub serial: u64,
+    pub has_quorum: bool,
+}
+
+/// Why a master ended a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Dismissal {
+    #[error("this minion's key was deleted or rejected")]
+    Revoked,
+    #[error("another minion logged in with the same id and key")]
+    Superseded,
+    #[error("the master lost sight of this minion")]
+    Lost,
+}
+
+/// A job, as a minion gets it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub job: JobId,
+    pub jid: Jid,
+    pub call: Arc<Call>,
+    /// The last moment at which it may start, on the sending master's steady clock.
+    pub deadline: Timestamp,
+}
+
+/// The key of one login. Whatever it opens is from the other party to that login.
+#[derive(Clone, Debug)]
+pub struct Session {
+    id: SessionId,
+    key: Secret,
+}
+
+impl Session {
+    pub fn new(id: SessionId, key: Secret) -> Self {
+        Self { id, key }
+    }
+
+    pub fn id(&self) -> SessionId {
+        self.id
+    }
+
+    pub fn seal_up(&self, message: &Up) -> Vec<u8> {
+        seal::seal(&self.key, Purpose::Up(self.id), message)
+    }
+
+    pub fn open_up(&self, sealed: &[u8]) -> Result<Up, OpenError> {
+        seal::open(&self.key, Purpose::Up(self.id), sealed)
+    }
+
+    pub fn seal_down(&self, message: &Down) -> Vec<u8> {
+        seal::seal(&self.key, Purpose::Down(self.id), message)
+    }
+
+    pub fn open_down(&self, sealed: &[u8]) -> Result<Down, OpenError> {
+        seal::open(&self.key, Purpose::Down(self.id), sealed)
+    }
+}
+
+/// A job for every minion of a master.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Announcement {
+    pub order: Order,
+    /// Only minions whose serial is at most this are meant. One that attached later, perhaps
+    /// because it was accepted later, is sent the job by itself if it is a target.
+    pub attached: u64,
+}
+
+/// An [`Announcement`] under the AES key. Every minion holds that key, so it is signed as well.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Broadcast {
+    epoch: Epoch,
+    sealed: ByteBuf,
+    #[serde(with = "serde_bytes")]
+    signature: [u8; 64],
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BroadcastError {
+    #[error(transparent)]
+    Signature(#[from] BadSignature),
+    #[error(transparent)]
+    Open(#[from] OpenError),
+}
+
+impl Broadcast {
+    pub fn new(announcement: &Announcement, aes: &AesKey, signer: &SigningKey) -> Self {
+        let sealed = seal::seal(&aes.key, Purpose::Broadcast(aes.epoch), announcement);
+        Self {
+            epoch: aes.epoch,
+            signature: signer.sign(&sealed),
+            sealed: sealed.into(),
+        }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        codec::encode(self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        codec::decode(bytes)
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    pub fn open(
+        &self,
+        key: &Secret,
+        signer: &VerifyingKey,
+    ) -> Result<Announcement, BroadcastError> {
+        signer.verify(&self.sealed, &self.signature)?;
+        Ok(seal::open(
+            key,
+            Purpose::Broadcast(self.epoch),
+            &self.sealed,
+        )?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn holding_the_aes_key_is_not_enough_to_broadcast() {
+        let aes = AesKey {
+            epoch: Epoch(1),
+            key: Secret::random(),
+        };
+        let [master, minion] = [(); 2].map(|()| SigningKey::from_seed(&Secret::random()));
+        let order = Order {
+            job: JobId::random(),
+            jid: Jid::next(Timestamp::now(), 0, None),
+            call: Arc::default(),
+            deadline: Timestamp::now(),
+        };
+        let announcement = Announcement { order, attached: 1 };
+        let from =
+            |signer| Broadcast::new(&announcement, &aes, signer).open(&aes.key, &master.public());
+        assert_eq!(from(&master).unwrap(), announcement);
+        assert!(matches!(from(&minion), Err(BroadcastError::Signature(_))));
+    }
+}

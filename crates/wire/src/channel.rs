@@ -1,0 +1,113 @@
+use std::io;
+use std::time::Duration;
+
+use brine_protocol::Fingerprint;
+use brine_protocol::codec::{self, DecodeError};
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+#[derive(Debug, thiserror::Error)]
+pub enum WireError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the connection was closed")]
+    Closed,
+    #[error("no answer within {0:.1?}")]
+    Timeout(Duration),
+    #[error("a message of {size} bytes is over the limit of {limit}")]
+    TooLarge { size: usize, limit: usize },
+    #[error("cannot read the peer's message")]
+    Decode(#[from] DecodeError),
+    #[error("the peer holds another key ({0})")]
+    Stranger(Fingerprint),
+    #[error("the peer does not speak Brine's protocol")]
+    Protocol,
+}
+
+impl WireError {
+    /// Gives `work` at most `limit`.
+    pub async fn within<T>(
+        limit: Duration,
+        work: impl Future<Output = Result<T, Self>>,
+    ) -> Result<T, Self> {
+        let result = tokio::time::timeout(limit, work).await;
+        result.unwrap_or(Err(Self::Timeout(limit)))
+    }
+}
+
+/// Messages over a stream, each behind its length as four bytes.
+pub struct Channel<S>(Framed<S, LengthDelimitedCodec>);
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
+    /// No message in either direction may exceed `limit` bytes.
+    pub fn new(stream: S, limit: usize) -> Self {
+        let codec = LengthDelimitedCodec::builder()
+            .max_frame_length(limit)
+            .new_codec();
+        Self(Framed::with_capacity(stream, codec, 1024))
+    }
+
+    pub async fn send<T: Serialize>(&mut self, message: &T) -> Result<(), WireError> {
+        let bytes = codec::encode(message);
+        let (size, limit) = (bytes.len(), self.0.codec().max_frame_length());
+        if size > limit {
+            return Err(WireError::TooLarge { size, limit });
+        }
+        Ok(self.0.send(Bytes::from(bytes)).await?)
+    }
+
+    /// Loses nothing when cancelled.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, WireError> {
+        match self.0.next().await {
+            Some(Ok(frame)) => Ok(codec::decode(&frame)?),
+            Some(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
+            _ => Err(WireError::Closed),
+        }
+    }
+
+    /// Waits until a peer that has nothing more to say hangs up, or speaks all the same.
+    pub async fn closed(&mut self) {
+        self.0.next().await;
+    }
+
+    /// Answers one request after another, until the peer hangs up or stays idle for too long.
+    pub async fn serve<Q, A, F>(mut self, answer: impl Fn(Q) -> F) -> Result<(), WireError>
+    where
+        Q: DeserializeOwned,
+        A: Serialize,
+        F: Future<Output = A>,
+    {
+        loop {
+            let request = WireError::within(2 * crate::pool::MAX_IDLE, self.receive()).await?;
+            let answer = tokio::select! {
+                answer = answer(request) => answer,
+                () = self.closed() => return Ok(()),
+            };
+            WireError::within(crate::pool::MAX_IDLE, self.send(&answer)).await?;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn each_side_enforces_its_own_limit() {
+        let (near, far) = tokio::io::duplex(1024);
+        let (mut near, mut far) = (Channel::new(near, 100), Channel::new(far, 10));
+        let refused = near.send(&"x".repeat(100)).await;
+        assert!(matches!(
+            refused,
+            Err(WireError::TooLarge { limit: 100, .. })
+        ));
+        near.send(&"short").await.unwrap();
+        near.send(&"x".repeat(50)).await.unwrap();
+        assert_eq!(far.receive::<String>().await.unwrap(), "short");
+        assert!(far.receive::<String>().await.is_err());
+    }
+}

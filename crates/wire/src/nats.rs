@@ -1,0 +1,70 @@
+//! A client's connection to one master's bus.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use async_nats::{Client, ConnectError, ConnectOptions, Event};
+use brine_protocol::Address;
+use brine_protocol::login::BusAccess;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use tokio::sync::watch;
+
+use crate::tls::HANDSHAKE_LIMIT;
+
+/// How many messages wait to be written before a publish has to.
+const SEND_QUEUE: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BusConnectError {
+    #[error("cannot hold the bus's certificate")]
+    Certificate(#[from] io::Error),
+    #[error("cannot connect to the bus at {0}: {1}")]
+    Connect(Address, ConnectError),
+}
+
+/// Once it breaks it stays broken: what was missed meanwhile is unknown, so its owner starts anew.
+pub struct BusConnection {
+    pub client: Client,
+    broken: watch::Receiver<bool>,
+}
+
+impl BusConnection {
+    /// Each subscription will queue at most `queue` messages, and drop the rest.
+    pub async fn open(access: &BusAccess, queue: usize) -> Result<Self, BusConnectError> {
+        // async-nats takes roots only from a file, and a full disk must not keep a minion away.
+        let memory = memfd_create("bus certificate", MFdFlags::MFD_CLOEXEC);
+        let mut certificate = File::from(memory.map_err(io::Error::from)?);
+        certificate.write_all(access.certificate.as_bytes())?;
+        let path = format!("/proc/self/fd/{}", certificate.as_raw_fd());
+
+        let (breaker, broken) = watch::channel(false);
+        // The client reads the path for as long as it lives, so it owns the file.
+        let owned = Arc::new((breaker, certificate));
+        let client = ConnectOptions::with_jwt(access.token.clone(), async |_| Ok(Vec::new()))
+            .require_tls(true)
+            .add_root_certificates(path.into())
+            .tls_server_name(BusAccess::SERVER_NAME)
+            .ignore_discovered_servers()
+            .max_reconnects(1)
+            .connection_timeout(HANDSHAKE_LIMIT)
+            .subscription_capacity(queue)
+            .client_capacity(SEND_QUEUE)
+            .event_callback(move |event| {
+                if matches!(event, Event::Disconnected | Event::Closed) {
+                    owned.0.send_replace(true);
+                }
+                async {}
+            })
+            .connect(format!("tls://{}", access.address))
+            .await
+            .map_err(|error| BusConnectError::Connect(access.address.clone(), error))?;
+        Ok(Self { client, broken })
+    }
+
+    pub async fn broken(&self) {
+        // An error means that the client has ended, which is a break as well.
+        let _ = self.broken.clone().wait_for(|broken| *broken).await;
+    }
+}

@@ -1,0 +1,74 @@
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use brine_protocol::Address;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::WireError;
+use crate::tls::{Fellowship, TlsChannel};
+
+/// How long an unused connection is kept.
+pub(crate) const MAX_IDLE: Duration = Duration::from_secs(60);
+
+/// How many unused connections are kept to one address.
+const MAX_KEPT: usize = 16;
+
+/// Requests and answers over reused connections. Each call has a connection to itself, so a slow
+/// one delays no other.
+pub struct Pool {
+    fellowship: Fellowship,
+    protocol: &'static str,
+    idle: Mutex<HashMap<Address, Vec<(Instant, TlsChannel)>>>,
+}
+
+impl Pool {
+    pub fn new(fellowship: Fellowship, protocol: &'static str) -> Self {
+        Self {
+            fellowship,
+            protocol,
+            idle: Mutex::default(),
+        }
+    }
+
+    pub async fn call<Q: Serialize, A: DeserializeOwned>(
+        &self,
+        to: &Address,
+        request: &Q,
+        limit: Duration,
+    ) -> Result<A, WireError> {
+        WireError::within(limit, async {
+            let mut channel = match self.take(to) {
+                Some(channel) => channel,
+                None => self.fellowship.connect(to, self.protocol).await?,
+            };
+            channel.send(request).await?;
+            let answer = channel.receive().await?;
+            self.keep(to, channel);
+            Ok(answer)
+        })
+        .await
+    }
+
+    fn take(&self, to: &Address) -> Option<TlsChannel> {
+        let mut idle = self.idle.lock();
+        let kept = idle.get_mut(to)?;
+        while let Some((since, mut channel)) = kept.pop() {
+            if since.elapsed() < MAX_IDLE && channel.closed().now_or_never().is_none() {
+                return Some(channel);
+            }
+        }
+        None
+    }
+
+    fn keep(&self, to: &Address, channel: TlsChannel) {
+        let mut idle = self.idle.lock();
+        let kept = idle.entry(to.clone()).or_default();
+        if kept.len() == MAX_KEPT {
+            kept.remove(0);
+        }
+        kept.push((Instant::now(), channel));
+    }
+}

@@ -1,0 +1,209 @@
+//! TLS 1.3 in which a peer is known by its Ed25519 key alone.
+//!
+//! A certificate only carries the key: no name, issuer or date is read, so addresses can change
+//! and clocks can be wrong. No function here returns a connection before the peer's key has
+//! passed the caller's check.
+
+mod key_holder;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use brine_protocol::login::{self, ChannelBinding};
+use brine_protocol::{Address, SigningKey, VerifyingKey};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{PrivatePkcs8KeyDer, ServerName};
+use rustls::server::{NoServerSessionStorage, ParsedCertificate};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, CommonState, ConnectionCommon, ServerConfig};
+use tokio::net::TcpStream;
+use tokio_rustls::{LazyConfigAcceptor, StartHandshake, TlsConnector, TlsStream};
+
+use self::key_holder::KeyHolder;
+use crate::{Channel, WireError};
+
+pub type TlsChannel = Channel<TlsStream<TcpStream>>;
+
+/// How long a connection may take to open.
+pub const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+
+/// The most that a message between masters may take.
+pub const MAX_FELLOW_MESSAGE_BYTES: usize = 128 << 20;
+
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange; docs/security.md says so"
+)]
+static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+
+const HAS_TLS_1_3: &str = "ring's provider has TLS 1.3";
+
+/// Masters that hold one key between them, and prove it to each other at both ends.
+#[derive(Clone)]
+pub struct Fellowship {
+    key: VerifyingKey,
+    certificate: Arc<SingleCertAndKey>,
+}
+
+impl Fellowship {
+    pub fn new(key: &SigningKey) -> Self {
+        Self {
+            key: key.public(),
+            certificate: certify(key),
+        }
+    }
+
+    pub async fn connect(&self, to: &Address, protocol: &str) -> Result<TlsChannel, WireError> {
+        let config = client_builder().with_client_cert_resolver(self.certificate.clone());
+        let stream = TcpStream::connect((to.host.as_str(), to.port)).await?;
+        self.admit(dial(stream, config, protocol).await?)
+    }
+
+    pub async fn accept(&self, caller: Caller) -> Result<TlsChannel, WireError> {
+        let config = server_builder()
+            .with_client_cert_verifier(Arc::new(KeyHolder))
+            .with_cert_resolver(self.certificate.clone());
+        self.admit(caller.answer(config).await?)
+    }
+
+    fn admit(&self, stream: TlsStream<TcpStream>) -> Result<TlsChannel, WireError> {
+        match peer_key(stream.get_ref().1)? {
+            key if key == self.key => Ok(Channel::new(stream, MAX_FELLOW_MESSAGE_BYTES)),
+            key => Err(WireError::Stranger(key.fingerprint())),
+        }
+    }
+}
+
+/// A client that has said which protocol it wants, and nothing else yet.
+pub struct Caller {
+    protocol: Vec<u8>,
+    handshake: StartHandshake<TcpStream>,
+}
+
+impl Caller {
+    pub async fn greet(stream: TcpStream) -> Result<Self, WireError> {
+        stream.set_nodelay(true)?;
+        let handshake = LazyConfigAcceptor::new(Default::default(), stream).await?;
+        let protocol = handshake
+            .client_hello()
+            .alpn()
+            .and_then(|mut offered| offered.next());
+        let protocol = protocol.unwrap_or_default().to_vec();
+        Ok(Self {
+            protocol,
+            handshake,
+        })
+    }
+
+    pub fn wants(&self, protocol: &str) -> bool {
+        self.protocol == protocol.as_bytes()
+    }
+
+    async fn answer(self, mut config: ServerConfig) -> io::Result<TlsStream<TcpStream>> {
+        config.alpn_protocols = vec![self.protocol];
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        Ok(self.handshake.into_stream(Arc::new(config)).await?.into())
+    }
+}
+
+/// The master's end of a login: it proves the cluster's identity to a client not yet known.
+pub struct LoginServer(Arc<SingleCertAndKey>);
+
+impl LoginServer {
+    pub fn new(identity: &SigningKey) -> Self {
+        Self(certify(identity))
+    }
+
+    pub async fn accept(&self, caller: Caller) -> Result<(TlsChannel, ChannelBinding), WireError> {
+        let config = server_builder()
+            .with_no_client_auth()
+            .with_cert_resolver(self.0.clone());
+        login_channel(caller.answer(config).await?)
+    }
+}
+
+/// The minion's end of a login. `trust` decides whether the master's key is the cluster's.
+pub async fn connect_to_log_in<E: From<WireError>>(
+    to: SocketAddr,
+    trust: impl FnOnce(VerifyingKey) -> Result<(), E>,
+) -> Result<(TlsChannel, ChannelBinding), E> {
+    let stream = WireError::within(HANDSHAKE_LIMIT, async {
+        let config = client_builder().with_no_client_auth();
+        dial(TcpStream::connect(to).await?, config, login::PROTOCOL).await
+    })
+    .await?;
+    trust(peer_key(stream.get_ref().1)?)?;
+    Ok(login_channel(stream)?)
+}
+
+fn login_channel(stream: TlsStream<TcpStream>) -> Result<(TlsChannel, ChannelBinding), WireError> {
+    fn export<Side>(connection: &ConnectionCommon<Side>) -> Result<ChannelBinding, WireError> {
+        let exported =
+            connection.export_keying_material([0; 32], b"EXPORTER-Channel-Binding", None);
+        exported.map_err(|_| WireError::Protocol)
+    }
+    let binding = match &stream {
+        TlsStream::Client(stream) => export(stream.get_ref().1)?,
+        TlsStream::Server(stream) => export(stream.get_ref().1)?,
+    };
+    Ok((Channel::new(stream, login::MAX_MESSAGE_BYTES), binding))
+}
+
+async fn dial(
+    stream: TcpStream,
+    mut config: ClientConfig,
+    protocol: &str,
+) -> Result<TlsStream<TcpStream>, WireError> {
+    stream.set_nodelay(true)?;
+    config.alpn_protocols = vec![protocol.into()];
+    config.resumption = rustls::client::Resumption::disabled();
+    let name = ServerName::from(stream.peer_addr()?.ip());
+    let stream = TlsConnector::from(Arc::new(config))
+        .connect(name, stream)
+        .await?;
+    if stream.get_ref().1.alpn_protocol() != Some(protocol.as_bytes()) {
+        return Err(WireError::Protocol);
+    }
+    Ok(stream.into())
+}
+
+fn peer_key(connection: &CommonState) -> Result<VerifyingKey, WireError> {
+    let certificate = connection.peer_certificates().and_then(<[_]>::first);
+    certificate
+        .and_then(|der| ParsedCertificate::try_from(der).ok())
+        .and_then(|parsed| VerifyingKey::from_spki(&parsed.subject_public_key_info()).ok())
+        .ok_or(WireError::Protocol)
+}
+
+fn certify(key: &SigningKey) -> Arc<SingleCertAndKey> {
+    const VALID: &str = "every Ed25519 key can sign its own certificate";
+    let pkcs8 = key.to_pkcs8();
+    let der = PrivatePkcs8KeyDer::from(pkcs8.as_slice());
+    let pair = rcgen::KeyPair::try_from(&der).expect(VALID);
+    let certificate = rcgen::CertificateParams::default()
+        .self_signed(&pair)
+        .expect(VALID);
+    let signer = rustls::crypto::ring::sign::any_eddsa_type(&der).expect(VALID);
+    Arc::new(CertifiedKey::new(vec![certificate.into()], signer).into())
+}
+
+fn client_builder() -> rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert> {
+    ClientConfig::builder_with_provider(PROVIDER.clone())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .expect(HAS_TLS_1_3)
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(KeyHolder))
+}
+
+fn server_builder() -> rustls::ConfigBuilder<ServerConfig, rustls::WantsVerifier> {
+    ServerConfig::builder_with_provider(PROVIDER.clone())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .expect(HAS_TLS_1_3)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,48 @@
+use brine_protocol::Secret;
+use rustls::client::ResolvesClientCert;
+use tokio::net::TcpListener;
+
+use super::*;
+
+fn fellowship() -> Fellowship {
+    Fellowship::new(&SigningKey::from_seed(&Secret::random()))
+}
+
+/// Presents `victim`'s certificate, which is public, without holding its key.
+fn impostor(victim: &Fellowship) -> Fellowship {
+    let parts = |of: &Fellowship| ResolvesClientCert::resolve(&*of.certificate, &[], &[]).unwrap();
+    let forged = CertifiedKey::new(parts(victim).cert.clone(), parts(&fellowship()).key.clone());
+    Fellowship {
+        key: victim.key,
+        certificate: Arc::new(forged.into()),
+    }
+}
+
+/// What the client and the server each make of a connection.
+async fn meet(client: &Fellowship, server: &Fellowship) -> [Result<(), WireError>; 2] {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().into();
+    let (client, server) = tokio::join!(client.connect(&address, "test"), async {
+        let caller = Caller::greet(listener.accept().await?.0).await?;
+        server.accept(caller).await
+    });
+    [client.map(drop), server.map(drop)]
+}
+
+#[tokio::test]
+async fn only_holders_of_the_same_key_meet() {
+    let ours = fellowship();
+    assert!(matches!(meet(&ours, &ours).await, [Ok(()), Ok(())]));
+    let strangers = meet(&ours, &fellowship()).await;
+    assert!(
+        matches!(strangers, [Err(WireError::Stranger(_)), Err(_)]),
+        "{strangers:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_copied_certificate_convinces_neither_end() {
+    let ours = fellowship();
+    assert!(matches!(meet(&impostor(&ours), &ours).await, [_, Err(_)]));
+    assert!(matches!(meet(&ours, &impostor(&ours)).await, [Err(_), _]));
+}
