@@ -1,0 +1,167 @@
+//! Which events a command yields.
+
+use std::collections::HashSet;
+
+use brine_protocol::operator::{KeyAction, KeyRef, KeyState};
+use brine_protocol::{Fingerprint, MinionId, MinionPublicKey};
+
+use crate::state::Slot;
+use crate::{Action, Command, Event, Ledger, Record, Refusal, Standing, Verdict};
+
+/// With this many keys pending, denied or rejected, the ledger records no more strangers.
+pub const MAX_UNACCEPTED: usize = 200_000;
+
+/// How many keys can be denied under one id before an operator has dealt with one.
+pub const MAX_DENIALS: u32 = 16;
+
+impl Ledger {
+    /// What `command` does in this state. `None` means that there is nothing to record.
+    pub fn decide(&self, command: &Command) -> Option<Record> {
+        if self.receipt(command.origin.request).is_some() {
+            return None;
+        }
+        let (mut events, refused) = match &command.action {
+            Action::Found { .. } if self.identity().is_some() => return None,
+            Action::Found { identity } => (
+                vec![Event::ClusterFounded {
+                    identity: *identity,
+                }],
+                Vec::new(),
+            ),
+            Action::Request { id, key, verdict } => (self.request(id, key, *verdict)?, Vec::new()),
+            Action::Change { action, keys } => self.change(*action, keys),
+            Action::Rotate { from: Some(from) } if *from != self.epoch() => return None,
+            Action::Rotate { .. } => (Vec::new(), Vec::new()),
+        };
+        let asked = matches!(command.action, Action::Found { .. } | Action::Rotate { .. });
+        if asked || events.iter().any(|event| self.revokes(event)) {
+            events.push(Event::AesRotated {
+                epoch: self.epoch().next(),
+                salt: command.salt,
+            });
+        }
+        Some(Record {
+            origin: command.origin.clone(),
+            events,
+            refused,
+        })
+    }
+
+    /// Whether [`Action::Request`] would record anything, so a master can spare the log.
+    pub fn would_record(&self, id: &MinionId, key: &MinionPublicKey, verdict: Verdict) -> bool {
+        self.request(id, key, verdict).is_some()
+    }
+
+    /// Whether the event takes away a key that is accepted, whose holder knows the AES key.
+    fn revokes(&self, event: &Event) -> bool {
+        let (Event::KeyDeleted { id, fingerprint } | Event::KeyRejected { id, fingerprint }) =
+            event
+        else {
+            return false;
+        };
+        matches!(self.standing(id, *fingerprint), Standing::Accepted { .. })
+    }
+
+    fn request(
+        &self,
+        id: &MinionId,
+        key: &MinionPublicKey,
+        verdict: Verdict,
+    ) -> Option<Vec<Event>> {
+        let fingerprint = key.fingerprint();
+        let requested = Event::KeyRequested {
+            id: id.clone(),
+            key: key.clone(),
+        };
+        let has_room = self.unaccepted < MAX_UNACCEPTED;
+        let action = match verdict {
+            Verdict::Hold => None,
+            Verdict::Reject => Some(KeyAction::Reject),
+            Verdict::Accept | Verdict::Replace => Some(KeyAction::Accept),
+        };
+        let mut events = Vec::new();
+        match self.standing(id, fingerprint) {
+            Standing::Accepted { .. } | Standing::Rejected => return None,
+            Standing::Pending => {}
+            Standing::Unknown if has_room || action == Some(KeyAction::Accept) => {
+                events.push(requested)
+            }
+            Standing::Unknown => return None,
+            Standing::Denied { held, .. } if verdict == Verdict::Replace => {
+                events.extend([event(KeyAction::Delete, id, held), requested]);
+            }
+            Standing::Denied { listed, .. } => {
+                let is_news = listed != Some(fingerprint) && self.slot(id)?.denials < MAX_DENIALS;
+                let denied = Event::KeyDenied {
+                    id: id.clone(),
+                    key: key.clone(),
+                };
+                return (has_room && is_news).then(|| vec![denied]);
+            }
+        }
+        events.extend(action.map(|action| event(action, id, fingerprint)));
+        (!events.is_empty()).then_some(events)
+    }
+
+    fn change(&self, action: KeyAction, keys: &[KeyRef]) -> (Vec<Event>, Vec<(KeyRef, Refusal)>) {
+        let (mut events, mut refused, mut touched) = (Vec::new(), Vec::new(), HashSet::new());
+        for key in keys {
+            // Each is judged against the state before the command, so two must not overlap. Only
+            // deletes of an id's two keys are independent of each other.
+            let part = (action == KeyAction::Delete).then_some(key.fingerprint);
+            let outcome = match self.slot(&key.id) {
+                _ if !touched.insert((&key.id, part)) => Err(Refusal::Repeated),
+                Some(slot) => change_one(slot, action, key),
+                None if action == KeyAction::Delete => Ok(Vec::new()),
+                None => Err(Refusal::Gone),
+            };
+            match outcome {
+                Ok(more) => events.extend(more),
+                Err(refusal) => refused.push((key.clone(), refusal)),
+            }
+        }
+        (events, refused)
+    }
+}
+
+/// A key that is already as the operator wants it is no failure: two may ask at once.
+fn change_one(slot: &Slot, action: KeyAction, seen: &KeyRef) -> Result<Vec<Event>, Refusal> {
+    let Some(key) = slot.keys().find(|key| key.fingerprint == seen.fingerprint) else {
+        let successor = if seen.state == KeyState::Denied {
+            &slot.denied
+        } else {
+            &slot.held
+        };
+        return match successor {
+            Some(key) => Err(Refusal::KeyChanged {
+                held: key.fingerprint,
+            }),
+            None if action == KeyAction::Delete => Ok(Vec::new()),
+            None => Err(Refusal::Gone),
+        };
+    };
+    let change = event(action, &seen.id, key.fingerprint);
+    match (action, key.state, &slot.held) {
+        (KeyAction::Accept, KeyState::Accepted, _) | (KeyAction::Reject, KeyState::Rejected, _) => {
+            Ok(Vec::new())
+        }
+        // An operator who deletes the key that holds an id wants it gone in whatever state.
+        (KeyAction::Delete, ..) if seen.state != KeyState::Denied => Ok(vec![change]),
+        (_, now, _) if now != seen.state => Err(Refusal::StateChanged { now }),
+        (KeyAction::Accept, KeyState::Denied, Some(held)) => Ok(vec![
+            event(KeyAction::Delete, &seen.id, held.fingerprint),
+            change,
+        ]),
+        (KeyAction::Reject, KeyState::Denied, Some(_)) => Err(Refusal::IdHeld),
+        _ => Ok(vec![change]),
+    }
+}
+
+fn event(action: KeyAction, id: &MinionId, fingerprint: Fingerprint) -> Event {
+    let id = id.clone();
+    match action {
+        KeyAction::Accept => Event::KeyAccepted { id, fingerprint },
+        KeyAction::Reject => Event::KeyRejected { id, fingerprint },
+        KeyAction::Delete => Event::KeyDeleted { id, fingerprint },
+    }
+}

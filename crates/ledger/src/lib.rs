@@ -1,0 +1,18 @@
+//! The lifecycle of minion keys: commands in, events out.
+//!
+//! [`Ledger::decide`] turns a command into a [`Record`] of events, and [`Ledger::apply`] folds a
+//! record into the state. Neither reads a clock or draws a random number, so every master reaches
+//! the same state, and replaying the records rebuilds it.
+
+mod command;
+mod decide;
+mod record;
+mod state;
+
+pub use command::{Action, Command, Origin, Verdict};
+pub use decide::{MAX_DENIALS, MAX_UNACCEPTED};
+pub use record::{Event, Receipt, Record, Refusal};
+pub use state::{Key, Ledger, Standing};
+
+#[cfg(test)]
+mod tests;

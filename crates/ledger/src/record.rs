@@ -1,0 +1,124 @@
+//! Events, as they are kept for good. Names are permanent.
+
+use brine_protocol::operator::{KeyRef, KeyState};
+use brine_protocol::{Epoch, Fingerprint, MinionId, MinionPublicKey, Salt};
+use serde::{Deserialize, Serialize};
+
+use crate::Origin;
+
+/// All that came of one command. It takes effect as a whole.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub origin: Origin,
+    pub events: Vec<Event>,
+    pub refused: Vec<(KeyRef, Refusal)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    ClusterFounded {
+        identity: Fingerprint,
+    },
+    /// The key is pending under an id that no other key holds.
+    KeyRequested {
+        id: MinionId,
+        key: MinionPublicKey,
+    },
+    /// Another key holds the id. This one replaces any key that was denied before it.
+    KeyDenied {
+        id: MinionId,
+        key: MinionPublicKey,
+    },
+    KeyAccepted {
+        id: MinionId,
+        fingerprint: Fingerprint,
+    },
+    KeyRejected {
+        id: MinionId,
+        fingerprint: Fingerprint,
+    },
+    KeyDeleted {
+        id: MinionId,
+        fingerprint: Fingerprint,
+    },
+    /// The AES key of `epoch` comes from the cluster's root key and `salt`.
+    AesRotated {
+        epoch: Epoch,
+        salt: Salt,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("it was deleted meanwhile")]
+    Gone,
+    #[error("the key changed meanwhile, and is now {held}")]
+    KeyChanged { held: Fingerprint },
+    #[error("it is {} now", name(*.now))]
+    StateChanged { now: KeyState },
+    #[error("another key holds this id; delete the denied key instead")]
+    IdHeld,
+    #[error("one command can change an id's keys only once")]
+    Repeated,
+}
+
+fn name(state: KeyState) -> &'static str {
+    match state {
+        KeyState::Accepted => "accepted",
+        KeyState::Denied => "denied",
+        KeyState::Pending => "unaccepted",
+        KeyState::Rejected => "rejected",
+    }
+}
+
+/// The answer to a command. A repeat of the command gets the same.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub refused: Vec<(KeyRef, Refusal)>,
+    pub rotated: Option<Epoch>,
+}
+
+impl Event {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::ClusterFounded { .. } => "ClusterFounded",
+            Self::KeyRequested { .. } => "KeyRequested",
+            Self::KeyDenied { .. } => "KeyDenied",
+            Self::KeyAccepted { .. } => "KeyAccepted",
+            Self::KeyRejected { .. } => "KeyRejected",
+            Self::KeyDeleted { .. } => "KeyDeleted",
+            Self::AesRotated { .. } => "AesRotated",
+        }
+    }
+
+    pub fn minion(&self) -> Option<&MinionId> {
+        match self {
+            Self::KeyRequested { id, .. }
+            | Self::KeyDenied { id, .. }
+            | Self::KeyAccepted { id, .. }
+            | Self::KeyRejected { id, .. }
+            | Self::KeyDeleted { id, .. } => Some(id),
+            Self::ClusterFounded { .. } | Self::AesRotated { .. } => None,
+        }
+    }
+
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        match self {
+            Self::KeyRequested { key, .. } | Self::KeyDenied { key, .. } => Some(key.fingerprint()),
+            Self::ClusterFounded {
+                identity: fingerprint,
+            }
+            | Self::KeyAccepted { fingerprint, .. }
+            | Self::KeyRejected { fingerprint, .. }
+            | Self::KeyDeleted { fingerprint, .. } => Some(*fingerprint),
+            Self::AesRotated { .. } => None,
+        }
+    }
+
+    pub fn epoch(&self) -> Option<Epoch> {
+        match self {
+            Self::AesRotated { epoch, .. } => Some(*epoch),
+            _ => None,
+        }
+    }
+}

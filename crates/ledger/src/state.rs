@@ -1,0 +1,234 @@
+//! The state that the events add up to.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use brine_protocol::operator::KeyState;
+use brine_protocol::{Epoch, Fingerprint, MinionId, MinionPublicKey, RequestId, Salt, Timestamp};
+
+use crate::{Event, Receipt, Record};
+
+/// How many commands are remembered, to recognise a retry. Retries end within seconds.
+const REMEMBERED_REQUESTS: usize = 100_000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ledger {
+    slots: BTreeMap<MinionId, Slot>,
+    pub(crate) unaccepted: usize,
+    identity: Option<Fingerprint>,
+    epoch: Epoch,
+    salt: Salt,
+    rotated_at: Option<Timestamp>,
+    index: u64,
+    receipts: HashMap<RequestId, Receipt>,
+    receipt_order: VecDeque<RequestId>,
+}
+
+/// The keys under one id.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Slot {
+    /// Pending, accepted or rejected.
+    pub(crate) held: Option<Key>,
+    pub(crate) denied: Option<Key>,
+    /// How many keys were denied since an operator last dealt with one.
+    pub(crate) denials: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Key {
+    pub public: MinionPublicKey,
+    pub fingerprint: Fingerprint,
+    pub state: KeyState,
+    /// The log index at which it came into this state.
+    pub since: u64,
+}
+
+/// How a minion that offers a key stands with the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// No key holds the id.
+    Unknown,
+    Pending,
+    Accepted {
+        since: u64,
+    },
+    /// The id is rejected, whichever key is offered.
+    Rejected,
+    /// Another key holds the id. `listed` is the denied key that operators see, if any.
+    Denied {
+        held: Fingerprint,
+        listed: Option<Fingerprint>,
+    },
+}
+
+impl Slot {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.held.iter().chain(&self.denied)
+    }
+
+    fn unaccepted(&self) -> usize {
+        self.keys()
+            .filter(|key| key.state != KeyState::Accepted)
+            .count()
+    }
+
+    fn take(&mut self, fingerprint: Fingerprint) -> Option<Key> {
+        let is_it = |key: &mut Key| key.fingerprint == fingerprint;
+        let denied = self.denied.take_if(is_it).inspect(|_| self.denials = 0);
+        self.held.take_if(is_it).or(denied)
+    }
+
+    fn hold(&mut self, fingerprint: Fingerprint, state: KeyState, since: u64) {
+        if let Some(key) = self.take(fingerprint) {
+            self.held = Some(Key {
+                state,
+                since,
+                ..key
+            });
+        }
+    }
+}
+
+impl Ledger {
+    /// Folds in the record that was decided at `index`.
+    pub fn apply(&mut self, index: u64, record: &Record) {
+        self.index = index;
+        let mut rotated = None;
+        for event in &record.events {
+            let new = |public: &MinionPublicKey, state| {
+                let fingerprint = public.fingerprint();
+                Some(Key {
+                    public: public.clone(),
+                    fingerprint,
+                    state,
+                    since: index,
+                })
+            };
+            match event {
+                Event::ClusterFounded { identity } => self.identity = Some(*identity),
+                Event::KeyRequested { id, key } => self.edit(id, |slot| {
+                    slot.take(key.fingerprint());
+                    slot.held = new(key, KeyState::Pending);
+                }),
+                Event::KeyDenied { id, key } => self.edit(id, |slot| {
+                    slot.denied = new(key, KeyState::Denied);
+                    slot.denials += 1;
+                }),
+                Event::KeyAccepted { id, fingerprint } => {
+                    self.edit(id, |slot| {
+                        slot.hold(*fingerprint, KeyState::Accepted, index)
+                    });
+                }
+                Event::KeyRejected { id, fingerprint } => {
+                    self.edit(id, |slot| {
+                        slot.hold(*fingerprint, KeyState::Rejected, index)
+                    });
+                }
+                Event::KeyDeleted { id, fingerprint } => {
+                    self.edit(id, |slot| drop(slot.take(*fingerprint)));
+                }
+                Event::AesRotated { epoch, salt } => {
+                    (self.epoch, self.salt) = (*epoch, *salt);
+                    self.rotated_at = Some(record.origin.at);
+                    rotated = Some(*epoch);
+                }
+            }
+        }
+        self.remember(
+            record.origin.request,
+            Receipt {
+                refused: record.refused.clone(),
+                rotated,
+            },
+        );
+    }
+
+    fn edit(&mut self, id: &MinionId, change: impl FnOnce(&mut Slot)) {
+        let slot = self.slots.entry(id.clone()).or_default();
+        self.unaccepted -= slot.unaccepted();
+        change(slot);
+        self.unaccepted += slot.unaccepted();
+        if slot.keys().next().is_none() {
+            self.slots.remove(id);
+        }
+    }
+
+    fn remember(&mut self, request: RequestId, receipt: Receipt) {
+        if self.receipt_order.len() == REMEMBERED_REQUESTS
+            && let Some(oldest) = self.receipt_order.pop_front()
+        {
+            self.receipts.remove(&oldest);
+        }
+        self.receipt_order.push_back(request);
+        self.receipts.insert(request, receipt);
+    }
+
+    pub fn receipt(&self, request: RequestId) -> Option<&Receipt> {
+        self.receipts.get(&request)
+    }
+
+    /// The log index of the last record.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    /// The fingerprint of the cluster's public key, once the cluster is founded.
+    pub fn identity(&self) -> Option<Fingerprint> {
+        self.identity
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    /// With the root key, this gives the AES key of the current epoch.
+    pub fn salt(&self) -> Salt {
+        self.salt
+    }
+
+    pub fn rotated_at(&self) -> Option<Timestamp> {
+        self.rotated_at
+    }
+
+    /// Every key, in the order of the ids.
+    pub fn keys(&self) -> impl Iterator<Item = (&MinionId, &Key)> {
+        self.slots
+            .iter()
+            .flat_map(|(id, slot)| slot.keys().map(move |key| (id, key)))
+    }
+
+    pub fn accepted(&self) -> impl Iterator<Item = &MinionId> {
+        self.keys()
+            .filter(|(_, key)| key.state == KeyState::Accepted)
+            .map(|(id, _)| id)
+    }
+
+    /// Whether the minion has been accepted, without a break, since `index` or earlier.
+    pub fn accepted_as_of(&self, id: &MinionId, index: u64) -> bool {
+        let held = self.slot(id).and_then(|slot| slot.held.as_ref());
+        held.is_some_and(|key| key.state == KeyState::Accepted && key.since <= index)
+    }
+
+    pub fn standing(&self, id: &MinionId, offered: Fingerprint) -> Standing {
+        let Some(Slot {
+            held: Some(held),
+            denied,
+            ..
+        }) = self.slot(id)
+        else {
+            return Standing::Unknown;
+        };
+        match held.state {
+            KeyState::Rejected => Standing::Rejected,
+            _ if held.fingerprint != offered => Standing::Denied {
+                held: held.fingerprint,
+                listed: denied.as_ref().map(|key| key.fingerprint),
+            },
+            KeyState::Accepted => Standing::Accepted { since: held.since },
+            KeyState::Pending | KeyState::Denied => Standing::Pending,
+        }
+    }
+
+    pub(crate) fn slot(&self, id: &MinionId) -> Option<&Slot> {
+        self.slots.get(id)
+    }
+}

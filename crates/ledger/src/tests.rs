@@ -1,0 +1,265 @@
+use std::collections::BTreeSet;
+
+use brine_protocol::operator::{KeyAction, KeyRef, KeyState};
+use brine_protocol::{Epoch, MinionId, MinionPublicKey, RequestId, Salt, Timestamp, codec};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use KeyAction::{Accept, Delete, Reject};
+use KeyState::{Accepted, Denied, Pending, Rejected};
+
+fn id(n: usize) -> MinionId {
+    format!("m{n}").parse().unwrap()
+}
+
+fn key(n: u8) -> MinionPublicKey {
+    MinionPublicKey::from_der(vec![n])
+}
+
+fn seen(minion: usize, state: KeyState, n: u8) -> KeyRef {
+    KeyRef {
+        id: id(minion),
+        state,
+        fingerprint: key(n).fingerprint(),
+    }
+}
+
+fn request(minion: usize, n: u8, verdict: Verdict) -> Action {
+    Action::Request {
+        id: id(minion),
+        key: key(n),
+        verdict,
+    }
+}
+
+fn change(action: KeyAction, keys: impl IntoIterator<Item = KeyRef>) -> Action {
+    Action::Change {
+        action,
+        keys: keys.into_iter().collect(),
+    }
+}
+
+/// A ledger, and the bytes that a master would have stored for it.
+#[derive(Default)]
+struct History {
+    ledger: Ledger,
+    stored: Vec<Vec<u8>>,
+    commands: u128,
+}
+
+impl History {
+    fn command(&mut self, action: Action) -> Command {
+        self.commands += 1;
+        let origin = Origin {
+            request: RequestId(self.commands.to_be_bytes()),
+            at: Timestamp::from_micros(1),
+            who: "root".into(),
+            master: "a:4520".into(),
+        };
+        Command {
+            origin,
+            salt: Salt([self.commands as u8; 32]),
+            action,
+        }
+    }
+
+    fn submit(&mut self, command: &Command) -> Option<Record> {
+        let record = self.ledger.decide(command)?;
+        self.stored.push(codec::encode(&record));
+        self.ledger.apply(self.stored.len() as u64, &record);
+        Some(record)
+    }
+
+    /// The names of the events that `action` yields, or why it was refused.
+    fn run(&mut self, action: Action) -> Result<Vec<&'static str>, Refusal> {
+        let command = self.command(action);
+        let Some(record) = self.submit(&command) else {
+            return Ok(Vec::new());
+        };
+        match record.refused.into_iter().next() {
+            Some((_, refusal)) => Err(refusal),
+            None => Ok(record.events.iter().map(Event::name).collect()),
+        }
+    }
+
+    fn keys(&self) -> Vec<KeyRef> {
+        let keys = self.ledger.keys();
+        keys.map(|(id, key)| KeyRef {
+            id: id.clone(),
+            state: key.state,
+            fingerprint: key.fingerprint,
+        })
+        .collect()
+    }
+
+    fn acceptances(&self) -> BTreeSet<(MinionId, u64)> {
+        let accepted = self.ledger.keys().filter(|(_, key)| key.state == Accepted);
+        accepted.map(|(id, key)| (id.clone(), key.since)).collect()
+    }
+}
+
+#[test]
+fn deleting_many_accepted_keys_is_one_rotation() {
+    let mut history = History::default();
+    for minion in 0..3 {
+        history.run(request(minion, 1, Verdict::Accept)).unwrap();
+    }
+    let events = history.run(change(Delete, history.keys())).unwrap();
+    assert_eq!(
+        events,
+        ["KeyDeleted", "KeyDeleted", "KeyDeleted", "AesRotated"]
+    );
+}
+
+#[test]
+fn an_accept_fails_if_the_key_changed_since_it_was_seen() {
+    let mut history = History::default();
+    history.run(request(0, 1, Verdict::Hold)).unwrap();
+    assert_eq!(
+        history.run(change(Delete, history.keys())).unwrap(),
+        ["KeyDeleted"]
+    );
+    history.run(request(0, 2, Verdict::Hold)).unwrap();
+    let held = key(2).fingerprint();
+    assert_eq!(
+        history.run(change(Accept, [seen(0, Pending, 1)])),
+        Err(Refusal::KeyChanged { held })
+    );
+}
+
+#[test]
+fn an_accept_does_not_undo_a_reject_that_it_did_not_see() {
+    let mut history = History::default();
+    history.run(request(0, 1, Verdict::Reject)).unwrap();
+    let refusal = Refusal::StateChanged { now: Rejected };
+    assert_eq!(
+        history.run(change(Accept, [seen(0, Pending, 1)])),
+        Err(refusal)
+    );
+    assert_eq!(
+        history.run(change(Accept, [seen(0, Rejected, 1)])).unwrap(),
+        ["KeyAccepted"]
+    );
+}
+
+#[test]
+fn a_second_key_is_denied_even_by_auto_accept_until_an_operator_swaps_it_in() {
+    let mut history = History::default();
+    history.run(request(0, 1, Verdict::Accept)).unwrap();
+    assert_eq!(
+        history.run(request(0, 2, Verdict::Accept)).unwrap(),
+        ["KeyDenied"]
+    );
+    assert_eq!(history.keys(), [seen(0, Accepted, 1), seen(0, Denied, 2)]);
+    assert_eq!(
+        history.run(change(Reject, [seen(0, Denied, 2)])),
+        Err(Refusal::IdHeld)
+    );
+
+    let events = history.run(change(Accept, [seen(0, Denied, 2)])).unwrap();
+    assert_eq!(events, ["KeyDeleted", "KeyAccepted", "AesRotated"]);
+    assert_eq!(history.keys(), [seen(0, Accepted, 2)]);
+}
+
+#[test]
+fn open_mode_replaces_a_key_but_not_a_rejection() {
+    let mut history = History::default();
+    history.run(request(0, 1, Verdict::Replace)).unwrap();
+    history.run(request(0, 2, Verdict::Replace)).unwrap();
+    history.run(request(1, 1, Verdict::Reject)).unwrap();
+    history.run(request(1, 2, Verdict::Replace)).unwrap();
+    assert_eq!(history.keys(), [seen(0, Accepted, 2), seen(1, Rejected, 1)]);
+    assert_eq!(history.ledger.epoch(), Epoch(1));
+}
+
+#[test]
+fn strangers_cannot_grow_the_ledger_without_bound() {
+    let mut history = History::default();
+    for n in 0..100 {
+        history.run(request(0, n, Verdict::Hold)).unwrap();
+    }
+    assert_eq!(history.stored.len(), 1 + MAX_DENIALS as usize);
+
+    history.ledger.unaccepted = MAX_UNACCEPTED;
+    assert!(!history.ledger.would_record(&id(1), &key(1), Verdict::Hold));
+    assert!(
+        !history
+            .ledger
+            .would_record(&id(1), &key(1), Verdict::Reject)
+    );
+    assert!(
+        history
+            .ledger
+            .would_record(&id(1), &key(1), Verdict::Accept)
+    );
+}
+
+#[test]
+fn timers_on_two_masters_rotate_once() {
+    let mut history = History::default();
+    for _ in 0..2 {
+        history
+            .run(Action::Rotate {
+                from: Some(Epoch(0)),
+            })
+            .unwrap();
+    }
+    assert_eq!(history.ledger.epoch(), Epoch(1));
+}
+
+fn actions() -> impl Strategy<Value = Action> {
+    use proptest::sample::select;
+    let verdicts = select(vec![
+        Verdict::Hold,
+        Verdict::Accept,
+        Verdict::Reject,
+        Verdict::Replace,
+    ]);
+    let keys = (
+        0..2usize,
+        select(vec![Accepted, Denied, Pending, Rejected]),
+        0..3u8,
+    );
+    let keys = prop::collection::vec(keys.prop_map(|(m, state, n)| seen(m, state, n)), 1..5);
+    prop_oneof![
+        4 => (0..2usize, 0..3u8, verdicts).prop_map(|(m, n, verdict)| request(m, n, verdict)),
+        6 => (select(vec![Accept, Reject, Delete]), keys).prop_map(|(act, keys)| change(act, keys)),
+        1 => Just(Action::Rotate { from: None }),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn every_history_keeps_the_invariants(actions in prop::collection::vec(actions(), 1..60)) {
+        let mut history = History::default();
+        let mut recorded = Vec::new();
+        for action in actions {
+            let (before, epoch) = (history.acceptances(), history.ledger.epoch());
+            let asked = matches!(action, Action::Rotate { .. });
+            let command = history.command(action);
+            if history.submit(&command).is_some() {
+                recorded.push(command);
+            }
+
+            let revoked = !before.is_subset(&history.acceptances());
+            let expected = if revoked || asked { epoch.next() } else { epoch };
+            prop_assert_eq!(history.ledger.epoch(), expected, "exactly a revocation rotates");
+
+            let keys = history.keys();
+            let unaccepted = keys.iter().filter(|key| key.state != Accepted).count();
+            prop_assert_eq!(history.ledger.unaccepted, unaccepted);
+            let twice = |pair: &[KeyRef]| pair[0].id == pair[1].id && pair[0].fingerprint == pair[1].fingerprint;
+            prop_assert!(!keys.windows(2).any(twice), "a key has one state");
+            prop_assert!(recorded.iter().all(|old| history.ledger.decide(old).is_none()), "a retry is applied once");
+        }
+
+        let mut replayed = Ledger::default();
+        for (index, bytes) in (1..).zip(&history.stored) {
+            replayed.apply(index, &codec::decode(bytes).unwrap());
+        }
+        prop_assert_eq!(replayed, history.ledger, "replaying the events rebuilds the state");
+    }
+}

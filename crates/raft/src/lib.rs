@@ -1,0 +1,36 @@
+//! A replicated state machine: openraft on RocksDB.
+//!
+//! The state is a sequence of immutable **records**, at most one for each command, which are kept
+//! for good. A snapshot is therefore only a position in that sequence: taking one costs nothing,
+//! and sending one sends only the records that the receiver lacks.
+//!
+//! No openraft type leaves this crate, and none is stored.
+
+mod network;
+mod node;
+mod rpc;
+mod store;
+mod types;
+
+pub use node::{Node, NodeError, ProposeError, Settings};
+pub use rpc::PROTOCOL;
+pub use store::{Record, Store, StoreError};
+pub use types::{Contact, Member, NodeId, View};
+
+pub type MachineError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The state that Raft replicates. An error from it stops the node, as its state is then unknown.
+pub trait Machine: Send + Sync + 'static {
+    /// Carries out a committed command. Every replica must reach the same decision.
+    fn execute(&self, index: u64, command: &[u8]) -> Result<Decision, MachineError>;
+
+    /// Applies a record that `execute` made earlier, here or on another replica.
+    fn replay(&self, index: u64, record: &[u8]) -> Result<(), MachineError>;
+}
+
+pub struct Decision {
+    /// What to keep, unless the command changed nothing.
+    pub record: Option<Vec<u8>>,
+    /// For whoever proposed the command.
+    pub reply: Vec<u8>,
+}

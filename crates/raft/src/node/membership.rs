@@ -1,0 +1,215 @@
+//! Founding a cluster, and joining one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use brine_protocol::{Address, Jid};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{ChangeMembers, Precondition};
+
+use super::{LEADER_CALL_LIMIT, Node, NodeError, stopped};
+use crate::rpc::{Envelope, Request, Response};
+use crate::types::{Membership, Seat};
+use crate::{Contact, MachineError, NodeId};
+
+/// How long the leader waits for a learner to reach the commit index before it tries again.
+const CATCH_UP_WAIT: Duration = Duration::from_secs(1);
+
+impl Node {
+    /// Starts a cluster whose voters are `founders`, this node among them. Only one may call it.
+    pub async fn found(&self, founders: BTreeMap<NodeId, Contact>) -> Result<(), NodeError> {
+        let seats = founders
+            .into_iter()
+            .zip(0..)
+            .map(|((id, contact), slot)| (id, Seat { contact, slot }));
+        self.raft
+            .initialize(seats.collect::<BTreeMap<_, _>>())
+            .await
+            .map_err(stopped)
+    }
+
+    /// Whether this node is a voter at `contact`, with no change of members left half done.
+    pub fn is_seated(&self, contact: &Contact) -> bool {
+        let committed = self
+            .raft
+            .metrics()
+            .borrow_watched()
+            .committed_membership_config
+            .clone();
+        matches!(
+            next_step(committed.membership(), self.id(), contact),
+            Step::Done
+        )
+    }
+
+    /// Asks the leader for the next step towards [`Node::is_seated`]. A node that knows no leader
+    /// looks for one through `seeds`.
+    pub async fn ask_for_seat(&self, contact: &Contact, seeds: &[Address]) -> Result<(), String> {
+        let request = Request::Admit {
+            node: self.id(),
+            contact: contact.clone(),
+        };
+        let mut answer = self.ask_leader(request.clone()).await;
+        let envelope = Envelope { to: None, request };
+        let ask = async |address: &Address| {
+            self.network
+                .pool
+                .call(address, &envelope, LEADER_CALL_LIMIT)
+                .await
+                .ok()
+        };
+        let mut seeds = seeds.iter();
+        loop {
+            if let Some(Response::NotLeader(Some(leader))) = answer {
+                answer = ask(&leader).await;
+            }
+            answer = match (answer, seeds.next()) {
+                (Some(Response::Admitted), _) => return Ok(()),
+                (Some(Response::Failed(cause)), _) => return Err(cause),
+                (_, Some(seed)) => ask(seed).await,
+                (_, None) => return Err("no leader can be reached".into()),
+            };
+        }
+    }
+
+    pub(super) async fn admit(&self, node: NodeId, contact: Contact) -> Result<(), MachineError> {
+        let _one_at_a_time = self.admitting.lock().await;
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let stored = metrics.membership_config;
+        let change = match next_step(stored.membership(), node, &contact) {
+            Step::Done => return Ok(()),
+            Step::Full => {
+                return Err(format!("a cluster has at most {} members", Jid::SLOTS).into());
+            }
+            Step::FinishChange => ChangeMembers::AddVoterIds(BTreeSet::new()),
+            Step::Retire(learner) => ChangeMembers::RemoveNodes([learner].into()),
+            Step::Seat(seat) => {
+                tracing::info!("seating the node {node:016x} at {}", contact.address);
+                ChangeMembers::SetNodes([(node, seat)].into())
+            }
+            Step::Promote(voters) => {
+                let goal = metrics.last_applied;
+                let wait = self.raft.wait(Some(CATCH_UP_WAIT));
+                let caught_up = wait.metrics(
+                    |now| now.replication.as_ref().and_then(|all| all.get(&node)) >= Some(&goal),
+                    "",
+                );
+                caught_up
+                    .await
+                    .map_err(|_| format!("{} has not caught up", contact.address))?;
+                tracing::info!(
+                    "the learner at {} has caught up, and votes",
+                    contact.address
+                );
+                ChangeMembers::ReplaceAllVoters(voters)
+            }
+        };
+        let unchanged = Precondition::LastMembershipLogId {
+            last_membership_log_id: *stored.log_id(),
+        };
+        self.raft
+            .change_membership_if(change, false, [unchanged])
+            .await?;
+        Ok(())
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Done,
+    Full,
+    /// A leader died between the two halves of a change.
+    FinishChange,
+    /// Drop a learner that was wiped before it voted.
+    Retire(NodeId),
+    /// Add the node as a learner, or note where it has moved to.
+    Seat(Seat),
+    /// Once the learner has caught up. That proves that it holds its address, so a voter that
+    /// was there before has been wiped, and goes in the same change.
+    Promote(BTreeSet<NodeId>),
+}
+
+fn next_step(membership: &Membership, node: NodeId, contact: &Contact) -> Step {
+    let displaced = |id: &NodeId| {
+        let seat = membership.get_node(id);
+        *id != node && seat.is_some_and(|seat| seat.contact.address == contact.address)
+    };
+    let seat = |slot| {
+        Step::Seat(Seat {
+            contact: contact.clone(),
+            slot,
+        })
+    };
+    if membership.get_joint_config().len() > 1 {
+        return Step::FinishChange;
+    }
+    if let Some(learner) = membership.learner_ids().find(displaced) {
+        return Step::Retire(learner);
+    }
+    match membership.get_node(&node) {
+        None => (0..Jid::SLOTS)
+            .find(|slot| membership.nodes().all(|(_, seat)| seat.slot != *slot))
+            .map_or(Step::Full, seat),
+        Some(held) if held.contact != *contact => seat(held.slot),
+        Some(_) if membership.voter_ids().any(|id| id == node) => Step::Done,
+        Some(_) => Step::Promote(
+            membership
+                .voter_ids()
+                .filter(|id| !displaced(id))
+                .chain([node])
+                .collect(),
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn contact(host: &str) -> Contact {
+        Contact {
+            address: Address::parse(host, 4520).unwrap(),
+            client_port: 4506,
+        }
+    }
+
+    fn seat(host: &str, slot: u8) -> Seat {
+        Seat {
+            contact: contact(host),
+            slot,
+        }
+    }
+
+    /// Nodes 1, 2, … at `hosts`.
+    fn membership(voters: &[&[NodeId]], hosts: &[&str]) -> Membership {
+        let voters = voters
+            .iter()
+            .map(|ids| ids.iter().copied().collect())
+            .collect();
+        let seats = hosts
+            .iter()
+            .zip(0..)
+            .map(|(host, n)| (u64::from(n) + 1, seat(host, n)));
+        Membership::new(voters, seats.collect::<BTreeMap<_, _>>()).unwrap()
+    }
+
+    #[test]
+    fn a_new_node_learns_and_then_votes() {
+        let step = |voters, hosts| next_step(&membership(voters, hosts), 2, &contact("b"));
+        assert_eq!(step(&[&[1]], &["a"]), Step::Seat(seat("b", 1)));
+        assert_eq!(step(&[&[1]], &["a", "b"]), Step::Promote([1, 2].into()));
+        assert_eq!(step(&[&[1], &[1, 2]], &["a", "b"]), Step::FinishChange);
+        assert_eq!(step(&[&[1, 2]], &["a", "b"]), Step::Done);
+        assert_eq!(step(&[&[1, 2]], &["a", "old"]), Step::Seat(seat("b", 1)));
+    }
+
+    #[test]
+    fn a_wiped_node_takes_the_place_of_its_old_self() {
+        let rejoining = membership(&[&[1, 2, 3]], &["a", "b", "c", "c"]);
+        assert_eq!(
+            next_step(&rejoining, 4, &contact("c")),
+            Step::Promote([1, 2, 4].into())
+        );
+        assert_eq!(next_step(&rejoining, 5, &contact("c")), Step::Retire(4));
+    }
+}

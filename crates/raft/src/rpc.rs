@@ -1,0 +1,140 @@
+//! What nodes say to each other.
+
+use openraft::raft::{AppendEntriesResponse, VoteRequest, VoteResponse};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::store::format::{Entry, LogId, Position, Vote};
+use crate::types::{Command, Types};
+use crate::{Contact, NodeId, Record};
+
+/// The TLS application protocol of Raft's connections.
+pub const PROTOCOL: &str = "brine-raft/1";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    /// The node that is meant. One that took over its address must not answer for it, or an
+    /// empty disk would vote in place of a full one.
+    pub(crate) to: Option<NodeId>,
+    pub(crate) request: Request,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Append {
+        vote: Vote,
+        previous: Option<LogId>,
+        entries: Vec<Entry>,
+        committed: Option<LogId>,
+    },
+    Vote(Ballot),
+    PreVote(Ballot),
+    /// Part of a snapshot. The answer is the first index that the receiver has not applied.
+    Records(Vec<Record>),
+    Snapshot {
+        vote: Vote,
+        position: Position,
+    },
+    /// The rest are for the leader.
+    Propose(Command),
+    ReadIndex,
+    /// Takes the node one step towards being a voter at this contact.
+    Admit {
+        node: NodeId,
+        contact: Contact,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Response {
+    Appended(Appended),
+    Voted {
+        ballot: Ballot,
+        granted: bool,
+    },
+    Index(u64),
+    Installed(Vote),
+    Committed {
+        index: u64,
+        reply: ByteBuf,
+    },
+    Admitted,
+    /// Nothing was done. The leader, if known, is at this address.
+    NotLeader(Option<brine_protocol::Address>),
+    /// Something may have been done.
+    Failed(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Ballot {
+    vote: Vote,
+    last: Option<LogId>,
+}
+
+impl From<VoteRequest<Types>> for Ballot {
+    fn from(request: VoteRequest<Types>) -> Self {
+        Self {
+            vote: request.vote.into(),
+            last: request.last_log_id.map(Into::into),
+        }
+    }
+}
+
+impl From<Ballot> for VoteRequest<Types> {
+    fn from(ballot: Ballot) -> Self {
+        Self::new(ballot.vote.into(), ballot.last.map(Into::into))
+    }
+}
+
+impl Ballot {
+    pub(crate) fn answered(self, granted: bool) -> VoteResponse<Types> {
+        VoteResponse::new(
+            crate::types::Vote::from(self.vote),
+            self.last.map(Into::into),
+            granted,
+        )
+    }
+}
+
+impl From<VoteResponse<Types>> for Response {
+    fn from(response: VoteResponse<Types>) -> Self {
+        let ballot = Ballot {
+            vote: response.vote.into(),
+            last: response.last_log_id.map(Into::into),
+        };
+        Self::Voted {
+            ballot,
+            granted: response.vote_granted,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Appended {
+    All,
+    UpTo(Option<LogId>),
+    Conflict,
+    HigherVote(Vote),
+}
+
+impl From<AppendEntriesResponse<Types>> for Appended {
+    fn from(response: AppendEntriesResponse<Types>) -> Self {
+        match response {
+            AppendEntriesResponse::Success => Self::All,
+            AppendEntriesResponse::PartialSuccess(id) => Self::UpTo(id.map(Into::into)),
+            AppendEntriesResponse::Conflict => Self::Conflict,
+            AppendEntriesResponse::HigherVote(vote) => Self::HigherVote(vote.into()),
+        }
+    }
+}
+
+impl From<Appended> for AppendEntriesResponse<Types> {
+    fn from(appended: Appended) -> Self {
+        match appended {
+            Appended::All => Self::Success,
+            Appended::UpTo(id) => Self::PartialSuccess(id.map(Into::into)),
+            Appended::Conflict => Self::Conflict,
+            Appended::HigherVote(vote) => Self::HigherVote(vote.into()),
+        }
+    }
+}
