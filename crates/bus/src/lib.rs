@@ -1,0 +1,209 @@
+//! A master's own nats-server: its process, credentials and revocations.
+//!
+//! A bus serves one master and that master's minions. It has no routes to other buses and keeps
+//! no state: its certificate and signing keys are made at each start, so nothing issued by an
+//! earlier bus opens a later one.
+
+mod access;
+mod claims;
+mod server;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::{Message, Subscriber};
+use brine_host::files::FileError;
+use brine_protocol::SessionId;
+use brine_protocol::login::BusAccess;
+use brine_protocol::session::subject;
+use brine_wire::nats::{BusConnectError, BusConnection};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+pub use self::access::Access;
+use self::server::Server;
+pub use self::server::find_program;
+
+/// How many messages wait for the master before the bus client drops some. Minions send again.
+const QUEUE: usize = 1 << 18;
+
+/// How long the server may take to start, or to answer.
+const ANSWER_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub program: PathBuf,
+    /// A private folder for the server's config and key.
+    pub folder: PathBuf,
+    pub listen: SocketAddr,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BusError {
+    #[error(
+        "cannot find nats-server in PATH or /usr/sbin; install it (Debian: `apt-get install \
+         nats-server`), or name it with the option `nats_server`"
+    )]
+    NotInstalled,
+    #[error("cannot run {} as nats-server", .0.display())]
+    Spawn(PathBuf, #[source] std::io::Error),
+    #[error("cannot listen on {0} (publish_port)")]
+    Port(SocketAddr, #[source] std::io::Error),
+    #[error("nats-server ended: {0}")]
+    Ended(String),
+    #[error("the connection to nats-server broke")]
+    Broken,
+    #[error("nats-server did not take a revocation: {0}")]
+    Revocation(String),
+    #[error("cannot make the bus's certificate")]
+    Certificate(#[from] rcgen::Error),
+    #[error(transparent)]
+    Connect(#[from] BusConnectError),
+    #[error(transparent)]
+    File(#[from] FileError),
+}
+
+pub enum Event {
+    Message(SessionId, Bytes),
+    Disconnected(SessionId),
+}
+
+/// A running server. It ends when this is dropped.
+pub struct Bus {
+    server: Server,
+    access: Arc<Access>,
+    jobs: BusConnection,
+    system: BusConnection,
+    messages: Subscriber,
+    notices: Subscriber,
+    revoker: JoinSet<BusError>,
+}
+
+impl Bus {
+    pub async fn start(settings: &Settings) -> Result<Self, BusError> {
+        let certified = rcgen::generate_simple_self_signed([BusAccess::SERVER_NAME.to_owned()])?;
+        let access = Arc::new(Access::new(certified.cert.pem()));
+        let mut server = Server::start(settings, &access.claims, &certified)?;
+
+        let address = reachable(settings.listen).into();
+        let [jobs, system] = access.for_master(&address);
+        let connect = async {
+            let jobs = connect_when_ready(&jobs).await?;
+            Ok::<_, BusError>((jobs, BusConnection::open(&system, QUEUE).await?))
+        };
+        let (jobs, system) = tokio::select! {
+            connected = connect => connected?,
+            ended = server.ended() => return Err(ended),
+        };
+        let notices = format!("$SYS.ACCOUNT.{}.*", access.claims.account());
+        let notices = system
+            .client
+            .subscribe(notices)
+            .await
+            .map_err(|_| BusError::Broken)?;
+        let messages = jobs
+            .client
+            .subscribe(subject::EVERY_UP)
+            .await
+            .map_err(|_| BusError::Broken)?;
+        for connection in [&jobs, &system] {
+            round_trip(connection).await.ok_or(BusError::Broken)?;
+        }
+        let mut revoker = JoinSet::new();
+        revoker.spawn(access.clone().push_revocations(system.client.clone()));
+        Ok(Self {
+            server,
+            access,
+            jobs,
+            system,
+            messages,
+            notices,
+            revoker,
+        })
+    }
+
+    pub fn access(&self) -> &Arc<Access> {
+        &self.access
+    }
+
+    /// After an error the bus is of no more use. Loses nothing when cancelled.
+    pub async fn next(&mut self) -> Result<Event, BusError> {
+        loop {
+            let event = tokio::select! {
+                // A minion's last messages come before the news that it has gone.
+                biased;
+                ended = self.server.ended() => return Err(ended),
+                () = self.jobs.broken() => return Err(BusError::Broken),
+                () = self.system.broken() => return Err(BusError::Broken),
+                Some(failed) = self.revoker.join_next() => return Err(failed.unwrap_or(BusError::Broken)),
+                message = self.messages.next() => {
+                    let Message { subject, payload, .. } = message.ok_or(BusError::Broken)?;
+                    subject::sender(&subject).map(|session| Event::Message(session, payload))
+                }
+                notice = self.notices.next() => self.read_notice(&notice.ok_or(BusError::Broken)?),
+            };
+            if let Some(event) = event {
+                return Ok(event);
+            }
+        }
+    }
+
+    fn read_notice(&self, notice: &Message) -> Option<Event> {
+        let body: serde_json::Value = serde_json::from_slice(&notice.payload).ok()?;
+        let (user, session) = claims::read_tags(&body["client"]["tags"])?;
+        if notice.subject.ends_with(".CONNECT") {
+            self.access.check_connected(&user);
+        }
+        notice
+            .subject
+            .ends_with(".DISCONNECT")
+            .then_some(Event::Disconnected(session))
+    }
+
+    /// Messages reach a minion in the order in which they were published, or not at all.
+    pub async fn publish(&self, subject: String, payload: Vec<u8>) -> Result<(), BusError> {
+        tokio::select! {
+            biased;
+            sent = self.jobs.client.publish(subject, payload.into()) => sent.map_err(|_| BusError::Broken),
+            () = self.jobs.broken() => Err(BusError::Broken),
+        }
+    }
+
+    /// Waits until the server has ended, and its port is free.
+    pub async fn stop(self) {
+        self.server.stop().await;
+    }
+}
+
+async fn connect_when_ready(access: &BusAccess) -> Result<BusConnection, BusConnectError> {
+    let give_up = Instant::now() + ANSWER_LIMIT;
+    loop {
+        match BusConnection::open(access, QUEUE).await {
+            Err(_) if Instant::now() < give_up => sleep(Duration::from_millis(10)).await,
+            outcome => return outcome,
+        }
+    }
+}
+
+/// Shows that the server has seen the subscriptions made so far, which `flush` does not.
+async fn round_trip(connection: &BusConnection) -> Option<()> {
+    let inbox = connection.client.new_inbox();
+    let mut echo = connection.client.subscribe(inbox.clone()).await.ok()?;
+    connection.client.publish(inbox, Bytes::new()).await.ok()?;
+    tokio::time::timeout(ANSWER_LIMIT, echo.next())
+        .await
+        .ok()?
+        .map(drop)
+}
+
+fn reachable(listen: SocketAddr) -> SocketAddr {
+    match listen.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, listen.port()).into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, listen.port()).into(),
+        _ => listen,
+    }
+}

@@ -1,0 +1,16 @@
+//! Jobs and returns on RocksDB, as feeds that masters copy from each other.
+//!
+//! Each run of a master appends what it learns first-hand to a **feed** of its own. Other masters
+//! copy the feed in order, from that master or from any that has it, so one number per feed says
+//! all that a master holds. Facts never conflict, which is why none of this needs Raft.
+
+mod expiry;
+mod fact;
+mod key;
+mod store;
+
+pub use fact::{Cursors, Entry, Fact, FeedId, Job};
+pub use store::{History, HistoryError, Page};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,116 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_protocol::operator::Target;
+use brine_protocol::{Jid, JobId, Timestamp, codec};
+use tempfile::TempDir;
+
+use super::*;
+
+fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_micros(seconds * 1_000_000)
+}
+
+fn open() -> (History, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    (History::open(folder.path()).unwrap(), folder)
+}
+
+/// Publishes a job that may start for 10 seconds, and notes a delivery.
+fn publish(history: &History, seconds: i64) -> Arc<Job> {
+    let job = Arc::new(Job {
+        id: JobId::random(),
+        jid: Jid::next(at(seconds), 0, None),
+        call: Arc::default(),
+        target: Target::Glob("*".into()),
+        targets: vec!["web1".parse().unwrap()],
+        unknown: Vec::new(),
+        ledger_index: 1,
+        ttl: Duration::from_secs(10),
+        who: "root".into(),
+        allow_stale: false,
+    });
+    let facts = [
+        Fact::Published(job.clone()),
+        Fact::Sent(job.targets.clone()),
+    ];
+    history
+        .append(facts.map(|fact| (job.id, fact)).into(), true, at(seconds))
+        .unwrap();
+    job
+}
+
+fn copy(from: &History, to: &History) -> usize {
+    let page = from.entries_after(&to.cursors(), &[]).unwrap();
+    to.absorb(page.entries, at(0)).unwrap().len()
+}
+
+#[test]
+fn a_feed_reaches_a_third_master_through_a_second_and_only_once() {
+    let [(a, _a), (b, _b), (c, _c)] = [(); 3].map(|()| open());
+    let job = publish(&a, 1);
+    let stale = a.entries_after(&c.cursors(), &[]).unwrap();
+    assert_eq!([copy(&a, &b), copy(&b, &c), copy(&a, &c)], [2, 2, 0]);
+    assert_eq!(c.absorb(stale.entries, at(0)).unwrap(), []);
+    assert_eq!(c.job_labelled(job.jid).unwrap(), Some((job.clone(), at(1))));
+
+    let (page, position) = c.entries_of(job.id, 0).unwrap();
+    assert_eq!(page.entries.len(), 2);
+    assert_eq!(c.entries_of(job.id, position).unwrap().0.entries, []);
+}
+
+#[test]
+fn a_restart_keeps_the_jobs_and_starts_another_feed() {
+    let (history, folder) = open();
+    let [_, recent] = [1, 20].map(|seconds| publish(&history, seconds));
+    let (feed, cursors) = (history.own_feed(), history.cursors());
+    drop(history);
+
+    let history = History::open(folder.path()).unwrap();
+    assert_ne!(history.own_feed(), feed);
+    assert_eq!(history.cursors(), cursors);
+    assert_eq!(history.startable_jobs(at(25)).unwrap(), [(recent, at(20))]);
+    assert_eq!(history.startable_jobs(at(19)).unwrap(), []);
+}
+
+#[test]
+fn jobs_expire_whole_by_age_and_by_size() {
+    let (history, _folder) = open();
+    let jobs = [1, 100, 200].map(|seconds| publish(&history, seconds));
+    let kept = || {
+        jobs.each_ref()
+            .map(|job| history.job_labelled(job.jid).unwrap().is_some())
+    };
+    let keep = Duration::from_secs(150);
+
+    history.expire(at(200), keep, u64::MAX).unwrap();
+    assert_eq!(kept(), [false, true, true]);
+    let entries = history.entries_of(jobs[2].id, 0).unwrap().0.entries;
+    let one_job = entries
+        .iter()
+        .map(|entry| codec::encode(entry).len() as u64)
+        .sum();
+    history.expire(at(200), keep, one_job).unwrap();
+    assert_eq!(kept(), [false, false, true]);
+
+    history.expire(at(1000), keep, u64::MAX).unwrap();
+    let keys = history
+        .db
+        .iterator(rocksdb::IteratorMode::Start)
+        .map(|row| row.unwrap().0.into_vec());
+    assert_eq!(keys.collect::<Vec<_>>(), [key::FORMAT_KEY, key::HEADER]);
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let (history, folder) = open();
+    history
+        .db
+        .put(key::FORMAT_KEY, codec::encode(&(key::FORMAT + 1)))
+        .unwrap();
+    drop(history);
+    assert!(matches!(
+        History::open(folder.path()),
+        Err(HistoryError::Format(_, 2))
+    ));
+}

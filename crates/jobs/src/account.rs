@@ -1,0 +1,208 @@
+//! Names one outcome for every target of a job. Times count from the job's publication.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use brine_protocol::{Completion, MinionId, Outcome};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// The last moment at which the job may start.
+    pub deadline: Duration,
+    /// Until then, nothing but a completion is reported.
+    pub timeout: Duration,
+    /// How long a minion that was running the job may be out of sight, to change masters.
+    pub grace: Duration,
+}
+
+/// What the masters knew at one time.
+#[derive(Debug)]
+pub struct Sighting {
+    /// When they were asked.
+    pub at: Duration,
+    pub running: HashSet<MinionId>,
+    /// Whether the account has been told of every delivery made before `at`. Only then does the
+    /// lack of one show that a minion never got the job.
+    pub knows_all_deliveries: bool,
+}
+
+/// The targets that have no final outcome yet.
+#[derive(Debug)]
+pub struct Account {
+    patience: Patience,
+    open: BTreeMap<MinionId, Open>,
+}
+
+#[derive(Debug, Default)]
+struct Open {
+    sent: bool,
+    seen_running: Option<Duration>,
+    reported: Option<Outcome>,
+}
+
+impl Account {
+    pub fn new(targets: &[MinionId], patience: Patience) -> Self {
+        let open = targets
+            .iter()
+            .map(|id| (id.clone(), Open::default()))
+            .collect();
+        Self { patience, open }
+    }
+
+    pub fn sent(&mut self, id: &MinionId) {
+        if let Some(open) = self.open.get_mut(id) {
+            open.sent = true;
+        }
+    }
+
+    /// The outcome to report, unless the minion is no target or has a final one already.
+    pub fn completed(&mut self, id: &MinionId, completion: Completion) -> Option<Outcome> {
+        self.open.remove(id).map(|_| completion.into())
+    }
+
+    /// The outcomes that `sighting` changes.
+    pub fn review(
+        &mut self,
+        sighting: &Sighting,
+        is_revoked: impl Fn(&MinionId) -> bool,
+    ) -> Vec<(MinionId, Outcome)> {
+        let Patience {
+            deadline,
+            timeout,
+            grace,
+        } = self.patience;
+        let mut news = Vec::new();
+        self.open.retain(|id, open| {
+            let is_running = sighting.running.contains(id);
+            if is_running {
+                open.seen_running = Some(sighting.at);
+            }
+            let outcome = match open.seen_running {
+                _ if sighting.at < timeout => return true,
+                _ if is_revoked(id) => Outcome::Revoked,
+                _ if is_running => Outcome::Running,
+                Some(seen) if sighting.at < seen.saturating_add(grace) => return true,
+                Some(_) => Outcome::Unreachable,
+                None if sighting.at < deadline => return true,
+                None if open.sent || !sighting.knows_all_deliveries => Outcome::Unreachable,
+                None => Outcome::Offline,
+            };
+            let stays_open = matches!(outcome, Outcome::Running | Outcome::Unreachable);
+            if open.reported.as_ref() != Some(&outcome) {
+                news.push((id.clone(), outcome.clone()));
+                open.reported = Some(outcome);
+            }
+            stays_open
+        });
+        news
+    }
+
+    /// Whether nothing is left to wait for.
+    pub fn is_settled(&self) -> bool {
+        self.open
+            .values()
+            .all(|open| open.reported == Some(Outcome::Unreachable))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const PATIENCE: Patience = Patience {
+        deadline: Duration::from_secs(5),
+        timeout: Duration::from_secs(5),
+        grace: Duration::from_secs(3),
+    };
+
+    fn id(n: usize) -> MinionId {
+        format!("m{n}").parse().unwrap()
+    }
+
+    fn sighting(at: u64, running: &[usize]) -> Sighting {
+        let running = running.iter().copied().map(id).collect();
+        Sighting {
+            at: Duration::from_secs(at),
+            running,
+            knows_all_deliveries: true,
+        }
+    }
+
+    #[test]
+    fn each_kind_of_silence_has_its_own_name() {
+        let mut account = Account::new(&[id(0), id(1), id(2), id(3)], PATIENCE);
+        account.sent(&id(1));
+        let is_revoked = |minion: &MinionId| *minion == id(3);
+        assert_eq!(account.review(&sighting(4, &[2]), is_revoked), []);
+        let expected = [
+            Outcome::Offline,
+            Outcome::Unreachable,
+            Outcome::Running,
+            Outcome::Revoked,
+        ];
+        let expected: Vec<_> = (0..).map(id).zip(expected).collect();
+        assert_eq!(account.review(&sighting(5, &[2]), is_revoked), expected);
+        assert!(!account.is_settled());
+    }
+
+    #[test]
+    fn a_running_minion_may_change_masters_and_a_late_return_still_counts() {
+        let mut account = Account::new(&[id(0)], PATIENCE);
+        let mut review = |at, running| account.review(&sighting(at, running), |_| false);
+        assert_eq!(review(4, &[0]), []);
+        assert_eq!(review(6, &[]), []);
+        assert_eq!(review(7, &[]), [(id(0), Outcome::Unreachable)]);
+        assert!(account.is_settled());
+        assert_eq!(
+            account.completed(&id(0), Completion::Interrupted),
+            Some(Outcome::Interrupted)
+        );
+    }
+
+    #[test]
+    fn without_a_majority_nobody_is_called_offline() {
+        let mut account = Account::new(&[id(0)], PATIENCE);
+        let partial = Sighting {
+            knows_all_deliveries: false,
+            ..sighting(5, &[])
+        };
+        assert_eq!(
+            account.review(&partial, |_| false),
+            [(id(0), Outcome::Unreachable)]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn every_target_ends_with_exactly_one_true_outcome(
+            steps in prop::collection::vec((0..3u8, 0..5usize), 0..20),
+        ) {
+            let targets: Vec<_> = (0..4).map(id).collect();
+            let mut account = Account::new(&targets, PATIENCE);
+            let (mut named, mut got_it) = (HashMap::new(), HashSet::new());
+            let last = (100, (2, 4));
+            for (at, (kind, n)) in (0..).zip(steps).chain([last]) {
+                let news = match kind {
+                    0 => { account.sent(&id(n)); Vec::new() }
+                    1 => Vec::from_iter(account.completed(&id(n), Completion::Interrupted).map(|o| (id(n), o))),
+                    _ => account.review(&sighting(at, &[n]), |_| false),
+                };
+                got_it.insert(id(n));
+                for (minion, outcome) in news {
+                    prop_assert!(outcome != Outcome::Offline || (at >= 5 && !got_it.contains(&minion)));
+                    let before = named.insert(minion, outcome);
+                    prop_assert!(matches!(before, None | Some(Outcome::Running | Outcome::Unreachable)));
+                }
+            }
+            prop_assert!(account.is_settled());
+            prop_assert_eq!(named.into_keys().collect::<HashSet<_>>(), targets.into_iter().collect());
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The masters that a minion can try, and in which order.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use brine_host::files::{self, Readers};
+use brine_host::log::Chain;
+use brine_protocol::{Address, codec};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use rand::seq::SliceRandom;
+use tokio::net::lookup_host;
+use tokio::time::timeout;
+
+const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Masters {
+    configured: Vec<Address>,
+    learned: Mutex<Vec<Address>>,
+    file: PathBuf,
+    avoided: Option<SocketAddr>,
+}
+
+impl Masters {
+    /// The file is only a cache: without it, the configured masters still lead to the others.
+    pub(crate) fn load(configured: Vec<Address>, file: PathBuf) -> Self {
+        let stored = files::read(&file).ok().flatten();
+        let learned = stored
+            .and_then(|bytes| codec::decode(&bytes).ok())
+            .unwrap_or_default();
+        Self {
+            configured,
+            learned: Mutex::new(learned),
+            file,
+            avoided: None,
+        }
+    }
+
+    pub(crate) fn learn(&self, masters: &[Address]) {
+        let known = std::mem::replace(&mut *self.learned.lock(), masters.to_vec());
+        if known != masters
+            && let Err(error) = files::replace(&self.file, &codec::encode(masters), Readers::Owner)
+        {
+            tracing::warn!("{}", Chain(&error));
+        }
+    }
+
+    /// Tries this master last from now on. One that hangs would waste a timeout.
+    pub(crate) fn avoid(&mut self, address: SocketAddr) {
+        self.avoided = Some(address);
+    }
+
+    /// Every address, the configured ones first, and the names that did not resolve.
+    pub(crate) async fn resolve(&self) -> (Vec<SocketAddr>, Vec<String>) {
+        let (mut all, mut failures) = (Vec::new(), Vec::new());
+        let learned = self.learned.lock().clone();
+        for names in [&self.configured, &learned] {
+            let first = all.len();
+            for outcome in join_all(names.iter().map(resolve)).await {
+                let found = outcome.map_err(|failure| failures.push(failure));
+                for address in found.unwrap_or_default() {
+                    if !all.contains(&address) {
+                        all.push(address);
+                    }
+                }
+            }
+            all[first..].shuffle(&mut rand::rng());
+        }
+        all.sort_by_key(|address| Some(*address) == self.avoided);
+        (all, failures)
+    }
+}
+
+async fn resolve(name: &Address) -> Result<Vec<SocketAddr>, String> {
+    match timeout(LOOKUP_LIMIT, lookup_host((name.host.as_str(), name.port))).await {
+        Ok(Ok(addresses)) => Ok(addresses.collect()),
+        Ok(Err(error)) => Err(format!("{name}: {error}")),
+        Err(_) => Err(format!("{name}: looking the name up timed out")),
+    }
+}

@@ -1,0 +1,124 @@
+//! What a master does by itself, from time to time.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use brine_host::log::Repeats;
+use brine_ledger::Action;
+use brine_protocol::{RequestId, Timestamp};
+use tokio::time::{Instant, sleep};
+
+use crate::master::Master;
+
+const QUORUM_CHECK: Duration = Duration::from_secs(1);
+const ROTATION_CHECK: Duration = Duration::from_secs(1);
+const EXPIRY_CHECK: Duration = Duration::from_secs(10);
+const PEER_CHECK: Duration = Duration::from_secs(60);
+const SEAT_CHECK: Duration = Duration::from_secs(1);
+const SEAT_RETRY: Duration = Duration::from_millis(100);
+
+/// A join that takes no longer than this is not worth a warning.
+const QUIET_JOIN: Duration = Duration::from_secs(5);
+
+pub(crate) async fn run(master: &Master) -> anyhow::Result<Infallible> {
+    tokio::select! {
+        never = watch_quorum(master) => Ok(never),
+        never = rotate_on_time(master) => Ok(never),
+        never = watch_peers(master) => Ok(never),
+        failure = expire_jobs(master) => failure,
+    }
+}
+
+/// Joins as a learner, becomes a voter, and keeps the cluster told of this master's address.
+pub(crate) async fn keep_seat(master: Arc<Master>) -> anyhow::Result<Infallible> {
+    let seeds = master
+        .config
+        .cluster
+        .as_ref()
+        .map_or(&[][..], |cluster| &cluster.peers);
+    let (mut seated_at, mut repeats) = (Instant::now(), Repeats::default());
+    loop {
+        if master.node.is_seated(&master.contact) {
+            sleep(SEAT_CHECK).await;
+            seated_at = Instant::now();
+            continue;
+        }
+        if let Err(cause) = master.node.ask_for_seat(&master.contact, seeds).await
+            && seated_at.elapsed() > QUIET_JOIN
+            && repeats.is_new(&cause)
+        {
+            tracing::warn!(
+                "this master is no voter at {} yet: {cause}",
+                master.contact.address
+            );
+        }
+        sleep(SEAT_RETRY).await;
+    }
+}
+
+async fn watch_quorum(master: &Master) -> Infallible {
+    loop {
+        let has_quorum = master.confirm_current().await.is_ok();
+        match (
+            master.has_quorum.swap(has_quorum, Ordering::Relaxed),
+            has_quorum,
+        ) {
+            (true, false) => {
+                tracing::warn!("no quorum: keys cannot change, and known minions can still log in")
+            }
+            (false, true) => tracing::warn!("the quorum is back"),
+            _ => {}
+        }
+        sleep(QUORUM_CHECK).await;
+    }
+}
+
+/// The leader alone looks at its clock, so that a master whose clock is ahead cannot find every
+/// rotation overdue that another has just made.
+async fn rotate_on_time(master: &Master) -> Infallible {
+    loop {
+        sleep(ROTATION_CHECK).await;
+        let (epoch, rotated_at) = {
+            let ledger = master.keys.read();
+            (ledger.epoch(), ledger.rotated_at())
+        };
+        let age = rotated_at.and_then(|then| Timestamp::now().since(then));
+        let is_due = age
+            .zip(master.config.publish_session)
+            .is_some_and(|(age, limit)| age >= limit);
+        if is_due && master.view().leader == Some(master.node.id()) {
+            let rotate = Action::Rotate { from: Some(epoch) };
+            if let Err(error) = master
+                .propose(RequestId::random(), "publish_session", rotate)
+                .await
+            {
+                tracing::info!("the AES key is due to rotate, and {error}");
+            }
+        }
+    }
+}
+
+async fn watch_peers(master: &Master) -> Infallible {
+    let mut repeats = Repeats::default();
+    loop {
+        let troubles = master.peers_in_other_clusters().await.join("; ");
+        if repeats.is_new(&troubles) && !troubles.is_empty() {
+            tracing::error!("{troubles}");
+        }
+        sleep(PEER_CHECK).await;
+    }
+}
+
+async fn expire_jobs(master: &Master) -> anyhow::Result<Infallible> {
+    let (keep, max_bytes) = (master.config.keep_jobs, master.config.job_history_bytes);
+    loop {
+        sleep(EXPIRY_CHECK).await;
+        let now = master.clock.now();
+        master
+            .feeds
+            .with_history(move |history| history.expire(now, keep, max_bytes))
+            .await?;
+    }
+}

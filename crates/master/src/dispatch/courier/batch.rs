@@ -1,0 +1,133 @@
+//! Gathers deliveries and completions into few large entries of the job history.
+
+use std::collections::HashMap;
+
+use brine_history::Fact;
+use brine_protocol::{Completion, JobId, MinionId};
+
+use crate::dispatch::delivery::Delivery;
+
+/// Past this many bytes of unwritten completions more are dropped, and come again.
+const MAX_PENDING_BYTES: usize = 64 << 20;
+
+/// An entry takes no further completion once it holds this many bytes.
+const ENTRY_BYTES: usize = 1 << 20;
+
+pub(in crate::dispatch) struct Batch {
+    pub(in crate::dispatch) facts: Vec<(JobId, Fact)>,
+    pub(in crate::dispatch) durable: bool,
+    pub(in crate::dispatch) followups: Vec<Followup>,
+}
+
+/// What to do once a batch is written here or, with `needs_majority`, on a majority.
+#[derive(Debug, PartialEq)]
+pub(in crate::dispatch) struct Followup {
+    pub(super) job: JobId,
+    pub(super) step: Step,
+    pub(super) minions: Vec<MinionId>,
+    pub(in crate::dispatch) needs_majority: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Step {
+    Send,
+    Confirm,
+}
+
+#[derive(Default)]
+pub(super) struct Pending {
+    jobs: HashMap<JobId, News>,
+    bytes: usize,
+}
+
+struct News {
+    has_effects: bool,
+    needs_majority: bool,
+    sent: Vec<MinionId>,
+    completed: Vec<(MinionId, Completion)>,
+}
+
+impl Pending {
+    fn news(&mut self, delivery: &Delivery) -> &mut News {
+        self.jobs.entry(delivery.job.id).or_insert_with(|| News {
+            has_effects: delivery.has_effects(),
+            needs_majority: !delivery.job.allow_stale,
+            sent: Vec::new(),
+            completed: Vec::new(),
+        })
+    }
+
+    pub(super) fn sent(&mut self, delivery: &Delivery, minion: MinionId) {
+        self.news(delivery).sent.push(minion);
+    }
+
+    pub(super) fn completed(
+        &mut self,
+        delivery: &Delivery,
+        minion: MinionId,
+        completion: Completion,
+    ) {
+        self.bytes += completion.size();
+        self.news(delivery).completed.push((minion, completion));
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes >= MAX_PENDING_BYTES
+    }
+
+    pub(super) fn into_batch(self) -> Option<Batch> {
+        let mut batch = Batch {
+            facts: Vec::new(),
+            durable: false,
+            followups: Vec::new(),
+        };
+        for (
+            job,
+            News {
+                has_effects,
+                needs_majority,
+                sent,
+                completed,
+            },
+        ) in self.jobs
+        {
+            if has_effects {
+                batch.durable = true;
+                let completers = completed.iter().map(|(minion, _)| minion.clone()).collect();
+                for (step, minions) in [(Step::Send, sent.clone()), (Step::Confirm, completers)] {
+                    if !minions.is_empty() {
+                        batch.followups.push(Followup {
+                            job,
+                            step,
+                            minions,
+                            needs_majority,
+                        });
+                    }
+                }
+            }
+            if !sent.is_empty() {
+                batch.facts.push((job, Fact::Sent(sent)));
+            }
+            batch
+                .facts
+                .extend(split(completed).map(|part| (job, Fact::Completed(part))));
+        }
+        (!batch.facts.is_empty()).then_some(batch)
+    }
+}
+
+fn split(
+    completed: Vec<(MinionId, Completion)>,
+) -> impl Iterator<Item = Vec<(MinionId, Completion)>> {
+    let mut rest = completed.into_iter();
+    std::iter::from_fn(move || {
+        let (mut part, mut bytes) = (Vec::new(), 0);
+        while bytes < ENTRY_BYTES
+            && let Some((minion, completion)) = rest.next()
+        {
+            bytes += minion.as_str().len() + completion.size();
+            part.push((minion, completion));
+        }
+        (!part.is_empty()).then_some(part)
+    })
+}

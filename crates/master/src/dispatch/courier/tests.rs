@@ -1,0 +1,306 @@
+use brine_history::Fact;
+use brine_ledger::{Action, Command, Origin, Verdict};
+use brine_protocol::operator::{KeyAction, KeyRef, KeyState, Target};
+use brine_protocol::session::Up;
+use brine_protocol::{Call, Completion, Epoch, Jid, MinionPublicKey, RequestId, Salt, Secret};
+
+use super::*;
+
+fn id(name: &str) -> MinionId {
+    name.parse().unwrap()
+}
+
+fn aes_key(ledger: &Ledger) -> AesKey {
+    AesKey {
+        epoch: ledger.epoch(),
+        key: Secret::random(),
+    }
+}
+
+/// A courier with its ledger, its clock, and the minions' ends of their sessions.
+struct Bench {
+    courier: Courier,
+    ledger: Ledger,
+    now: Timestamp,
+    sessions: HashMap<SessionId, (&'static str, Session)>,
+}
+
+impl Bench {
+    fn with(minions: &[&'static str]) -> Self {
+        let ledger = Ledger::default();
+        let courier = Courier::new(aes_key(&ledger), Duration::from_secs(5));
+        let mut bench = Self {
+            courier,
+            ledger,
+            now: Timestamp::from_micros(0),
+            sessions: HashMap::new(),
+        };
+        for name in minions {
+            bench.accept(name);
+            bench.follow_ledger();
+            bench.attach(name);
+        }
+        bench.effects();
+        bench
+    }
+
+    fn commit(&mut self, action: Action) {
+        let origin = Origin {
+            request: RequestId::random(),
+            at: self.now,
+            who: String::new(),
+            master: String::new(),
+        };
+        let record = self
+            .ledger
+            .decide(&Command {
+                origin,
+                salt: Salt::random(),
+                action,
+            })
+            .unwrap();
+        self.ledger.apply(self.ledger.index() + 1, &record);
+    }
+
+    fn accept(&mut self, name: &str) {
+        let key = MinionPublicKey::from_der(vec![1]);
+        self.commit(Action::Request {
+            id: id(name),
+            key,
+            verdict: Verdict::Accept,
+        });
+    }
+
+    fn delete(&mut self, name: &str) {
+        let fingerprint = MinionPublicKey::from_der(vec![1]).fingerprint();
+        let keys = vec![KeyRef {
+            id: id(name),
+            state: KeyState::Accepted,
+            fingerprint,
+        }];
+        self.commit(Action::Change {
+            action: KeyAction::Delete,
+            keys,
+        });
+    }
+
+    fn follow_ledger(&mut self) -> Vec<MinionId> {
+        self.courier
+            .follow_ledger(&self.ledger, || aes_key(&self.ledger), self.now)
+    }
+
+    fn attach(&mut self, name: &'static str) {
+        let since = self
+            .ledger
+            .keys()
+            .find(|(held, _)| held.as_str() == name)
+            .unwrap()
+            .1
+            .since;
+        let session = Session::new(SessionId::random(), Secret::random());
+        let epoch = self
+            .courier
+            .invite(id(name), since, session.clone(), self.now)
+            .0
+            .epoch;
+        self.sessions.retain(|_, (held, _)| *held != name);
+        self.sessions.insert(session.id(), (name, session));
+        self.say(
+            name,
+            &Up::Heartbeat {
+                sent: Duration::ZERO,
+                epoch,
+                open: Vec::new(),
+            },
+        );
+    }
+
+    fn say(&mut self, name: &str, message: &Up) {
+        let (_, session) = self
+            .sessions
+            .values()
+            .find(|(held, _)| *held == name)
+            .unwrap();
+        self.courier
+            .receive(session.id(), &session.seal_up(message), true, self.now);
+    }
+
+    /// Publishes a job with a ttl of ten seconds.
+    fn publish(&mut self, glob: &str, function: &str) -> JobId {
+        let target = Target::Glob(glob.into());
+        let job = Job {
+            id: JobId::random(),
+            jid: Jid::next(self.now, 0, None),
+            call: Arc::new(Call {
+                function: function.into(),
+                ..Call::default()
+            }),
+            targets: brine_jobs::resolve(&target, self.ledger.accepted())
+                .unwrap()
+                .targets,
+            target,
+            unknown: Vec::new(),
+            ledger_index: self.ledger.index(),
+            ttl: Duration::from_secs(10),
+            who: String::new(),
+            allow_stale: false,
+        };
+        let id = job.id;
+        self.courier.learn(Arc::new(job), self.now, self.now);
+        id
+    }
+
+    /// Lets a majority store what is pending, and returns it.
+    fn store(&mut self) -> Vec<Fact> {
+        let Some(batch) = self.courier.take_batch() else {
+            return Vec::new();
+        };
+        for followup in batch.followups {
+            self.courier.follow_up(followup, self.now);
+        }
+        batch.facts.into_iter().map(|(_, fact)| fact).collect()
+    }
+
+    fn pass(&mut self, seconds: u64) {
+        self.now = self.now.plus(Duration::from_secs(seconds));
+        self.courier.tick(self.now);
+    }
+
+    /// All but the pulses, in words.
+    fn effects(&mut self) -> Vec<String> {
+        let describe = |effect| match effect {
+            Effect::Search(_) => Some("search".to_owned()),
+            Effect::Broadcast(_, key) => Some(format!("broadcast in epoch {}", key.epoch)),
+            Effect::Send(session, message) => {
+                let to = self
+                    .sessions
+                    .get(&session.id())
+                    .map_or("an old session", |(name, _)| name);
+                match message {
+                    Down::Pulse(_) | Down::Masters(_) => None,
+                    Down::AesKey(key) => Some(format!("key {} to {to}", key.epoch)),
+                    Down::Job(_) => Some(format!("job to {to}")),
+                    Down::Stored(_) => Some(format!("stored to {to}")),
+                    Down::Dismissed(why) => Some(format!("{why:?} to {to}")),
+                }
+            }
+        };
+        std::iter::from_fn(|| self.courier.next_effect())
+            .filter_map(describe)
+            .collect()
+    }
+}
+
+const NOTHING: [&str; 0] = [];
+
+#[test]
+fn a_job_with_side_effects_is_recorded_before_it_is_sent_and_before_it_is_confirmed() {
+    let mut bench = Bench::with(&["a", "b"]);
+    let job = bench.publish("a", "cmd.run");
+    assert_eq!(bench.effects(), NOTHING);
+    assert_eq!(bench.store(), [Fact::Sent(vec![id("a")])]);
+    assert_eq!(bench.effects(), ["job to a"]);
+
+    for _ in 0..2 {
+        bench.say("a", &Up::Completed(job, Completion::Interrupted));
+    }
+    assert_eq!(bench.effects(), NOTHING);
+    assert_eq!(
+        bench.store(),
+        [Fact::Completed(vec![(id("a"), Completion::Interrupted)])]
+    );
+    assert_eq!(bench.effects(), ["stored to a"]);
+}
+
+#[test]
+fn a_job_is_sent_again_until_it_is_answered_or_its_deadline_passes() {
+    let mut bench = Bench::with(&["a", "b"]);
+    let job = bench.publish("*", "cmd.run");
+    bench.store();
+    assert_eq!(bench.effects(), ["broadcast in epoch 0"]);
+    bench.say("a", &Up::Started(job));
+    assert_eq!(bench.courier.running(job), [id("a")]);
+    bench.pass(1);
+    assert_eq!(bench.effects(), ["job to b"]);
+    bench.attach("a");
+    assert_eq!(
+        bench.effects(),
+        ["Superseded to an old session", "job to a"]
+    );
+    bench.pass(9);
+    assert_eq!(bench.effects(), NOTHING);
+}
+
+#[test]
+fn a_burst_of_rotations_sends_the_last_key_to_those_who_remain() {
+    let mut bench = Bench::with(&["a", "b", "c"]);
+    for name in ["b", "c"] {
+        bench.delete(name);
+        assert_eq!(bench.follow_ledger(), [id(name)]);
+    }
+    bench.publish("*", "test.ping");
+    assert_eq!(bench.ledger.epoch(), Epoch(2));
+    assert_eq!(
+        bench.effects(),
+        [
+            "Revoked to b",
+            "Revoked to c",
+            "key 2 to a",
+            "broadcast in epoch 2"
+        ]
+    );
+}
+
+#[test]
+fn a_master_that_lags_holds_a_job_until_it_knows_of_the_delete_before_it() {
+    let mut bench = Bench::with(&["a", "b"]);
+    bench.delete("b");
+    bench.publish("*", "test.ping");
+    assert_eq!(bench.effects(), NOTHING);
+    bench.follow_ledger();
+    assert_eq!(
+        bench.effects(),
+        ["Revoked to b", "key 1 to a", "broadcast in epoch 1"]
+    );
+}
+
+#[test]
+fn a_key_that_is_accepted_again_neither_gets_nor_answers_an_earlier_job() {
+    let mut bench = Bench::with(&["a", "b"]);
+    let job = bench.publish("*", "cmd.run");
+    bench.delete("b");
+    bench.accept("b");
+    bench.follow_ledger();
+    bench.effects();
+    bench.attach("b");
+    bench.store();
+    assert_eq!(bench.effects(), ["job to a"]);
+    bench.say("b", &Up::Completed(job, Completion::Interrupted));
+    assert_eq!(bench.store(), []);
+}
+
+#[test]
+fn a_completion_of_an_unknown_job_is_released_only_once_a_majority_lacks_the_job() {
+    let (mut bench, job) = (Bench::with(&["a"]), JobId::random());
+    for (finding, expected) in [
+        (Finding::NoMajority, "search"),
+        (Finding::Expired, "search"),
+        (Finding::Expired, "stored to a"),
+    ] {
+        bench.say("a", &Up::Completed(job, Completion::Interrupted));
+        assert_eq!(bench.effects(), [expected]);
+        bench.courier.searched(job, finding, bench.now);
+    }
+}
+
+#[test]
+fn a_silent_minion_is_dropped() {
+    let mut bench = Bench::with(&["a"]);
+    bench.pass(20);
+    assert_eq!(bench.courier.attached(), 1);
+    bench.pass(1);
+    assert_eq!(
+        (bench.effects(), bench.courier.attached()),
+        (vec!["Lost to a".to_owned()], 0)
+    );
+}

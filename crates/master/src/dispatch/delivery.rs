@@ -1,0 +1,98 @@
+//! How far one job has come with the minions at this master.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_history::Job;
+use brine_protocol::operator::Target;
+use brine_protocol::session::Order;
+use brine_protocol::{MinionId, Timestamp};
+
+use super::sessions::Member;
+
+/// The first and the longest wait for a minion's answer, before the job is sent again.
+const RESEND_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Progress {
+    /// The intent to send is on its way to the job history.
+    Recording,
+    Sent,
+    Started,
+    /// The completion is on its way to the job history.
+    Completing,
+    Stored,
+}
+
+pub(super) struct Delivery {
+    pub(super) job: Arc<Job>,
+    deadline: Timestamp,
+    pub(super) progress: HashMap<MinionId, Progress>,
+    /// When a minion last spoke of it.
+    pub(super) touched: Timestamp,
+    resend_at: Timestamp,
+    resend_pause: Duration,
+}
+
+impl Delivery {
+    /// A job that was born in the future has an unknown age, and is not started.
+    pub(super) fn new(job: Arc<Job>, born: Timestamp, now: Timestamp) -> Self {
+        Self {
+            deadline: if born <= now { born.plus(job.ttl) } else { now },
+            job,
+            progress: HashMap::new(),
+            touched: now,
+            resend_at: now,
+            resend_pause: RESEND_AFTER.0,
+        }
+    }
+
+    pub(super) fn may_start(&self, now: Timestamp) -> bool {
+        now < self.deadline
+    }
+
+    pub(super) fn is_idle(&self, linger: Duration, now: Timestamp) -> bool {
+        self.deadline.max(self.touched).plus(linger) < now
+    }
+
+    /// A key that was accepted after the job was published is not the key that it was meant for.
+    pub(super) fn is_for(&self, member: &Member) -> bool {
+        member.since <= self.job.ledger_index && self.job.targets(&member.minion)
+    }
+
+    pub(super) fn is_for_everyone(&self) -> bool {
+        matches!(&self.job.target, Target::Glob(glob) if glob == "*")
+    }
+
+    pub(super) fn has_effects(&self) -> bool {
+        !self.job.call.is_read_only()
+    }
+
+    pub(super) fn order(&self) -> Order {
+        Order {
+            job: self.job.id,
+            jid: self.job.jid,
+            call: self.job.call.clone(),
+            deadline: self.deadline,
+        }
+    }
+
+    pub(super) fn sent(&mut self, now: Timestamp) {
+        (self.resend_at, self.resend_pause) = (now.plus(RESEND_AFTER.0), RESEND_AFTER.0);
+    }
+
+    /// The minions to send it to again, if it is time.
+    pub(super) fn unanswered(&mut self, now: Timestamp) -> Vec<MinionId> {
+        if now < self.resend_at || !self.may_start(now) {
+            return Vec::new();
+        }
+        self.resend_pause = RESEND_AFTER.1.min(self.resend_pause * 2);
+        self.resend_at = now.plus(self.resend_pause);
+        let sent = self
+            .progress
+            .iter()
+            .filter(|(_, progress)| **progress == Progress::Sent);
+        sent.map(|(minion, _)| minion.clone()).collect()
+    }
+}

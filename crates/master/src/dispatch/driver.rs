@@ -1,0 +1,306 @@
+//! Carries the courier's effects to the bus and the job history, and restarts a bus that dies.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use brine_bus::{Bus, BusError, Event};
+use brine_host::log::{Chain, Repeats};
+use brine_protocol::login::Grant;
+use brine_protocol::session::{Broadcast, Session, subject};
+use brine_protocol::{Fingerprint, JobId, MinionId, Secret, SessionId, SigningKey};
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval, sleep};
+
+use super::courier::{Courier, Effect, Finding, Followup};
+use super::{Inbox, Input};
+use crate::master::Master;
+
+/// How often resends and timeouts are looked at.
+const TICK: Duration = Duration::from_millis(250);
+
+/// How many waiting bus messages are read before anything else has a turn.
+const BURST: usize = 256;
+
+const RESTART_PAUSE: Duration = Duration::from_millis(500);
+
+/// How long other masters get to say that they have a job which a minion speaks of.
+const SEARCH_LIMIT: Duration = Duration::from_secs(5);
+
+pub(crate) async fn run(
+    master: Arc<Master>,
+    Inbox(inbox): Inbox,
+    mut bus: Bus,
+    settings: brine_bus::Settings,
+) -> anyhow::Result<Infallible> {
+    let now = master.clock.now();
+    let mut courier = Courier::new(
+        master.root.aes_key(&master.keys.read()),
+        master.config.heartbeat_interval,
+    );
+    for (job, born) in master
+        .feeds
+        .with_history(move |history| history.startable_jobs(now))
+        .await?
+    {
+        courier.learn(job, born, now);
+    }
+    let mut driver = Driver {
+        master,
+        inbox,
+        courier,
+        signer: SigningKey::from_seed(&Secret::random()),
+        writing: JoinSet::new(),
+        unstored: VecDeque::new(),
+        searches: JoinSet::new(),
+    };
+    loop {
+        let failure = driver.serve(&mut bus).await?;
+        tracing::error!("{}; starting it again", Chain(&failure));
+        bus.stop().await;
+        driver.courier.drop_sessions();
+        driver.master.dispatch.attached.store(0, Ordering::Relaxed);
+        bus = driver.restart(&settings).await;
+    }
+}
+
+struct Driver {
+    master: Arc<Master>,
+    inbox: mpsc::Receiver<Input>,
+    courier: Courier,
+    signer: SigningKey,
+    /// At most one write. What comes in meanwhile makes the next batch.
+    writing: JoinSet<anyhow::Result<(u64, Vec<Followup>)>>,
+    /// Written batches that wait for a majority, oldest first.
+    unstored: VecDeque<(u64, Vec<Followup>)>,
+    searches: JoinSet<anyhow::Result<(JobId, Finding)>>,
+}
+
+impl Driver {
+    /// Returns when the bus fails. An error is the job history's, and ends the master.
+    async fn serve(&mut self, bus: &mut Bus) -> anyhow::Result<BusError> {
+        let master = self.master.clone();
+        let (mut ledger_changes, mut ticks) = (master.keys.watch(), interval(TICK));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut views = master.node.view();
+        self.follow_members();
+        loop {
+            let oldest = self
+                .unstored
+                .front()
+                .map(|(number, _)| master.stored_on_majority(*number));
+            tokio::select! {
+                event = bus.next() => {
+                    let waiting = std::iter::from_fn(|| bus.next().now_or_never());
+                    for event in [event].into_iter().chain(waiting).take(BURST) {
+                        match event {
+                            Ok(event) => self.hear(event),
+                            Err(failure) => return Ok(failure),
+                        }
+                    }
+                }
+                Some(input) = self.inbox.recv() => self.take(input, Some(bus)),
+                Some(written) = self.writing.join_next() => self.written(written??),
+                Some(()) = OptionFuture::from(oldest) => {
+                    for followup in self.unstored.pop_front().into_iter().flat_map(|(_, all)| all) {
+                        self.courier.follow_up(followup, master.clock.now());
+                    }
+                }
+                Some(searched) = self.searches.join_next() => {
+                    let (job, found) = searched??;
+                    self.courier.searched(job, found, master.clock.now());
+                }
+                Ok(()) = ledger_changes.changed() => self.sync(bus, &master.keys.read()),
+                Ok(()) = views.changed() => self.follow_members(),
+                _ = ticks.tick() => self.courier.tick(master.clock.now()),
+            }
+            if let Err(failure) = self.act(bus).await {
+                return Ok(failure);
+            }
+        }
+    }
+
+    /// Goes on taking input while the bus is down, so that nothing else has to wait for it.
+    async fn restart(&mut self, settings: &brine_bus::Settings) -> Bus {
+        let mut start = std::pin::pin!(async {
+            let mut repeats = Repeats::default();
+            loop {
+                match Bus::start(settings).await {
+                    Ok(bus) => break bus,
+                    Err(error) if repeats.is_new(&error.to_string()) => {
+                        tracing::error!("{}; trying again", Chain(&error))
+                    }
+                    Err(_) => {}
+                }
+                sleep(RESTART_PAUSE).await;
+            }
+        });
+        loop {
+            tokio::select! {
+                bus = &mut start => return bus,
+                Some(input) = self.inbox.recv() => self.take(input, None),
+            }
+        }
+    }
+
+    fn hear(&mut self, event: Event) {
+        match event {
+            Event::Disconnected(session) => self.courier.disconnected(session),
+            Event::Message(session, sealed) => {
+                let has_quorum = self.master.has_quorum.load(Ordering::Relaxed);
+                self.courier
+                    .receive(session, &sealed, has_quorum, self.master.clock.now());
+            }
+        }
+    }
+
+    fn take(&mut self, input: Input, bus: Option<&Bus>) {
+        match (input, bus) {
+            (Input::Job(job, born), _) => self.courier.learn(job, born, self.master.clock.now()),
+            (Input::Running(job, reply), _) => drop(reply.send(self.courier.running(job))),
+            (
+                Input::Invite {
+                    minion,
+                    key,
+                    session_key,
+                    reply,
+                },
+                Some(bus),
+            ) => {
+                drop(reply.send(self.invite(bus, minion, key, session_key)));
+            }
+            (Input::Invite { .. }, None) => {}
+        }
+    }
+
+    /// A master alone names none: its minions have the address by which they reach it.
+    fn follow_members(&mut self) {
+        let members = self.master.view().members;
+        let voters = members
+            .iter()
+            .filter(|member| member.votes && members.len() > 1);
+        self.courier.set_masters(
+            voters
+                .map(|member| member.contact.address.with_port(member.contact.client_port))
+                .collect(),
+        );
+    }
+
+    fn sync(&mut self, bus: &Bus, ledger: &brine_ledger::Ledger) {
+        let aes_key = || self.master.root.aes_key(ledger);
+        for minion in self
+            .courier
+            .follow_ledger(ledger, aes_key, self.master.clock.now())
+        {
+            bus.access().revoke(&minion);
+        }
+    }
+
+    /// The key is checked and the AES key read under one lock, so a delete and its rotation come
+    /// both before this or both after.
+    fn invite(
+        &mut self,
+        bus: &Bus,
+        minion: MinionId,
+        key: Fingerprint,
+        session_key: Secret,
+    ) -> Option<Grant> {
+        let master = self.master.clone();
+        let ledger = master.keys.read();
+        self.sync(bus, &ledger);
+        let brine_ledger::Standing::Accepted { since } = ledger.standing(&minion, key) else {
+            return None;
+        };
+        drop(ledger);
+
+        let session = SessionId::random();
+        let bus = bus.access().grant(
+            &minion,
+            session,
+            master.contact.address.with_port(master.config.publish_port),
+        );
+        let (aes_key, masters) = self.courier.invite(
+            minion,
+            since,
+            Session::new(session, session_key),
+            master.clock.now(),
+        );
+        Some(Grant {
+            session,
+            aes_key,
+            broadcast_signer: self.signer.public(),
+            bus,
+            masters,
+            heartbeat: master.config.heartbeat_interval,
+        })
+    }
+
+    fn written(&mut self, (number, followups): (u64, Vec<Followup>)) {
+        let (later, now): (Vec<_>, _) = followups
+            .into_iter()
+            .partition(|followup| followup.needs_majority);
+        for followup in now {
+            self.courier.follow_up(followup, self.master.clock.now());
+        }
+        if !later.is_empty() {
+            self.unstored.push_back((number, later));
+        }
+    }
+
+    async fn act(&mut self, bus: &Bus) -> Result<(), BusError> {
+        let dispatch = &self.master.dispatch;
+        dispatch
+            .attached
+            .store(self.courier.attached(), Ordering::Relaxed);
+        dispatch
+            .startable_jobs
+            .store(self.courier.startable_jobs(), Ordering::Relaxed);
+        if self.writing.is_empty()
+            && let Some(batch) = self.courier.take_batch()
+        {
+            let master = self.master.clone();
+            self.writing.spawn(async move {
+                Ok((
+                    master.append(batch.facts, batch.durable).await?.0,
+                    batch.followups,
+                ))
+            });
+        }
+        while let Some(effect) = self.courier.next_effect() {
+            match effect {
+                Effect::Send(session, message) => {
+                    bus.publish(subject::down(session.id()), session.seal_down(&message))
+                        .await?
+                }
+                Effect::Broadcast(announcement, aes_key) => {
+                    let broadcast = Broadcast::new(&announcement, &aes_key, &self.signer);
+                    bus.publish(subject::BROADCAST.into(), broadcast.encode())
+                        .await?;
+                }
+                Effect::Search(job) => drop(self.searches.spawn(search(self.master.clone(), job))),
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn search(master: Arc<Master>, job: JobId) -> anyhow::Result<(JobId, Finding)> {
+    let look = || master.feeds.with_history(move |history| history.job(job));
+    let mut found = look().await?;
+    let mut otherwise = Finding::NoMajority;
+    if found.is_none() {
+        if master.catch_up(SEARCH_LIMIT).await? {
+            otherwise = Finding::Expired;
+        }
+        found = look().await?;
+    }
+    Ok((
+        job,
+        found.map_or(otherwise, |(job, born)| Finding::Job(job, born)),
+    ))
+}

@@ -1,0 +1,111 @@
+//! The ledger as Raft replicates it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_ledger::{Action, Command, Event, Ledger, Origin, Receipt, Record};
+use brine_protocol::{MinionId, RequestId, Salt, Timestamp, codec};
+use brine_raft::{Decision, Machine, MachineError, ProposeError};
+use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::master::Master;
+use crate::waiters::{Waiter, Waiters};
+
+/// How long a read waits for a quorum. It outlasts an election, and a second one.
+const READ_LIMIT: Duration = Duration::from_secs(4);
+
+/// How long a change may take. With the read before it, a command ends within ten seconds.
+const CHANGE_LIMIT: Duration = Duration::from_millis(5500);
+
+#[derive(Clone, Default)]
+pub(crate) struct Keys(Arc<Replica>);
+
+#[derive(Default)]
+struct Replica {
+    ledger: RwLock<Ledger>,
+    by_minion: Waiters<MinionId>,
+    changes: watch::Sender<()>,
+}
+
+impl Keys {
+    /// The ledger as applied here, which may lag; see [`Master::confirm_current`].
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Ledger> {
+        self.0.ledger.read()
+    }
+
+    pub(crate) fn watch(&self) -> watch::Receiver<()> {
+        self.0.changes.subscribe()
+    }
+
+    pub(crate) fn watch_minion(&self, id: &MinionId) -> Waiter<'_, MinionId> {
+        self.0.by_minion.subscribe(id.clone())
+    }
+
+    fn apply(&self, index: u64, record: &Record) {
+        self.0.ledger.write().apply(index, record);
+        self.0
+            .by_minion
+            .wake(record.events.iter().filter_map(Event::minion));
+        self.0.changes.send_replace(());
+    }
+}
+
+impl Machine for Keys {
+    fn execute(&self, index: u64, command: &[u8]) -> Result<Decision, MachineError> {
+        let command: Command = codec::decode(command)?;
+        let record = self.read().decide(&command);
+        if let Some(record) = &record {
+            self.apply(index, record);
+        }
+        let receipt = self
+            .read()
+            .receipt(command.origin.request)
+            .cloned()
+            .unwrap_or_default();
+        Ok(Decision {
+            record: record.as_ref().map(codec::encode),
+            reply: codec::encode(&receipt),
+        })
+    }
+
+    fn replay(&self, index: u64, record: &[u8]) -> Result<(), MachineError> {
+        self.apply(index, &codec::decode(record)?);
+        Ok(())
+    }
+}
+
+impl Master {
+    /// Waits until the ledger here holds every change that was made before the call.
+    pub(crate) async fn confirm_current(&self) -> Result<(), ProposeError> {
+        self.node
+            .barrier(Instant::now() + READ_LIMIT)
+            .await
+            .map(drop)
+    }
+
+    pub(crate) async fn propose(
+        &self,
+        request: RequestId,
+        who: &str,
+        action: Action,
+    ) -> Result<Receipt, ProposeError> {
+        let origin = Origin {
+            request,
+            at: Timestamp::now(),
+            who: who.to_owned(),
+            master: self.name(),
+        };
+        let command = codec::encode(&Command {
+            origin,
+            salt: Salt::random(),
+            action,
+        });
+        let reply = self
+            .node
+            .propose(command, Instant::now() + CHANGE_LIMIT)
+            .await?;
+        codec::decode(&reply).map_err(|_| ProposeError::Unknown)
+    }
+}

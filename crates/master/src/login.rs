@@ -1,0 +1,235 @@
+//! The master's side of a login.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use brine_ledger::{Action, Standing};
+use brine_protocol::login::{self, Applicant, Hello, KEEPALIVE, Reply, Wait, Welcome};
+use brine_protocol::{RequestId, Secret};
+use brine_wire::WireError;
+use brine_wire::tls::{Caller, HANDSHAKE_LIMIT, LoginServer, TlsChannel};
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::listen;
+use crate::master::{Master, Stage};
+
+const MAX_CONNECTIONS: u64 = 200_000;
+
+/// Requests from keys that are not accepted enter the ledger at most this often on each master.
+const REQUEST_SPACING: Duration = Duration::from_micros(500);
+
+/// A request that would have to queue for longer is sent away, and comes again.
+const REQUEST_QUEUE: Duration = Duration::from_secs(4);
+
+/// How long a minion is kept waiting for a master that is about to serve.
+const START_WAIT: Duration = Duration::from_secs(1);
+
+const NO_QUORUM: &str = "this master has no quorum";
+
+struct Door {
+    stages: watch::Receiver<Stage>,
+    tls: OnceLock<LoginServer>,
+    /// Places for minions that wait to be accepted. There are fewer than connections, so that
+    /// those minions cannot keep accepted ones out.
+    waiting_room: Semaphore,
+    next_request: Mutex<Instant>,
+}
+
+pub(crate) async fn listen(
+    listener: TcpListener,
+    open_files: u64,
+    stages: watch::Receiver<Stage>,
+) -> anyhow::Result<Infallible> {
+    // The rest of the open files are for the stores, the peers and the operators.
+    let most = MAX_CONNECTIONS.min(open_files / 4 * 3) as usize;
+    let waiting_room = Semaphore::new(most / 4 * 3);
+    let door = Arc::new(Door {
+        stages,
+        tls: OnceLock::new(),
+        waiting_room,
+        next_request: Instant::now().into(),
+    });
+    let handle = |(stream, from)| door.clone().serve(stream, from);
+    Ok(listen::serve(most, || listener.accept(), handle).await)
+}
+
+impl Door {
+    async fn serve(self: Arc<Self>, stream: TcpStream, from: SocketAddr) -> Result<(), WireError> {
+        let mut stages = self.stages.clone();
+        drop(timeout(START_WAIT, stages.wait_for(|stage| stage.serving().is_ok())).await);
+        let Ok(master) = stages.borrow().serving() else {
+            return Ok(());
+        };
+        let (mut channel, binding, hello) = WireError::within(HANDSHAKE_LIMIT, async {
+            let caller = Caller::greet(stream).await?;
+            if !caller.wants(login::PROTOCOL) {
+                return Err(WireError::Protocol);
+            }
+            let tls = self
+                .tls
+                .get_or_init(|| LoginServer::new(&master.root.identity()));
+            let (mut channel, binding) = tls.accept(caller).await?;
+            let hello: Hello = channel.receive().await?;
+            Ok((channel, binding, hello))
+        })
+        .await?;
+
+        let needs_quorum = hello.needs_quorum;
+        let last = match hello.verify(&binding) {
+            Err(error) => Err(format!("the key is refused: {error}")),
+            Ok(_) if needs_quorum && !has_quorum(&master).await => Err(NO_QUORUM.into()),
+            Ok(applicant) => self.attend(&master, &applicant, &mut channel).await,
+        };
+        let reply = last.map_or_else(
+            |cause| {
+                tracing::debug!("turned away a login from {from}: {cause}");
+                Reply::Unavailable(cause)
+            },
+            Reply::Welcome,
+        );
+        WireError::within(HANDSHAKE_LIMIT, channel.send(&reply)).await
+    }
+
+    /// Keeps the applicant waiting until it can be welcomed.
+    async fn attend(
+        &self,
+        master: &Master,
+        applicant: &Applicant,
+        channel: &mut TlsChannel,
+    ) -> Result<Welcome, String> {
+        let (id, fingerprint) = (applicant.id(), applicant.key().fingerprint());
+        let mut changes = master.keys.watch_minion(id);
+        let (mut is_current, mut place) = (false, None);
+        let mut has_asked = false;
+        loop {
+            let standing = master.keys.read().standing(id, fingerprint);
+            if let Standing::Accepted { .. } = standing {
+                match welcome(master, applicant).await? {
+                    Some(welcome) => return Ok(welcome),
+                    None => continue,
+                }
+            }
+            // Any other answer must rest on a current ledger: a rejected minion exits.
+            if !is_current || !master.has_quorum.load(Ordering::Relaxed) {
+                is_current = has_quorum(master).await.then_some(true).ok_or(NO_QUORUM)?;
+                if master.keys.read().standing(id, fingerprint) != standing {
+                    continue;
+                }
+            }
+            // Two hosts that wait with different denied keys must not take turns in the ledger.
+            let is_displaced = has_asked
+                && matches!(
+                    standing,
+                    Standing::Denied {
+                        listed: Some(_),
+                        ..
+                    }
+                );
+            has_asked = true;
+            if !is_displaced && self.request(master, applicant).await? {
+                continue;
+            }
+
+            let wait = match standing {
+                Standing::Pending => Wait::Pending,
+                Standing::Rejected => Wait::Rejected,
+                Standing::Denied { held, .. } => Wait::Denied { held },
+                Standing::Unknown if master.keys.read().standing(id, fingerprint) == standing => {
+                    return Err(format!(
+                        "{} keys await an operator; delete some",
+                        brine_ledger::MAX_UNACCEPTED
+                    ));
+                }
+                Standing::Unknown | Standing::Accepted { .. } => continue,
+            };
+            let sent = WireError::within(KEEPALIVE, channel.send(&Reply::Wait(wait))).await;
+            sent.map_err(|error| error.to_string())?;
+            if place.is_none() {
+                place = Some(
+                    self.waiting_room
+                        .try_acquire()
+                        .map_err(|_| "too many minions wait at this master")?,
+                );
+            }
+            tokio::select! {
+                biased;
+                () = channel.closed() => return Err("the minion hung up".into()),
+                () = changes.woken() => {}
+                () = sleep(KEEPALIVE) => {}
+            }
+        }
+    }
+
+    /// Puts the key to the ledger with this master's policy. Returns false if that would change
+    /// nothing.
+    async fn request(&self, master: &Master, applicant: &Applicant) -> Result<bool, String> {
+        let (id, key) = (applicant.id().clone(), applicant.key().clone());
+        let judgement = master.policy.judge(&id);
+        if !master
+            .keys
+            .read()
+            .would_record(&id, &key, judgement.verdict)
+        {
+            return Ok(false);
+        }
+        sleep_until(
+            self.take_turn()
+                .ok_or("this master is busy with other new keys")?,
+        )
+        .await;
+        let fingerprint = key.fingerprint();
+        let request = Action::Request {
+            id: id.clone(),
+            key,
+            verdict: judgement.verdict,
+        };
+        master
+            .propose(RequestId::random(), judgement.who, request)
+            .await
+            .map_err(|error| error.to_string())?;
+
+        let standing = master.keys.read().standing(&id, fingerprint);
+        match standing {
+            Standing::Accepted { .. } => master.policy.consume(&id, judgement),
+            Standing::Denied { held, .. } => {
+                tracing::warn!("denied the key {fingerprint}, as the key {held} holds the id {id}");
+            }
+            Standing::Unknown | Standing::Pending | Standing::Rejected => {}
+        }
+        Ok(true)
+    }
+
+    fn take_turn(&self) -> Option<Instant> {
+        let (mut next, now) = (self.next_request.lock(), Instant::now());
+        let turn = Some(now.max(*next)).filter(|turn| *turn < now + REQUEST_QUEUE)?;
+        *next = turn + REQUEST_SPACING;
+        Some(turn)
+    }
+}
+
+/// The hint saves a minion a wait, when it has other masters to try.
+async fn has_quorum(master: &Master) -> bool {
+    master.has_quorum.load(Ordering::Relaxed) && master.confirm_current().await.is_ok()
+}
+
+/// `None` if the key was revoked just now.
+async fn welcome(master: &Master, applicant: &Applicant) -> Result<Option<Welcome>, String> {
+    let session_key = Secret::random();
+    let Some(grant) = master
+        .dispatch
+        .invite(applicant, session_key.clone())
+        .await?
+    else {
+        return Ok(None);
+    };
+    tracing::info!("{} logged in", applicant.id());
+    Welcome::new(applicant, &session_key, &grant)
+        .map(Some)
+        .map_err(|error| error.to_string())
+}

@@ -1,0 +1,105 @@
+//! What the parts of a running master share.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use brine_config::MasterConfig;
+use brine_protocol::Address;
+use brine_raft::{Contact, Member, Node, View};
+
+use crate::clock::Clock;
+use crate::dispatch::Dispatch;
+use crate::feeds::Feeds;
+use crate::formation::{Formation, Intent};
+use crate::keys::Keys;
+use crate::peers::Peers;
+use crate::policy::Policy;
+use crate::root_key::RootKey;
+
+pub(crate) struct Master {
+    pub(crate) config: MasterConfig,
+    pub(crate) contact: Contact,
+    pub(crate) root: RootKey,
+    pub(crate) clock: Clock,
+    pub(crate) node: Arc<Node>,
+    pub(crate) keys: Keys,
+    pub(crate) policy: Policy,
+    pub(crate) peers: Peers,
+    pub(crate) feeds: Feeds,
+    pub(crate) dispatch: Dispatch,
+    /// `None` for a master without the cluster options.
+    pub(crate) formation: Option<Arc<Formation>>,
+    /// Whether a leader has confirmed a quorum to this master lately. Only ever a hint.
+    pub(crate) has_quorum: AtomicBool,
+}
+
+/// How far a master has come since it started.
+#[derive(Clone)]
+pub(crate) enum Stage {
+    /// It is reading its disk.
+    Opening,
+    /// It is in no cluster yet.
+    Forming(Intent),
+    /// It runs Raft, and has yet to become a voter that knows the whole ledger.
+    CatchingUp(Arc<Master>),
+    Serving(Arc<Master>),
+}
+
+impl Stage {
+    pub(crate) fn master(&self) -> Option<Arc<Master>> {
+        match self {
+            Self::Opening | Self::Forming(_) => None,
+            Self::CatchingUp(master) | Self::Serving(master) => Some(master.clone()),
+        }
+    }
+
+    /// The master, or why it cannot serve.
+    pub(crate) fn serving(&self) -> Result<Arc<Master>, String> {
+        Err(match self {
+            Self::Serving(master) => return Ok(master.clone()),
+            Self::Opening => "this master is still starting".into(),
+            Self::Forming(intent) => {
+                format!(
+                    "this master has no cluster yet, and so no quorum: {}",
+                    intent.waiting_for
+                )
+            }
+            Self::CatchingUp(_) => {
+                "this master has not caught up with its cluster yet, for which it needs a quorum"
+                    .into()
+            }
+        })
+    }
+}
+
+impl Master {
+    pub(crate) fn view(&self) -> View {
+        self.node.view().borrow().clone()
+    }
+
+    /// Every member but this one.
+    pub(crate) fn others(&self) -> Vec<Member> {
+        self.view()
+            .members
+            .into_iter()
+            .filter(|member| member.id != self.node.id())
+            .collect()
+    }
+
+    pub(crate) fn name(&self) -> String {
+        name(&self.view(), &self.contact.address)
+    }
+}
+
+/// A master's address as `cluster_peers` would give it: with the port only if ports differ.
+pub(crate) fn name(view: &View, address: &Address) -> String {
+    if view
+        .members
+        .iter()
+        .all(|member| member.contact.address.port == address.port)
+    {
+        address.host.clone()
+    } else {
+        address.to_string()
+    }
+}

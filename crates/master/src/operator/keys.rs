@@ -1,0 +1,171 @@
+//! Listing keys, changing them, and the audit log.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use brine_jobs::{Glob, TargetError};
+use brine_ledger::{Action, Event, Record};
+use brine_protocol::operator::{
+    KeyAction, KeyEntry, KeyRef, LogLine, MAX_KEYS_PER_CHANGE, Response,
+};
+use brine_protocol::{MinionId, RequestId, codec};
+use brine_raft::ProposeError;
+
+use super::{NO_QUORUM, Operator, require_current};
+use crate::master::Master;
+
+/// The ids that match any of some globs. A long comma list of plain names costs no more than one.
+#[derive(Default)]
+struct Selection {
+    names: HashSet<String>,
+    globs: Vec<Glob>,
+}
+
+impl Selection {
+    fn new(globs: &[String]) -> Result<Self, TargetError> {
+        let mut selection = Self::default();
+        for text in globs {
+            let glob = Glob::new(text)?;
+            match glob.literal() {
+                Some(name) => drop(selection.names.insert(name.to_owned())),
+                None => selection.globs.push(glob),
+            }
+        }
+        Ok(selection)
+    }
+
+    fn holds(&self, id: &MinionId) -> bool {
+        self.names.contains(id.as_str()) || self.globs.iter().any(|glob| glob.matches(id))
+    }
+}
+
+pub(super) async fn list(
+    master: &Arc<Master>,
+    operator: &Operator,
+    globs: &[String],
+    with_public_keys: bool,
+    allow_stale: bool,
+) -> anyhow::Result<()> {
+    let selection = Selection::new(globs)?;
+    require_current(master, allow_stale).await?;
+    let entry = |(id, key): (&MinionId, &brine_ledger::Key)| KeyEntry {
+        key: KeyRef {
+            id: id.clone(),
+            state: key.state,
+            fingerprint: key.fingerprint,
+        },
+        public_key: with_public_keys.then(|| key.public.clone()),
+    };
+    let entries = master
+        .keys
+        .read()
+        .keys()
+        .filter(|(id, _)| selection.holds(id))
+        .map(entry)
+        .collect();
+    operator
+        .tell(Response::ClusterKey(master.root.identity().public()))
+        .await?;
+    operator.tell_in_pages(entries, Response::Keys).await
+}
+
+pub(super) async fn change(
+    master: &Arc<Master>,
+    operator: &Operator,
+    request: RequestId,
+    action: KeyAction,
+    keys: Vec<KeyRef>,
+) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        keys.len() <= MAX_KEYS_PER_CHANGE,
+        "one change names at most {MAX_KEYS_PER_CHANGE} keys"
+    );
+    commit(master, operator, request, Action::Change { action, keys }).await
+}
+
+pub(super) async fn rotate(
+    master: &Arc<Master>,
+    operator: &Operator,
+    request: RequestId,
+) -> anyhow::Result<()> {
+    commit(master, operator, request, Action::Rotate { from: None }).await
+}
+
+async fn commit(
+    master: &Master,
+    operator: &Operator,
+    request: RequestId,
+    action: Action,
+) -> anyhow::Result<()> {
+    let receipt = match master.propose(request, &operator.name, action).await {
+        Ok(receipt) => receipt,
+        Err(ProposeError::NoQuorum) => anyhow::bail!(NO_QUORUM),
+        Err(ProposeError::Unknown) => anyhow::bail!(
+            "the quorum was lost while the change was under way, and it may still take effect. \
+             Look with `brine-key -L` once `brine-cluster status` shows a leader"
+        ),
+    };
+    let refused = receipt
+        .refused
+        .into_iter()
+        .map(|(key, why)| (key, why.to_string()))
+        .collect();
+    operator
+        .tell(Response::Changed {
+            refused,
+            rotated: receipt.rotated,
+        })
+        .await
+}
+
+pub(super) async fn log(
+    master: &Arc<Master>,
+    operator: &Operator,
+    globs: Option<Vec<String>>,
+    allow_stale: bool,
+) -> anyhow::Result<()> {
+    let selection = globs.as_deref().map(Selection::new).transpose()?;
+    require_current(master, allow_stale).await?;
+    let (mut next, last) = (0, master.node.applied_index());
+    while next <= last {
+        let store = master.node.store().clone();
+        let page = tokio::task::spawn_blocking(move || store.records(next..=last)).await??;
+        next = page.last().map_or(last, |record| record.index) + 1;
+        let mut lines = Vec::new();
+        for stored in page {
+            lines.extend(describe(
+                stored.index,
+                &codec::decode(&stored.bytes)?,
+                selection.as_ref(),
+            ));
+        }
+        operator.tell_in_pages(lines, Response::Log).await?;
+    }
+    Ok(())
+}
+
+fn describe(index: u64, record: &Record, selection: Option<&Selection>) -> Vec<LogLine> {
+    let is_selected = |event: &Event| {
+        event
+            .minion()
+            .is_some_and(|id| selection.is_some_and(|ids| ids.holds(id)))
+    };
+    if selection.is_some() && !record.events.iter().any(is_selected) {
+        return Vec::new();
+    }
+    let shown = record
+        .events
+        .iter()
+        .filter(|event| selection.is_none() || event.minion().is_none() || is_selected(event));
+    let line = |event: &Event| LogLine {
+        index,
+        at: record.origin.at,
+        event: event.name().to_owned(),
+        minion: event.minion().cloned(),
+        fingerprint: event.fingerprint(),
+        epoch: event.epoch(),
+        who: record.origin.who.clone(),
+        master: record.origin.master.clone(),
+    };
+    shown.map(line).collect()
+}

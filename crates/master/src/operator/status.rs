@@ -1,0 +1,160 @@
+//! The state of the cluster, as its masters report it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use brine_protocol::Epoch;
+use brine_protocol::operator::{ClusterStatus, MasterReport, MasterStatus, Role};
+use brine_raft::Member;
+use futures_util::future::{join, join_all};
+use tokio::time::Instant;
+
+use crate::master::{self, Master, Stage};
+use crate::peers::{Report, Request, Response};
+
+/// How long the leader has to confirm its quorum, and then each master to answer.
+const ANSWER_LIMIT: Duration = Duration::from_millis(1500);
+
+pub(super) async fn of(stage: &Stage) -> ClusterStatus {
+    let mut status = match stage.master() {
+        Some(master) => gather(&master).await,
+        None => ClusterStatus {
+            cluster_id: None,
+            leader: None,
+            aes_epoch: Epoch(0),
+            masters: Vec::new(),
+            warnings: Vec::new(),
+        },
+    };
+    status.warnings.extend(stage.serving().err());
+    status
+}
+
+async fn gather(master: &Master) -> ClusterStatus {
+    let has_quorum = master
+        .node
+        .barrier(Instant::now() + ANSWER_LIMIT)
+        .await
+        .is_ok();
+    let mut view = master.view();
+    view.members
+        .sort_by(|a, b| a.contact.address.cmp(&b.contact.address));
+    let leader = view.leader.filter(|_| has_quorum);
+    let name = |member: &Member| master::name(&view, &member.contact.address);
+
+    let ask = view.members.iter().map(|member| async move {
+        if member.id == master.node.id() {
+            return Some(master.report());
+        }
+        match master
+            .peers
+            .ask(member, Request::Report, ANSWER_LIMIT)
+            .await?
+        {
+            Response::Report(report) => Some(report),
+            _ => None,
+        }
+    });
+    let (reports, mut warnings) = join(join_all(ask), master.peers_in_other_clusters()).await;
+    let answered = view
+        .members
+        .iter()
+        .zip(&reports)
+        .filter_map(|(member, report)| Some((name(member), report.as_ref()?)));
+    warnings.extend(compare(&answered.collect::<Vec<_>>()));
+
+    let row = |(member, report): (&Member, Option<Report>)| MasterStatus {
+        address: name(member),
+        role: match member.votes {
+            _ if leader == Some(member.id) => Role::Leader,
+            true => Role::Follower,
+            false => Role::Learner,
+        },
+        asked: member.id == master.node.id(),
+        report: report.map(|report| report.figures),
+    };
+    ClusterStatus {
+        cluster_id: master
+            .config
+            .cluster
+            .as_ref()
+            .map(|cluster| cluster.id.clone()),
+        leader: leader.and_then(|id| view.member(id)).map(name),
+        aes_epoch: master.keys.read().epoch(),
+        masters: view.members.iter().zip(reports).map(row).collect(),
+        warnings,
+    }
+}
+
+/// Each master's troubles, and each setting on which the masters differ.
+fn compare(reports: &[(String, &Report)]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let mut holders: BTreeMap<&str, BTreeMap<&str, Vec<&str>>> = BTreeMap::new();
+    for (name, report) in reports {
+        warnings.extend(
+            report
+                .troubles
+                .iter()
+                .map(|trouble| format!("{name}: {trouble}")),
+        );
+        for (option, value) in &report.settings {
+            holders
+                .entry(option)
+                .or_default()
+                .entry(value)
+                .or_default()
+                .push(name);
+        }
+    }
+    for (option, values) in holders.into_iter().filter(|(_, values)| values.len() > 1) {
+        let values: Vec<_> = values
+            .iter()
+            .map(|(value, names)| format!("{value} on {}", names.join(", ")))
+            .collect();
+        warnings.push(format!(
+            "the masters' policies differ in {option}: {}",
+            values.join("; ")
+        ));
+    }
+    warnings
+}
+
+impl Master {
+    pub(crate) fn report(&self) -> Report {
+        let mut settings = self.policy.summary();
+        if let Some(formation) = &self.formation {
+            let digest = formation.secret_fingerprint.to_string().replace(':', "");
+            settings.insert(
+                "cluster_secret or cluster_id".into(),
+                format!("digest {}", &digest[..12]),
+            );
+        }
+        let figures = MasterReport {
+            applied_index: self.node.applied_index(),
+            aes_epoch: self.keys.read().epoch(),
+            minions_connected: self.dispatch.attached(),
+            version: env!("CARGO_PKG_VERSION").into(),
+        };
+        Report {
+            figures,
+            settings,
+            troubles: self.policy.troubles(),
+        }
+    }
+
+    pub(crate) async fn peers_in_other_clusters(&self) -> Vec<String> {
+        let Some(formation) = &self.formation else {
+            return Vec::new();
+        };
+        let peers = formation
+            .peers_elsewhere(self.root.secret(), ANSWER_LIMIT)
+            .await;
+        let describe = |peer| {
+            format!(
+                "{peer} is in cluster_peers and has a cluster of its own. Two clusters never merge: \
+                 for one master to join the other, stop it and move its data_dir and pki_dir away"
+            )
+        };
+        peers.into_iter().map(describe).collect()
+    }
+}

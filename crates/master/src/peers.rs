@@ -1,0 +1,124 @@
+//! What masters ask of each other outside Raft. It has connections of its own, so that job
+//! traffic never stands in front of a key decision.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_protocol::operator::MasterReport;
+use brine_protocol::{JobId, MinionId};
+use brine_raft::{Member, NodeId};
+use brine_wire::tls::{Caller, Fellowship, HANDSHAKE_LIMIT};
+use brine_wire::{Pool, WireError};
+use serde::{Deserialize, Serialize};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+
+use crate::feeds::{Pull, Pulled};
+use crate::formation::Formation;
+use crate::listen;
+use crate::master::{Master, Stage};
+
+const PROTOCOL: &str = "brine-peer/1";
+
+const MAX_CONNECTIONS: usize = 4096;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    Report,
+    /// Which of the master's minions are at work on the job.
+    Running(JobId),
+    Pull(Pull),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Response {
+    Report(Report),
+    Running(Vec<MinionId>),
+    Pulled(Pulled),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) figures: MasterReport,
+    /// The options that should be the same on every master, each with its value or a digest.
+    pub(crate) settings: BTreeMap<String, String>,
+    pub(crate) troubles: Vec<String>,
+}
+
+pub(crate) struct Peers {
+    fellowship: Fellowship,
+    pool: Pool,
+}
+
+impl Peers {
+    pub(crate) fn new(fellowship: Fellowship) -> Self {
+        Self {
+            pool: Pool::new(fellowship.clone(), PROTOCOL),
+            fellowship,
+        }
+    }
+
+    /// `None` if that member did not answer in time, or could not.
+    pub(crate) async fn ask(
+        &self,
+        member: &Member,
+        request: Request,
+        limit: Duration,
+    ) -> Option<Response> {
+        self.pool
+            .call(&member.contact.address, &(member.id, request), limit)
+            .await
+            .ok()?
+    }
+}
+
+pub(crate) async fn listen(
+    listener: TcpListener,
+    formation: Arc<Formation>,
+    stages: watch::Receiver<Stage>,
+) -> anyhow::Result<Infallible> {
+    let handle = |(stream, _)| serve(stream, formation.clone(), stages.clone());
+    Ok(listen::serve(MAX_CONNECTIONS, || listener.accept(), handle).await)
+}
+
+async fn serve(
+    stream: TcpStream,
+    formation: Arc<Formation>,
+    stages: watch::Receiver<Stage>,
+) -> Result<(), WireError> {
+    let caller = WireError::within(HANDSHAKE_LIMIT, Caller::greet(stream)).await?;
+    let (stage, is_raft) = (stages.borrow().clone(), caller.wants(brine_raft::PROTOCOL));
+    let Some(master) = stage.master().filter(|_| is_raft || caller.wants(PROTOCOL)) else {
+        return formation.answer(caller, stage).await;
+    };
+    let channel =
+        WireError::within(HANDSHAKE_LIMIT, master.peers.fellowship.accept(caller)).await?;
+    if is_raft {
+        master.node.serve(channel).await
+    } else {
+        channel
+            .serve(|(to, request)| answer(&master, to, request))
+            .await
+    }
+}
+
+async fn answer(master: &Master, to: NodeId, request: Request) -> Option<Response> {
+    // A wiped master must not count towards a majority in the place of its old self.
+    if to != master.node.id() {
+        return None;
+    }
+    Some(match request {
+        Request::Report => Response::Report(master.report()),
+        Request::Running(job) => Response::Running(master.dispatch.running(job).await),
+        Request::Pull(pull) => {
+            let pulled = master.answer_pull(pull).await;
+            Response::Pulled(
+                pulled
+                    .inspect_err(|error| tracing::error!("{error:#}"))
+                    .ok()?,
+            )
+        }
+    })
+}

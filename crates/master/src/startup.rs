@@ -1,0 +1,250 @@
+//! Takes a master from its config to serving, and keeps its parts running.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use brine_bus::Bus;
+use brine_config::MasterConfig;
+use brine_history::History;
+use brine_host::log::Repeats;
+use brine_host::process::{self, StopSignals};
+use brine_ledger::Action;
+use brine_protocol::{RequestId, Secret};
+use brine_raft::{Contact, Node, Settings, Store};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::clock::Clock;
+use crate::dispatch::{self, Dispatch};
+use crate::feeds::{self, Feeds};
+use crate::formation::{Formation, Outcome};
+use crate::keys::Keys;
+use crate::master::{Master, Stage};
+use crate::peers::Peers;
+use crate::policy::Policy;
+use crate::root_key::RootKey;
+use crate::{chores, contact, listen, login, operator, peers};
+
+/// For a master alone, where no node can lag.
+const SNAPSHOT_EVERY: u64 = 10_000;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// The parts of a master. None ends unless it fails, and then the master does.
+type Parts = JoinSet<anyhow::Result<Infallible>>;
+
+pub(crate) async fn run(config: MasterConfig) -> anyhow::Result<()> {
+    let mut stop = StopSignals::listen()?;
+    let open_files =
+        process::raise_open_file_limit().context("cannot raise the limit on open files")?;
+
+    // All that can fail because of the config is tried first, before a cluster hears of this master.
+    let bus_settings = brine_bus::Settings {
+        program: brine_bus::find_program(config.nats_server.as_deref())?,
+        folder: config.daemon.cachedir.join("bus"),
+        listen: SocketAddr::new(config.interface, config.publish_port),
+    };
+    let logins = listen::bind(config.interface, config.ret_port, "ret_port")?;
+    let pool = match &config.cluster {
+        Some(cluster) => {
+            let listener = listen::bind(config.interface, cluster.pool_port, "cluster_pool_port")?;
+            Some((listener, Arc::new(Formation::new(cluster)?)))
+        }
+        None => None,
+    };
+    let socket = config.operator_socket();
+    let operators = brine_wire::unix::listen(&socket)
+        .with_context(|| format!("cannot listen on {}", socket.display()))?;
+    let bus = Bus::start(&bus_settings).await?;
+
+    let (stage, stages) = watch::channel(Stage::Opening);
+    let formation = pool.as_ref().map(|(_, formation)| formation.clone());
+    let mut parts = Parts::new();
+    parts.spawn(login::listen(logins, open_files, stages.clone()));
+    parts.spawn(operator::listen(operators, stages.clone()));
+    if let Some((listener, formation)) = pool {
+        parts.spawn(peers::listen(listener, formation, stages.clone()));
+    }
+    parts.spawn(async move {
+        let (master, inbox) = assemble(config, formation, &stage).await?;
+        stage.send_replace(Stage::CatchingUp(master.clone()));
+        let mut parts = Parts::new();
+        parts.spawn(dispatch::run(master.clone(), inbox, bus, bus_settings));
+        parts.spawn(feeds::follow_all(master.clone()));
+        parts.spawn(chores::keep_seat(master.clone()));
+        parts.spawn(async move {
+            tokio::select! {
+                failure = master.node.failure() => Err(failure.into()),
+                failure = serve(&master, &stage) => failure,
+            }
+        });
+        first_failure(&mut parts).await
+    });
+
+    let outcome = tokio::select! {
+        failure = first_failure(&mut parts) => failure.map(|never| match never {}),
+        () = stop.received() => Ok(()),
+    };
+    parts.shutdown().await;
+    let master = stages.borrow().master();
+    if let Some(master) = master {
+        master.node.shut_down().await;
+    }
+    outcome
+}
+
+async fn first_failure(parts: &mut Parts) -> anyhow::Result<Infallible> {
+    parts
+        .join_next()
+        .await
+        .context("the master has no parts")??
+}
+
+/// Opens the stores, finds the cluster if this master has none, and starts Raft.
+async fn assemble(
+    config: MasterConfig,
+    formation: Option<Arc<Formation>>,
+    stage: &watch::Sender<Stage>,
+) -> anyhow::Result<(Arc<Master>, dispatch::Inbox)> {
+    let pki_dir = &config.daemon.pki_dir;
+    let store = Store::open(&config.data_dir.join("ledger"))?;
+    let history = History::open(&config.data_dir.join("jobs"))?;
+    let (is_empty, held) = (store.is_empty()?, RootKey::load(pki_dir)?);
+
+    let outcome = match (&held, &formation) {
+        (Some(held), _) if !is_empty => Outcome::Join(held.secret().clone()),
+        (_, Some(formation)) => {
+            formation
+                .run(
+                    store.node_id(),
+                    wait_for_contact(&config).await,
+                    is_empty,
+                    stage,
+                )
+                .await?
+        }
+        (_, None) if is_empty => {
+            Outcome::Found([(store.node_id(), wait_for_contact(&config).await)].into())
+        }
+        (_, None) => anyhow::bail!(
+            "{} is missing, and the ledger in {} is of no use without it; restore that file",
+            RootKey::path(pki_dir).display(),
+            config.data_dir.display()
+        ),
+    };
+    let (secret, founders) = match outcome {
+        Outcome::Join(secret) => (secret, None),
+        // A key that outlived its ledger is kept, so the pins of the minions still hold.
+        Outcome::Found(founders) => (
+            held.map_or_else(Secret::random, |held| held.secret().clone()),
+            Some(founders),
+        ),
+    };
+    let root = RootKey::keep(pki_dir, secret)?;
+
+    let keys = Keys::default();
+    let snapshot_every = config
+        .cluster
+        .as_ref()
+        .map_or(SNAPSHOT_EVERY, |cluster| cluster.snapshot_every);
+    let node = Node::start(
+        store,
+        Arc::new(keys.clone()),
+        root.fellowship(),
+        Settings { snapshot_every },
+    )
+    .await?;
+    if let Some(founders) = founders {
+        tracing::info!("founding a cluster of {}", founders.len());
+        node.found(founders).await?;
+    }
+    let view = node.view().borrow().clone();
+    anyhow::ensure!(
+        formation.is_some() || view.members.len() <= 1,
+        "this master is one of {} in a cluster, and needs its cluster_id and cluster_secret",
+        view.members.len()
+    );
+    let contact = match (contact::find(&config).await, view.member(node.id())) {
+        (Some(contact), _) => contact,
+        (None, Some(member)) => member.contact.clone(),
+        (None, None) => wait_for_contact(&config).await,
+    };
+
+    let (clock, (dispatch, inbox)) = (Clock::start(), Dispatch::new());
+    let master = Master {
+        contact,
+        clock,
+        node: Arc::new(node),
+        keys,
+        policy: Policy::new(config.policy.clone(), pki_dir),
+        peers: Peers::new(root.fellowship()),
+        feeds: Feeds::new(history),
+        dispatch,
+        formation,
+        has_quorum: true.into(),
+        root,
+        config,
+    };
+    check_identity(&master)?;
+    Ok((Arc::new(master), inbox))
+}
+
+async fn wait_for_contact(config: &MasterConfig) -> Contact {
+    let mut repeats = Repeats::default();
+    loop {
+        if let Some(contact) = contact::find(config).await {
+            return contact;
+        }
+        let trouble =
+            "waiting for the names in cluster_peers to resolve, to learn this master's own address";
+        if repeats.is_new(trouble) {
+            tracing::warn!("{trouble}");
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+fn check_identity(master: &Master) -> anyhow::Result<()> {
+    let (recorded, held) = (
+        master.keys.read().identity(),
+        master.root.identity().public().fingerprint(),
+    );
+    anyhow::ensure!(
+        recorded.is_none_or(|recorded| recorded == held),
+        "{} is not the root key of the ledger in {}; restore the right one",
+        RootKey::path(&master.config.daemon.pki_dir).display(),
+        master.config.data_dir.display()
+    );
+    Ok(())
+}
+
+/// A master that has never caught up serves nothing until it has. One that has may serve known
+/// minions without a quorum, from the ledger on its disk.
+async fn serve(master: &Arc<Master>, stage: &watch::Sender<Stage>) -> anyhow::Result<Infallible> {
+    let store = master.node.store();
+    while !store.has_caught_up()? {
+        if !master.node.is_seated(&master.contact) || master.confirm_current().await.is_err() {
+            sleep(RETRY_PAUSE).await;
+        } else if master.keys.read().identity().is_some() {
+            check_identity(master)?;
+            store.set_caught_up()?;
+        } else {
+            let found = Action::Found {
+                identity: master.root.identity().public().fingerprint(),
+            };
+            if let Err(error) = master
+                .propose(RequestId::random(), "brine-master", found)
+                .await
+            {
+                tracing::info!("the ledger is not started yet: {error}");
+            }
+        }
+    }
+    stage.send_replace(Stage::Serving(master.clone()));
+    tracing::info!("serving as {}", master.name());
+    chores::run(master).await
+}

@@ -1,0 +1,121 @@
+//! One file for each job with side effects. It is what makes a job start at most once.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use brine_host::files::{self, About, FileError, Readers};
+use brine_protocol::codec::{self, DecodeError};
+use brine_protocol::operator::MAX_TTL;
+use brine_protocol::{Completion, JobId};
+use serde::{Deserialize, Serialize};
+
+/// Names are permanent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Note {
+    /// For how long after this was written the job could still be sent again. A span and not a
+    /// time, because no clock can be trusted across a reboot.
+    pub(crate) live_for: Duration,
+    pub(crate) stage: Stage,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Stage {
+    Started,
+    Completed(Completion),
+    Delivered,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum JournalError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("cannot read the job record {}", .0.display())]
+    Newer(PathBuf, #[source] DecodeError),
+}
+
+#[derive(Clone)]
+pub(crate) struct Journal {
+    folder: PathBuf,
+}
+
+impl Journal {
+    pub(crate) fn open(folder: PathBuf) -> Result<Self, FileError> {
+        files::writable_folder(&folder)?;
+        Ok(Self { folder })
+    }
+
+    pub(crate) fn read_all(&self) -> Result<Vec<(JobId, Note)>, JournalError> {
+        let mut notes = Vec::new();
+        for file in fs::read_dir(&self.folder).about("list", &self.folder)? {
+            let file = file.about("list", &self.folder)?;
+            let (name, path) = (file.file_name().to_string_lossy().into_owned(), file.path());
+            if name.starts_with(files::UNFINISHED_PREFIX) {
+                fs::remove_file(&path).about("remove", &path)?;
+            }
+            let Ok(job) = name.parse() else { continue };
+            let note = match codec::decode(&fs::read(&path).about("read", &path)?) {
+                Ok(note) => note,
+                Err(newer @ DecodeError::Version(2..)) => {
+                    return Err(JournalError::Newer(path, newer));
+                }
+                // Its name alone shows that the job may have started.
+                Err(damage) => {
+                    tracing::warn!(
+                        "{} is damaged, and its job counts as interrupted: {damage}",
+                        path.display()
+                    );
+                    Note {
+                        live_for: MAX_TTL,
+                        stage: Stage::Started,
+                    }
+                }
+            };
+            notes.push((job, note));
+        }
+        Ok(notes)
+    }
+
+    /// The note survives a power cut once this returns.
+    pub(crate) async fn write(&self, job: JobId, note: &Note) -> anyhow::Result<()> {
+        let (path, bytes) = (self.folder.join(job.to_string()), codec::encode(note));
+        Ok(
+            tokio::task::spawn_blocking(move || files::replace(&path, &bytes, Readers::Owner))
+                .await??,
+        )
+    }
+
+    pub(crate) fn forget(&self, job: JobId) -> Result<(), FileError> {
+        let path = self.folder.join(job.to_string());
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+            other => other.about("remove", &path),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_damaged_note_still_stops_a_second_start_and_a_newer_one_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let (journal, job) = (
+            Journal::open(folder.path().into()).unwrap(),
+            JobId::random(),
+        );
+        let note = Note {
+            live_for: Duration::from_secs(5),
+            stage: Stage::Delivered,
+        };
+        journal.write(job, &note).await.unwrap();
+        assert_eq!(journal.read_all().unwrap(), [(job, note)]);
+
+        let path = folder.path().join(job.to_string());
+        fs::write(&path, [0; 10]).unwrap();
+        assert_eq!(journal.read_all().unwrap()[0].1.stage, Stage::Started);
+        fs::write(&path, [codec::VERSION + 1]).unwrap();
+        assert!(matches!(journal.read_all(), Err(JournalError::Newer(..))));
+    }
+}

@@ -1,0 +1,93 @@
+//! The daemon that runs jobs.
+
+mod journal;
+mod runner;
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use brine_config::{Loaded, LogLevel, MinionConfig};
+use brine_host::files::FolderLock;
+use brine_host::process::{self, StopSignals};
+use brine_host::{log, minion_key};
+use brine_link::{Link, Outbox, Settings, Trust};
+use brine_modules::Host;
+use tokio::sync::mpsc;
+
+use self::journal::Journal;
+use self::runner::Runner;
+
+/// `EX_NOPERM`, with which a rejected Salt minion exits too.
+const REJECTED: u8 = 77;
+
+/// How many jobs wait between the link and the runner, before the link does.
+const EVENT_QUEUE: usize = 64;
+
+/// Runs until it is told to stop, or its key is rejected.
+pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<ExitCode> {
+    let Loaded { config, warnings } = MinionConfig::load(config_dir)?;
+    let daemon = &config.daemon;
+    let log_file = log::open(&daemon.log_file)?;
+    process::settle(
+        daemon.user.as_deref(),
+        &[&daemon.pki_dir, &daemon.cachedir, &config.state_dir],
+    )?;
+    log::start(
+        log_level.unwrap_or(daemon.log_level).filter(),
+        log_file,
+        daemon.log_level_logfile.filter(),
+    );
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
+    let _only_minion = FolderLock::take(&config.state_dir)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    // The caller prints an error; this is for the log file.
+    runtime
+        .block_on(serve(config))
+        .inspect_err(|error| tracing::error!(target: log::FILE_ONLY, "{error:#}"))
+}
+
+async fn serve(config: MinionConfig) -> anyhow::Result<ExitCode> {
+    let pki_dir = config.daemon.pki_dir;
+    let trust = if config.open_mode {
+        tracing::warn!("OPEN MODE: this minion obeys ANY master that it reaches");
+        Trust::Anyone
+    } else {
+        Trust::Pinned {
+            file: pki_dir.join(minion_key::PIN_FILE),
+            finger: config.master_finger,
+        }
+    };
+    let settings = Settings {
+        id: config.id.clone(),
+        key: minion_key::load_or_generate(&pki_dir, config.keysize)?,
+        masters: config.masters,
+        publish_port: config.publish_port,
+        trust,
+        masters_file: config.daemon.cachedir.join("masters"),
+        longest_pause: config.acceptance_wait_time,
+        rejected_retry: config.rejected_retry,
+    };
+    let (outbox, (sender, events)) = (Arc::new(Outbox::default()), mpsc::channel(EVENT_QUEUE));
+    let host = Host {
+        id: config.id,
+        pki_dir,
+        static_grains: config.grains,
+    };
+    let journal = Journal::open(config.state_dir.join("jobs"))?;
+    let runner = Runner::resume(host, journal, outbox.clone(), config.process_count_max)?;
+
+    let mut stop = StopSignals::listen()?;
+    tokio::select! {
+        rejected = Link::new(settings, outbox, sender).run() => {
+            tracing::error!("{rejected}");
+            Ok(ExitCode::from(REJECTED))
+        }
+        () = runner.run(events) => anyhow::bail!("the link ended"),
+        () = stop.received() => Ok(ExitCode::SUCCESS),
+    }
+}

@@ -1,0 +1,208 @@
+//! Starts each job at most once, and sees its completion to the outbox.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_host::log::Chain;
+use brine_host::process::uptime;
+use brine_link::{Assignment, Event, Outbox};
+use brine_modules::Host;
+use brine_protocol::session::MAX_OPEN_JOBS;
+use brine_protocol::{Completion, JobId, Return};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{interval, timeout};
+
+use crate::journal::{Journal, JournalError, Note, Stage};
+
+/// How long a job is remembered past its deadline, after which no master sends it. The margin
+/// covers a master whose clock stepped back while it restarted.
+const MARGIN: Duration = Duration::from_secs(10 * 60);
+
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
+
+pub(crate) struct Runner {
+    worker: Arc<Worker>,
+    /// The jobs with side effects that have come.
+    known: HashMap<JobId, Known>,
+    /// Read-only jobs have their own limit, so that a busy minion still answers a ping.
+    readers: Arc<Semaphore>,
+}
+
+struct Known {
+    deadline: Duration,
+    is_delivered: bool,
+}
+
+struct Worker {
+    host: Host,
+    journal: Journal,
+    outbox: Arc<Outbox>,
+    slots: Semaphore,
+}
+
+impl Runner {
+    /// Takes up what an earlier process left in the journal.
+    pub(crate) fn resume(
+        host: Host,
+        journal: Journal,
+        outbox: Arc<Outbox>,
+        jobs_at_once: usize,
+    ) -> Result<Self, JournalError> {
+        let mut known = HashMap::new();
+        for (job, Note { live_for, stage }) in journal.read_all()? {
+            let is_delivered = stage == Stage::Delivered;
+            known.insert(
+                job,
+                Known {
+                    deadline: uptime().saturating_add(live_for),
+                    is_delivered,
+                },
+            );
+            match stage {
+                Stage::Started => outbox.complete(job, Completion::Interrupted),
+                Stage::Completed(completion) => outbox.complete(job, completion),
+                Stage::Delivered => {}
+            }
+        }
+        let worker = Arc::new(Worker {
+            host,
+            journal,
+            outbox,
+            slots: Semaphore::new(jobs_at_once),
+        });
+        Ok(Self {
+            worker,
+            known,
+            readers: Arc::new(Semaphore::new(MAX_OPEN_JOBS)),
+        })
+    }
+
+    pub(crate) async fn run(mut self, mut events: mpsc::Receiver<Event>) {
+        let mut sweep = interval(SWEEP_EVERY);
+        loop {
+            tokio::select! {
+                event = events.recv() => match event {
+                    Some(Event::Job(job)) if job.call.is_read_only() => self.read(job),
+                    Some(Event::Job(job)) => self.start(job),
+                    Some(Event::Stored(job)) => self.delivered(job),
+                    None => return,
+                },
+                _ = sweep.tick() => self.sweep(),
+            }
+        }
+    }
+
+    /// A job for which there is no room is left unanswered, and the master sends it again.
+    fn read(&self, Assignment { job, call, .. }: Assignment) {
+        let (worker, Ok(permit)) = (
+            self.worker.clone(),
+            self.readers.clone().try_acquire_owned(),
+        ) else {
+            return;
+        };
+        tokio::spawn(async move {
+            let returned = brine_modules::run(&worker.host, &call).await;
+            worker
+                .outbox
+                .complete_once(job, Completion::Returned(returned));
+            drop(permit);
+        });
+    }
+
+    fn start(&mut self, assignment: Assignment) {
+        let (worker, job) = (self.worker.clone(), assignment.job);
+        match self.known.entry(job) {
+            Entry::Occupied(_) => worker.outbox.acknowledge(job),
+            Entry::Vacant(place) if worker.outbox.start(job) => {
+                place.insert(Known {
+                    deadline: assignment.start_by,
+                    is_delivered: false,
+                });
+                tokio::spawn(async move { worker.work(assignment).await });
+            }
+            Entry::Vacant(_) => {}
+        }
+    }
+
+    fn delivered(&mut self, job: JobId) {
+        if let Some(known) = self.known.get_mut(&job) {
+            known.is_delivered = true;
+            let (worker, deadline) = (self.worker.clone(), known.deadline);
+            tokio::spawn(async move { worker.note_or_warn(job, deadline, Stage::Delivered).await });
+        }
+    }
+
+    fn sweep(&mut self) {
+        let long_ago = uptime().saturating_sub(MARGIN);
+        for (job, _) in self
+            .known
+            .extract_if(|_, known| known.is_delivered && known.deadline < long_ago)
+        {
+            if let Err(error) = self.worker.journal.forget(job) {
+                tracing::warn!("{}", Chain(&error));
+            }
+        }
+    }
+}
+
+impl Worker {
+    async fn work(&self, assignment: Assignment) {
+        let returned = self.attempt(&assignment).await.unwrap_or_else(|cause| {
+            tracing::warn!("job {} did not start: {cause:#}", assignment.jid);
+            Return::new(
+                &format!("ERROR: the job did not start: {cause:#}").into(),
+                1,
+            )
+        });
+        let completion = Completion::Returned(returned);
+        self.note_or_warn(
+            assignment.job,
+            assignment.start_by,
+            Stage::Completed(completion.clone()),
+        )
+        .await;
+        self.outbox.complete(assignment.job, completion);
+    }
+
+    async fn attempt(
+        &self,
+        Assignment {
+            job,
+            jid,
+            call,
+            start_by,
+        }: &Assignment,
+    ) -> anyhow::Result<Return> {
+        let Ok(_slot) = timeout(start_by.saturating_sub(uptime()), self.slots.acquire()).await
+        else {
+            anyhow::bail!("`process_count_max` jobs were running until its deadline");
+        };
+        // The note comes first: after a crash, a job without one has surely not run.
+        self.note(*job, *start_by, Stage::Started).await?;
+        anyhow::ensure!(uptime() <= *start_by, "its deadline passed");
+        tracing::info!("running {} as job {jid}", call.function.escape_debug());
+        Ok(brine_modules::run(&self.host, call).await)
+    }
+
+    async fn note(&self, job: JobId, deadline: Duration, stage: Stage) -> anyhow::Result<()> {
+        self.journal
+            .write(
+                job,
+                &Note {
+                    live_for: deadline.saturating_sub(uptime()),
+                    stage,
+                },
+            )
+            .await
+    }
+
+    /// Without the later notes a restart reports the job again, or as interrupted. It never
+    /// runs it again.
+    async fn note_or_warn(&self, job: JobId, deadline: Duration, stage: Stage) {
+        if let Err(error) = self.note(job, deadline, stage).await {
+            tracing::warn!("{error:#}");
+        }
+    }
+}
