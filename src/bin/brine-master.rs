@@ -1,0 +1,7 @@
+fn main() -> std::process::ExitCode {
+    brine_cli::daemon::main(
+        "brine-master",
+        "Authenticates minions and publishes jobs",
+        brine_master::run,
+    )
+}

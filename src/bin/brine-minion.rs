@@ -1,0 +1,7 @@
+fn main() -> std::process::ExitCode {
+    brine_cli::daemon::main(
+        "brine-minion",
+        "Runs the jobs that its masters publish",
+        brine_minion::run,
+    )
+}

@@ -1,0 +1,13 @@
+//! End-to-end tests: the real programs, RocksDB and nats-server, on loopback.
+
+mod cluster;
+mod commands;
+mod insider;
+mod keys;
+mod lab;
+mod policy;
+mod promises;
+mod rotation;
+mod startup;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
