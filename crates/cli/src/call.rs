@@ -2,9 +2,8 @@
 
 use std::process::ExitCode;
 
-use anyhow::Context;
 use brine_config::MinionConfig;
-use brine_modules::Host;
+use brine_modules::{Host, Reply};
 use clap::Parser;
 
 use crate::arguments::Words;
@@ -33,15 +32,10 @@ pub fn main() -> ExitCode {
 
 async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let config = MinionConfig::load(&options.shared.config_dir.path)?.config;
-    let host = Host {
-        id: config.id,
-        pki_dir: config.daemon.pki_dir,
-        static_grains: config.grains,
-    };
-    let returned = brine_modules::run(&host, &options.words.into_call()).await;
-    let value = returned.value().context("cannot read the return")?;
+    let Reply { value, retcode } =
+        brine_modules::run(&Host::new(&config), &options.words.into_call(), None).await;
     console::print(&options.shared.style.render_under("local", value))?;
-    Ok(exit_code(returned.retcode, options.retcode_passthrough).into())
+    Ok(exit_code(retcode, options.retcode_passthrough).into())
 }
 
 fn exit_code(retcode: i32, passthrough: bool) -> u8 {

@@ -13,6 +13,7 @@ mod minion;
 mod options;
 mod read;
 mod root_dir;
+mod syndic;
 mod yaml;
 
 pub use cluster::{ClusterConfig, ClusterSecret};
@@ -21,6 +22,7 @@ pub use error::ConfigError;
 pub use log_level::{LogLevel, LogLevelError};
 pub use master::{KeyPolicy, MasterConfig};
 pub use minion::MinionConfig;
+pub use syndic::SyndicConfig;
 
 /// The config folder when none is named.
 pub const DEFAULT_DIR: &str = "/etc/brine";

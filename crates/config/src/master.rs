@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -5,8 +6,8 @@ use std::time::Duration;
 use crate::options::Options;
 use crate::read::{self, Reading, Unit};
 use crate::root_dir::RootDir;
-use crate::yaml::Node;
-use crate::{ClusterConfig, ConfigError, Daemon, Loaded, files};
+use crate::yaml::{Content, Node};
+use crate::{ClusterConfig, ConfigError, Daemon, Loaded, SyndicConfig, files};
 
 const DAY: Duration = Duration::from_hours(24);
 
@@ -31,6 +32,13 @@ pub struct MasterConfig {
     pub nats_server: Option<PathBuf>,
     pub policy: KeyPolicy,
     pub cluster: Option<ClusterConfig>,
+    /// Whether branches may attach below this cluster.
+    pub order_masters: bool,
+    pub syndic: Option<SyndicConfig>,
+    /// Each one's compound expression, as words.
+    pub nodegroups: BTreeMap<String, Vec<String>>,
+    /// Where metrics and health are served, if anywhere.
+    pub metrics_port: Option<u16>,
 }
 
 /// Which new keys are accepted or rejected without an operator.
@@ -72,6 +80,7 @@ impl MasterConfig {
         let heartbeat = options.get("heartbeat_interval", |node| {
             read::seconds(node, 0.1..=300.0)
         })?;
+        let cluster = ClusterConfig::read(options)?;
         Ok(Self {
             daemon: Daemon::read(options, &root, "master")?,
             interface: options
@@ -88,7 +97,11 @@ impl MasterConfig {
             heartbeat_interval: heartbeat.unwrap_or(Duration::from_secs(5)),
             nats_server: options.get("nats_server", |node| program(node, dir))?,
             policy: KeyPolicy::read(options, &root, dir)?,
-            cluster: ClusterConfig::read(options)?,
+            order_masters: options.flag("order_masters")?,
+            syndic: SyndicConfig::read(options, &root, cluster.as_ref())?,
+            nodegroups: options.get("nodegroups", nodegroups)?.unwrap_or_default(),
+            metrics_port: options.get("metrics_port", read::port)?,
+            cluster,
         })
     }
 
@@ -102,6 +115,7 @@ impl MasterConfig {
                 .as_ref()
                 .map(|cluster| ("cluster_pool_port", cluster.pool_port)),
         );
+        ports.extend(self.metrics_port.map(|port| ("metrics_port", port)));
         for (name, port) in &ports {
             let clash = ports
                 .iter()
@@ -157,4 +171,24 @@ fn program(node: &Node, dir: &Path) -> Reading<PathBuf> {
     } else {
         program.into()
     })
+}
+
+fn nodegroups(node: &Node) -> Reading<BTreeMap<String, Vec<String>>> {
+    let Content::Mapping(groups) = &node.content else {
+        return Err("expected indented `name: expression` lines".into());
+    };
+    let words = |node: &Node| match &node.content {
+        Content::List(words) => words.iter().map(read::string).collect(),
+        Content::Scalar(text) => Ok(text.text().split_whitespace().map(str::to_owned).collect()),
+        Content::Mapping(_) => Err("expected an expression or a list".to_owned()),
+    };
+    groups
+        .iter()
+        .map(|(name, node)| {
+            Ok((
+                name.clone(),
+                words(node).map_err(|cause| format!("{name:?}: {cause}"))?,
+            ))
+        })
+        .collect()
 }

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use brine_protocol::session::MAX_OPEN_JOBS;
-use brine_protocol::{Address, Fingerprint, Map, MinionId, MinionKey, Value};
+use brine_protocol::{Address, Fingerprint, MAX_RETURN_BYTES, Map, MinionId, MinionKey, Value};
 
 use crate::error::Place;
 use crate::options::Options;
@@ -35,6 +35,12 @@ pub struct MinionConfig {
     pub state_dir: PathBuf,
     /// The static grains.
     pub grains: Map<String, Value>,
+    /// The folder that this was read from.
+    pub config_dir: PathBuf,
+    /// Holds the user's own functions.
+    pub functions_dir: PathBuf,
+    /// The most that one result may take.
+    pub max_return_bytes: usize,
 }
 
 impl MinionConfig {
@@ -70,6 +76,18 @@ impl MinionConfig {
                 .unwrap_or(DEFAULT_JOBS),
             state_dir: root.path(options, "state_dir", "/var/lib/brine/minion")?,
             grains: grains(options, dir)?,
+            config_dir: dir.to_owned(),
+            functions_dir: dir.join(
+                options
+                    .get("functions_dir", read::string)?
+                    .as_deref()
+                    .unwrap_or("functions"),
+            ),
+            max_return_bytes: options
+                .get("max_return_bytes", |node| {
+                    read::integer(node, 64 << 10..=MAX_RETURN_BYTES)
+                })?
+                .unwrap_or(MAX_RETURN_BYTES),
         })
     }
 }

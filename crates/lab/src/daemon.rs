@@ -19,7 +19,7 @@ pub struct Daemon {
     pub name: String,
     /// The config folder, which is also the `root_dir`.
     pub dir: PathBuf,
-    /// `master` or `minion`.
+    /// `master`, `minion` or `syndic`.
     kind: &'static str,
     programs: PathBuf,
     process: Option<Child>,
@@ -74,6 +74,21 @@ impl Daemon {
         })
     }
 
+    /// A syndic beside this master, with the same config. Starting it is left to the caller.
+    pub fn syndic(&self) -> Self {
+        Self {
+            name: format!("{}-syndic", self.name),
+            dir: self.dir.clone(),
+            kind: "syndic",
+            programs: self.programs.clone(),
+            process: None,
+        }
+    }
+
+    fn console_file(&self) -> PathBuf {
+        self.dir.join(format!("{}-console.log", self.kind))
+    }
+
     /// Sets options on top of those it was made with, from its next start.
     pub fn configure(&self, yaml: &str) -> anyhow::Result<()> {
         write_private(&self.dir.join(format!("{}.d/extra.conf", self.kind)), yaml)
@@ -88,7 +103,7 @@ impl Daemon {
         let console = File::options()
             .append(true)
             .create(true)
-            .open(self.dir.join("console.log"))?;
+            .open(self.console_file())?;
         let mut command = self.command(&format!("brine-{}", self.kind), &[]);
         command
             .stdout(console.try_clone()?)
@@ -153,8 +168,7 @@ impl Daemon {
 
     /// All that its processes have printed.
     pub fn console(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.dir.join("console.log")).unwrap_or_default())
-            .into_owned()
+        String::from_utf8_lossy(&fs::read(self.console_file()).unwrap_or_default()).into_owned()
     }
 
     /// One of Brine's programs, with this daemon's config folder.

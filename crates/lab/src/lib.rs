@@ -36,12 +36,7 @@ enum Command {
     /// Shows keys, jobs, failover and rotation on a fleet of its own, and checks each result
     Demo,
     /// Starts a fleet and leaves it running
-    Up {
-        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=9))]
-        masters: u8,
-        #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u16).range(0..=500))]
-        minions: u16,
-    },
+    Up(playground::Shape),
     /// Ends that fleet and removes its folder
     Down,
 }
@@ -68,9 +63,7 @@ fn run(Arguments { dir, command }: Arguments) -> anyhow::Result<()> {
     let programs = std::env::current_exe()?.with_file_name("");
     match command {
         Command::Demo => demo::run(&programs),
-        Command::Up { masters, minions } => {
-            playground::up(&programs, &playground::folder(dir)?, masters, minions)
-        }
+        Command::Up(shape) => playground::up(&programs, &playground::folder(dir)?, shape),
         Command::Down => playground::down(&playground::folder(dir)?),
     }
 }

@@ -28,7 +28,19 @@ pub(crate) fn folder(named: Option<PathBuf>) -> anyhow::Result<PathBuf> {
     Ok(path::absolute(folder)?)
 }
 
-pub(crate) fn up(programs: &Path, folder: &Path, masters: u8, minions: u16) -> anyhow::Result<()> {
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Shape {
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=9))]
+    masters: u8,
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u16).range(0..=500))]
+    minions: u16,
+}
+
+pub(crate) fn up(
+    programs: &Path,
+    folder: &Path,
+    Shape { masters, minions }: Shape,
+) -> anyhow::Result<()> {
     let shown = folder.display();
     ensure!(
         !folder.join(MARK).exists(),

@@ -52,6 +52,7 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
 }
 
 async fn serve(config: MinionConfig) -> anyhow::Result<ExitCode> {
+    let host = Host::new(&config);
     let pki_dir = config.daemon.pki_dir;
     let trust = if config.open_mode {
         tracing::warn!("OPEN MODE: this minion obeys ANY master that it reaches");
@@ -73,11 +74,6 @@ async fn serve(config: MinionConfig) -> anyhow::Result<ExitCode> {
         rejected_retry: config.rejected_retry,
     };
     let (outbox, (sender, events)) = (Arc::new(Outbox::default()), mpsc::channel(EVENT_QUEUE));
-    let host = Host {
-        id: config.id,
-        pki_dir,
-        static_grains: config.grains,
-    };
     let journal = Journal::open(config.state_dir.join("jobs"))?;
     let runner = Runner::resume(host, journal, outbox.clone(), config.process_count_max)?;
 

@@ -10,7 +10,7 @@ use brine_host::process::uptime;
 use brine_link::{Assignment, Event, Outbox};
 use brine_modules::Host;
 use brine_protocol::session::MAX_OPEN_JOBS;
-use brine_protocol::{Completion, JobId, Return};
+use brine_protocol::{Call, Completion, Jid, JobId, Return};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{interval, timeout};
 
@@ -95,7 +95,7 @@ impl Runner {
     }
 
     /// A job for which there is no room is left unanswered, and the master sends it again.
-    fn read(&self, Assignment { job, call, .. }: Assignment) {
+    fn read(&self, Assignment { job, jid, call, .. }: Assignment) {
         let (worker, Ok(permit)) = (
             self.worker.clone(),
             self.readers.clone().try_acquire_owned(),
@@ -103,7 +103,7 @@ impl Runner {
             return;
         };
         tokio::spawn(async move {
-            let returned = brine_modules::run(&worker.host, &call).await;
+            let returned = worker.call(&call, jid).await;
             worker
                 .outbox
                 .complete_once(job, Completion::Returned(returned));
@@ -183,7 +183,12 @@ impl Worker {
         self.note(*job, *start_by, Stage::Started).await?;
         anyhow::ensure!(uptime() <= *start_by, "its deadline passed");
         tracing::info!("running {} as job {jid}", call.function.escape_debug());
-        Ok(brine_modules::run(&self.host, call).await)
+        Ok(self.call(call, *jid).await)
+    }
+
+    async fn call(&self, call: &Call, jid: Jid) -> Return {
+        let reply = brine_modules::run(&self.host, call, Some(jid)).await;
+        Return::new(&reply.value, reply.retcode)
     }
 
     async fn note(&self, job: JobId, deadline: Duration, stage: Stage) -> anyhow::Result<()> {

@@ -54,9 +54,11 @@ impl Function {
     }
 }
 
-pub(crate) struct Reply {
-    pub(crate) value: Value,
-    pub(crate) retcode: i32,
+/// A function's result.
+pub struct Reply {
+    pub value: Value,
+    /// Zero if it succeeded.
+    pub retcode: i32,
 }
 
 impl Reply {

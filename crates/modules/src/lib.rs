@@ -12,9 +12,11 @@ mod test;
 
 use std::path::PathBuf;
 
-use brine_protocol::{Call, Map, MinionId, Return, Value};
+use brine_config::MinionConfig;
+use brine_protocol::{Call, Jid, Map, MinionId, Value};
 
-use crate::function::{Function, Reply};
+use crate::function::Function;
+pub use crate::function::Reply;
 
 const MODULES: &[&[Function]] = &[
     cmd::FUNCTIONS,
@@ -31,15 +33,40 @@ pub struct Host {
     pub static_grains: Map<String, Value>,
 }
 
-/// Runs a call. Whatever goes wrong is a return with a non-zero retcode.
+impl Host {
+    pub fn new(config: &MinionConfig) -> Self {
+        Self {
+            id: config.id.clone(),
+            pki_dir: config.daemon.pki_dir.clone(),
+            static_grains: config.grains.clone(),
+        }
+    }
+
+    /// Every grain, as of now.
+    pub async fn grains(&self) -> Map<String, Value> {
+        let items = Call::from_list("grains.items", &[]);
+        run(self, &items, None)
+            .await
+            .value
+            .as_object()
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// Returns when a function has changed the grains since the last call.
+    pub async fn grains_changed(&self) {
+        std::future::pending().await
+    }
+}
+
+/// Runs a call, as the job `jid` if it is one. Whatever goes wrong is a non-zero retcode.
 ///
 /// Dropping the future leaves a command that it started running.
-pub async fn run(host: &Host, call: &Call) -> Return {
-    let reply = match functions().find(|function| function.name == call.function) {
+pub async fn run(host: &Host, call: &Call, _jid: Option<Jid>) -> Reply {
+    match functions().find(|function| function.name == call.function) {
         Some(function) => function.call(host, call).await,
         None => Reply::failed(format!("'{}' is not available.", call.function)),
-    };
-    Return::new(&reply.value, reply.retcode)
+    }
 }
 
 fn functions() -> impl Iterator<Item = &'static Function> {

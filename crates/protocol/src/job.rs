@@ -1,34 +1,13 @@
-//! What a job asks of a minion, and what comes of it.
+//! What comes of a job.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::Value;
 use crate::codec::{self, DecodeError};
-use crate::{Map, Value};
-
-/// The most that a function's name and arguments may take, encoded.
-pub const MAX_CALL_BYTES: usize = 4 << 20;
 
 /// The most that one minion's result may take, encoded.
 pub const MAX_RETURN_BYTES: usize = 7 << 20;
-
-/// A function and its arguments.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Call {
-    pub function: String,
-    pub args: Vec<Value>,
-    pub kwargs: Map<String, Value>,
-}
-
-impl Call {
-    /// Whether running it twice is harmless, so that neither side need write to disk first.
-    pub fn is_read_only(&self) -> bool {
-        matches!(
-            self.function.as_str(),
-            "grains.items" | "key.finger" | "test.echo" | "test.ping"
-        )
-    }
-}
 
 /// A function's result. Masters pass the value on without decoding it, so one minion's bad bytes
 /// cannot spoil a batch that holds the returns of others.

@@ -4,6 +4,7 @@
 //! release may add a field with a default; names are never reused.
 
 mod address;
+mod call;
 pub mod codec;
 mod fingerprint;
 mod id;
@@ -12,6 +13,7 @@ pub mod login;
 mod minion_id;
 mod minion_key;
 pub mod operator;
+mod path;
 mod seal;
 mod secret;
 pub mod session;
@@ -19,11 +21,13 @@ mod signing;
 mod timestamp;
 
 pub use address::{Address, AddressError};
+pub use call::{Call, MAX_CALL_BYTES};
 pub use fingerprint::{Fingerprint, FingerprintError};
 pub use id::{Epoch, Jid, JidError, JobId, RequestId, SessionId};
-pub use job::{Call, Completion, MAX_CALL_BYTES, MAX_RETURN_BYTES, Outcome, Return};
+pub use job::{Completion, MAX_RETURN_BYTES, Outcome, Return};
 pub use minion_id::{MinionId, MinionIdError};
 pub use minion_key::{KeyError, MinionKey, MinionPublicKey};
+pub use path::{FleetPath, MAX_TIERS, PathError};
 pub use seal::OpenError;
 pub use secret::{Salt, Secret};
 pub use serde_json::{Map, Value};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 /// text, so it can be printed as it is and always names exactly one minion.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct MinionId(Arc<str>);
+pub struct MinionId(pub(crate) Arc<str>);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MinionIdError {
@@ -46,10 +46,8 @@ fn is_allowed(c: char) -> bool {
     }
 }
 
-impl FromStr for MinionId {
-    type Err = MinionIdError;
-
-    fn from_str(id: &str) -> Result<Self, MinionIdError> {
+impl MinionId {
+    pub(crate) fn check(id: &str) -> Result<(), MinionIdError> {
         if id.is_empty() {
             Err(MinionIdError::Empty)
         } else if id.len() > Self::MAX_BYTES {
@@ -60,8 +58,16 @@ impl FromStr for MinionId {
         } else if id.trim() != id || id.chars().all(|c| c == '.') {
             Err(MinionIdError::Shape(id.to_owned()))
         } else {
-            Ok(Self(id.into()))
+            Ok(())
         }
+    }
+}
+
+impl FromStr for MinionId {
+    type Err = MinionIdError;
+
+    fn from_str(id: &str) -> Result<Self, MinionIdError> {
+        Self::check(id).map(|()| Self(id.into()))
     }
 }
 

@@ -25,8 +25,8 @@ async fn call_on(host: &Host, function: &str, args: Value, kwargs: Value) -> (Va
         args: serde_json::from_value(args).unwrap(),
         kwargs: serde_json::from_value(kwargs).unwrap(),
     };
-    let returned = brine_modules::run(host, &call).await;
-    (returned.value().unwrap(), returned.retcode)
+    let returned = brine_modules::run(host, &call, None).await;
+    (returned.value, returned.retcode)
 }
 
 async fn call(function: &str, args: Value, kwargs: Value) -> (Value, i32) {

@@ -1,0 +1,79 @@
+use std::path::PathBuf;
+
+use brine_protocol::{Address, Fingerprint, MinionId};
+
+use crate::options::Options;
+use crate::root_dir::RootDir;
+use crate::yaml::Node;
+use crate::{ClusterConfig, ConfigError, read};
+
+const MAX_MASTERS: usize = 64;
+
+/// How a cluster hangs below another.
+#[derive(Clone, Debug)]
+pub struct SyndicConfig {
+    /// The masters above. Never empty.
+    pub masters: Vec<Address>,
+    /// The name of this branch.
+    pub id: MinionId,
+    pub finger: Option<Fingerprint>,
+    /// Whether the tiers above may list and change this cluster's keys.
+    pub manage_keys: bool,
+    pub log_file: PathBuf,
+}
+
+impl SyndicConfig {
+    pub(crate) fn read(
+        options: &mut Options,
+        root: &RootDir,
+        cluster: Option<&ClusterConfig>,
+    ) -> Result<Option<Self>, ConfigError> {
+        let port = options
+            .get("syndic_master_port", read::port)?
+            .unwrap_or(4506);
+        let masters = options.get("syndic_master", |node| {
+            read::addresses(node, port, MAX_MASTERS)
+        })?;
+        let name = |node: &Node| {
+            read::text(node)?
+                .parse::<MinionId>()
+                .map_err(|error| error.to_string())
+        };
+        let id = options.get_verbatim("syndic_id", name)?;
+        let finger = options.get("syndic_finger", |node| {
+            read::parsed(node, "32 pairs of hex digits, as `brine-key -F` prints")
+        })?;
+        let manage_keys = options.flag("syndic_manage_keys")?;
+        let log_file = root.path(options, "syndic_log_file", "/var/log/brine/syndic")?;
+
+        let Some((masters, place)) = masters
+            .filter(|masters| !masters.is_empty())
+            .zip(options.place("syndic_master"))
+        else {
+            return Ok(None);
+        };
+        let id = match id {
+            Some(id) => id,
+            None => default_name(cluster).parse().map_err(|error| {
+                place.error(format_args!("this branch needs a syndic_id: {error}"))
+            })?,
+        };
+        Ok(Some(Self {
+            masters,
+            id,
+            finger,
+            manage_keys,
+            log_file,
+        }))
+    }
+}
+
+fn default_name(cluster: Option<&ClusterConfig>) -> String {
+    let host = || {
+        nix::unistd::gethostname()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    cluster.map_or_else(host, |cluster| cluster.id.clone())
+}

@@ -1,0 +1,106 @@
+//! What a job asks of a minion.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Map, Value};
+
+/// The most that a function's name and arguments may take, encoded.
+pub const MAX_CALL_BYTES: usize = 4 << 20;
+
+/// Marks the keyword arguments in a list of arguments, as in Salt.
+const KEYWORDS: &str = "__kwarg__";
+
+/// A function and its arguments.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub function: String,
+    pub args: Vec<Value>,
+    pub kwargs: Map<String, Value>,
+}
+
+impl Call {
+    /// Reads Salt's form, in which keyword arguments are a marked map among the others.
+    pub fn from_list(function: &str, list: &[Value]) -> Self {
+        let mut call = Self {
+            function: function.to_owned(),
+            ..Self::default()
+        };
+        for argument in list {
+            match argument
+                .as_object()
+                .filter(|map| map.contains_key(KEYWORDS))
+            {
+                Some(keywords) => call.kwargs.extend(keywords.clone()),
+                None => call.args.push(argument.clone()),
+            }
+        }
+        call.kwargs.shift_remove(KEYWORDS);
+        call
+    }
+
+    /// Its arguments in Salt's form.
+    pub fn to_list(&self) -> Vec<Value> {
+        let mut keywords = self.kwargs.clone();
+        keywords.insert(KEYWORDS.into(), true.into());
+        let keywords = (!self.kwargs.is_empty()).then(|| keywords.into());
+        self.args.iter().cloned().chain(keywords).collect()
+    }
+
+    /// Several functions as one job: their names with commas, and a list of arguments for each.
+    pub fn several(calls: &[Self]) -> Self {
+        let names: Vec<_> = calls.iter().map(|call| call.function.as_str()).collect();
+        let args = calls.iter().map(|call| call.to_list().into()).collect();
+        Self {
+            function: names.join(","),
+            args,
+            kwargs: Map::new(),
+        }
+    }
+
+    /// The calls that [`Call::several`] was given, or `None` for a single function.
+    pub fn parts(&self) -> Option<Vec<Self>> {
+        let part = |(place, name): (usize, &str)| {
+            let list = self.args.get(place).and_then(Value::as_array);
+            Self::from_list(name, list.map_or(&[], Vec::as_slice))
+        };
+        self.function
+            .contains(',')
+            .then(|| self.function.split(',').enumerate().map(part).collect())
+    }
+
+    /// Whether running it twice is harmless, so that neither side need write to disk first.
+    pub fn is_read_only(&self) -> bool {
+        self.function.split(',').all(|name| {
+            matches!(
+                name,
+                "grains.items" | "key.finger" | "test.echo" | "test.ping"
+            )
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn several_calls_come_apart_again() {
+        let calls = [
+            Call::from_list("test.ping", &[]),
+            Call::from_list(
+                "cmd.run",
+                &[
+                    json!("ls"),
+                    json!({"a": 1}),
+                    json!({"__kwarg__": true, "cwd": "/"}),
+                ],
+            ),
+        ];
+        assert_eq!((calls[1].args.len(), calls[1].kwargs.len()), (2, 1));
+        let both = Call::several(&calls);
+        assert_eq!(both.parts().unwrap(), calls);
+        assert!(calls[0].is_read_only() && calls[0].parts().is_none() && !both.is_read_only());
+    }
+}
