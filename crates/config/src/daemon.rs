@@ -16,6 +16,16 @@ pub struct Daemon {
     /// The level for stderr.
     pub log_level: LogLevel,
     pub log_level_logfile: LogLevel,
+    pub log_format: LogFormat,
+}
+
+/// How a log's lines are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    /// One object a line.
+    Json,
 }
 
 impl Daemon {
@@ -34,6 +44,7 @@ impl Daemon {
             log_level_logfile: options
                 .get("log_level_logfile", level)?
                 .unwrap_or(log_level),
+            log_format: options.get("log_format", format)?.unwrap_or_default(),
         })
     }
 }
@@ -43,6 +54,14 @@ fn level(node: &Node) -> read::Reading<LogLevel> {
         .trim()
         .parse::<LogLevel>()
         .map_err(|error| error.to_string())
+}
+
+fn format(node: &Node) -> read::Reading<LogFormat> {
+    match read::text(node)?.trim().to_ascii_lowercase().as_str() {
+        "text" => Ok(LogFormat::Text),
+        "json" => Ok(LogFormat::Json),
+        _ => Err("expected text or json".into()),
+    }
 }
 
 fn log_file(options: &mut Options, role: &str) -> Result<String, ConfigError> {

@@ -17,7 +17,7 @@ mod syndic;
 mod yaml;
 
 pub use cluster::{ClusterConfig, ClusterSecret};
-pub use daemon::Daemon;
+pub use daemon::{Daemon, LogFormat};
 pub use error::ConfigError;
 pub use log_level::{LogLevel, LogLevelError};
 pub use master::{KeyPolicy, MasterConfig};

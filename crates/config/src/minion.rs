@@ -13,6 +13,7 @@ use crate::{ConfigError, Daemon, Loaded, files};
 
 const MAX_MASTERS: usize = 64;
 const DEFAULT_JOBS: usize = 256;
+const USUAL_RETURN_BYTES: usize = 256 << 20;
 
 /// The options of a minion.
 #[derive(Clone, Debug)]
@@ -87,7 +88,7 @@ impl MinionConfig {
                 .get("max_return_bytes", |node| {
                     read::integer(node, 64 << 10..=MAX_RETURN_BYTES)
                 })?
-                .unwrap_or(MAX_RETURN_BYTES),
+                .unwrap_or(MAX_RETURN_BYTES.min(USUAL_RETURN_BYTES)),
         })
     }
 }

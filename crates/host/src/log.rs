@@ -8,10 +8,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use brine_config::LogFormat;
 pub use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::layer;
+use tracing_subscriber::fmt::{MakeWriter, layer};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Layer, Registry};
 
 use crate::files::{About, FileError};
 
@@ -33,22 +35,35 @@ pub fn open(path: &Path) -> Result<File, FileError> {
 }
 
 /// Starts logging. Call it once.
-pub fn start(stderr_level: LevelFilter, file: File, file_level: LevelFilter) {
-    let to_stderr = layer().with_target(false).with_writer(io::stderr);
-    let to_file = layer().with_target(false).with_writer(Arc::new(file));
+pub fn start(stderr_level: LevelFilter, file: File, file_level: LevelFilter, format: LogFormat) {
     let stderr_targets = targets(stderr_level).with_target(FILE_ONLY, LevelFilter::OFF);
     tracing_subscriber::registry()
-        .with(
-            to_stderr
-                .log_internal_errors(false)
-                .with_filter(stderr_targets),
-        )
-        .with(
-            to_file
-                .log_internal_errors(false)
-                .with_filter(targets(file_level)),
-        )
+        .with(vec![
+            lines(io::stderr, format, stderr_targets),
+            lines(Arc::new(file), format, targets(file_level)),
+        ])
         .init();
+}
+
+fn lines<W>(
+    writer: W,
+    format: LogFormat,
+    targets: Targets,
+) -> Box<dyn Layer<Registry> + Send + Sync>
+where
+    W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
+{
+    let text = layer()
+        .with_target(false)
+        .with_writer(writer)
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => text.with_filter(targets).boxed(),
+        LogFormat::Json => {
+            let json = text.json().flatten_event(true).with_span_list(false);
+            json.with_filter(targets).boxed()
+        }
+    }
 }
 
 /// Libraries are heard only at `trace`: openraft logs every failed heartbeat as an error. The

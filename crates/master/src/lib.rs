@@ -47,6 +47,7 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
         log_level.unwrap_or(daemon.log_level).filter(),
         log_file,
         daemon.log_level_logfile.filter(),
+        daemon.log_format,
     );
     for warning in warnings {
         tracing::warn!("{warning}");
