@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use crate::options::Options;
 use crate::root_dir::RootDir;
 use crate::yaml::Node;
-use crate::{ConfigError, LogLevel, read};
+use crate::{ConfigError, LogLevel, read, salt};
 
 /// The options that masters and minions share. Every path is absolute.
 #[derive(Clone, Debug)]
@@ -34,12 +34,14 @@ impl Daemon {
         root: &RootDir,
         role: &str,
     ) -> Result<Self, ConfigError> {
+        // The addresses decide which IP version is used, so there is nothing to switch on.
+        options.flag("ipv6")?;
         let log_level = options.get("log_level", level)?.unwrap_or_default();
         Ok(Self {
             user: options.get("user", read::string)?,
-            pki_dir: root.path(options, "pki_dir", &format!("/etc/brine/pki/{role}"))?,
+            pki_dir: pki_dir(options, root, role)?,
             cachedir: root.path(options, "cachedir", &format!("/var/cache/brine/{role}"))?,
-            log_file: root.resolve(&log_file(options, role)?),
+            log_file: log_file(options, root, role)?,
             log_level,
             log_level_logfile: options
                 .get("log_level_logfile", level)?
@@ -64,16 +66,28 @@ fn format(node: &Node) -> read::Reading<LogFormat> {
     }
 }
 
-fn log_file(options: &mut Options, role: &str) -> Result<String, ConfigError> {
-    let default = format!("/var/log/brine/{role}");
-    match options.get("log_file", read::string)? {
-        Some(url) if url.contains("://") => {
-            options.warn(
-                "log_file",
-                "Brine does not log to syslog, so the default file is used",
-            );
-            Ok(default)
+fn pki_dir(options: &mut Options, root: &RootDir, role: &str) -> Result<PathBuf, ConfigError> {
+    let default = format!("/etc/brine/pki/{role}");
+    let path = root.path(options, "pki_dir", &default)?;
+    match options.place("pki_dir") {
+        Some(place) if path != root.resolve(&default) && salt::paths::holds_salts_keys(&path) => {
+            Err(place.error(
+                "pki_dir: this folder holds Salt's keys, which Brine would overwrite; name \
+                 another folder, or remove the option",
+            ))
         }
-        path => Ok(path.unwrap_or(default)),
+        _ => Ok(path),
     }
+}
+
+fn log_file(options: &mut Options, root: &RootDir, role: &str) -> Result<PathBuf, ConfigError> {
+    let mut written = options.get("log_file", read::string)?;
+    if written.take_if(|path| path.contains("://")).is_some() {
+        options.warn(
+            "log_file",
+            "Brine does not log to syslog, so the default file is used",
+        );
+    }
+    let default = format!("/var/log/brine/{role}");
+    Ok(root.choose(options, "log_file", written.as_deref(), &default))
 }

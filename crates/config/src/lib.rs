@@ -7,13 +7,16 @@ mod cluster;
 mod daemon;
 mod error;
 mod files;
+mod includes;
 mod log_level;
 mod master;
 mod minion;
 mod options;
 mod read;
 mod root_dir;
+mod salt;
 mod syndic;
+mod unknown;
 mod yaml;
 
 pub use cluster::{ClusterConfig, ClusterSecret};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::options::Options;
 use crate::read::{self, Reading, Unit};
 use crate::root_dir::RootDir;
+use crate::salt::Role;
 use crate::yaml::{Content, Node};
 use crate::{ClusterConfig, ConfigError, Daemon, Loaded, SyndicConfig, files};
 
@@ -54,12 +55,13 @@ pub struct KeyPolicy {
 }
 
 impl MasterConfig {
-    /// Reads `dir/master` and `dir/master.d/*.conf`.
+    /// Reads `dir/master` and the files that it includes.
     pub fn load(dir: &Path) -> Result<Loaded<Self>, ConfigError> {
         let dir = files::config_dir(dir)?;
-        let mut options = Options::load(&dir, "master")?;
+        let mut options = Options::load(&dir, Role::Master)?;
         let config = Self::read(&mut options, &dir)?;
         config.check_ports(&options)?;
+        options.check_protections(Role::Master, false)?;
         Ok(options.finish(config))
     }
 
@@ -76,6 +78,9 @@ impl MasterConfig {
         let keep_jobs = options.get("keep_jobs_seconds", |node| {
             read::time_limit(node, Unit::Seconds, 60.0)
         })?;
+        let keep_jobs = keep_jobs.or(options.get("keep_jobs", |node| {
+            read::time_limit(node, Unit::Hours, 0.02)
+        })?);
         let history = options.get("job_history_bytes", |node| read::at_least(node, 64 << 20))?;
         let heartbeat = options.get("heartbeat_interval", |node| {
             read::seconds(node, 0.1..=300.0)

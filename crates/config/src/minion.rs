@@ -8,6 +8,7 @@ use crate::error::Place;
 use crate::options::Options;
 use crate::read::{self, Reading};
 use crate::root_dir::RootDir;
+use crate::salt::Role;
 use crate::yaml::{self, Content, Node};
 use crate::{ConfigError, Daemon, Loaded, files};
 
@@ -44,12 +45,30 @@ pub struct MinionConfig {
     pub max_return_bytes: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    Daemon,
+    Local,
+}
+
 impl MinionConfig {
-    /// Reads `dir/minion`, `dir/minion.d/*.conf`, `dir/grains` and `dir/minion_id`.
+    /// Reads `dir/minion`, the files that it includes, `dir/grains` and `dir/minion_id`.
     pub fn load(dir: &Path) -> Result<Loaded<Self>, ConfigError> {
+        Self::load_for(dir, Use::Daemon)
+    }
+
+    /// As [`Self::load`], for a program that will reach no master.
+    pub fn load_local(dir: &Path) -> Result<Loaded<Self>, ConfigError> {
+        Self::load_for(dir, Use::Local)
+    }
+
+    fn load_for(dir: &Path, purpose: Use) -> Result<Loaded<Self>, ConfigError> {
         let dir = files::config_dir(dir)?;
-        let mut options = Options::load(&dir, "minion")?;
+        let mut options = Options::load(&dir, Role::Minion)?;
+        options.get("master_type", |node| master_type(node, purpose))?;
         let config = Self::read(&mut options, &dir)?;
+        let knows_cluster = config.master_finger.is_some() && !config.open_mode;
+        options.check_protections(Role::Minion, knows_cluster || purpose == Use::Local)?;
         Ok(options.finish(config))
     }
 
@@ -126,6 +145,18 @@ fn id_in_file(path: &Path) -> Result<Option<MinionId>, ConfigError> {
             .parse()
             .map(Some)
             .map_err(|error| Place::new(path, 1).error(error)),
+    }
+}
+
+/// With any other type, `master` is not what the minion was meant to trust.
+fn master_type(node: &Node, purpose: Use) -> Reading<()> {
+    match read::text(node)?.trim() {
+        _ if purpose == Use::Local => Ok(()),
+        "str" | "failover" | "distributed" => Ok(()),
+        "disable" => {
+            Err("a minion without a master needs no daemon; use `brine-call --local`".into())
+        }
+        _ => Err("expected str, failover or distributed, with addresses in `master`".into()),
     }
 }
 

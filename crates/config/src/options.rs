@@ -1,11 +1,13 @@
 //! The merged options of one daemon's files.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use crate::error::Place;
 use crate::read::Reading;
-use crate::yaml::{self, Content, Mapping, Node};
-use crate::{ConfigError, Loaded, files};
+use crate::salt::{self, Role};
+use crate::yaml::{Mapping, Node};
+use crate::{ConfigError, Loaded, includes, unknown};
 
 /// An option is known because something asks for it, so no separate list can fall behind.
 pub(crate) struct Options {
@@ -15,36 +17,12 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// Reads `dir/role` and `dir/role.d/*.conf`.
-    ///
-    /// As in Salt, the drop-ins merge with each other, and the result replaces whole options of
-    /// the main file.
-    pub(crate) fn load(dir: &Path, role: &str) -> Result<Self, ConfigError> {
+    /// Reads the role's file in `dir`, and those that it includes.
+    pub(crate) fn load(dir: &Path, role: Role) -> Result<Self, ConfigError> {
         let mut warnings = Vec::new();
-        let mut set = yaml::read_mapping(&dir.join(role), &mut warnings)?;
-        let mut drop_ins = Mapping::new();
-        for path in files::drop_ins(&dir.join(format!("{role}.d")))? {
-            yaml::merge(&mut drop_ins, yaml::read_mapping(&path, &mut warnings)?);
-        }
-        for (name, node) in drop_ins {
-            match set.get(&name) {
-                Some(_) if node.is_blank() => continue,
-                Some(Node {
-                    place,
-                    content: Content::Mapping(_),
-                }) => warnings.push(format!(
-                    "{}: this replaces the whole mapping at {place}; to merge them, move that one \
-                     into {role}.d too",
-                    node.place
-                )),
-                _ => {}
-            }
-            set.insert(name, node);
-        }
-        let known = Vec::new();
         Ok(Self {
-            set,
-            known,
+            set: includes::gather(dir, role.name(), &mut warnings)?,
+            known: vec!["include", "default_include"],
             warnings,
         })
     }
@@ -93,45 +71,42 @@ impl Options {
         }
     }
 
+    /// Stops at an option that nothing asked for, and that it would be unsafe to ignore.
+    pub(crate) fn check_protections(
+        &self,
+        role: Role,
+        knows_cluster: bool,
+    ) -> Result<(), ConfigError> {
+        for (name, node) in self.unknown() {
+            if let Some(danger) = salt::danger(role, name, node, knows_cluster) {
+                return Err(node.place.error(format_args!(
+                    "{name}: this protection is not supported: {danger}. Remove the option to run \
+                     without it"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// Warns of every option that nothing asked for.
-    pub(crate) fn finish<T>(mut self, config: T) -> Loaded<T> {
+    pub(crate) fn finish<T>(self, config: T) -> Loaded<T> {
+        let ignored = self.unknown().into_iter().map(|(name, node)| {
+            format!("{}: {}", node.place, unknown::describe(name, &self.known))
+        });
+        // A file that is included twice has given its warnings twice.
+        let mut seen = HashSet::new();
+        let all = self.warnings.iter().cloned().chain(ignored);
+        let warnings = all.filter(|said| seen.insert(said.clone())).collect();
+        Loaded { config, warnings }
+    }
+
+    fn unknown(&self) -> Vec<(&String, &Node)> {
         let mut unknown: Vec<_> = self
             .set
             .iter()
             .filter(|(name, _)| !self.known.contains(&name.as_str()))
             .collect();
         unknown.sort_by_key(|(_, node)| &node.place);
-        for (name, node) in unknown {
-            self.warnings.push(format!(
-                "{}: {}",
-                node.place,
-                describe_unknown(name, &self.known)
-            ));
-        }
-        let warnings = self.warnings;
-        Loaded { config, warnings }
-    }
-}
-
-fn describe_unknown(name: &str, known: &[&str]) -> String {
-    const MAX_NAME_BYTES: usize = 64;
-    // Anything else is a mangled line, which may hold a secret.
-    let is_word = name
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.'));
-    if !is_word || name.len() > MAX_NAME_BYTES {
-        return "this line names no option, and is ignored".to_owned();
-    }
-    let lower = name.to_ascii_lowercase();
-    let most_edits = if name.len() > 5 { 2 } else { 1 };
-    let nearest = known
-        .iter()
-        .map(|known| (strsim::osa_distance(&lower, known), known))
-        .min();
-    match nearest {
-        Some((edits, near)) if edits <= most_edits => {
-            format!("unknown option `{name}` is ignored; did you mean `{near}`?")
-        }
-        _ => format!("unknown option `{name}` is ignored"),
+        unknown
     }
 }

@@ -24,6 +24,10 @@ pub(crate) fn text(node: &Node) -> Reading<&str> {
         Content::Scalar(scalar) if scalar.text().contains(char::is_control) => {
             Err("the value holds a line break or another control character".into())
         }
+        // Taken as written, a reference to a secret would become the secret.
+        Content::Scalar(scalar) if scalar.text().starts_with("sdb://") => {
+            Err("Brine does not look up sdb:// values; write the value itself".into())
+        }
         Content::Scalar(scalar) => Ok(scalar.text()),
         Content::List(_) => {
             Err("expected one value, not a list; text that starts with `[` needs quotes".into())
@@ -100,6 +104,7 @@ pub(crate) fn seconds(node: &Node, range: RangeInclusive<f64>) -> Reading<Durati
 pub(crate) enum Unit {
     Seconds,
     Minutes,
+    Hours,
 }
 
 /// A time of at least `least` units, or `None` for 0, which means no limit.
@@ -107,6 +112,7 @@ pub(crate) fn time_limit(node: &Node, unit: Unit, least: f64) -> Reading<Option<
     let (units, scale) = match unit {
         Unit::Seconds => ("seconds", 1.0),
         Unit::Minutes => ("minutes", 60.0),
+        Unit::Hours => ("hours", 3600.0),
     };
     let most = MAX_SECONDS / scale;
     match number(node)? {

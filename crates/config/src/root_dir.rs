@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::options::Options;
-use crate::{ConfigError, read};
+use crate::{ConfigError, read, salt};
 
 /// The `root_dir` option, which moves every path of a daemon.
 pub(crate) struct RootDir(PathBuf);
@@ -20,12 +20,28 @@ impl RootDir {
         name: &'static str,
         default: &str,
     ) -> Result<PathBuf, ConfigError> {
-        Ok(self.resolve(
-            options
-                .get(name, read::string)?
-                .as_deref()
-                .unwrap_or(default),
-        ))
+        let written = options.get(name, read::string)?;
+        Ok(self.choose(options, name, written.as_deref(), default))
+    }
+
+    /// The path that was written, unless there is none or it is Salt's.
+    pub(crate) fn choose(
+        &self,
+        options: &mut Options,
+        name: &str,
+        written: Option<&str>,
+        default: &str,
+    ) -> PathBuf {
+        let default = self.resolve(default);
+        let Some(path) = written.map(|written| self.resolve(written)) else {
+            return default;
+        };
+        if !salt::paths::is_salts(path.strip_prefix(&self.0).unwrap_or(&path)) {
+            return path;
+        }
+        let warning = format!("this path is Salt's, so {} is used", default.display());
+        options.warn(name, &warning);
+        default
     }
 
     /// As in Salt, an absolute path moves too, unless it is already inside.

@@ -44,6 +44,12 @@ impl Node {
         self.scalar().is_some_and(Scalar::is_blank)
     }
 
+    /// Whether it is blank, null or `''`.
+    pub(crate) fn is_nothing(&self) -> bool {
+        self.scalar()
+            .is_some_and(|scalar| scalar.is_null() || scalar.text().is_empty())
+    }
+
     /// The tree as data, typed as Salt types it.
     pub(crate) fn to_value(&self) -> Value {
         match &self.content {

@@ -148,6 +148,9 @@ impl<'a> Builder<'a> {
             let Content::Scalar(name) = content else {
                 return Err(place.error("a name must be text; is this an unfilled template?"));
             };
+            if name.text().starts_with(syntax::is_odd_space) {
+                return Err(place.error(syntax::ODD_SPACE));
+            }
             let (event, span) = self.next()?;
             let content = self.node(&event, span, depth)?.content;
             let node = Node {

@@ -11,6 +11,14 @@ use crate::error::Place;
 
 const MISSING_SPACE: &str = "a space must follow the colon, as in `name: value`";
 const TAB: &str = "YAML does not allow a tab here; use spaces";
+const FENCE: &str = "this is a Markdown code fence; remove the line";
+pub(super) const ODD_SPACE: &str =
+    "this line has a no-break or other special space; type a plain one";
+
+/// A space that YAML takes for text. Pasting from a web page brings them in.
+pub(super) fn is_odd_space(c: char) -> bool {
+    c.is_whitespace() && !c.is_ascii()
+}
 
 /// Puts quotes around a value such as `[::1]:4506`, which YAML would take for a broken list.
 ///
@@ -89,7 +97,13 @@ fn slip(line: &str) -> Option<&'static str> {
     if line.trim_start_matches(' ').starts_with('\t') {
         return Some(TAB);
     }
+    if line.starts_with("```") {
+        return Some(FENCE);
+    }
     let (name, rest) = line.trim_start().split_once(':')?;
+    if rest.starts_with(is_odd_space) {
+        return Some(ODD_SPACE);
+    }
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
     let is_joined = rest.starts_with(|c| c != ' ' && c != '\t') && !rest.contains(": ");
     (is_name && is_joined).then_some(MISSING_SPACE)

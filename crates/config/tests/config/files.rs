@@ -30,14 +30,12 @@ fn files_as_people_save_them_read_as_clean_ones() {
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
     ];
-    let expected = format!("{:?}", Ok::<_, ()>(minion(clean).unwrap()));
+    let mut folder = Folder::new().with("minion", clean);
+    let read = |folder: &Folder| format!("{:?}", folder.minion().unwrap().config);
+    let expected = read(&folder);
     for variant in variants {
-        assert_eq!(
-            format!("{:?}", minion(&variant)),
-            expected,
-            "{}",
-            variant.escape_ascii()
-        );
+        folder = folder.with("minion", &variant);
+        assert_eq!(read(&folder), expected, "{}", variant.escape_ascii());
     }
 }
 
@@ -102,6 +100,18 @@ fn broken_yaml_names_the_line_and_the_slip() {
             (
                 "id: a\nmaster: [b, c\n",
                 "minion, line 2: broken YAML: unclosed bracket",
+            ),
+            (
+                "id:\u{a0}a\nuser: b\n",
+                "minion, line 1: this line has a no-break",
+            ),
+            (
+                "grains:\n\u{a0}\u{a0}role: web\n",
+                "minion, line 2: this line has a no-break",
+            ),
+            (
+                "```yaml\nid: a\n```\n",
+                "minion, line 1: this is a Markdown code fence",
             ),
             ("- a\n", "minion, line 1: expected `name: value`"),
             (
@@ -191,7 +201,7 @@ fn grains_merge_as_in_salt() {
         loaded.warnings,
         [
             "minion.d/b.conf, line 1: this replaces the whole mapping at minion, line 1; to merge \
-        them, move that one into minion.d too"
+        them, move that one into a file beside this one"
         ]
     );
 }
@@ -208,7 +218,7 @@ fn unknown_and_repeated_options_only_warn() {
         [
             "minion, line 4: this replaces line 1, which has the same name",
             "minion, line 2: unknown option `mastre` is ignored; did you mean `master`?",
-            "minion, line 3: unknown option `beacons` is ignored",
+            "minion, line 3: Salt's option `beacons` is ignored",
         ]
     );
 }

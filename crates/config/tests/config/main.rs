@@ -1,8 +1,10 @@
 //! Loads config folders as the daemons do.
 
 mod files;
+mod includes;
 mod master;
 mod minion;
+mod salt;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
