@@ -36,3 +36,10 @@ pub struct Loaded<T> {
     pub config: T,
     pub warnings: Vec<String>,
 }
+
+/// The grains in one file, such as `DIR/grains`. A missing file has none.
+pub fn read_grains(
+    path: &std::path::Path,
+) -> Result<brine_protocol::Map<String, brine_protocol::Value>, ConfigError> {
+    Ok(yaml::to_map(&yaml::read_mapping(path, &mut Vec::new())?))
+}

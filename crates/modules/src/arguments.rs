@@ -1,9 +1,14 @@
 //! Binds a call's arguments to a function's parameters, by position or by name.
 
+mod types;
+
 use std::slice;
-use std::time::Duration;
 
 use brine_protocol::{Call, Map, Value};
+
+pub(crate) use self::types::{Mode, Parameter};
+use crate::job::Job;
+use crate::text;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ArgumentError {
@@ -22,56 +27,76 @@ pub(crate) enum ArgumentError {
     Unknown(Vec<String>),
 }
 
-/// The arguments that no parameter has taken yet. Parameters ask in their positional order.
-pub(crate) struct Arguments<'a> {
-    positional: slice::Iter<'a, Value>,
-    named: &'a Map<String, Value>,
-    taken: Vec<&'static str>,
+/// Where a parameter finds its value.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot {
+    name: &'static str,
+    place: Place,
+    default: Option<&'static str>,
 }
 
-impl<'a> Arguments<'a> {
-    pub(crate) fn new(call: &'a Call) -> Self {
+#[derive(Clone, Copy)]
+enum Place {
+    PositionOrName,
+    Name,
+    OtherPositions,
+    OtherNames,
+}
+
+impl Slot {
+    /// A leading underscore marks an argument that is accepted for Salt's sake, and not needed.
+    pub(crate) fn new(name: &'static str) -> Self {
         Self {
-            positional: call.args.iter(),
-            named: &call.kwargs,
-            taken: Vec::new(),
+            name: name.trim_start_matches("r#").trim_start_matches('_'),
+            place: Place::PositionOrName,
+            default: None,
         }
     }
 
-    pub(crate) fn required<T: Parameter>(
-        &mut self,
-        name: &'static str,
-    ) -> Result<T, ArgumentError> {
-        convert(name, self.next(name)?.ok_or(ArgumentError::Missing(name))?)
+    pub(crate) fn default(self, text: &'static str) -> Self {
+        let default = Some(text);
+        Self { default, ..self }
     }
 
-    /// Null, which is `None` on the command line, is the same as leaving it out.
-    pub(crate) fn optional<T: Parameter>(
-        &mut self,
-        name: &'static str,
-    ) -> Result<Option<T>, ArgumentError> {
-        convert_unless_null(name, self.next(name)?)
+    /// It has no position.
+    pub(crate) fn keyword(self) -> Self {
+        let place = Place::Name;
+        Self { place, ..self }
     }
 
-    /// An optional parameter that has no position.
-    pub(crate) fn keyword<T: Parameter>(
-        &mut self,
-        name: &'static str,
-    ) -> Result<Option<T>, ArgumentError> {
-        convert_unless_null(name, self.by_name(name))
+    /// It is the list of all further positional arguments.
+    pub(crate) fn rest(self) -> Self {
+        let place = Place::OtherPositions;
+        Self { place, ..self }
+    }
+
+    /// It is the mapping of all further keyword arguments.
+    pub(crate) fn keywords(self) -> Self {
+        let place = Place::OtherNames;
+        Self { place, ..self }
+    }
+}
+
+/// The arguments that no parameter has taken yet. Parameters ask in their positional order.
+pub(crate) struct Arguments<'a> {
+    job: &'a Job,
+    positional: slice::Iter<'a, Value>,
+    named: Vec<(&'a String, &'a Value)>,
+}
+
+impl<'a> Arguments<'a> {
+    pub(crate) fn new(job: &'a Job, call: &'a Call) -> Self {
+        Self {
+            job,
+            positional: call.args.iter(),
+            named: call.kwargs.iter().collect(),
+        }
     }
 
     /// Refuses whatever is left.
     pub(crate) fn finish(self) -> Result<(), ArgumentError> {
-        let unknown: Vec<_> = self
-            .named
-            .iter()
-            .filter(|(name, _)| !self.taken.contains(&name.as_str()))
-            .map(|(name, value)| match value {
-                Value::String(text) => format!("{name}={text}"),
-                other => format!("{name}={other}"),
-            })
-            .collect();
+        let show = |(name, value): &(&String, &Value)| format!("{name}={}", text::plain(value));
+        let unknown: Vec<_> = self.named.iter().map(show).collect();
         match self.positional.len() {
             _ if !unknown.is_empty() => Err(ArgumentError::Unknown(unknown)),
             0 => Ok(()),
@@ -79,79 +104,100 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    fn next(&mut self, name: &'static str) -> Result<Option<&'a Value>, ArgumentError> {
-        match (self.positional.next(), self.by_name(name)) {
+    fn take(&mut self, Slot { name, place, .. }: Slot) -> Result<Option<Value>, ArgumentError> {
+        let by_position = match place {
+            Place::PositionOrName => self.positional.next().cloned(),
+            Place::Name => None,
+            Place::OtherPositions => {
+                let rest: Vec<_> = self.positional.by_ref().cloned().collect();
+                (!rest.is_empty()).then(|| rest.into())
+            }
+            Place::OtherNames => {
+                let rest = self.named.drain(..);
+                let rest = rest.map(|(name, value)| (name.clone(), value.clone()));
+                return Ok(Some(Map::from_iter(rest).into()));
+            }
+        };
+        let found = self.named.iter().position(|(given, _)| *given == name);
+        match (by_position, found.map(|index| self.named.remove(index).1)) {
             (Some(_), Some(_)) => Err(ArgumentError::Twice(name)),
-            (by_position, by_name) => Ok(by_position.or(by_name)),
-        }
-    }
-
-    fn by_name(&mut self, name: &'static str) -> Option<&'a Value> {
-        self.taken.push(name);
-        self.named.get(name)
-    }
-}
-
-fn convert<T: Parameter>(name: &'static str, value: &Value) -> Result<T, ArgumentError> {
-    let expected = T::EXPECTED;
-    T::from_value(value).ok_or(ArgumentError::Type { name, expected })
-}
-
-fn convert_unless_null<T: Parameter>(
-    name: &'static str,
-    value: Option<&Value>,
-) -> Result<Option<T>, ArgumentError> {
-    value
-        .filter(|value| !value.is_null())
-        .map(|value| convert(name, value))
-        .transpose()
-}
-
-/// A type that a parameter can have.
-pub(crate) trait Parameter: Sized {
-    /// Completes "the argument must be".
-    const EXPECTED: &'static str;
-
-    fn from_value(value: &Value) -> Option<Self>;
-}
-
-impl Parameter for Value {
-    const EXPECTED: &'static str = "a value";
-
-    fn from_value(value: &Value) -> Option<Self> {
-        Some(value.clone())
-    }
-}
-
-impl Parameter for String {
-    const EXPECTED: &'static str = "text; put it in a second pair of quotes if it looks like YAML";
-
-    /// The command line types its arguments, so `cmd.run true` arrives as a boolean.
-    fn from_value(value: &Value) -> Option<Self> {
-        match value {
-            Value::String(text) => Some(text.clone()),
-            Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
-            Value::Null | Value::Array(_) | Value::Object(_) => None,
+            (by_position, by_name) => Ok(by_position.or_else(|| by_name.cloned())),
         }
     }
 }
 
-impl Parameter for bool {
-    const EXPECTED: &'static str = "True or False";
+/// Something that a function can ask for: one argument, a group of them, or its job.
+pub(crate) trait Bind: Sized {
+    fn bind(slot: Slot, arguments: &mut Arguments<'_>) -> Result<Self, ArgumentError>;
 
-    fn from_value(value: &Value) -> Option<Self> {
-        match String::from_value(value)?.to_ascii_lowercase().as_str() {
-            "true" | "yes" | "on" | "1" => Some(true),
-            "false" | "no" | "off" | "0" => Some(false),
-            _ => None,
+    /// Its words in the function's line of usage.
+    fn describe(slot: Slot) -> Vec<String>;
+}
+
+impl Bind for Job {
+    fn bind(_: Slot, arguments: &mut Arguments<'_>) -> Result<Self, ArgumentError> {
+        Ok(arguments.job.clone())
+    }
+
+    fn describe(_: Slot) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+impl<T: Parameter> Bind for T {
+    /// Null, which is `None` on the command line, is the same as leaving it out, unless the
+    /// type has a use for it.
+    fn bind(slot: Slot, arguments: &mut Arguments<'_>) -> Result<Self, ArgumentError> {
+        let (name, expected) = (slot.name, T::EXPECTED);
+        let given = arguments.take(slot)?;
+        let is_absent = given.as_ref().is_none_or(Value::is_null);
+        match (given.and_then(T::from_value), slot.default) {
+            (Some(value), _) => Ok(value),
+            (None, _) if !is_absent => Err(ArgumentError::Type { name, expected }),
+            (None, Some(text)) => T::from_value(text.into()).ok_or(ArgumentError::Missing(name)),
+            (None, None) => T::absent().ok_or(ArgumentError::Missing(name)),
         }
     }
-}
 
-impl Parameter for Duration {
-    const EXPECTED: &'static str = "a number of seconds";
-
-    fn from_value(value: &Value) -> Option<Self> {
-        Self::try_from_secs_f64(String::from_value(value)?.parse().ok()?).ok()
+    fn describe(slot: Slot) -> Vec<String> {
+        let (name, placeholder) = (slot.name, T::PLACEHOLDER);
+        vec![match (slot.place, slot.default, T::absent()) {
+            (Place::OtherPositions, ..) => format!("[{name}...]"),
+            (Place::OtherNames, ..) => "[NAME=VALUE...]".to_owned(),
+            (_, Some(""), _) => format!("[{name}='']"),
+            (_, Some(default), _) => format!("[{name}={default}]"),
+            (_, None, Some(_)) => format!("[{name}={placeholder}]"),
+            (Place::Name, None, None) => format!("{name}={placeholder}"),
+            (Place::PositionOrName, None, None) => name.to_owned(),
+        }]
     }
 }
+
+/// Defines a group of parameters that several functions share, marked as in `functions!`.
+macro_rules! parameters {
+    ($(#[$meta:meta])* $visibility:vis struct $group:ident {
+        $($(#[$mark:ident $(($default:literal))?])* $shown:vis $field:ident: $type:ty,)+
+    }) => {
+        $(#[$meta])*
+        $visibility struct $group { $($shown $field: $type),+ }
+
+        impl $crate::arguments::Bind for $group {
+            fn bind(
+                _: $crate::arguments::Slot,
+                arguments: &mut $crate::arguments::Arguments<'_>,
+            ) -> Result<Self, $crate::arguments::ArgumentError> {
+                Ok(Self {$($field: $crate::arguments::Bind::bind(
+                    $crate::arguments::Slot::new(stringify!($field))$(.$mark($($default)?))*,
+                    arguments,
+                )?),+})
+            }
+
+            fn describe(_: $crate::arguments::Slot) -> Vec<String> {
+                [$(<$type as $crate::arguments::Bind>::describe(
+                    $crate::arguments::Slot::new(stringify!($field))$(.$mark($($default)?))*
+                )),+].concat()
+            }
+        }
+    };
+}
+pub(crate) use parameters;

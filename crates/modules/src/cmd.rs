@@ -1,48 +1,108 @@
 //! Runs commands.
 
-mod capture;
+mod identity;
 mod invocation;
-mod process;
+
+use std::path::PathBuf;
 
 use serde_json::json;
 
 use self::invocation::Invocation;
-use self::process::Stderr;
-use crate::function::{Function, Reply};
+use crate::function::{Module, functions};
+use crate::job::Job;
+use crate::process::Keep;
+use crate::reply::{Answer, Reply};
 
-pub(crate) const FUNCTIONS: &[Function] = &[
-    Function {
-        name: "cmd.run",
-        doc: "cmd.run CMD [CWD] [STDIN] [env=MAPPING] [timeout=SECONDS] [shell=PATH]\n    \
-              [python_shell=False] [ignore_retcode=True] [stdin_raw_newlines=True]\n\n\
-              Runs a command, and returns its stdout and stderr as one text.",
-        bind: |_, arguments| {
-            let invocation = Invocation::bind(arguments)?;
-            Ok(Box::pin(async move {
-                let ended = process::run(&invocation, Stderr::Merged).await?;
-                let retcode = ended.job_retcode;
-                let value = ended.stdout.into();
-                Ok(Reply { value, retcode })
-            }))
-        },
-    },
-    Function {
-        name: "cmd.run_all",
-        doc: "cmd.run_all CMD [the other arguments of cmd.run]\n\n\
-              Runs a command, and returns its pid, retcode, stdout and stderr.",
-        bind: |_, arguments| {
-            let invocation = Invocation::bind(arguments)?;
-            Ok(Box::pin(async move {
-                let ended = process::run(&invocation, Stderr::Apart).await?;
-                let value = json!({
-                    "pid": ended.pid,
-                    "retcode": ended.retcode,
-                    "stdout": ended.stdout,
-                    "stderr": ended.stderr,
-                });
-                let retcode = ended.job_retcode;
-                Ok(Reply { value, retcode })
-            }))
-        },
-    },
-];
+pub(crate) const MODULE: Module = Module {
+    name: "cmd",
+    doc: "Runs commands. A command has its own process group, and runs on when the minion stops. If the\n\
+          minion is killed outright, the command gets `SIGPIPE` at its next write. The job ends at most\n\
+          half a second after the command does, even if a background child still holds its output; a\n\
+          `cat` process then discards what the child writes.",
+    functions: &[FUNCTIONS],
+};
+
+functions!(
+    /// Runs a command, and returns its stdout and stderr as one text, in the order written. The
+    /// job's retcode is the command's exit code, or minus the number of the signal that ended it.
+    ///
+    /// - `cmd`: the command line. A number or boolean is taken as text, so `cmd.run true` works.
+    /// - `cwd`: an absolute path. The default is the user's home, or else `/`.
+    /// - `stdin`: text for the command to read. The two characters `\n` become a line break,
+    ///   unless `stdin_raw_newlines` is set.
+    /// - `runas`, `group`: the user and group to run as. The command gets that user's groups, and
+    ///   an environment of only `HOME`, `USER`, `LOGNAME`, `SHELL` and `PATH`; no profile is read.
+    /// - `shell`: an absolute path. The default is the minion's `$SHELL`, or else `/bin/sh`.
+    /// - `python_shell`: `False` splits the line into words as a shell would, and runs it without one.
+    /// - `env`: variables to add, as `'{NAME: value}'` or a list of such mappings. `clean_env`
+    ///   drops the minion's own, and `prepend_path` goes before `PATH`.
+    /// - `reset_system_locale`: sets `LANGUAGE` and the `LC_*` categories to `C`, unless `env` does.
+    /// - `timeout`: seconds until the whole process group is killed. The output is then
+    ///   `CMD : Timed out after N seconds`, and the retcode 1, even with `ignore_retcode`.
+    /// - `ignore_retcode`: the job succeeds whatever the exit code. `success_retcodes` lists exit
+    ///   codes that count as 0.
+    /// - `rstrip`: drops trailing whitespace. `hide_output` returns no output at all.
+    /// - `bg`: starts the command, discards its output, and does not wait.
+    /// - `output_loglevel`: has no effect, as output is never logged.
+    async fn run(job: Job, command: Invocation) -> Answer<Reply> {
+        let keep = command.keep(Keep::Merged, Keep::Stdout);
+        let (ended, retcode) = command.run(&job, keep).await?;
+        Ok(Reply::new(ended.stdout, retcode))
+    }
+
+    /// The same as `cmd.run`.
+    async fn shell(job: Job, command: Invocation) -> Answer<Reply> {
+        run(job, command).await
+    }
+
+    /// As `cmd.run`, but returns a mapping of `pid`, `retcode`, `stdout` and `stderr`.
+    /// `redirect_stderr` puts both streams in `stdout`. `ignore_retcode` does not change the
+    /// `retcode` in the mapping.
+    async fn run_all(job: Job, command: Invocation) -> Answer<Reply> {
+        let keep = command.keep(Keep::Both, Keep::Both);
+        let (ended, retcode) = command.run(&job, keep).await?;
+        Ok(Reply::new(ended.into_value(), retcode))
+    }
+
+    /// As `cmd.run`, but returns only stdout.
+    async fn run_stdout(job: Job, command: Invocation) -> Answer<Reply> {
+        let (ended, retcode) = command.run(&job, Keep::Stdout).await?;
+        Ok(Reply::new(ended.stdout, retcode))
+    }
+
+    /// As `cmd.run`, but returns only stderr.
+    async fn run_stderr(job: Job, command: Invocation) -> Answer<Reply> {
+        let (ended, retcode) = command.run(&job, Keep::Stderr).await?;
+        let text = if ended.timed_out {
+            ended.stdout
+        } else {
+            ended.stderr
+        };
+        Ok(Reply::new(text, retcode))
+    }
+
+    /// As `cmd.run`, but returns only the exit code.
+    async fn retcode(job: Job, command: Invocation) -> Answer<Reply> {
+        let (ended, retcode) = command.run(&job, Keep::Neither).await?;
+        Ok(Reply::new(ended.retcode, retcode))
+    }
+
+    /// As `cmd.run` with `bg=True`, but returns a mapping with the command's `pid`.
+    async fn run_bg(job: Job, command: Invocation) -> Answer<Reply> {
+        let pid = command.start(&job).await?;
+        Ok(json!({"pid": pid, "retcode": null, "stdout": "", "stderr": ""}).into())
+    }
+
+    /// Returns the path of a program, or `None`.
+    #[read_only]
+    fn which(job: Job, cmd: String) -> Answer<Option<String>> {
+        let show = |path: PathBuf| path.display().to_string();
+        Ok(job.host.which(&cmd).map(show))
+    }
+
+    /// Returns whether a program is installed.
+    #[read_only]
+    fn has_exec(job: Job, cmd: String) -> Answer<bool> {
+        Ok(job.host.which(&cmd).is_some())
+    }
+);

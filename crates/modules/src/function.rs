@@ -1,92 +1,139 @@
-//! What defines a function, and what comes of calling one.
+//! What defines a function.
 
-use std::error::Error;
 use std::pin::Pin;
 
-use brine_host::log::Chain;
-use brine_protocol::{Call, Value};
+use brine_protocol::Call;
 
-use crate::Host;
 use crate::arguments::{ArgumentError, Arguments};
+use crate::job::Job;
+use crate::reply::{Answer, Reply, invalid};
+
+pub(crate) struct Module {
+    pub(crate) name: &'static str,
+    /// What holds for all of its functions, in Markdown.
+    pub(crate) doc: &'static str,
+    pub(crate) functions: &'static [&'static [Function]],
+}
 
 pub(crate) struct Function {
+    /// Without its module's.
     pub(crate) name: &'static str,
-    /// How to call it, and what it does.
-    pub(crate) doc: &'static str,
+    pub(crate) doc: &'static [&'static str],
+    pub(crate) is_read_only: bool,
+    pub(crate) describe: fn() -> Vec<String>,
     /// Takes the arguments that it knows, and does nothing yet: the work starts only if none
     /// is left over, so no function can ignore one.
-    pub(crate) bind: for<'a> fn(&'a Host, &mut Arguments<'a>) -> Result<Work<'a>, ArgumentError>,
+    pub(crate) bind: fn(&mut Arguments<'_>) -> Result<Work, ArgumentError>,
 }
 
-pub(crate) type Work<'a> = Pin<Box<dyn Future<Output = Result<Reply, Failure>> + Send + 'a>>;
+pub(crate) type Work = Pin<Box<dyn Future<Output = Answer<Reply>> + Send>>;
 
-/// Why a function could not do its work.
-pub(crate) type Failure = Box<dyn Error + Send + Sync>;
+/// Defines functions, and lists them in `FUNCTIONS`.
+///
+/// The doc comment is the manual. A plain `fn` runs on a thread that may block; an `async fn`
+/// runs beside every other job, and must not. `#[read_only]` marks one that is harmless to run
+/// twice, quick, and small in result; `Call::READ_ONLY` must list it too.
+///
+/// A parameter is an argument of the same name, unless it is the [`Job`]. One of type `Option`,
+/// `bool` or `Vec` may be left out. Its attributes are methods of [`crate::arguments::Slot`].
+macro_rules! functions {
+    ($(
+        $(#[doc = $doc:literal])+
+        // A lifetime never stands in either place. It lets the expansion see the word before it.
+        $(#[read_only $($read_only:lifetime)?])?
+        $(async $($async:lifetime)?)? fn $name:ident(
+            $($(#[$mark:ident $(($default:literal))?])* $parameter:ident: $type:ty),* $(,)?
+        ) -> $answer:ty $body:block
+    )+) => {
+        $(
+            #[allow(clippy::too_many_arguments)]
+            $(async $($async)?)? fn $name($($parameter: $type),*) -> $answer $body
+        )+
 
-/// Work that never waits.
-pub(crate) fn ready(value: Value) -> Work<'static> {
-    Box::pin(async { Ok(value.into()) })
+        pub(crate) const FUNCTIONS: &[$crate::function::Function] = &[$(
+            $crate::function::Function {
+                name: stringify!($name),
+                doc: &[$($doc),+],
+                is_read_only: false $(|| true $($read_only)?)?,
+                describe: || {
+                    let words: &[Vec<String>] = &[$(<$type as $crate::arguments::Bind>::describe(
+                        $crate::arguments::Slot::new(stringify!($parameter))$(.$mark($($default)?))*
+                    )),*];
+                    words.concat()
+                },
+                bind: |_arguments| {
+                    let values = ($(<$type as $crate::arguments::Bind>::bind(
+                        $crate::arguments::Slot::new(stringify!($parameter))$(.$mark($($default)?))*,
+                        _arguments,
+                    )?,)*);
+                    // Made first, as a parameter may have the function's name.
+                    let function = $name;
+                    let ($($parameter,)*) = values;
+                    Ok(Box::pin(async move {
+                        functions!(@call $(async $($async)?)? function($($parameter),*))
+                            .map($crate::reply::Reply::from)
+                    }))
+                },
+            }
+        ),+];
+    };
+    (@call async $call:expr) => { $call.await };
+    (@call $call:expr) => { $crate::function::blocking(move || $call).await };
 }
+pub(crate) use functions;
 
-/// Work that reads files or computes, kept off the threads that serve other jobs.
-pub(crate) fn blocking(
-    work: impl FnOnce() -> Result<Value, Failure> + Send + 'static,
-) -> Work<'static> {
-    Box::pin(async { tokio::task::spawn_blocking(work).await?.map(Reply::from) })
+/// Keeps work that reads files or computes off the thread that serves other jobs.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Answer<T> + Send + 'static,
+) -> Answer<T> {
+    tokio::task::spawn_blocking(work).await?
 }
 
 impl Function {
-    /// The messages are worded as Salt's, which scripts match on.
-    pub(crate) async fn call(&self, host: &Host, call: &Call) -> Reply {
-        let Self { name, doc, bind } = self;
-        let mut arguments = Arguments::new(call);
-        match bind(host, &mut arguments).and_then(|work| arguments.finish().map(|()| work)) {
-            Ok(work) => work
-                .await
-                .unwrap_or_else(|failure| Reply::failed(format!("ERROR: {}", Chain(&*failure)))),
-            Err(error @ ArgumentError::Unknown(_)) => {
-                Reply::failed(format!("ERROR executing '{name}': {error}"))
+    pub(crate) async fn call(&self, job: &Job, call: &Call) -> Reply {
+        let name = &call.function;
+        let mut arguments = Arguments::new(job, call);
+        let bound = (self.bind)(&mut arguments);
+        let answer = match bound.and_then(|work| arguments.finish().map(|()| work)) {
+            Ok(work) => work.await,
+            Err(error @ ArgumentError::Unknown(_)) => Err(invalid(error.to_string())),
+            Err(error) => {
+                let manual = self.manual(name);
+                return Reply::failed(format!(
+                    "Passed invalid arguments to {name}: {error}\n\n{manual}"
+                ));
             }
-            Err(error) => Reply::failed(format!(
-                "Passed invalid arguments to {name}: {error}\n\n{doc}"
-            )),
+        };
+        answer.unwrap_or_else(|failure| Reply::of_failure(name, &failure))
+    }
+
+    /// How to call it, and what it does.
+    pub(crate) fn manual(&self, name: &str) -> String {
+        let mut manual = format!("{}\n\n{}", self.usage(name), self.description());
+        if self.is_read_only {
+            manual += "\n\nRead-only.";
         }
+        manual
     }
-}
 
-/// A function's result.
-pub struct Reply {
-    pub value: Value,
-    /// Zero if it succeeded.
-    pub retcode: i32,
-}
-
-impl Reply {
-    pub(crate) fn failed(message: String) -> Self {
-        let value = message.into();
-        Self { value, retcode: 1 }
+    fn usage(&self, name: &str) -> String {
+        const WIDTH: usize = 92;
+        let mut usage = name.to_owned();
+        for word in (self.describe)() {
+            let column = usage.lines().last().map_or(0, str::len);
+            usage += if column + word.len() < WIDTH {
+                " "
+            } else {
+                "\n    "
+            };
+            usage += &word;
+        }
+        usage
     }
-}
 
-impl From<Value> for Reply {
-    /// As in Salt, a mapping reports failure with a false `result` or `success`.
-    fn from(value: Value) -> Self {
-        let failed = ["result", "success"]
-            .iter()
-            .filter_map(|key| value.get(key))
-            .any(is_falsy);
-        let retcode = failed.into();
-        Self { value, retcode }
-    }
-}
-
-fn is_falsy(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(flag) => !flag,
-        Value::Number(number) => number.as_f64() == Some(0.0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(mapping) => mapping.is_empty(),
+    fn description(&self) -> String {
+        let lines = self.doc.iter();
+        let lines = lines.map(|line| line.strip_prefix(' ').unwrap_or(line));
+        lines.collect::<Vec<_>>().join("\n")
     }
 }

@@ -1,130 +1,202 @@
-//! Facts about the host, under Salt's names. None costs a DNS lookup or a subprocess.
+//! Reads and sets grains.
 
+mod core;
+mod file;
+mod hardware;
 mod network;
 mod os;
-
-use std::{env, fs, process};
+mod store;
+mod tree;
 
 use brine_protocol::{Map, Value};
-use nix::sys::utsname::uname;
-use nix::unistd::{Gid, Group, Uid, User};
+use serde_json::json;
 
-use crate::Host;
-use crate::function::{Failure, Function, Reply, blocking};
+pub(crate) use self::store::Store;
+use self::tree::Key;
+use crate::function::{Module, functions};
+use crate::job::Job;
+use crate::reply::{Answer, Reply};
+use crate::text::plain;
 
-pub(crate) const FUNCTIONS: &[Function] = &[Function {
-    name: "grains.items",
-    doc: "grains.items\n\nReturns every grain: facts about the host, and the static grains.",
-    bind: |host, _| {
-        let host = host.clone();
-        let items = blocking(move || Ok(collect(host)?.into()));
-        // A grain that happens to be named `result` is no verdict on the job.
-        Ok(Box::pin(async {
-            Ok(Reply {
-                retcode: 0,
-                ..items.await?
-            })
-        }))
-    },
-}];
+pub(crate) const MODULE: Module = Module {
+    name: "grains",
+    doc: include_str!("grains/manual.md").trim_ascii_end(),
+    functions: &[FUNCTIONS],
+};
 
-/// Grains as they are gathered. One that cannot be found out is left out.
-#[derive(Default)]
-struct Grains(Map<String, Value>);
+type Grains = Map<String, Value>;
 
-impl Grains {
-    fn set(&mut self, name: &str, value: impl Into<Value>) {
-        let value = value.into();
-        if !value.is_null() {
-            self.0.insert(name.to_owned(), value);
+functions!(
+    /// Returns every grain.
+    #[read_only]
+    fn items(job: Job) -> Answer<Reply> {
+        Ok(Reply::data(Grains::clone(&job.host.grains.current())))
+    }
+
+    /// Returns the names of all grains.
+    #[read_only]
+    fn ls(job: Job) -> Answer<Vec<String>> {
+        Ok(job.host.grains.current().keys().cloned().collect())
+    }
+
+    /// Returns one grain, or `default` if there is none.
+    #[read_only]
+    fn get(
+        job: Job,
+        key: String,
+        #[default("")] default: Value,
+        #[default(":")] delimiter: String,
+    ) -> Answer<Reply> {
+        let grains = job.host.grains.current();
+        Ok(Reply::data(
+            Key::new(&key, &delimiter)?
+                .get(&grains)
+                .cloned()
+                .unwrap_or(default),
+        ))
+    }
+
+    /// Returns a mapping of the grains that are named.
+    #[read_only]
+    fn item(
+        job: Job,
+        #[rest] keys: Vec<String>,
+        #[default("")] default: Value,
+        #[default(":")] delimiter: String,
+    ) -> Answer<Reply> {
+        let (grains, mut found) = (job.host.grains.current(), Map::new());
+        for key in keys {
+            let value = Key::new(&key, &delimiter)?
+                .get(&grains)
+                .unwrap_or(&default)
+                .clone();
+            found.insert(key, value);
         }
+        Ok(Reply::data(found))
     }
-}
 
-fn collect(host: Host) -> Result<Map<String, Value>, Failure> {
-    let mut grains = Grains::default();
-    grains.set("id", host.id.as_str());
-    grains.set("brineversion", env!("CARGO_PKG_VERSION"));
-
-    let system = uname()?;
-    let (name, arch) = (
-        system.nodename().to_string_lossy(),
-        system.machine().to_string_lossy(),
-    );
-    grains.set("host", name.split('.').next());
-    grains.set("localhost", &*name);
-    grains.set("nodename", &*name);
-    grains.set("kernel", system.sysname().to_string_lossy());
-    grains.set("kernelrelease", system.release().to_string_lossy());
-    grains.set("kernelversion", system.version().to_string_lossy());
-    grains.set("cpuarch", &*arch);
-    grains.set(
-        "machine_id",
-        read("/etc/machine-id").as_deref().map(str::trim),
-    );
-
-    let release = read("/etc/os-release").or_else(|| read("/usr/lib/os-release"));
-    os::add(&mut grains, &release.unwrap_or_default(), &arch);
-    add_hardware(&mut grains);
-    add_process(&mut grains);
-    network::add(&mut grains);
-
-    grains.0.extend(host.static_grains);
-    grains.0.sort_keys();
-    Ok(grains.0)
-}
-
-fn add_hardware(grains: &mut Grains) {
-    if let Some(cpus) = read("/proc/cpuinfo") {
-        let flags = fields(&cpus, "flags")
-            .chain(fields(&cpus, "Features"))
-            .next();
-        grains.set("num_cpus", fields(&cpus, "processor").count());
-        grains.set("cpu_model", fields(&cpus, "model name").next());
-        grains.set(
-            "cpu_flags",
-            Value::from_iter(flags.unwrap_or("").split_whitespace()),
-        );
+    /// Returns whether there is such a grain.
+    #[read_only]
+    fn has_value(job: Job, key: String) -> Answer<bool> {
+        Ok(Key::new(&key, ":")?
+            .get(&job.host.grains.current())
+            .is_some())
     }
-    let memory = read("/proc/meminfo").unwrap_or_default();
-    let mebibytes = |name| {
-        let size = fields(&memory, name).next()?.strip_suffix(" kB")?;
-        Some(size.parse::<u64>().ok()? / 1024)
-    };
-    grains.set("mem_total", mebibytes("MemTotal"));
-    grains.set("swap_total", mebibytes("SwapTotal"));
-}
 
-fn add_process(grains: &mut Grains) {
-    let (uid, gid) = (Uid::effective(), Gid::effective());
-    grains.set("pid", process::id());
-    grains.set("uid", uid.as_raw());
-    grains.set("gid", gid.as_raw());
-    grains.set(
-        "username",
-        User::from_uid(uid).ok().flatten().map(|user| user.name),
-    );
-    grains.set(
-        "groupname",
-        Group::from_gid(gid).ok().flatten().map(|group| group.name),
-    );
-    grains.set(
-        "shell",
-        env::var("SHELL").unwrap_or_else(|_| "/bin/sh".to_owned()),
-    );
-    grains.set("path", env::var("PATH").ok());
-}
+    /// Returns whether a grain, as text, is `value`.
+    #[read_only]
+    fn equals(job: Job, key: String, value: Value) -> Answer<bool> {
+        let grains = job.host.grains.current();
+        let found = Key::new(&key, ":")?.get(&grains);
+        Ok(found.map(plain).unwrap_or_default() == plain(&value))
+    }
 
-fn read(path: &str) -> Option<String> {
-    fs::read(path)
-        .ok()
-        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-}
+    /// Sets a whole grain, and returns it under its name. With `destructive`, `None` removes it.
+    fn setval(
+        job: Job,
+        key: String,
+        val: Value,
+        destructive: bool,
+        _refresh_pillar: bool,
+    ) -> Answer<Reply> {
+        setvals(job, Map::from_iter([(key, val)]), destructive, false)
+    }
 
-/// The values of the `name: value` lines that have this name.
-fn fields<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
-    text.lines()
-        .filter_map(|line| line.split_once(':'))
-        .filter(move |(found, _)| found.trim() == name)
-        .map(|(_, value)| value.trim())
+    /// As `grains.setval`, for a mapping of several grains.
+    fn setvals(
+        job: Job,
+        grains: Grains,
+        destructive: bool,
+        _refresh_pillar: bool,
+    ) -> Answer<Reply> {
+        job.host.grains.edit()?.write(&grains, destructive)?;
+        Ok(Reply::data(grains))
+    }
+
+    /// Sets a grain or a part of one, and returns `result`, `comment` and `changes`. Without
+    /// `force`, it neither replaces a list or a mapping, nor replaces a plain value with one.
+    fn set(
+        job: Job,
+        key: String,
+        #[default("")] val: Value,
+        force: bool,
+        destructive: bool,
+        #[default(":")] delimiter: String,
+    ) -> Answer<Value> {
+        let (key, editor) = (Key::new(&key, &delimiter)?, job.host.grains.edit()?);
+        let is_removal = destructive && val.is_null();
+        let (comment, changes, result) = if key.get(editor.grains()) == Some(&val) && !is_removal {
+            ("Grain is already set".to_owned(), Map::new(), true)
+        } else {
+            match key.set(editor.grains(), (!is_removal).then_some(val), force) {
+                Ok(changes) => editor
+                    .write(&changes, is_removal)
+                    .map(|()| (String::new(), changes, true))?,
+                Err(refusal) => (refusal, Map::new(), false),
+            }
+        };
+        Ok(json!({"comment": comment, "changes": changes, "result": result}))
+    }
+
+    /// Sets a grain to `None`, or with `destructive` removes it. Returns as `grains.set` does.
+    fn delval(job: Job, key: String, destructive: bool, force: bool) -> Answer<Value> {
+        set(job, key, Value::Null, force, destructive, ":".to_owned())
+    }
+
+    /// Removes a grain. Returns as `grains.set` does.
+    fn delkey(job: Job, key: String, force: bool) -> Answer<Value> {
+        delval(job, key, true, force)
+    }
+
+    /// Adds a value, or each of a list, to a grain that is a list or not set yet. `convert` makes
+    /// a list of any other grain first.
+    fn append(
+        job: Job,
+        key: String,
+        val: Value,
+        convert: bool,
+        #[default(":")] delimiter: String,
+    ) -> Answer<Reply> {
+        let (path, editor) = (Key::new(&key, &delimiter)?, job.host.grains.edit()?);
+        let mut list = match path.get(editor.grains()).cloned() {
+            Some(Value::Array(list)) => list,
+            None => Vec::new(),
+            Some(other) if convert => Vec::from_iter((!other.is_null()).then_some(other)),
+            Some(_) => return Ok(not_a_list(&key)),
+        };
+        match val {
+            _ if list.contains(&val) => {
+                return Ok(format!("The val {} was already in the list {key}", plain(&val)).into());
+            }
+            Value::Array(more) => list.extend(more),
+            val => list.push(val),
+        }
+        let changes = path.replace(editor.grains(), Some(list.into()), false)?;
+        editor.write(&changes, false).map(|()| Reply::data(changes))
+    }
+
+    /// Removes a value from a grain that is a list.
+    fn remove(
+        job: Job,
+        key: String,
+        val: Value,
+        #[default(":")] delimiter: String,
+    ) -> Answer<Reply> {
+        let (path, editor) = (Key::new(&key, &delimiter)?, job.host.grains.edit()?);
+        let mut list = match path.get(editor.grains()).cloned() {
+            Some(Value::Array(list)) => list,
+            None => Vec::new(),
+            Some(_) => return Ok(not_a_list(&key)),
+        };
+        let Some(place) = list.iter().position(|item| *item == val) else {
+            return Ok(format!("The val {} was not in the list {key}", plain(&val)).into());
+        };
+        list.remove(place);
+        let changes = path.replace(editor.grains(), Some(list.into()), false)?;
+        editor.write(&changes, false).map(|()| Reply::data(changes))
+    }
+);
+
+fn not_a_list(key: &str) -> Reply {
+    Reply::failed(format!("The key {key} is not a valid list"))
 }

@@ -6,19 +6,28 @@ use brine_host::files;
 use brine_host::minion_key::{self, KeyFileError, PRIVATE_FILE};
 use brine_protocol::{Fingerprint, MinionPublicKey};
 
-use crate::function::{Failure, Function, blocking};
+use crate::function::{Module, functions};
+use crate::job::Job;
+use crate::reply::{Answer, Failure};
 
-pub(crate) const FUNCTIONS: &[Function] = &[Function {
-    name: "key.finger",
-    doc: "key.finger\n\nReturns the fingerprint of the minion's key, as `brine-key -f` shows it.",
-    bind: |host, _| {
-        let path = host.pki_dir.join(PRIVATE_FILE);
-        Ok(blocking(move || Ok(finger(&path)?.to_string().into())))
-    },
-}];
+pub(crate) const MODULE: Module = Module {
+    name: "key",
+    doc: "The minion's own key.",
+    functions: &[FUNCTIONS],
+};
+
+functions!(
+    /// Returns the fingerprint of the minion's key, to compare with `brine-key -f ID` before
+    /// accepting it. It reads `minion.pem` in `pki_dir`, or `minion.pub` if only that can be read.
+    #[read_only]
+    fn finger(job: Job) -> Answer<String> {
+        let path = job.host.config.daemon.pki_dir.join(PRIVATE_FILE);
+        Ok(own_finger(&path)?.to_string())
+    }
+);
 
 /// The private key comes first: it is what logs in, and the public file may be stale.
-fn finger(private: &Path) -> Result<Fingerprint, Failure> {
+fn own_finger(private: &Path) -> Result<Fingerprint, Failure> {
     let public = || public_finger(&private.with_extension("pub"));
     match minion_key::load(private) {
         Ok(Some(key)) => Ok(key.public().fingerprint()),

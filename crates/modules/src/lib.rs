@@ -1,88 +1,73 @@
 //! The functions that a job can call.
 //!
-//! Each module lists its functions in `FUNCTIONS`. To add one, add an entry there and a section
-//! to `docs/functions.md`.
+//! To add one, write it in its module's `functions!` block. Its arguments, `sys.doc` and its
+//! section of `docs/functions.md` all come from that definition.
 
 mod arguments;
+mod catalog;
 mod cmd;
 mod function;
 mod grains;
+mod host;
+mod interfaces;
+mod job;
 mod key;
+mod network;
+mod process;
+mod reply;
+mod routes;
+mod saltutil;
+mod staged;
+mod sys;
 mod test;
+mod text;
 
-use std::path::PathBuf;
+use brine_protocol::{Call, Jid, Map};
 
-use brine_config::MinionConfig;
-use brine_protocol::{Call, Jid, Map, MinionId, Value};
-
-use crate::function::Function;
-pub use crate::function::Reply;
-
-const MODULES: &[&[Function]] = &[
-    cmd::FUNCTIONS,
-    grains::FUNCTIONS,
-    key::FUNCTIONS,
-    test::FUNCTIONS,
-];
-
-/// What functions know of the minion that runs them.
-#[derive(Clone, Debug)]
-pub struct Host {
-    pub id: MinionId,
-    pub pki_dir: PathBuf,
-    pub static_grains: Map<String, Value>,
-}
-
-impl Host {
-    pub fn new(config: &MinionConfig) -> Self {
-        Self {
-            id: config.id.clone(),
-            pki_dir: config.daemon.pki_dir.clone(),
-            static_grains: config.grains.clone(),
-        }
-    }
-
-    /// Every grain, as of now.
-    pub async fn grains(&self) -> Map<String, Value> {
-        let items = Call::from_list("grains.items", &[]);
-        run(self, &items, None)
-            .await
-            .value
-            .as_object()
-            .cloned()
-            .unwrap_or_default()
-    }
-
-    /// Returns when a function has changed the grains since the last call.
-    pub async fn grains_changed(&self) {
-        std::future::pending().await
-    }
-}
+pub use crate::host::Host;
+use crate::job::Job;
+pub use crate::reply::Reply;
 
 /// Runs a call, as the job `jid` if it is one. Whatever goes wrong is a non-zero retcode.
 ///
 /// Dropping the future leaves a command that it started running.
-pub async fn run(host: &Host, call: &Call, _jid: Option<Jid>) -> Reply {
-    match functions().find(|function| function.name == call.function) {
-        Some(function) => function.call(host, call).await,
-        None => Reply::failed(format!("'{}' is not available.", call.function)),
+pub async fn run(host: &Host, call: &Call, jid: Option<Jid>) -> Reply {
+    let (job, _listed) = Job::start(host, call, jid);
+    let work = async {
+        match call.parts() {
+            Some(parts) => run_several(&job, &parts).await,
+            None => run_one(&job, call).await,
+        }
+    };
+    job.supervise(work).await
+}
+
+async fn run_one(job: &Job, call: &Call) -> Reply {
+    match catalog::find(&call.function) {
+        Some(function) => function.call(job, call).await,
+        None => Reply::unavailable(&call.function),
     }
 }
 
-fn functions() -> impl Iterator<Item = &'static Function> {
-    MODULES.iter().copied().flatten()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_reference_has_a_section_for_each_function() {
-        let reference = include_str!("../../../docs/functions.md");
-        let sections: Vec<_> = reference
-            .lines()
-            .filter_map(|line| line.strip_prefix("### "))
-            .collect();
-        let names: Vec<_> = super::functions().map(|function| function.name).collect();
-        assert_eq!(sections, names);
+/// Runs them in order, whether or not one fails. They share the room of one return.
+async fn run_several(job: &Job, parts: &[Call]) -> Reply {
+    let (mut values, mut retcode) = (Map::new(), 0);
+    let mut job = job.clone();
+    job.room = job.room.saturating_sub(parts.len() * text::MARGIN);
+    for part in parts {
+        if job.check().is_err() {
+            break;
+        }
+        let reply = run_one(&job, part).await;
+        job.room = job.room.saturating_sub(text::size(&reply.value));
+        if retcode == 0 {
+            retcode = reply.retcode;
+        }
+        let mut name = part.function.clone();
+        if values.contains_key(&name) {
+            name = format!("{name}#{}", values.len() + 1);
+        }
+        values.insert(name, reply.value);
     }
+    Reply::new(values, retcode)
 }

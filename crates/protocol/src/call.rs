@@ -19,6 +19,48 @@ pub struct Call {
 }
 
 impl Call {
+    /// The functions that are harmless to run twice, quick, and small in result. Sorted.
+    pub const READ_ONLY: &[&str] = &[
+        "cmd.has_exec",
+        "cmd.which",
+        "grains.equals",
+        "grains.get",
+        "grains.has_value",
+        "grains.item",
+        "grains.items",
+        "grains.ls",
+        "key.finger",
+        "network.default_route",
+        "network.get_fqdn",
+        "network.get_hostname",
+        "network.hw_addr",
+        "network.in_subnet",
+        "network.interface",
+        "network.interface_ip",
+        "network.interfaces",
+        "network.ip_addrs",
+        "network.ip_addrs6",
+        "network.ipaddrs",
+        "network.subnets",
+        "saltutil.find_job",
+        "saltutil.is_running",
+        "saltutil.running",
+        "sys.list_functions",
+        "sys.list_modules",
+        "test.arg",
+        "test.arg_clean",
+        "test.echo",
+        "test.exception",
+        "test.false",
+        "test.kwarg",
+        "test.ping",
+        "test.retcode",
+        "test.true",
+        "test.version",
+        "test.versions_information",
+        "test.versions_report",
+    ];
+
     /// Reads Salt's form, in which keyword arguments are a marked map among the others.
     pub fn from_list(function: &str, list: &[Value]) -> Self {
         let mut call = Self {
@@ -70,12 +112,8 @@ impl Call {
 
     /// Whether running it twice is harmless, so that neither side need write to disk first.
     pub fn is_read_only(&self) -> bool {
-        self.function.split(',').all(|name| {
-            matches!(
-                name,
-                "grains.items" | "key.finger" | "test.echo" | "test.ping"
-            )
-        })
+        let is_listed = |name| Self::READ_ONLY.binary_search(&name).is_ok();
+        self.function.split(',').all(is_listed)
     }
 }
 

@@ -2,14 +2,26 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
-use brine_protocol::Value;
-use nix::unistd::{AccessFlags, access};
+use brine_protocol::{Map, Value};
+use nix::unistd::{AccessFlags, User, access};
 use tokio::process::Command;
 
-use crate::arguments::{ArgumentError, Arguments, Parameter};
-use crate::function::Failure;
+use super::identity::Identity;
+use crate::arguments::{Mode, Parameter, parameters};
+use crate::function::blocking;
+use crate::job::Job;
+use crate::process::{self, Ended, Keep, Plan, is_program};
+use crate::reply::{Answer, invalid};
+
+/// The `PATH` of a command that does not inherit the minion's.
+const PLAIN_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// The most of a command line that a message repeats.
+const MAX_QUOTED_BYTES: usize = 512;
 
 /// Set to `C`, as in Salt, so that a command's output reads the same on every minion.
 const LOCALE_VARIABLES: [&str; 13] = [
@@ -28,62 +40,171 @@ const LOCALE_VARIABLES: [&str; 13] = [
     "LC_TIME",
 ];
 
-pub(super) struct Invocation {
-    pub(super) line: String,
-    pub(super) stdin: Option<String>,
-    pub(super) timeout: Option<Duration>,
-    pub(super) ignore_retcode: bool,
-    cwd: Option<String>,
-    env: Environment,
-    shell: Option<String>,
-    use_shell: bool,
-}
+parameters!(
+    pub(super) struct Invocation {
+        cmd: String,
+        cwd: Option<String>,
+        stdin: Option<String>,
+        runas: Option<String>,
+        #[keyword]
+        group: Option<String>,
+        #[keyword]
+        shell: Option<String>,
+        #[keyword]
+        #[default("True")]
+        python_shell: bool,
+        #[keyword]
+        env: Vec<Variables>,
+        #[keyword]
+        clean_env: bool,
+        #[keyword]
+        prepend_path: Option<String>,
+        #[keyword]
+        #[default("True")]
+        reset_system_locale: bool,
+        #[keyword]
+        umask: Option<Mode>,
+        #[keyword]
+        timeout: Option<Duration>,
+        #[keyword]
+        ignore_retcode: bool,
+        #[keyword]
+        success_retcodes: Vec<i32>,
+        #[keyword]
+        redirect_stderr: Option<bool>,
+        #[keyword]
+        #[default("True")]
+        rstrip: bool,
+        #[keyword]
+        hide_output: bool,
+        #[keyword]
+        stdin_raw_newlines: bool,
+        #[keyword]
+        bg: bool,
+        #[keyword]
+        _output_loglevel: Option<String>,
+    }
+);
 
 impl Invocation {
-    pub(super) fn bind(arguments: &mut Arguments<'_>) -> Result<Self, ArgumentError> {
-        let line = arguments.required("cmd")?;
-        let cwd = arguments.optional::<String>("cwd")?;
-        let stdin = arguments.optional::<String>("stdin")?;
-        let is_raw = arguments.keyword("stdin_raw_newlines")?.unwrap_or(false);
-        Ok(Self {
-            line,
-            stdin: stdin.map(|text| {
-                if is_raw {
-                    text
-                } else {
-                    text.replace("\\n", "\n")
-                }
-            }),
-            timeout: arguments
-                .keyword("timeout")?
-                .filter(|limit| *limit != Duration::ZERO),
-            ignore_retcode: arguments.keyword("ignore_retcode")?.unwrap_or(false),
-            cwd: cwd.filter(|cwd| !cwd.is_empty()),
-            env: arguments.keyword("env")?.unwrap_or_default(),
-            shell: arguments.keyword("shell")?,
-            use_shell: arguments.keyword("python_shell")?.unwrap_or(true),
-        })
+    /// What to keep by default, and if `redirect_stderr` is false.
+    pub(super) fn keep(&self, default: Keep, apart: Keep) -> Keep {
+        match self.redirect_stderr {
+            Some(true) => Keep::Merged,
+            Some(false) => apart,
+            None => default,
+        }
     }
 
-    pub(super) fn command(&self) -> Result<Command, Failure> {
-        let mut command;
-        if self.use_shell {
-            command = Command::new(self.shell()?);
-            command.arg("-c").arg(&self.line);
+    /// Also gives the job's retcode.
+    pub(super) async fn run(self, job: &Job, keep: Keep) -> Answer<(Ended, i32)> {
+        if self.bg {
+            let pid = self.start(job).await?;
+            return Ok((
+                Ended {
+                    pid,
+                    ..Ended::default()
+                },
+                0,
+            ));
+        }
+        let (this, command) = self.prepare().await?;
+        let escape = if this.stdin_raw_newlines { "\\n" } else { "\n" };
+        let stdin = this.stdin.as_ref().map(|text| text.replace("\\n", escape));
+        let plan = Plan {
+            keep: if this.hide_output {
+                Keep::Neither
+            } else {
+                keep
+            },
+            stdin: stdin.as_deref(),
+            timeout: this.timeout.filter(|limit| !limit.is_zero()),
+        };
+        let mut ended = process::run(job, command, plan).await?;
+        if let Some(limit) = this.timeout.filter(|_| ended.timed_out) {
+            let line = &this.cmd[..this.cmd.floor_char_boundary(MAX_QUOTED_BYTES)];
+            ended.stdout = format!("{line} : Timed out after {} seconds", limit.as_secs_f64());
+            ended.stderr.clear();
+            return Ok((ended, 1));
+        }
+        if this.rstrip {
+            ended.trim();
+        }
+        if this.success_retcodes.contains(&ended.retcode) {
+            ended.retcode = 0;
+        }
+        let retcode = if this.ignore_retcode {
+            0
         } else {
-            let words = shlex::split(&self.line).ok_or("the command has an unclosed quote")?;
+            ended.retcode
+        };
+        Ok((ended, retcode))
+    }
+
+    /// Leaves the command running, and gives its pid. The runtime reaps it.
+    pub(super) async fn start(self, job: &Job) -> Answer<u32> {
+        if self.stdin.is_some() || self.timeout.is_some() {
+            return Err(invalid(
+                "a command in the background takes neither stdin nor a timeout",
+            ));
+        }
+        let (_, mut command) = self.prepare().await?;
+        job.check()?;
+        Ok(process::spawn(command.stdin(Stdio::null()))?.1)
+    }
+
+    async fn prepare(self) -> Answer<(Arc<Self>, Command)> {
+        blocking(move || self.command().map(|command| (Arc::new(self), command))).await
+    }
+
+    fn command(&self) -> Answer<Command> {
+        let identity = Identity::find(self.runas.as_deref(), self.group.as_deref(), self.umask)?;
+        let mut command;
+        if self.python_shell {
+            command = Command::new(self.shell()?);
+            command.arg("-c").arg(&self.cmd);
+        } else {
+            let words = shlex::split(&self.cmd).ok_or("the command has an unclosed quote")?;
             let (program, arguments) = words.split_first().ok_or("the command is empty")?;
             command = Command::new(program);
             command.args(arguments);
         }
-        command
-            .current_dir(self.cwd()?)
-            .envs(LOCALE_VARIABLES.map(|name| (name, "C")))
-            .envs(self.env.0.iter().map(|(name, value)| (name, value)));
+        command.current_dir(self.cwd(identity.user.as_ref())?);
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        self.set_environment(&mut command, identity.user.as_ref());
+        identity.apply(&mut command);
         Ok(command)
     }
 
-    fn shell(&self) -> Result<PathBuf, Failure> {
+    fn set_environment(&self, command: &mut Command, user: Option<&User>) {
+        let mut path = env::var("PATH").ok();
+        // The minion's environment may hold secrets that are not another user's to see.
+        if self.clean_env || user.is_some() {
+            command.env_clear();
+            path = None;
+        }
+        if let Some(user) = user.filter(|_| !self.clean_env) {
+            command.env("HOME", &user.dir).env("SHELL", &user.shell);
+            command.env("USER", &user.name).env("LOGNAME", &user.name);
+        }
+        if self.reset_system_locale {
+            command.envs(LOCALE_VARIABLES.map(|name| (name, "C")));
+        }
+        for (name, value) in self.env.iter().flat_map(|variables| &variables.0) {
+            if name == "PATH" {
+                path = Some(value.clone());
+            }
+            command.env(name, value);
+        }
+        let path = path.as_deref().unwrap_or(PLAIN_PATH);
+        match self.prepend_path.as_deref() {
+            None | Some("") => command.env("PATH", path),
+            Some(first) => command.env("PATH", format!("{first}:{path}")),
+        };
+    }
+
+    fn shell(&self) -> Answer<PathBuf> {
+        let is_shell = |path: &Path| path.is_absolute() && is_program(path);
         match &self.shell {
             Some(shell) if is_shell(Path::new(shell)) => Ok(shell.into()),
             Some(shell) => Err(format!("The shell {shell} is not available").into()),
@@ -98,54 +219,35 @@ impl Invocation {
         }
     }
 
-    fn cwd(&self) -> Result<PathBuf, Failure> {
-        match &self.cwd {
+    fn cwd(&self, user: Option<&User>) -> Answer<PathBuf> {
+        match self.cwd.as_deref() {
+            None | Some("") => {
+                let home = user.map(|user| user.dir.clone()).or_else(env::home_dir);
+                let is_open =
+                    |home: &PathBuf| home.is_dir() && access(home, AccessFlags::X_OK).is_ok();
+                Ok(home.filter(is_open).unwrap_or_else(|| "/".into()))
+            }
             Some(cwd) if cwd.starts_with('/') && Path::new(cwd).is_dir() => Ok(cwd.into()),
             Some(cwd) => {
                 Err(format!("Specified cwd '{cwd}' either not absolute or does not exist").into())
-            }
-            None => {
-                let home = env::home_dir().filter(|home| home.is_dir() && is_executable(home));
-                Ok(home.unwrap_or_else(|| "/".into()))
             }
         }
     }
 }
 
-fn is_shell(path: &Path) -> bool {
-    path.is_absolute() && path.is_file() && is_executable(path)
-}
+/// Variables to add to a command's environment.
+struct Variables(Vec<(String, String)>);
 
-fn is_executable(path: &Path) -> bool {
-    access(path, AccessFlags::X_OK).is_ok()
-}
-
-/// Variables to add to the minion's own.
-#[derive(Default)]
-struct Environment(Vec<(String, String)>);
-
-impl Parameter for Environment {
+impl Parameter for Variables {
     const EXPECTED: &'static str =
         "a mapping of names to text, such as '{NAME: value}', or a list of them";
 
-    fn from_value(value: &Value) -> Option<Self> {
-        let mappings = value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice);
-        let mut variables = Vec::new();
-        for mapping in mappings {
-            for (name, value) in mapping.as_object()? {
-                if name.is_empty() || name.contains('=') {
-                    return None;
-                }
-                let text = if value.is_null() {
-                    String::new()
-                } else {
-                    String::from_value(value)?
-                };
-                variables.push((name.clone(), text));
-            }
-        }
-        Some(Self(variables))
+    fn from_value(value: Value) -> Option<Self> {
+        let variable = |(name, value): (String, Value)| {
+            let text = Option::<String>::from_value(value)?.unwrap_or_default();
+            (!name.is_empty() && !name.contains('=')).then_some((name, text))
+        };
+        let variables = Map::from_value(value)?.into_iter().map(variable);
+        variables.collect::<Option<_>>().map(Self)
     }
 }

@@ -1,47 +1,134 @@
-//! The addresses of the host's interfaces.
+//! The host's names and addresses.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use brine_protocol::Value;
-use nix::ifaddrs::getifaddrs;
-use nix::sys::socket::SockaddrStorage;
+use serde_json::json;
 
-use super::Grains;
+use super::core::Facts;
+use crate::interfaces::{self, Interface};
+use crate::routes;
+use crate::text::{read, rows};
 
-pub(super) fn add(grains: &mut Grains) {
-    let Ok(entries) = getifaddrs() else { return };
-    let mut interfaces = BTreeMap::<String, Vec<IpAddr>>::new();
-    for entry in entries {
-        interfaces
-            .entry(entry.interface_name)
-            .or_default()
-            .extend(entry.address.and_then(ip));
+pub(super) fn add(facts: &mut Facts, node: &str) {
+    let (fqdn, addresses) = identify(node, &read("/etc/hosts").unwrap_or_default());
+    let (host, domain) = fqdn.split_once('.').unwrap_or((&fqdn, ""));
+    facts.set("host", host);
+    facts.set("domain", domain);
+    facts.set("fqdn", fqdn.as_str());
+    facts.set("fqdn_ip4", list(addresses.iter().copied(), IpAddr::is_ipv4));
+    facts.set("fqdn_ip6", list(addresses.iter().copied(), IpAddr::is_ipv6));
+    facts.set("dns", read("/etc/resolv.conf").as_deref().map(resolver));
+
+    let defaults: Vec<_> = routes::all()
+        .into_iter()
+        .filter(|route| route.prefix == 0)
+        .collect();
+    facts.set("ip_gw", !defaults.is_empty());
+    for (grain, is_ipv4) in [("ip4_gw", true), ("ip6_gw", false)] {
+        facts.set(
+            grain,
+            match defaults
+                .iter()
+                .find(|route| route.gateway.is_ipv4() == is_ipv4)
+            {
+                Some(route) if !route.gateway.is_unspecified() => route.gateway.to_string().into(),
+                route => Value::from(route.is_some()),
+            },
+        );
     }
 
-    let all: BTreeSet<_> = interfaces.values().flatten().collect();
-    grains.set("ipv4", list(all.iter().copied(), IpAddr::is_ipv4));
-    grains.set("ipv6", list(all.iter().copied(), IpAddr::is_ipv6));
-
-    let by_interface = |wanted: fn(&IpAddr) -> bool| -> Value {
+    let Ok(interfaces) = interfaces::all() else {
+        return;
+    };
+    let all: BTreeSet<_> = interfaces.values().flat_map(Interface::ips).collect();
+    facts.set("ipv4", list(all.iter().copied(), IpAddr::is_ipv4));
+    facts.set("ipv6", list(all.iter().copied(), IpAddr::is_ipv6));
+    let each = |show: fn(&Interface) -> Value| -> Value {
         interfaces
             .iter()
-            .map(|(name, addresses)| (name, list(addresses.iter(), wanted)))
+            .map(|(name, interface)| (name, show(interface)))
             .collect()
     };
-    grains.set("ip_interfaces", by_interface(|_| true));
-    grains.set("ip4_interfaces", by_interface(IpAddr::is_ipv4));
-    grains.set("ip6_interfaces", by_interface(IpAddr::is_ipv6));
+    facts.set(
+        "ip_interfaces",
+        each(|interface| list(interface.ips(), |_| true)),
+    );
+    facts.set(
+        "ip4_interfaces",
+        each(|interface| list(interface.ips(), IpAddr::is_ipv4)),
+    );
+    facts.set(
+        "ip6_interfaces",
+        each(|interface| list(interface.ips(), IpAddr::is_ipv6)),
+    );
+    facts.set(
+        "hwaddr_interfaces",
+        each(|interface| interface.hwaddr.as_str().into()),
+    );
 }
 
-fn ip(address: SockaddrStorage) -> Option<IpAddr> {
-    let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
-    v4.or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
-}
-
-fn list<'a>(addresses: impl Iterator<Item = &'a IpAddr>, wanted: fn(&IpAddr) -> bool) -> Value {
+fn list(addresses: impl Iterator<Item = IpAddr>, wanted: fn(&IpAddr) -> bool) -> Value {
     addresses
-        .filter(|address| wanted(address))
-        .map(IpAddr::to_string)
+        .filter(wanted)
+        .map(|address| address.to_string())
         .collect()
+}
+
+/// The node's full name and its addresses, by the text of `/etc/hosts`.
+fn identify(node: &str, hosts: &str) -> (String, Vec<IpAddr>) {
+    let (mut fqdn, mut addresses) = (node, Vec::new());
+    let is_full_name = |name: &&str| {
+        name.strip_prefix(node)
+            .is_some_and(|rest| rest.starts_with('.'))
+    };
+    for line in hosts.lines().filter_map(|line| line.split('#').next()) {
+        let mut words = line.split_whitespace();
+        let address = words.next().and_then(|word| word.parse::<IpAddr>().ok());
+        if words.clone().any(|name| name == node) {
+            addresses.extend(address);
+            if !fqdn.contains('.') {
+                fqdn = words.find(is_full_name).unwrap_or(node);
+            }
+        }
+    }
+    (fqdn.to_owned(), addresses)
+}
+
+fn resolver(conf: &str) -> Value {
+    let values = |name: &str| -> Vec<&str> {
+        let lines = rows(conf).filter(|row| row.first() == Some(&name));
+        let words = |row: Vec<_>| {
+            row.into_iter()
+                .skip(1)
+                .take_while(|word: &&str| !word.starts_with(['#', ';']))
+        };
+        lines.flat_map(words).collect()
+    };
+    let servers = values("nameserver");
+    let (ip6, ip4): (Vec<&str>, Vec<&str>) =
+        servers.iter().partition(|server| server.contains(':'));
+    json!({
+        "nameservers": servers, "ip4_nameservers": ip4, "ip6_nameservers": ip6,
+        "domain": values("domain").pop().unwrap_or(""), "search": values("search"),
+        "options": values("options"), "sortlist": values("sortlist"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_full_name_comes_from_the_hosts_file() {
+        let hosts = "127.0.0.1 localhost.localdomain db\n#10.0.0.9 web.old web\n10.0.0.1 web.example.com web # db";
+        let (address, loopback) = (IpAddr::from([10, 0, 0, 1]), IpAddr::from([127, 0, 0, 1]));
+        assert_eq!(
+            identify("web", hosts),
+            ("web.example.com".to_owned(), vec![address])
+        );
+        assert_eq!(identify("db", hosts), ("db".to_owned(), vec![loopback]));
+        assert_eq!(identify("a.b", hosts), ("a.b".to_owned(), vec![]));
+    }
 }

@@ -2,9 +2,9 @@
 
 use brine_protocol::Value;
 
-use super::Grains;
+use super::core::Facts;
 
-pub(super) fn add(grains: &mut Grains, os_release: &str, cpu_arch: &str) {
+pub(super) fn add(grains: &mut Facts, os_release: &str, cpu_arch: &str) {
     let field = |name| field(os_release, name);
     let (id, like) = (
         field("ID").unwrap_or_default(),
@@ -102,7 +102,7 @@ mod tests {
     use super::*;
 
     fn grains(os_release: &str) -> Value {
-        let mut grains = Grains::default();
+        let mut grains = Facts::default();
         add(&mut grains, os_release, "x86_64");
         grains.0.into()
     }

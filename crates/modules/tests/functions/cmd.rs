@@ -3,11 +3,11 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use brine_protocol::{MAX_RETURN_BYTES, Value};
+use brine_protocol::Value;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::{assert_fails, call};
+use crate::{LIMIT, assert_fails, call};
 
 async fn run(line: &str, kwargs: Value) -> (Value, i32) {
     call("cmd.run", json!([line]), kwargs).await
@@ -116,7 +116,7 @@ async fn nothing_runs_if_an_argument_cannot_be_honoured() {
     let mark = folder.path().join("ran");
     for (kwargs, start) in [
         (
-            json!({"runas": "nobody"}),
+            json!({"template": "jinja"}),
             "ERROR executing 'cmd.run': The following keyword",
         ),
         (
@@ -204,13 +204,13 @@ async fn too_much_output_is_cut_and_the_retcode_kept() {
         assert!(text.ends_with(&format!(
             "\n[output cut: the command wrote {written} bytes]"
         )));
-        assert!(text.len() > MAX_RETURN_BYTES / 2 - 1024);
+        assert!(text.len() > LIMIT / 2 - 1024);
     }
 }
 
 #[tokio::test]
 async fn one_stream_may_use_the_room_that_the_other_leaves() {
-    let (value, _) = run_all("head -c 7000000 /dev/zero; echo err >&2").await;
-    assert_eq!(value["stdout"].as_str().unwrap().len(), 7_000_000);
+    let (value, _) = run_all("head -c 4000000 /dev/zero; echo err >&2").await;
+    assert_eq!(value["stdout"].as_str().unwrap().len(), 4_000_000);
     assert_eq!(value["stderr"], "err");
 }

@@ -3,34 +3,61 @@
 mod cmd;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use brine_config::MinionConfig;
 use brine_host::minion_key;
 use brine_modules::Host;
 use brine_protocol::{Call, Value};
 use serde_json::json;
+use tempfile::TempDir;
 
-fn host(pki_dir: &Path) -> Host {
-    let static_grains = json!({"role": "db", "kernel": "Custom", "result": false});
-    Host {
-        id: "web1".parse().unwrap(),
-        pki_dir: pki_dir.to_owned(),
-        static_grains: serde_json::from_value(static_grains).unwrap(),
+/// Each test's minion has this as its `max_return_bytes`.
+const LIMIT: usize = 4 << 20;
+
+/// A minion's config, in a folder of its own.
+struct Minion {
+    folder: TempDir,
+    host: Host,
+}
+
+impl Minion {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let config = format!(
+            "id: web1\npki_dir: {}\nmax_return_bytes: {LIMIT}\n\
+             grains: {{role: db, kernel: Custom, result: false}}",
+            folder.path().display()
+        );
+        fs::write(folder.path().join("minion"), config).unwrap();
+        let host = load(folder.path());
+        Self { folder, host }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    async fn call(&self, function: &str, args: Value, kwargs: Value) -> (Value, i32) {
+        let reply = brine_modules::run(&self.host, &to_call(function, args, kwargs), None).await;
+        (reply.value, reply.retcode)
     }
 }
 
-async fn call_on(host: &Host, function: &str, args: Value, kwargs: Value) -> (Value, i32) {
-    let call = Call {
+fn load(folder: &Path) -> Host {
+    Host::new(&MinionConfig::load(folder).unwrap().config)
+}
+
+fn to_call(function: &str, args: Value, kwargs: Value) -> Call {
+    Call {
         function: function.to_owned(),
         args: serde_json::from_value(args).unwrap(),
         kwargs: serde_json::from_value(kwargs).unwrap(),
-    };
-    let returned = brine_modules::run(host, &call, None).await;
-    (returned.value, returned.retcode)
+    }
 }
 
 async fn call(function: &str, args: Value, kwargs: Value) -> (Value, i32) {
-    call_on(&host(Path::new("/nonexistent")), function, args, kwargs).await
+    Minion::new().call(function, args, kwargs).await
 }
 
 #[track_caller]
@@ -69,7 +96,7 @@ async fn bad_calls_fail_in_salts_words() {
         (
             json!([]),
             json!({}),
-            "missing the argument 'text'\n\ntest.echo TEXT",
+            "missing the argument 'text'\n\ntest.echo text",
         ),
         (json!(["a", "b"]), json!({}), "got 1 more positional"),
         (json!(["a"]), json!({"text": "b"}), "got multiple values"),
@@ -123,13 +150,9 @@ async fn static_grains_overlay_the_core_ones() {
 
 #[tokio::test]
 async fn key_finger_prefers_the_private_key() {
-    let folder = tempfile::tempdir().unwrap();
-    let host = host(folder.path());
-    let finger = || call_on(&host, "key.finger", json!([]), json!({}));
-    let (private, public) = (
-        folder.path().join("minion.pem"),
-        folder.path().join("minion.pub"),
-    );
+    let minion = Minion::new();
+    let finger = || minion.call("key.finger", json!([]), json!({}));
+    let (private, public) = (minion.path("minion.pem"), minion.path("minion.pub"));
     assert_fails(finger().await, "ERROR: there is no key at");
 
     let key = minion_key::generate(&private, 2048).unwrap();

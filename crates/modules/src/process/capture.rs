@@ -3,36 +3,33 @@
 use std::io::{self, PipeWriter};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::thread;
+use std::{mem, thread};
 
-use brine_protocol::MAX_RETURN_BYTES;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
-/// The room for both streams' text. The rest is for marks, field names and numbers.
-const MAX_TEXT_BYTES: usize = MAX_RETURN_BYTES - 1024;
+use crate::text;
 
 /// One stream of output.
 #[derive(Default)]
 pub(super) struct Capture {
     /// `None` once every writer has closed it.
     pipe: Option<Receiver>,
+    room: usize,
     kept: Vec<u8>,
     written: u64,
 }
 
 impl Capture {
-    pub(super) fn open() -> io::Result<(Self, PipeWriter)> {
+    pub(super) fn open(room: usize) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
-        let pipe = Some(Receiver::from_owned_fd(reader.into())?);
-        Ok((
-            Self {
-                pipe,
-                kept: Vec::new(),
-                written: 0,
-            },
-            writer,
-        ))
+        let capture = Self {
+            pipe: Some(Receiver::from_owned_fd(reader.into())?),
+            room,
+            kept: Vec::new(),
+            written: 0,
+        };
+        Ok((capture, writer))
     }
 
     /// Reads until the pipe closes. Cancelling it loses nothing.
@@ -43,33 +40,35 @@ impl Capture {
             if length == 0 {
                 self.pipe = None;
             }
-            let room = MAX_TEXT_BYTES - self.kept.len();
+            let room = self.room - self.kept.len();
             self.kept.extend_from_slice(&chunk[..length.min(room)]);
             self.written += length as u64;
         }
         Ok(())
     }
 
-    fn decode(&self) -> String {
-        String::from_utf8_lossy(&self.kept).trim_end().to_owned()
-    }
-
-    fn fit(&self, mut text: String, room: usize) -> String {
-        if text.len() > room || self.written > self.kept.len() as u64 {
-            text.truncate(text.floor_char_boundary(room));
+    /// Its text within `room`, and whether that is all of it.
+    fn take_text(&mut self, room: usize) -> (String, bool) {
+        let is_all_kept = self.written == self.kept.len() as u64;
+        let (mut text, fits) = text::decode(mem::take(&mut self.kept), room);
+        let is_whole = is_all_kept && fits;
+        if !is_whole {
             text += &format!("\n[output cut: the command wrote {} bytes]", self.written);
         }
-        text
+        (text, is_whole)
     }
 }
 
-/// Both streams as text that fits in one return. Each has half the room, and what the other
-/// leaves.
-pub(super) fn into_texts(stdout: Capture, stderr: Capture) -> (String, String) {
-    let (out, err) = (stdout.decode(), stderr.decode());
-    let room_beside = |other: &str| MAX_TEXT_BYTES - other.len().min(MAX_TEXT_BYTES / 2);
-    let (out_room, err_room) = (room_beside(&err), room_beside(&out));
-    (stdout.fit(out, out_room), stderr.fit(err, err_room))
+/// Both streams as text that fits in `room`, and whether that is all of them. Each has half the
+/// room, and what the other leaves.
+pub(super) fn into_texts(
+    mut stdout: Capture,
+    mut stderr: Capture,
+    room: usize,
+) -> (String, String, bool) {
+    let (err, is_err_whole) = stderr.take_text(room - stdout.kept.len().min(room / 2));
+    let (out, is_out_whole) = stdout.take_text(room.saturating_sub(err.len()));
+    (out, err, is_out_whole && is_err_whole)
 }
 
 impl Drop for Capture {

@@ -1,0 +1,107 @@
+//! Facts about the host, under Salt's names. None costs a DNS lookup or a subprocess.
+
+use std::path::Path;
+use std::{env, process};
+
+use brine_config::MinionConfig;
+use brine_protocol::Value;
+use nix::sys::utsname::uname;
+use nix::unistd::{Gid, Group, Uid, User};
+use serde_json::json;
+
+use super::{Grains, hardware, network, os};
+use crate::text::read;
+
+/// Grains as they are gathered. One that cannot be found out is left out.
+#[derive(Default)]
+pub(super) struct Facts(pub(super) Grains);
+
+impl Facts {
+    pub(super) fn set(&mut self, name: &str, value: impl Into<Value>) {
+        let value = value.into();
+        if !value.is_null() {
+            self.0.insert(name.to_owned(), value);
+        }
+    }
+}
+
+pub(super) fn gather(config: &MinionConfig) -> Grains {
+    let mut facts = Facts::default();
+    facts.set("id", config.id.as_str());
+    facts.set("brineversion", env!("CARGO_PKG_VERSION"));
+    match config.masters.as_slice() {
+        [master] => facts.set("master", master.host.as_str()),
+        masters => facts.set(
+            "master",
+            Value::from_iter(masters.iter().map(|master| master.host.as_str())),
+        ),
+    }
+    if let Ok(system) = uname() {
+        let (name, arch) = (
+            system.nodename().to_string_lossy(),
+            system.machine().to_string_lossy(),
+        );
+        facts.set("localhost", &*name);
+        facts.set("nodename", &*name);
+        facts.set("kernel", system.sysname().to_string_lossy());
+        facts.set("kernelrelease", system.release().to_string_lossy());
+        facts.set("kernelversion", system.version().to_string_lossy());
+        facts.set("cpuarch", &*arch);
+        let release = read("/etc/os-release").or_else(|| read("/usr/lib/os-release"));
+        os::add(&mut facts, &release.unwrap_or_default(), &arch);
+        network::add(&mut facts, &name);
+    }
+    for (copy, name) in [
+        ("lsb_distrib_id", "osfullname"),
+        ("lsb_distrib_release", "osrelease"),
+        ("lsb_distrib_codename", "oscodename"),
+    ] {
+        facts.set(copy, facts.0.get(name).cloned());
+    }
+    add_system(&mut facts);
+    add_process(&mut facts);
+    hardware::add(&mut facts);
+    facts.0
+}
+
+fn add_system(facts: &mut Facts) {
+    facts.set("machine_id", read("/etc/machine-id"));
+    let init = match read("/proc/1/comm").as_deref() {
+        _ if Path::new("/run/systemd/system").is_dir() => "systemd".to_owned(),
+        Some("init") => "sysvinit".to_owned(),
+        Some(name @ ("runit" | "supervisord" | "dumb-init" | "tini")) => name.to_owned(),
+        _ => "unknown".to_owned(),
+    };
+    facts.set("init", init);
+    if let Some(enforce) = read("/sys/fs/selinux/enforce") {
+        let mode = if enforce == "1" {
+            "Enforcing"
+        } else {
+            "Permissive"
+        };
+        facts.set("selinux", json!({"enabled": true, "enforced": mode}));
+    }
+}
+
+fn add_process(facts: &mut Facts) {
+    let (uid, gid) = (Uid::effective(), Gid::effective());
+    facts.set("pid", process::id());
+    facts.set("uid", uid.as_raw());
+    facts.set("gid", gid.as_raw());
+    facts.set(
+        "username",
+        User::from_uid(uid).ok().flatten().map(|user| user.name),
+    );
+    facts.set(
+        "groupname",
+        Group::from_gid(gid).ok().flatten().map(|group| group.name),
+    );
+    facts.set(
+        "shell",
+        env::var("SHELL").unwrap_or_else(|_| "/bin/sh".to_owned()),
+    );
+    if let Ok(path) = env::var("PATH") {
+        facts.set("systempath", Value::from_iter(path.split(':')));
+        facts.set("path", path);
+    }
+}

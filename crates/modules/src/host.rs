@@ -1,0 +1,69 @@
+//! What all jobs of one minion share.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use brine_config::MinionConfig;
+use brine_protocol::{Map, Value};
+use nix::sys::signal::Signal;
+
+use crate::grains::Store;
+use crate::job::Registry;
+use crate::process::is_program;
+
+/// Searched after `PATH`, which under cron or in a container often lacks them.
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// What functions know of the minion that runs them. Clones share their state.
+#[derive(Clone)]
+pub struct Host {
+    pub(crate) config: Arc<MinionConfig>,
+    pub(crate) grains: Arc<Store>,
+    pub(crate) jobs: Arc<Registry>,
+    search_path: Arc<[PathBuf]>,
+}
+
+impl Host {
+    pub fn new(config: &MinionConfig) -> Self {
+        let config = Arc::new(config.clone());
+        let path = env::var_os("PATH").unwrap_or_default();
+        let folders = env::split_paths(&path).chain(env::split_paths(SYSTEM_PATH));
+        Self {
+            grains: Arc::new(Store::new(config.clone())),
+            jobs: Arc::default(),
+            search_path: folders.filter(|folder| folder.is_absolute()).collect(),
+            config,
+        }
+    }
+
+    /// Looks for programs such as `systemctl` only in `folders`, and not on `PATH`.
+    pub fn with_search_path(mut self, folders: &[PathBuf]) -> Self {
+        self.search_path = folders.into();
+        self
+    }
+
+    /// Every grain, as of now.
+    pub async fn grains(&self) -> Map<String, Value> {
+        Map::clone(&*self.grains.current_soon().await)
+    }
+
+    /// Returns when the grains have changed since it last returned, whether by a function or
+    /// in the grains file. Cancelling it loses no change.
+    pub async fn grains_changed(&self) {
+        self.grains.changed().await;
+    }
+
+    /// Ends every running call, as Ctrl-C would.
+    pub fn interrupt(&self) {
+        self.jobs.signal_all(Signal::SIGINT);
+    }
+
+    pub(crate) fn which(&self, program: &str) -> Option<PathBuf> {
+        if program.contains('/') {
+            return is_program(Path::new(program)).then(|| program.into());
+        }
+        let mut paths = self.search_path.iter().map(|folder| folder.join(program));
+        paths.find(|path| is_program(path))
+    }
+}

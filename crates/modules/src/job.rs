@@ -1,0 +1,203 @@
+//! The running jobs, and how one is ended.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::process;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use brine_protocol::{Call, Jid, Value};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::reply::{Answer, Reply};
+use crate::{Host, text};
+
+/// How long the processes of an ended job have to tidy up, before they are killed.
+const GRACE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(20);
+
+/// The most that a listing shows of one job's arguments.
+const MAX_LISTED_BYTES: usize = 4096;
+
+/// What a function knows of the job that called it.
+#[derive(Clone)]
+pub(crate) struct Job {
+    pub(crate) host: Host,
+    pub(crate) jid: Option<Jid>,
+    /// The most bytes of text that its result may hold.
+    pub(crate) room: usize,
+    control: watch::Sender<Control>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Control {
+    /// The process group of the command that it runs now.
+    group: Option<Pid>,
+    ended_by: Option<Signal>,
+}
+
+impl Job {
+    pub(crate) fn start(host: &Host, call: &Call, jid: Option<Jid>) -> (Self, Listed) {
+        let job = Self {
+            host: host.clone(),
+            jid,
+            room: host.config.max_return_bytes.saturating_sub(text::MARGIN),
+            control: watch::Sender::default(),
+        };
+        let mut arguments = call.to_list();
+        let size: usize = arguments.iter().map(text::size).sum();
+        if size > MAX_LISTED_BYTES {
+            arguments = vec![format!("[about {size} bytes of arguments]").into()];
+        }
+        let entry = Entry {
+            jid,
+            function: call.function.clone(),
+            arguments,
+            control: job.control.clone(),
+        };
+        let registry = host.jobs.clone();
+        let key = registry.started.fetch_add(1, Ordering::Relaxed);
+        registry.entries.lock().insert(key, Arc::new(entry));
+        (job, Listed { registry, key })
+    }
+
+    /// Fails once the job has been ended. Long work asks between its steps.
+    pub(crate) fn check(&self) -> Answer<()> {
+        match self.control.borrow().ended_by {
+            Some(signal) => Err(ended(signal).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Names the process group that signals go to. An ended job keeps its last one.
+    pub(crate) fn set_group(&self, group: Option<Pid>) {
+        self.control
+            .send_modify(|control| match (control.ended_by, group) {
+                (Some(_), None) => {}
+                (ended_by, _) => {
+                    control.group = group;
+                    if let Some((group, signal)) = group.zip(ended_by) {
+                        let _ = killpg(group, signal);
+                    }
+                }
+            });
+    }
+
+    /// Does the work, unless the job is ended first.
+    pub(crate) async fn supervise(&self, work: impl Future<Output = Reply>) -> Reply {
+        let mut ending = pin!(self.ending());
+        // The work goes on meanwhile, to drain and reap its command.
+        tokio::select! {
+            biased;
+            reply = &mut ending => reply,
+            reply = work => match self.check() {
+                Ok(()) => reply,
+                Err(_) => ending.await,
+            },
+        }
+    }
+
+    async fn ending(&self) -> Reply {
+        let mut changes = self.control.subscribe();
+        let (signal, group) = loop {
+            let Control { group, ended_by } = *changes.borrow_and_update();
+            if let Some(signal) = ended_by {
+                break (signal, group);
+            }
+            // This job holds a sender, so the channel stays open.
+            let _ = changes.changed().await;
+        };
+        if let Some(group) = group {
+            let gone = async {
+                while is_alive(group) {
+                    sleep(POLL).await;
+                }
+            };
+            if timeout(GRACE, gone).await.is_err() {
+                let _ = killpg(group, Signal::SIGKILL);
+            }
+        }
+        Reply::new(format!("ERROR: {}", ended(signal)), -(signal as i32))
+    }
+}
+
+fn ended(signal: Signal) -> String {
+    format!("the job was ended by {signal}")
+}
+
+fn is_alive(group: Pid) -> bool {
+    killpg(group, None).is_ok()
+}
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    started: AtomicU64,
+    entries: Mutex<BTreeMap<u64, Arc<Entry>>>,
+}
+
+impl Registry {
+    /// Every job but the one that asks, oldest first.
+    pub(crate) fn others(&self, asking: &Job) -> Vec<Arc<Entry>> {
+        let entries = self.entries.lock();
+        let is_other = |entry: &&Arc<Entry>| entry.jid.is_some() && entry.jid != asking.jid;
+        entries.values().filter(is_other).cloned().collect()
+    }
+
+    pub(crate) fn signal_all(&self, signal: Signal) {
+        for entry in self.entries.lock().values() {
+            // A command that has just exited needs no signal.
+            let _ = entry.signal(signal);
+        }
+    }
+}
+
+/// Keeps a job in the registry until it is dropped.
+pub(crate) struct Listed {
+    registry: Arc<Registry>,
+    key: u64,
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        self.registry.entries.lock().remove(&self.key);
+    }
+}
+
+pub(crate) struct Entry {
+    pub(crate) jid: Option<Jid>,
+    pub(crate) function: String,
+    pub(crate) arguments: Vec<Value>,
+    control: watch::Sender<Control>,
+}
+
+impl Entry {
+    /// That of its command, or else the minion's.
+    pub(crate) fn pid(&self) -> u32 {
+        let group = self.control.borrow().group;
+        group.map_or_else(process::id, |group| group.as_raw().cast_unsigned())
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> Answer<()> {
+        use Signal::{SIGCONT, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+        let ends = matches!(signal, SIGINT | SIGQUIT | SIGKILL | SIGTERM);
+        if ends {
+            self.control
+                .send_modify(|control| control.ended_by = Some(signal));
+        }
+        match self.control.borrow().group {
+            Some(group) if ends => {
+                // A stopped process must go on to see the signal. One that is gone needs neither.
+                let _ = killpg(group, signal).and_then(|()| killpg(group, SIGCONT));
+                Ok(())
+            }
+            Some(group) => Ok(killpg(group, signal)?),
+            None if ends => Ok(()),
+            None => Err(format!("the job runs no command that could take {signal}").into()),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! What functions there are, and what they do.
+
+use brine_protocol::{Map, Value};
+use glob::Pattern;
+
+use crate::catalog;
+use crate::function::{Module, functions};
+use crate::reply::Answer;
+
+pub(crate) const MODULE: Module = Module {
+    name: "sys",
+    doc: "Lists the functions that a minion has, your own among them. Each of `names` is a module, a\n\
+          function or a glob; without any, all are meant.",
+    functions: &[FUNCTIONS],
+};
+
+functions!(
+    /// Returns the manual of each function, by name. That of a built-in module comes with it, if
+    /// the module is named.
+    async fn doc(#[rest] names: Vec<Pattern>) -> Answer<Map<String, Value>> {
+        let mut docs = Map::new();
+        for module in names
+            .iter()
+            .filter_map(|name| catalog::module(name.as_str()))
+        {
+            docs.insert(module.name.to_owned(), module.doc.into());
+        }
+        for (name, function) in catalog::all().filter(|(name, _)| is_meant(&names, name)) {
+            let manual = function.manual(&name);
+            docs.insert(name, manual.into());
+        }
+        Ok(docs)
+    }
+
+    /// Returns the names of functions, sorted.
+    #[read_only]
+    fn list_functions(#[rest] names: Vec<Pattern>) -> Answer<Vec<String>> {
+        let mut functions: Vec<_> = catalog::all().map(|(name, _)| name).collect();
+        functions.retain(|function| is_meant(&names, function));
+        functions.sort();
+        Ok(functions)
+    }
+
+    /// Returns the names of modules, sorted.
+    #[read_only]
+    fn list_modules(#[rest] names: Vec<Pattern>) -> Answer<Vec<String>> {
+        let functions = list_functions(names)?;
+        let mut modules: Vec<_> = functions
+            .iter()
+            .map(|name| module_of(name).to_owned())
+            .collect();
+        modules.dedup();
+        Ok(modules)
+    }
+);
+
+fn module_of(function: &str) -> &str {
+    function.split('.').next().unwrap_or(function)
+}
+
+fn is_meant(names: &[Pattern], function: &str) -> bool {
+    let module = module_of(function);
+    let means = |name: &Pattern| {
+        name.matches(function)
+            || name.matches(module)
+            || name.as_str().strip_suffix('.') == Some(module)
+    };
+    names.is_empty() || names.iter().any(means)
+}
