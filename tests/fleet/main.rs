@@ -6,6 +6,7 @@ mod insider;
 mod keys;
 mod lab;
 mod policy;
+mod programs;
 mod promises;
 mod rotation;
 mod startup;

@@ -1,30 +1,86 @@
 //! Turns the words of a command line into a call, with Salt's typing.
 
 mod scalar;
+mod several;
 mod yaml;
 
 use brine_protocol::{Call, Value};
-use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use clap::error::ErrorKind;
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-/// A function and its arguments, as typed.
+/// The call on a command line. Words that make none are a usage error.
+#[derive(Debug)]
+pub(crate) struct Words(Call);
+
+impl Words {
+    pub(crate) fn into_call(self) -> Call {
+        self.0
+    }
+}
+
+impl FromArgMatches for Words {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let call = Line::from_arg_matches(matches)?.to_call();
+        call.map(Self)
+            .map_err(|cause| clap::Error::raw(ErrorKind::WrongNumberOfValues, cause))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|words| *self = words)
+    }
+}
+
+impl Args for Words {
+    fn augment_args(command: Command) -> Command {
+        Line::augment_args(command)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Line::augment_args_for_update(command)
+    }
+}
+
 #[derive(Debug, Args)]
-pub(crate) struct Words {
-    /// The function to run, as MODULE.NAME
+struct Line {
+    /// The function to run, as MODULE.NAME, or several with commas between them
     function: String,
     /// Its arguments, each VALUE or NAME=VALUE; values are read as YAML
     #[arg(allow_negative_numbers = true)]
     arguments: Vec<String>,
+    /// Keep the values of these keyword arguments as text
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    no_parse: Vec<String>,
+    /// What stands between the arguments of several functions
+    #[arg(long, value_name = "TEXT", default_value = ",")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    args_separator: String,
 }
 
-impl Words {
-    pub(crate) fn into_call(self) -> Call {
+impl Line {
+    fn to_call(&self) -> Result<Call, String> {
+        let functions: Vec<_> = self.function.split(',').collect();
+        if let [function] = functions[..] {
+            return Ok(self.one(function, self.arguments.iter().map(String::as_str)));
+        } else if functions.contains(&"") {
+            return Err("a function's name is missing beside a comma".into());
+        }
+        let lists = several::split(&self.arguments, &self.args_separator, functions.len())?;
+        let calls = functions.into_iter().zip(lists);
+        let calls: Vec<_> = calls.map(|(name, words)| self.one(name, words)).collect();
+        Ok(Call::several(&calls))
+    }
+
+    fn one<'a>(&self, function: &str, words: impl IntoIterator<Item = &'a str>) -> Call {
         let mut call = Call {
-            function: self.function,
+            function: function.to_owned(),
             ..Call::default()
         };
-        for word in &self.arguments {
+        for word in words {
             if let Some((name, value)) = keyword(word) {
-                call.kwargs.insert(name.to_owned(), typed(value));
+                let is_text = self.no_parse.iter().any(|listed| listed.trim() == name);
+                let value = if is_text { value.into() } else { typed(value) };
+                call.kwargs.insert(name.to_owned(), value);
             } else {
                 call.args.push(typed(word));
             }
@@ -72,14 +128,48 @@ mod tests {
 
     use super::*;
 
+    fn parse(words: &[&str]) -> Result<Call, clap::Error> {
+        let command = Words::augment_args(Command::new("x").no_binary_name(true));
+        Words::from_arg_matches(&command.try_get_matches_from(words)?).map(Words::into_call)
+    }
+
     fn call(words: &[&str]) -> (Value, Value) {
-        let arguments = words.iter().map(|word| (*word).to_owned()).collect();
-        let call = Words {
-            function: "test.arg".into(),
-            arguments,
-        }
-        .into_call();
+        let call = parse(&[&["test.arg", "--"], words].concat()).unwrap();
         (call.args.into(), call.kwargs.into())
+    }
+
+    #[test]
+    fn no_parse_keeps_the_named_values_as_text() {
+        let call = parse(&["--no-parse=a, c", "f.g", "a=1", "b=1", "c=[ 1]"]).unwrap();
+        assert_eq!(
+            Value::from(call.kwargs),
+            json!({"a": "1", "b": 1, "c": "[ 1]"})
+        );
+    }
+
+    #[test]
+    fn several_functions_share_out_the_arguments() {
+        let lists = |line: &str| {
+            let words: Vec<_> = line.split(' ').collect();
+            parse(&words).map(|call| Value::from(call.args)).ok()
+        };
+        assert_eq!(lists("a.a,b.b , hi"), Some(json!([[], ["hi"]])));
+        assert_eq!(
+            lists("a.a,b.b x,y , [1,2]"),
+            Some(json!([["x,y"], [[1, 2]]]))
+        );
+        assert_eq!(
+            lists("a.a,b.b,c.c 1,,x y"),
+            Some(json!([[1], [], ["x", "y"]]))
+        );
+        assert_eq!(
+            lists("--args-separator=: a.a,b.b , : k=1"),
+            Some(json!([[","], [{"k": 1, "__kwarg__": true}]]))
+        );
+        assert_eq!(lists("a.a , x,y"), Some(json!([",", "x,y"])));
+        for wrong in ["a.a,b.b", "a.a,b.b x", "a.a,b.b , ,", "a.a, ,"] {
+            assert_eq!(lists(wrong), None, "{wrong}");
+        }
     }
 
     #[test]

@@ -7,7 +7,6 @@ use brine_modules::{Host, Reply};
 use clap::Parser;
 
 use crate::arguments::Words;
-use crate::console;
 use crate::program::{self, Shared};
 
 /// Runs a function on this host, with the minion's config
@@ -31,10 +30,11 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let config = MinionConfig::load(&options.shared.config_dir.path)?.config;
+    let config = MinionConfig::load_local(&options.shared.config_dir.path)?.config;
     let Reply { value, retcode } =
         brine_modules::run(&Host::new(&config), &options.words.into_call(), None).await;
-    console::print(&options.shared.style.render_under("local", value))?;
+    let style = options.shared.style.failed(retcode != 0);
+    style.print_under("local", value)?;
     Ok(exit_code(retcode, options.retcode_passthrough).into())
 }
 

@@ -1,34 +1,129 @@
 //! Standard input, output and error. Unlike `println!`, nothing here panics.
 
-use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::env;
+use std::fs::{File, Permissions};
+use std::io::{self, BufRead, ErrorKind, IsTerminal, Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::Context;
+use brine_host::log;
+use parking_lot::Mutex;
 
 use crate::output::text;
 
 /// The most that is read of an answer.
 const MAX_ANSWER_BYTES: u64 = 1024;
 
-/// Writes to stdout at once.
-///
+/// The most of `--out-file` that is shown again before a question.
+const MAX_SHOWN_BYTES: usize = 16 << 20;
+
+static CONSOLE: OnceLock<Console> = OnceLock::new();
+
+struct Console {
+    out_file: Option<OutFile>,
+    shows_color: bool,
+    logs_notes: bool,
+}
+
+struct OutFile {
+    path: PathBuf,
+    file: File,
+    /// What was printed last, which is what a question would be about.
+    latest: Mutex<String>,
+}
+
+pub(crate) struct Setup<'a> {
+    /// The file to print to, and whether to keep what it holds.
+    pub(crate) out_file: Option<(&'a Path, bool)>,
+    pub(crate) logs_notes: bool,
+}
+
+/// Until this is called, the output is plain and goes to stdout.
+pub(crate) fn set_up(setup: Setup) -> anyhow::Result<()> {
+    let out_file = setup.out_file.map(|(path, append)| {
+        let file = open_private(path, append)
+            .with_context(|| format!("cannot use {} as a private output file", path.display()))?;
+        anyhow::Ok(OutFile {
+            path: path.to_owned(),
+            file,
+            latest: Mutex::default(),
+        })
+    });
+    let shows_color = out_file.is_none()
+        && io::stdout().is_terminal()
+        && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let out_file = out_file.transpose()?;
+    CONSOLE.get_or_init(|| Console {
+        out_file,
+        shows_color,
+        logs_notes: setup.logs_notes,
+    });
+    Ok(())
+}
+
+/// Results may hold secrets. A device or a pipe is used as it is.
+fn open_private(path: &Path, append: bool) -> io::Result<File> {
+    let file = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)?;
+    if file.metadata()?.is_file() {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+        if !append {
+            file.set_len(0)?;
+        }
+    }
+    Ok(file)
+}
+
+/// Whether the output goes to a terminal whose user has not refused colour.
+pub(crate) fn shows_color() -> bool {
+    CONSOLE.get().is_some_and(|console| console.shows_color)
+}
+
+fn out_file() -> Option<&'static OutFile> {
+    CONSOLE.get()?.out_file.as_ref()
+}
+
+/// Writes to stdout, or to `--out-file`, at once.
+pub(crate) fn print(text: &str) -> anyhow::Result<()> {
+    let Some(OutFile { path, file, latest }) = out_file() else {
+        return show(text);
+    };
+    *latest.lock() = if text.len() <= MAX_SHOWN_BYTES {
+        text.to_owned()
+    } else {
+        format!("The details are in {}.\n", path.display())
+    };
+    write(file, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn show(text: &str) -> anyhow::Result<()> {
+    write(io::stdout().lock(), text).context("cannot write the output")
+}
+
 /// A closed pipe is no error: the command carries on, so that `| head` neither leaves a change
 /// half made nor alters the exit code.
-pub(crate) fn print(text: &str) -> anyhow::Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+fn write(mut to: impl Write, text: &str) -> io::Result<()> {
+    match to.write_all(text.as_bytes()).and_then(|()| to.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the output"),
+        written => written,
     }
 }
 
 /// Writes one line to stderr.
 pub(crate) fn note(message: &str) {
     let line = message.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    let line = text::harmless(&line);
+    if CONSOLE.get().is_some_and(|console| console.logs_notes) {
+        tracing::warn!(target: log::FILE_ONLY, "{line}");
+    }
     // There is nowhere left to report that this failed.
-    let _ = io::stderr().write_all(format!("{}\n", text::harmless(&line)).as_bytes());
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +134,10 @@ pub(crate) enum Answer {
 
 /// Asks whether to go on. Input that ends without an answer is an error.
 pub(crate) fn confirm(default: Answer) -> anyhow::Result<Answer> {
-    print(match default {
+    if let Some(out_file) = out_file() {
+        show(&std::mem::take(&mut *out_file.latest.lock()))?;
+    }
+    show(match default {
         Answer::Yes => "Proceed? [n/Y] ",
         Answer::No => "Proceed? [N/y] ",
     })?;

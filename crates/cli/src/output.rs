@@ -2,12 +2,18 @@
 
 mod json;
 mod nested;
+mod page;
+mod python;
 pub(crate) mod table;
 pub(crate) mod text;
 mod yaml;
 
 use brine_protocol::{Map, Value};
 use clap::{Args, ValueEnum};
+
+use self::nested::Palette;
+use self::page::Page;
+use crate::console;
 
 const MAX_INDENT: i64 = 16;
 
@@ -16,6 +22,13 @@ enum Format {
     Nested,
     Json,
     Yaml,
+    #[value(alias = "text")]
+    Txt,
+    Raw,
+    Pprint,
+    #[value(name = "newline_values_only")]
+    ValuesOnly,
+    Quiet,
 }
 
 /// How the operator wants results to look.
@@ -24,7 +37,7 @@ pub(crate) struct Style {
     /// The output format
     #[arg(long = "out", visible_alias = "output", global = true)]
     format: Option<Format>,
-    /// Spaces for each level of JSON or YAML; a negative number gives one line
+    /// Spaces for each level of json, yaml or pprint; a negative number puts the first two on one line
     #[arg(
         long = "out-indent",
         alias = "output-indent",
@@ -33,9 +46,14 @@ pub(crate) struct Style {
     )]
     #[arg(allow_negative_numbers = true, value_parser = clap::value_parser!(i8).range(..=MAX_INDENT))]
     indent: Option<i8>,
-    /// Print without colour, as is always the case
-    #[arg(long = "no-color", alias = "no-colour", global = true)]
-    _no_color: bool,
+    /// Print without colour
+    #[arg(long, alias = "no-colour", global = true)]
+    no_color: bool,
+    /// Print in colour, even to a pipe or a file
+    #[arg(long, alias = "force-colour", global = true)]
+    force_color: bool,
+    #[arg(skip)]
+    failed: bool,
 }
 
 impl Style {
@@ -44,25 +62,68 @@ impl Style {
         self.format.is_some()
     }
 
+    /// The style for one result: a failed one is red, where there is colour.
+    pub(crate) fn failed(self, failed: bool) -> Self {
+        Self { failed, ..self }
+    }
+
+    pub(crate) fn has_color(self) -> bool {
+        self.force_color || (!self.no_color && console::shows_color())
+    }
+
     /// One document, as whole lines.
     pub(crate) fn render(self, value: &Value) -> String {
-        let indent = |default| usize::try_from(self.indent.unwrap_or(default)).ok();
-        let mut document = match self.format.unwrap_or(Format::Nested) {
-            Format::Nested => nested::render(value),
-            Format::Json => json::render(value, indent(4)),
-            Format::Yaml => yaml::render(value, indent(2)),
-        };
-        document.truncate(document.trim_end().len());
-        if !document.is_empty() {
-            document.push('\n');
-        }
-        document
+        self.write(Page::default(), value)
     }
 
     /// A document that holds only `value`, under `name`.
     pub(crate) fn render_under(self, name: &str, value: Value) -> String {
-        self.render(&Map::from_iter([(name.to_owned(), value)]).into())
+        self.render(&under(name, value))
     }
+
+    /// Prints what [`Self::render`] gives, without ever holding all of it.
+    pub(crate) fn print(self, value: &Value) -> anyhow::Result<()> {
+        let mut printed = Ok(());
+        let mut reader = |piece: &str| {
+            if printed.is_ok() {
+                printed = console::print(piece);
+            }
+        };
+        let last = self.write(Page::read_by(&mut reader), value);
+        printed.and_then(|()| console::print(&last))
+    }
+
+    /// Prints what [`Self::render_under`] gives, without ever holding all of it.
+    pub(crate) fn print_under(self, name: &str, value: Value) -> anyhow::Result<()> {
+        self.print(&under(name, value))
+    }
+
+    fn write(self, mut page: Page, value: &Value) -> String {
+        let indent = |default| usize::try_from(self.indent.unwrap_or(default)).ok();
+        match self.format.unwrap_or(Format::Nested) {
+            Format::Nested => nested::write(&mut page, value, self.palette()),
+            Format::Json => json::write(&mut page, value, indent(4)),
+            Format::Yaml => yaml::write(&mut page, value, indent(2)),
+            Format::Txt => python::txt(&mut page, value),
+            Format::Raw => python::raw(&mut page, value),
+            Format::Pprint => python::pprint(&mut page, value, indent(1).unwrap_or(1)),
+            Format::ValuesOnly => python::values_only(&mut page, value),
+            Format::Quiet => {}
+        }
+        page.finish()
+    }
+
+    fn palette(self) -> Palette {
+        match (self.has_color(), self.failed) {
+            (false, _) => Palette::default(),
+            (true, false) => Palette::SUCCESS,
+            (true, true) => Palette::FAILURE,
+        }
+    }
+}
+
+fn under(name: &str, value: Value) -> Value {
+    Map::from_iter([(name.to_owned(), value)]).into()
 }
 
 fn sorted(map: &Map<String, Value>) -> Vec<(&String, &Value)> {
@@ -99,6 +160,44 @@ mod tests {
         assert_eq!(
             render("x --out=json --out-indent -1", value()),
             "{\"a\": [1]}\n"
+        );
+    }
+
+    #[test]
+    fn no_format_lets_a_control_character_through() {
+        let nasty: String = ('\0'..='\u{a0}')
+            .chain("\u{202e}\u{2028}".chars())
+            .collect();
+        let values = [
+            json!(nasty),
+            json!({&nasty: nasty}),
+            json!({"a": [nasty, {&nasty: [nasty]}]}),
+        ];
+        for format in Format::value_variants() {
+            let name = format.to_possible_value().unwrap();
+            for value in &values {
+                let document = render(&format!("x --out {}", name.get_name()), value.clone());
+                assert_eq!(document.is_empty(), *format == Format::Quiet);
+                let is_active = |c| c != '\n' && c != '\t' && text::is_active(c);
+                assert!(!document.contains(is_active), "{format:?}: {document:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn only_nested_has_colour_and_a_failure_is_red() {
+        let style = Options::parse_from(["x", "--force-color"]).style;
+        assert_eq!(
+            style.render(&json!({"a": [1, "b"]})),
+            "\x1b[0;36ma\x1b[0;0m:\n    \x1b[0;1;33m- 1\x1b[0;0m\n    \x1b[0;32m- b\x1b[0;0m\n"
+        );
+        assert_eq!(
+            style.failed(true).render(&json!({"a": "b"})),
+            "\x1b[0;31ma\x1b[0;0m:\n    \x1b[0;31mb\x1b[0;0m\n"
+        );
+        assert_eq!(
+            render("x --force-color --out txt", json!({"a": 1})),
+            "a: 1\n"
         );
     }
 

@@ -1,13 +1,20 @@
 //! What all programs do alike: shared options, usage errors, and how a failure ends them.
 
-use std::path::PathBuf;
+mod flags;
+
+use std::env;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Args, Command, FromArgMatches, Parser};
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, Args, Command, FromArgMatches, Parser};
 
+use self::flags::{Flags, has_arg};
 use crate::console;
 use crate::output::Style;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// `EX_USAGE` of sysexits.h.
 const USAGE: u8 = 64;
@@ -54,14 +61,30 @@ pub(crate) fn run<O: FromArgMatches>(
     command: Command,
     body: impl FnOnce(O) -> anyhow::Result<ExitCode>,
 ) -> ExitCode {
-    let name = command.get_name().to_owned();
-    let command = command
-        .version(env!("CARGO_PKG_VERSION"))
-        .args_override_self(true);
+    let name = typed_name().unwrap_or_else(|| command.get_name().to_owned());
+    // A daemon prints no results, and has a log of its own.
+    let prints_results = has_arg(&command, &|arg| arg.get_long() == Some("out"));
+    let command = if prints_results {
+        Flags::add_to(command)
+    } else {
+        command
+    };
+    let mut command = with_versions(command).args_override_self(true);
     let parsed = command
-        .try_get_matches()
-        .and_then(|matches| O::from_arg_matches(&matches));
-    match parsed.map(body) {
+        .try_get_matches_from_mut(env::args_os())
+        .and_then(|matches| {
+            let options =
+                O::from_arg_matches(&matches).map_err(|error| error.format(&mut command))?;
+            Ok((options, matches))
+        });
+    let ran = parsed.map(|(options, matches)| {
+        if prints_results {
+            Flags::apply(&matches)?;
+            tracing::debug!("{name} {VERSION} starts");
+        }
+        body(options)
+    });
+    match ran {
         Ok(Ok(code)) => code,
         Ok(Err(error)) => {
             console::note(&format!("{name}: error: {error:#}"));
@@ -70,7 +93,42 @@ pub(crate) fn run<O: FromArgMatches>(
         // To clap, --help and --version are errors too.
         Err(message) => {
             let _ = message.print();
+            if message.kind() == ErrorKind::DisplayVersion
+                && !env::args_os().any(|word| word == "--version")
+            {
+                let _ = console::print(&platform());
+            }
             ExitCode::from(if message.use_stderr() { USAGE } else { 0 })
         }
     }
+}
+
+/// The name that the program was started by, which may be that of a link such as `salt`.
+fn typed_name() -> Option<String> {
+    let path = env::args_os().next()?;
+    Some(Path::new(&path).file_name()?.to_str()?.to_owned())
+}
+
+fn with_versions(command: Command) -> Command {
+    let flag = |name| Arg::new(name).long(name).action(ArgAction::Version);
+    command
+        .version(VERSION)
+        .disable_version_flag(true)
+        .next_help_heading(None)
+        .arg(flag("version").help("Print the version"))
+        .arg(
+            flag("versions-report")
+                .short('V')
+                .help("Print the version and the platform"),
+        )
+}
+
+fn platform() -> String {
+    let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let system = format!("{} {}", env::consts::OS, kernel.trim());
+    format!(
+        "system: {}\nmachine: {}\n",
+        system.trim_end(),
+        env::consts::ARCH
+    )
 }

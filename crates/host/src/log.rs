@@ -5,8 +5,8 @@ use std::fmt;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use brine_config::LogFormat;
 pub use tracing::level_filters::LevelFilter;
@@ -20,8 +20,16 @@ use crate::files::{About, FileError};
 /// The target of a message that reaches stderr another way.
 pub const FILE_ONLY: &str = "brine::file-only";
 
+static REDIRECTED: OnceLock<PathBuf> = OnceLock::new();
+
+/// Makes [`open`] use `path`, whatever the config says.
+pub fn redirect(path: PathBuf) {
+    REDIRECTED.get_or_init(|| path);
+}
+
 /// Opens a log file for appending, with its folder.
 pub fn open(path: &Path) -> Result<File, FileError> {
+    let path = REDIRECTED.get().map_or(path, PathBuf::as_path);
     let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
     folder
         .and_then(|()| {
@@ -36,13 +44,24 @@ pub fn open(path: &Path) -> Result<File, FileError> {
 
 /// Starts logging. Call it once.
 pub fn start(stderr_level: LevelFilter, file: File, file_level: LevelFilter, format: LogFormat) {
+    install(stderr_level, Some(file), file_level, format);
+}
+
+/// As [`start`], for a command. Its file gets warnings however quiet stderr is.
+pub fn start_for_command(level: LevelFilter, file: Option<File>) {
+    install(level, file, level.max(LevelFilter::WARN), LogFormat::Text);
+}
+
+fn install(
+    stderr_level: LevelFilter,
+    file: Option<File>,
+    file_level: LevelFilter,
+    format: LogFormat,
+) {
     let stderr_targets = targets(stderr_level).with_target(FILE_ONLY, LevelFilter::OFF);
-    tracing_subscriber::registry()
-        .with(vec![
-            lines(io::stderr, format, stderr_targets),
-            lines(Arc::new(file), format, targets(file_level)),
-        ])
-        .init();
+    let mut layers = vec![lines(io::stderr, format, stderr_targets)];
+    layers.extend(file.map(|file| lines(Arc::new(file), format, targets(file_level))));
+    tracing_subscriber::registry().with(layers).init();
 }
 
 fn lines<W>(

@@ -2,35 +2,31 @@
 
 use brine_protocol::Value;
 
+use super::page::Page;
 use super::text;
 
 /// Without an `indent`, the document is one line.
-pub(super) fn render(value: &Value, indent: Option<usize>) -> String {
-    let mut writer = Writer {
-        out: String::new(),
-        indent,
-    };
-    writer.value(value, 0);
-    writer.out
+pub(super) fn write(page: &mut Page, value: &Value, indent: Option<usize>) {
+    Writer { page, indent }.value(value, 0);
 }
 
-struct Writer {
-    out: String,
+struct Writer<'a, 'b> {
+    page: &'a mut Page<'b>,
     indent: Option<usize>,
 }
 
-impl Writer {
+impl Writer<'_, '_> {
     fn value(&mut self, value: &Value, depth: usize) {
         match value {
-            Value::Null | Value::Bool(_) => self.out += &value.to_string(),
-            Value::Number(number) => self.out += &text::number(number),
-            Value::String(string) => self.out += &text::double_quoted(string),
+            Value::Null | Value::Bool(_) => write!(self.page, "{value}"),
+            Value::Number(number) => self.page.push(&text::number(number)),
+            Value::String(string) => text::write_double_quoted(self.page, string),
             Value::Array(items) => {
-                self.members(['[', ']'], items.iter().map(|item| (None, item)), depth);
+                self.members(["[", "]"], items.iter().map(|item| (None, item)), depth);
             }
             Value::Object(map) => {
                 self.members(
-                    ['{', '}'],
+                    ["{", "}"],
                     map.iter().map(|(key, item)| (Some(key), item)),
                     depth,
                 );
@@ -40,33 +36,34 @@ impl Writer {
 
     fn members<'a>(
         &mut self,
-        [open, close]: [char; 2],
+        [open, close]: [&str; 2],
         members: impl Iterator<Item = (Option<&'a String>, &'a Value)>,
         depth: usize,
     ) {
-        self.out.push(open);
+        self.page.push(open);
         let mut any = false;
         for (key, value) in members {
             if any {
-                self.out += if self.indent.is_some() { "," } else { ", " };
+                self.page
+                    .push(if self.indent.is_some() { "," } else { ", " });
             }
             any = true;
             self.break_line(depth + 1);
             if let Some(key) = key {
-                self.out.extend([&text::double_quoted(key), ": "]);
+                text::write_double_quoted(self.page, key);
+                self.page.push(": ");
             }
             self.value(value, depth + 1);
         }
         if any {
             self.break_line(depth);
         }
-        self.out.push(close);
+        self.page.push(close);
     }
 
     fn break_line(&mut self, depth: usize) {
         if let Some(indent) = self.indent {
-            self.out.push('\n');
-            self.out.extend(std::iter::repeat_n(' ', indent * depth));
+            self.page.break_line(indent * depth);
         }
     }
 }
@@ -76,6 +73,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn render(value: &Value, indent: Option<usize>) -> String {
+        Page::collect(|page| write(page, value, indent))
+    }
 
     #[test]
     fn keys_keep_their_order_at_any_indent() {

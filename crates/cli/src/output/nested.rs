@@ -2,54 +2,103 @@
 
 use brine_protocol::Value;
 
+use super::page::Page;
 use super::{sorted, text};
 
-pub(super) fn render(value: &Value) -> String {
-    let mut out = String::new();
-    write(&mut out, value, 0, "");
-    out
+const RED: &str = "\x1b[0;31m";
+const GREEN: &str = "\x1b[0;32m";
+const CYAN: &str = "\x1b[0;36m";
+const BOLD_YELLOW: &str = "\x1b[0;1;33m";
+const RESET: &str = "\x1b[0;0m";
+
+/// What is written before each part of a document, and after any of them.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Palette {
+    map: &'static str,
+    list: &'static str,
+    text: &'static str,
+    constant: &'static str,
+    end: &'static str,
 }
 
-/// `bullet` stands before the first line of a scalar.
-fn write(out: &mut String, value: &Value, indent: usize, bullet: &str) {
-    match value {
-        Value::Null => line(out, indent, bullet, "None"),
-        Value::Bool(true) => line(out, indent, bullet, "True"),
-        Value::Bool(false) => line(out, indent, bullet, "False"),
-        Value::Number(number) => line(out, indent, bullet, &text::number(number)),
-        Value::String(string) => {
-            // A lone carriage return ends a line too: progress meters are full of them.
-            let mut lines = string.lines().flat_map(|line| line.split('\r'));
-            if let Some(first) = lines.next() {
-                line(out, indent, bullet, first);
+impl Palette {
+    pub(super) const SUCCESS: Self = Self {
+        map: CYAN,
+        list: GREEN,
+        text: GREEN,
+        constant: BOLD_YELLOW,
+        end: RESET,
+    };
+    pub(super) const FAILURE: Self = Self {
+        map: RED,
+        list: RED,
+        text: RED,
+        ..Self::SUCCESS
+    };
+}
+
+pub(super) fn write(page: &mut Page, value: &Value, palette: Palette) {
+    Writer { page, palette }.value(value, 0, "");
+}
+
+struct Writer<'a, 'b> {
+    page: &'a mut Page<'b>,
+    palette: Palette,
+}
+
+impl Writer<'_, '_> {
+    /// `bullet` stands before the first line of a scalar.
+    fn value(&mut self, value: &Value, indent: usize, bullet: &str) {
+        let palette = self.palette;
+        match value {
+            Value::Null => self.line(indent, palette.constant, bullet, "None"),
+            Value::Bool(true) => self.line(indent, palette.constant, bullet, "True"),
+            Value::Bool(false) => self.line(indent, palette.constant, bullet, "False"),
+            Value::Number(number) => {
+                self.line(indent, palette.constant, bullet, &text::number(number));
             }
-            lines.for_each(|rest| line(out, indent + bullet.len(), "", rest));
-        }
-        Value::Array(items) => {
-            for item in items {
-                if item.is_array() || item.is_object() {
-                    line(out, indent, "", "|_");
-                    write(out, item, indent + 2, "");
-                } else {
-                    write(out, item, indent, "- ");
+            Value::String(string) => {
+                let mut lines = text::lines(string);
+                if let Some(first) = lines.next() {
+                    self.line(indent, palette.text, bullet, first);
+                }
+                lines.for_each(|rest| self.line(indent + bullet.len(), palette.text, "", rest));
+            }
+            Value::Array(items) => {
+                for item in items {
+                    if item.is_array() || item.is_object() {
+                        self.line(indent, palette.list, "", "|_");
+                        self.value(item, indent + 2, "");
+                    } else {
+                        self.value(item, indent, "- ");
+                    }
+                }
+            }
+            Value::Object(map) => {
+                if indent > 0 {
+                    self.line(indent, palette.map, "", "----------");
+                }
+                for (key, value) in sorted(map) {
+                    self.paint(indent, palette.map, "", key);
+                    self.page.push(":\n");
+                    self.value(value, indent + 4, "");
                 }
             }
         }
-        Value::Object(map) => {
-            if indent > 0 {
-                line(out, indent, "", "----------");
-            }
-            for (key, value) in sorted(map) {
-                line(out, indent, "", &format!("{key}:"));
-                write(out, value, indent + 4, "");
-            }
-        }
     }
-}
 
-fn line(out: &mut String, indent: usize, bullet: &str, content: &str) {
-    out.extend(std::iter::repeat_n(' ', indent));
-    out.extend([bullet, &text::harmless(content), "\n"]);
+    fn line(&mut self, indent: usize, color: &str, bullet: &str, content: &str) {
+        self.paint(indent, color, bullet, content);
+        self.page.push("\n");
+    }
+
+    fn paint(&mut self, indent: usize, color: &str, bullet: &str, content: &str) {
+        self.page.spaces(indent);
+        self.page.push(color);
+        self.page.push(bullet);
+        text::write_harmless(self.page, content);
+        self.page.push(self.palette.end);
+    }
 }
 
 #[cfg(test)]
@@ -57,6 +106,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn render(value: &Value) -> String {
+        Page::collect(|page| write(page, value, Palette::default()))
+    }
 
     #[test]
     fn maps_are_sorted_and_ruled() {

@@ -2,6 +2,8 @@
 
 use serde_json::Number;
 
+use super::page::Page;
+
 /// Whether a terminal would do more with `c` than show it: a C0 or C1 control, a line separator,
 /// or a change of writing direction.
 pub(super) fn is_active(c: char) -> bool {
@@ -10,15 +12,39 @@ pub(super) fn is_active(c: char) -> bool {
 
 /// `text` on one line, with active characters other than tabs spelt out.
 pub(crate) fn harmless(text: &str) -> String {
-    let mut out = String::with_capacity(text.len());
-    for c in text.chars() {
-        match u32::from(c) {
-            _ if c == '\t' || !is_active(c) => out.push(c),
-            code @ ..=0xff => out += &format!("\\x{code:02x}"),
-            code => out += &format!("\\u{code:04x}"),
-        }
+    Page::collect(|page| write_harmless(page, text))
+}
+
+pub(super) fn write_harmless(page: &mut Page, text: &str) {
+    write_escaped(page, text, |c| c != '\t' && is_active(c), write_code);
+}
+
+fn write_code(page: &mut Page, c: char) {
+    match u32::from(c) {
+        code @ ..=0xff => write!(page, "\\x{code:02x}"),
+        code => write!(page, "\\u{code:04x}"),
     }
-    out
+}
+
+/// Copies the runs between special characters whole, and lets `spell` write those.
+fn write_escaped(
+    page: &mut Page,
+    text: &str,
+    is_special: impl Fn(char) -> bool,
+    spell: impl Fn(&mut Page, char),
+) {
+    let mut start = 0;
+    for (at, c) in text.char_indices().filter(|(_, c)| is_special(*c)) {
+        page.push(&text[start..at]);
+        spell(page, c);
+        start = at + c.len_utf8();
+    }
+    page.push(&text[start..]);
+}
+
+/// A lone carriage return ends a line too: progress meters are full of them.
+pub(super) fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.split('\r'))
 }
 
 /// Whether JSON or YAML must escape `c`. YAML has no place for the last three.
@@ -27,24 +53,43 @@ pub(super) fn needs_escape(c: char) -> bool {
 }
 
 /// `text` in double quotes, with only the escapes that JSON and YAML share.
-pub(super) fn double_quoted(text: &str) -> String {
-    let mut out = String::with_capacity(text.len() + 2);
-    out.push('"');
-    for c in text.chars() {
-        match c {
-            '"' => out += "\\\"",
-            '\\' => out += "\\\\",
-            '\n' => out += "\\n",
-            '\r' => out += "\\r",
-            '\t' => out += "\\t",
-            '\x08' => out += "\\b",
-            '\x0c' => out += "\\f",
-            _ if needs_escape(c) => out += &format!("\\u{:04x}", u32::from(c)),
-            _ => out.push(c),
-        }
-    }
-    out.push('"');
-    out
+pub(super) fn write_double_quoted(page: &mut Page, text: &str) {
+    page.push("\"");
+    let is_special = |c| matches!(c, '"' | '\\') || needs_escape(c);
+    write_escaped(page, text, is_special, |page, c| match c {
+        '"' => page.push("\\\""),
+        '\\' => page.push("\\\\"),
+        '\n' => page.push("\\n"),
+        '\r' => page.push("\\r"),
+        '\t' => page.push("\\t"),
+        '\x08' => page.push("\\b"),
+        '\x0c' => page.push("\\f"),
+        _ => write!(page, "\\u{:04x}", u32::from(c)),
+    });
+    page.push("\"");
+}
+
+/// `text` in YAML's single quotes.
+pub(super) fn write_single_quoted(page: &mut Page, text: &str) {
+    page.push("'");
+    write_escaped(page, text, |c| c == '\'', |page, _| page.push("''"));
+    page.push("'");
+}
+
+/// `text` as a Python literal.
+pub(super) fn write_python(page: &mut Page, text: &str) {
+    let quote = if text.contains('\'') && !text.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
+    write!(page, "{quote}");
+    let is_special = |c| c == quote || c == '\\' || needs_escape(c);
+    write_escaped(page, text, is_special, |page, c| match c {
+        '\'' | '"' | '\\' | '\n' | '\r' | '\t' => write!(page, "{}", c.escape_default()),
+        _ => write_code(page, c),
+    });
+    write!(page, "{quote}");
 }
 
 /// A number as Python, and so Salt, prints it.
@@ -75,7 +120,7 @@ mod tests {
         );
         assert_eq!(harmless("é\t日本"), "é\t日本");
         assert_eq!(
-            double_quoted("é\"\\\n\x1b\u{9b}"),
+            Page::collect(|page| write_double_quoted(page, "é\"\\\n\x1b\u{9b}")),
             r#""é\"\\\n\u001b\u009b""#
         );
     }

@@ -2,22 +2,18 @@
 
 use brine_protocol::Value;
 
+use super::page::Page;
 use super::{sorted, text};
 
 /// A parser looks at most 1024 characters ahead for a key's colon. A longer key needs a `?`.
 const MAX_IMPLICIT_KEY_BYTES: usize = 1000;
 
 /// Without an `indent`, the document is one line.
-pub(super) fn render(value: &Value, indent: Option<usize>) -> String {
-    let Some(step) = indent else {
-        return inline(value, Context::Flow);
+pub(super) fn write(page: &mut Page, value: &Value, indent: Option<usize>) {
+    let Some(step) = indent.map(|step| step.max(2)) else {
+        return inline(page, value, Context::Flow);
     };
-    let mut writer = Writer {
-        out: String::new(),
-        step: step.max(2),
-    };
-    writer.block(value, 0);
-    writer.out
+    Writer { page, step }.block(value, 0);
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,62 +23,57 @@ enum Context {
     Flow,
 }
 
-struct Writer {
-    out: String,
+struct Writer<'a, 'b> {
+    page: &'a mut Page<'b>,
     step: usize,
 }
 
-impl Writer {
+impl Writer<'_, '_> {
     /// Writes `value` from where the cursor is, and its further lines from `column`.
     fn block(&mut self, value: &Value, column: usize) {
         match value {
             Value::Array(items) if !items.is_empty() => {
                 for (index, item) in items.iter().enumerate() {
                     if index > 0 {
-                        self.break_line(column);
+                        self.page.break_line(column);
                     }
                     let width = if has_members(item) { self.step } else { 2 };
-                    self.out += &format!("{:width$}", '-');
+                    write!(self.page, "{:width$}", '-');
                     self.block(item, column + width);
                 }
             }
             Value::Object(map) if !map.is_empty() => {
                 for (index, (key, item)) in sorted(map).into_iter().enumerate() {
                     if index > 0 {
-                        self.break_line(column);
+                        self.page.break_line(column);
                     }
                     self.entry(key, item, column);
                 }
             }
-            _ => self.out += &inline(value, Context::Block),
+            _ => inline(self.page, value, Context::Block),
         }
     }
 
     fn entry(&mut self, key: &str, value: &Value, column: usize) {
-        let key = string(key, Context::Block);
+        let key = Page::collect(|page| string(page, key, Context::Block));
         if key.len() > MAX_IMPLICIT_KEY_BYTES {
-            self.out.extend(["? ", &key]);
-            self.break_line(column);
+            write!(self.page, "? {key}");
+            self.page.break_line(column);
         } else {
-            self.out += &key;
+            self.page.push(&key);
         }
-        self.out.push(':');
+        self.page.push(":");
         let column = if value.is_array() {
             column
         } else {
             column + self.step
         };
         if has_members(value) {
-            self.break_line(column);
+            self.page.break_line(column);
         } else {
-            self.out.push(' ');
+            self.page.push(" ");
         }
         self.block(value, column);
-    }
-
-    fn break_line(&mut self, column: usize) {
-        self.out.push('\n');
-        self.out.extend(std::iter::repeat_n(' ', column));
     }
 }
 
@@ -94,44 +85,46 @@ fn has_members(value: &Value) -> bool {
     }
 }
 
-fn inline(value: &Value, context: Context) -> String {
+fn inline(page: &mut Page, value: &Value, context: Context) {
     match value {
-        Value::Null | Value::Bool(_) => value.to_string(),
+        Value::Null | Value::Bool(_) => write!(page, "{value}"),
         Value::Number(number) => match text::number(number) {
             // In YAML 1.1 a float must have a point.
-            spelt if !spelt.contains('.') => spelt.replace('e', ".0e"),
-            spelt => spelt,
+            spelt if !spelt.contains('.') => page.push(&spelt.replace('e', ".0e")),
+            spelt => page.push(&spelt),
         },
-        Value::String(content) => string(content, context),
+        Value::String(content) => string(page, content, context),
         Value::Array(items) => {
-            let items: Vec<_> = items
-                .iter()
-                .map(|item| inline(item, Context::Flow))
-                .collect();
-            format!("[{}]", items.join(", "))
+            page.push("[");
+            for (index, item) in items.iter().enumerate() {
+                page.push(if index > 0 { ", " } else { "" });
+                inline(page, item, Context::Flow);
+            }
+            page.push("]");
         }
         Value::Object(map) => {
-            let entries = sorted(map).into_iter().map(|(key, item)| {
-                let key = string(key, Context::Flow);
-                let mark = if key.len() > MAX_IMPLICIT_KEY_BYTES {
-                    "? "
-                } else {
-                    ""
-                };
-                format!("{mark}{key}: {}", inline(item, Context::Flow))
-            });
-            format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
+            page.push("{");
+            for (index, (key, item)) in sorted(map).into_iter().enumerate() {
+                page.push(if index > 0 { ", " } else { "" });
+                let key = Page::collect(|page| string(page, key, Context::Flow));
+                if key.len() > MAX_IMPLICIT_KEY_BYTES {
+                    page.push("? ");
+                }
+                write!(page, "{key}: ");
+                inline(page, item, Context::Flow);
+            }
+            page.push("}");
         }
     }
 }
 
-fn string(content: &str, context: Context) -> String {
+fn string(page: &mut Page, content: &str, context: Context) {
     if content.contains(text::needs_escape) {
-        text::double_quoted(content)
+        text::write_double_quoted(page, content);
     } else if looks_like_syntax(content, context) || looks_like_another_type(content) {
-        format!("'{}'", content.replace('\'', "''"))
+        text::write_single_quoted(page, content);
     } else {
-        content.to_owned()
+        page.push(content);
     }
 }
 
@@ -165,6 +158,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn render(value: &Value, indent: Option<usize>) -> String {
+        Page::collect(|page| write(page, value, indent))
+    }
 
     #[test]
     fn the_layout_is_pyyamls() {
