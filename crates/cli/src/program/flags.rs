@@ -29,9 +29,11 @@ impl Flags {
     pub(super) fn add_to(command: Command) -> Command {
         let short = (!has_arg(&command, &|arg| arg.get_short() == Some('l'))).then_some('l');
         let flags = Self::augment_args(Command::new("flags"));
+        // In the help, they follow the command's own options.
+        let flags = flags.get_arguments().zip(900..);
         command
             .next_help_heading(None)
-            .args(flags.get_arguments())
+            .args(flags.map(|(arg, place)| arg.clone().display_order(place)))
             .mut_arg("log_level", |arg| arg.short(short))
     }
 
