@@ -1,20 +1,29 @@
 //! `brine-call`: runs a function on this host.
 
-use std::process::ExitCode;
+use std::pin::pin;
+use std::process::{self, ExitCode};
 
 use brine_config::MinionConfig;
+use brine_host::process::StopSignals;
 use brine_modules::{Host, Reply};
-use clap::Parser;
+use brine_protocol::{Call, Value};
+use clap::{ArgMatches, Args, Command, FromArgMatches, Parser};
 
 use crate::arguments::Words;
-use crate::program::{self, Shared};
+use crate::program::{self, CANCELLED, Shared};
 
 /// Runs a function on this host, with the minion's config
 #[derive(Debug, Parser)]
 #[command(name = "brine-call")]
 struct Options {
     #[command(flatten)]
-    words: Words,
+    words: OptionalWords,
+    /// Print every grain
+    #[arg(short, long, conflicts_with_all = ["function", "doc"])]
+    grains: bool,
+    /// Print the manual of a module or function, or of all
+    #[arg(short, long, visible_alias = "documentation")]
+    doc: bool,
     /// Use no master, as is always the case
     #[arg(long = "local")]
     _local: bool,
@@ -25,17 +34,86 @@ struct Options {
     shared: Shared,
 }
 
+/// `--grains` and `--doc` need no function.
+#[derive(Debug)]
+struct OptionalWords(Option<Call>);
+
+impl FromArgMatches for OptionalWords {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let words = matches
+            .contains_id("function")
+            .then(|| Words::from_arg_matches(matches));
+        Ok(Self(words.transpose()?.map(Words::into_call)))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|words| *self = words)
+    }
+}
+
+impl Args for OptionalWords {
+    fn augment_args(command: Command) -> Command {
+        Words::augment_args(command).mut_args(|arg| match arg.get_id().as_str() {
+            "function" => arg
+                .required(false)
+                .required_unless_present_any(["grains", "doc"]),
+            _ => arg,
+        })
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
 pub fn main() -> ExitCode {
     program::command(run)
 }
 
 async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let config = MinionConfig::load_local(&options.shared.config_dir.path)?.config;
-    let Reply { value, retcode } =
-        brine_modules::run(&Host::new(&config), &options.words.into_call(), None).await;
+    let call = match options.words.0 {
+        call if options.doc => {
+            let names = call.map(|call| [vec![call.function.into()], call.args].concat());
+            Call::from_list("sys.doc", &names.unwrap_or_default())
+        }
+        Some(call) => call,
+        None => Call::from_list("grains.items", &[]),
+    };
+    let (Reply { value, retcode }, was_stopped) =
+        run_until_stopped(&Host::new(&config), &call).await?;
     let style = options.shared.style.failed(retcode != 0);
-    style.print_under("local", value)?;
+    match value.as_object().filter(|_| options.doc) {
+        Some(manuals) if manuals.is_empty() => anyhow::bail!("there is no such module or function"),
+        Some(manuals) if !style.is_chosen() => {
+            let spaced = |manual: &Value| format!("{}\n\n", manual.as_str().unwrap_or_default());
+            style.print(
+                &manuals
+                    .iter()
+                    .map(|(name, manual)| (name, spaced(manual)))
+                    .collect(),
+            )?;
+        }
+        _ => style.print_under("local", value)?,
+    }
+    if was_stopped {
+        // Returning would wait for any work that is stuck in the kernel.
+        process::exit(CANCELLED.into());
+    }
     Ok(exit_code(retcode, options.retcode_passthrough).into())
+}
+
+/// A command has its own process group, which a terminal's Ctrl-C does not reach by itself.
+async fn run_until_stopped(host: &Host, call: &Call) -> anyhow::Result<(Reply, bool)> {
+    let mut stop = StopSignals::listen()?;
+    let mut work = pin!(brine_modules::run(host, call, None));
+    tokio::select! {
+        // The call must have begun, to be among those that are ended.
+        biased;
+        reply = &mut work => return Ok((reply, false)),
+        () = stop.received() => host.end_all(),
+    }
+    Ok((work.await, true))
 }
 
 fn exit_code(retcode: i32, passthrough: bool) -> u8 {

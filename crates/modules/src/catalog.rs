@@ -4,10 +4,16 @@ use crate::function::{Function, Module};
 
 const MODULES: &[Module] = &[
     crate::cmd::MODULE,
+    crate::cp::MODULE,
+    crate::disk::MODULE,
+    crate::file::MODULE,
     crate::grains::MODULE,
     crate::key::MODULE,
     crate::network::MODULE,
+    crate::pkg::MODULE,
     crate::saltutil::MODULE,
+    crate::service::MODULE,
+    crate::status::MODULE,
     crate::sys::MODULE,
     crate::test::MODULE,
 ];

@@ -1,6 +1,7 @@
 //! What all jobs of one minion share.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use crate::job::Registry;
 use crate::process::is_program;
 
 /// Searched after `PATH`, which under cron or in a container often lacks them.
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// What functions know of the minion that runs them. Clones share their state.
 #[derive(Clone)]
@@ -21,6 +22,8 @@ pub struct Host {
     pub(crate) config: Arc<MinionConfig>,
     pub(crate) grains: Arc<Store>,
     pub(crate) jobs: Arc<Registry>,
+    /// Held while packages change, so that each job reports only its own changes.
+    pub(crate) packages: Arc<tokio::sync::Mutex<()>>,
     search_path: Arc<[PathBuf]>,
 }
 
@@ -32,6 +35,7 @@ impl Host {
         Self {
             grains: Arc::new(Store::new(config.clone())),
             jobs: Arc::default(),
+            packages: Arc::default(),
             search_path: folders.filter(|folder| folder.is_absolute()).collect(),
             config,
         }
@@ -54,9 +58,14 @@ impl Host {
         self.grains.changed().await;
     }
 
-    /// Ends every running call, as Ctrl-C would.
-    pub fn interrupt(&self) {
-        self.jobs.signal_all(Signal::SIGINT);
+    /// Ends every running call, as `saltutil.term_job` does.
+    pub fn end_all(&self) {
+        self.jobs.signal_all(Signal::SIGTERM);
+    }
+
+    /// The `PATH` for programs of the system. `dpkg`, for one, refuses to work without `/sbin`.
+    pub(crate) fn path_variable(&self) -> OsString {
+        env::join_paths(self.search_path.iter()).unwrap_or_else(|_| SYSTEM_PATH.into())
     }
 
     pub(crate) fn which(&self, program: &str) -> Option<PathBuf> {

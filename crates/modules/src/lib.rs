@@ -6,6 +6,10 @@
 mod arguments;
 mod catalog;
 mod cmd;
+mod cp;
+mod custom;
+mod disk;
+mod file;
 mod function;
 mod grains;
 mod host;
@@ -13,14 +17,18 @@ mod interfaces;
 mod job;
 mod key;
 mod network;
+mod pkg;
 mod process;
 mod reply;
 mod routes;
 mod saltutil;
+mod service;
 mod staged;
+mod status;
 mod sys;
 mod test;
 mod text;
+mod tool;
 
 use brine_protocol::{Call, Jid, Map};
 
@@ -45,7 +53,7 @@ pub async fn run(host: &Host, call: &Call, jid: Option<Jid>) -> Reply {
 async fn run_one(job: &Job, call: &Call) -> Reply {
     match catalog::find(&call.function) {
         Some(function) => function.call(job, call).await,
-        None => Reply::unavailable(&call.function),
+        None => custom::call(job, call).await,
     }
 }
 

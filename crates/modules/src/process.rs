@@ -54,7 +54,7 @@ pub(crate) struct Ended {
     pub(crate) retcode: i32,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
-    pub(crate) _is_cut: bool,
+    pub(crate) is_cut: bool,
     pub(crate) timed_out: bool,
 }
 
@@ -123,7 +123,7 @@ pub(crate) async fn run(job: &Job, command: Command, plan: Plan<'_>) -> Answer<E
         retcode,
         stdout,
         stderr,
-        _is_cut: !is_whole,
+        is_cut: !is_whole,
         timed_out,
     })
 }

@@ -10,10 +10,19 @@ use tempfile::NamedTempFile;
 
 /// The file that `path` leads to, so that replacing it leaves a symbolic link in place.
 pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
-    match fs::canonicalize(path) {
-        Ok(found) if !found.is_file() => Err(io::Error::other("it is not a regular file")),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(path.to_owned()),
-        found => found,
+    // Only here does the kernel follow links, and refuse one that a stranger left in /tmp.
+    let seen = match fs::metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(path.to_owned()),
+        seen => seen?,
+    };
+    let real = fs::canonicalize(path)?;
+    let found = real.symlink_metadata()?;
+    if !seen.is_file() {
+        Err(io::Error::other("it is not a regular file"))
+    } else if real != path && (seen.dev(), seen.ino()) != (found.dev(), found.ino()) {
+        Err(io::Error::other("it was replaced meanwhile"))
+    } else {
+        Ok(real)
     }
 }
 

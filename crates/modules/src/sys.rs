@@ -3,9 +3,10 @@
 use brine_protocol::{Map, Value};
 use glob::Pattern;
 
-use crate::catalog;
 use crate::function::{Module, functions};
+use crate::job::Job;
 use crate::reply::Answer;
+use crate::{catalog, custom};
 
 pub(crate) const MODULE: Module = Module {
     name: "sys",
@@ -17,7 +18,7 @@ pub(crate) const MODULE: Module = Module {
 functions!(
     /// Returns the manual of each function, by name. That of a built-in module comes with it, if
     /// the module is named.
-    async fn doc(#[rest] names: Vec<Pattern>) -> Answer<Map<String, Value>> {
+    fn doc(job: Job, #[rest] names: Vec<Pattern>) -> Answer<Map<String, Value>> {
         let mut docs = Map::new();
         for module in names
             .iter()
@@ -29,13 +30,21 @@ functions!(
             let manual = function.manual(&name);
             docs.insert(name, manual.into());
         }
+        for name in custom::names(&job)?
+            .into_iter()
+            .filter(|name| is_meant(&names, name))
+        {
+            let manual = custom::manual(&job, &name);
+            docs.insert(name, manual.into());
+        }
         Ok(docs)
     }
 
     /// Returns the names of functions, sorted.
     #[read_only]
-    fn list_functions(#[rest] names: Vec<Pattern>) -> Answer<Vec<String>> {
+    fn list_functions(job: Job, #[rest] names: Vec<Pattern>) -> Answer<Vec<String>> {
         let mut functions: Vec<_> = catalog::all().map(|(name, _)| name).collect();
+        functions.extend(custom::names(&job)?);
         functions.retain(|function| is_meant(&names, function));
         functions.sort();
         Ok(functions)
@@ -43,8 +52,8 @@ functions!(
 
     /// Returns the names of modules, sorted.
     #[read_only]
-    fn list_modules(#[rest] names: Vec<Pattern>) -> Answer<Vec<String>> {
-        let functions = list_functions(names)?;
+    fn list_modules(job: Job, #[rest] names: Vec<Pattern>) -> Answer<Vec<String>> {
+        let functions = list_functions(job, names)?;
         let mut modules: Vec<_> = functions
             .iter()
             .map(|name| module_of(name).to_owned())

@@ -13,12 +13,10 @@ use tokio::process::Command;
 use super::identity::Identity;
 use crate::arguments::{Mode, Parameter, parameters};
 use crate::function::blocking;
+use crate::host::SYSTEM_PATH;
 use crate::job::Job;
 use crate::process::{self, Ended, Keep, Plan, is_program};
 use crate::reply::{Answer, invalid};
-
-/// The `PATH` of a command that does not inherit the minion's.
-const PLAIN_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The most of a command line that a message repeats.
 const MAX_QUOTED_BYTES: usize = 512;
@@ -196,7 +194,7 @@ impl Invocation {
             }
             command.env(name, value);
         }
-        let path = path.as_deref().unwrap_or(PLAIN_PATH);
+        let path = path.as_deref().unwrap_or(SYSTEM_PATH);
         match self.prepend_path.as_deref() {
             None | Some("") => command.env("PATH", path),
             Some(first) => command.env("PATH", format!("{first}:{path}")),

@@ -123,7 +123,9 @@ impl Store {
     }
 
     fn read_fixed(&self) -> Answer<Grains> {
-        Ok(MinionConfig::load(&self.config.config_dir)?.config.grains)
+        Ok(MinionConfig::load_local(&self.config.config_dir)?
+            .config
+            .grains)
     }
 
     fn gather(&self, state: &mut State) {

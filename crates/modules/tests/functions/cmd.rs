@@ -1,13 +1,11 @@
 use std::fs;
 use std::path::Path;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use brine_protocol::Value;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::{LIMIT, assert_fails, call};
+use crate::{LIMIT, assert_fails, call, wait_until};
 
 async fn run(line: &str, kwargs: Value) -> (Value, i32) {
     call("cmd.run", json!([line]), kwargs).await
@@ -15,15 +13,6 @@ async fn run(line: &str, kwargs: Value) -> (Value, i32) {
 
 async fn run_all(line: &str) -> (Value, i32) {
     call("cmd.run_all", json!([line]), json!({})).await
-}
-
-#[track_caller]
-fn wait_until(condition: impl Fn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(30);
-    while !condition() {
-        assert!(Instant::now() < deadline, "the condition never came true");
-        sleep(Duration::from_millis(10));
-    }
 }
 
 /// Waits for the file `go`, writes more than a pipe holds, and only then makes the file `done`.
@@ -213,4 +202,60 @@ async fn one_stream_may_use_the_room_that_the_other_leaves() {
     let (value, _) = run_all("head -c 4000000 /dev/zero; echo err >&2").await;
     assert_eq!(value["stdout"].as_str().unwrap().len(), 4_000_000);
     assert_eq!(value["stderr"], "err");
+}
+
+#[tokio::test]
+async fn each_function_returns_its_part() {
+    let line = json!(["echo out; echo err >&2; exit 5"]);
+    for (function, kwargs, expected) in [
+        ("cmd.run_stdout", json!({}), (json!("out"), 5)),
+        (
+            "cmd.run_stderr",
+            json!({"rstrip": false}),
+            (json!("err\n"), 5),
+        ),
+        ("cmd.retcode", json!({}), (json!(5), 5)),
+        (
+            "cmd.retcode",
+            json!({"success_retcodes": [5]}),
+            (json!(0), 0),
+        ),
+        (
+            "cmd.shell",
+            json!({"redirect_stderr": false}),
+            (json!("out"), 5),
+        ),
+        ("cmd.run", json!({"hide_output": true}), (json!(""), 5)),
+    ] {
+        assert_eq!(call(function, line.clone(), kwargs).await, expected);
+    }
+    let kwargs = json!({"umask": 27, "clean_env": true, "prepend_path": "/x", "shell": "/bin/sh"});
+    assert_eq!(
+        run("umask; echo ${HOME}${PATH%%:*}", kwargs).await.0,
+        "0027\n/x"
+    );
+}
+
+#[tokio::test]
+async fn runas_leaves_nothing_of_the_minions_identity() {
+    let line = "id -un; id -G; echo $USER$CARGO_MANIFEST_DIR";
+    let ran = run(line, json!({"runas": "nobody", "shell": "/bin/sh"})).await;
+    let nobody = nix::unistd::User::from_name("nobody").unwrap().unwrap();
+    if nix::unistd::Uid::effective().is_root() {
+        assert_eq!(ran, (json!(format!("nobody\n{}\nnobody", nobody.gid)), 0));
+    } else {
+        assert_fails(ran, "ERROR: only a minion that is root");
+    }
+    assert_fails(
+        run("id", json!({"runas": "no one"})).await,
+        "ERROR: User 'no one' is not available",
+    );
+}
+
+#[tokio::test]
+async fn a_command_in_the_background_is_not_waited_for() {
+    let folder = tempfile::tempdir().unwrap();
+    let (value, _) = call("cmd.run_bg", json!([LATE_WRITER, folder.path()]), json!({})).await;
+    assert!(value["pid"].is_u64());
+    assert_late_writer_lives(folder.path());
 }

@@ -1,9 +1,21 @@
 //! Calls functions as a minion does.
 
 mod cmd;
+mod cp;
+mod custom;
+mod file;
+mod grains;
+mod jobs;
+mod pkg;
+mod service;
+mod system;
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use brine_config::MinionConfig;
 use brine_host::minion_key;
@@ -24,8 +36,9 @@ struct Minion {
 impl Minion {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
+        set_mode(folder.path(), 0o700);
         let config = format!(
-            "id: web1\npki_dir: {}\nmax_return_bytes: {LIMIT}\n\
+            "id: web1\npki_dir: {0}\ncachedir: {0}/cache\nmax_return_bytes: {LIMIT}\n\
              grains: {{role: db, kernel: Custom, result: false}}",
             folder.path().display()
         );
@@ -36,6 +49,55 @@ impl Minion {
 
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// Its only programs are these scripts, which first note their command lines in `log`.
+    fn with_programs(programs: &[(&str, &str)]) -> Self {
+        let mut minion = Self::new();
+        let start = format!(
+            "PATH=/usr/bin:/bin; cd {}; echo \"${{0##*/}} $*\" >> log",
+            minion.folder.path().display()
+        );
+        for (name, body) in programs {
+            minion.script(&format!("bin/{name}"), &format!("{start}\n{body}"));
+        }
+        minion.host = minion.host.clone().with_search_path(&[minion.path("bin")]);
+        minion
+    }
+
+    /// A child writes it: a file that any thread here holds open for writing cannot be run.
+    fn script(&self, name: &str, body: &str) {
+        let write = r#"umask 022; mkdir -p "${1%/*}" && printf '#!/bin/sh\n%s\n' "$2" > "$1" && chmod 755 "$1""#;
+        let status = Command::new("sh")
+            .args(["-c", write, "sh"])
+            .arg(self.path(name))
+            .arg(body)
+            .status();
+        assert!(status.unwrap().success());
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// The value of a call that must succeed.
+    async fn get(&self, function: &str, args: Value) -> Value {
+        let (value, retcode) = self.call(function, args, json!({})).await;
+        assert_eq!(retcode, 0, "{function}: {value}");
+        value
+    }
+
+    /// Asserts that a call fails, and names the cause.
+    async fn refuses(&self, function: &str, args: Value, cause: &str) {
+        let (value, retcode) = self.call(function, args, json!({})).await;
+        assert!(
+            retcode != 0 && value.to_string().contains(cause),
+            "{function}: {value}"
+        );
     }
 
     async fn call(&self, function: &str, args: Value, kwargs: Value) -> (Value, i32) {
@@ -58,6 +120,19 @@ fn to_call(function: &str, args: Value, kwargs: Value) -> Call {
 
 async fn call(function: &str, args: Value, kwargs: Value) -> (Value, i32) {
     Minion::new().call(function, args, kwargs).await
+}
+
+#[track_caller]
+fn wait_until(condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !condition() {
+        assert!(Instant::now() < deadline, "the condition never came true");
+        sleep(Duration::from_millis(10));
+    }
+}
+
+fn set_mode(path: &Path, mode: u32) {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
 }
 
 #[track_caller]

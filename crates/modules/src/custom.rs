@@ -1,0 +1,191 @@
+//! Users' own functions: executables named `MODULE.NAME` in `functions_dir`.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use brine_host::files::About;
+use brine_protocol::{Call, Value};
+use nix::unistd::Uid;
+use serde_json::json;
+use tokio::process::Command;
+
+use crate::catalog;
+use crate::function::blocking;
+use crate::job::Job;
+use crate::process::{self, Ended, Plan, is_program};
+use crate::reply::{Answer, Reply};
+use crate::staged::folder_of;
+use crate::text::plain;
+
+const MAX_LINKS: usize = 8;
+const MAX_MANUAL_BYTES: u64 = 16 << 10;
+
+/// A longer argument is only on stdin, as the kernel limits the environment.
+const MAX_VARIABLE_BYTES: usize = 32 << 10;
+
+pub(crate) async fn call(job: &Job, call: &Call) -> Reply {
+    let answer = run(job, call).await;
+    answer.unwrap_or_else(|failure| Reply::of_failure(&call.function, &failure))
+}
+
+async fn run(job: &Job, call: &Call) -> Answer<Reply> {
+    let (folder, name) = (job.host.config.functions_dir.clone(), call.function.clone());
+    let Some(program) = blocking(move || find(&folder, &name)).await? else {
+        return Ok(Reply::unavailable(&call.function));
+    };
+    let (id, jid) = (
+        job.host.config.id.as_str(),
+        job.jid.map(|jid| jid.to_string()),
+    );
+    let mut command = Command::new(program);
+    command
+        .current_dir("/")
+        .env("BRINE_ID", id)
+        .env("BRINE_JID", jid.as_deref().unwrap_or(""));
+    let positional = (1..).map(|place: u32| place.to_string()).zip(&call.args);
+    let named = call
+        .kwargs
+        .iter()
+        .map(|(name, value)| (name.clone(), value));
+    for (name, value) in positional.chain(named.filter(|(name, _)| is_word(name))) {
+        let text = plain(value);
+        if text.len() <= MAX_VARIABLE_BYTES && !text.contains('\0') {
+            command.env(format!("BRINE_ARG_{name}"), &*text);
+        }
+    }
+    let request = json!({"function": call.function, "args": call.args, "kwargs": call.kwargs, "id": id, "jid": jid});
+    let request = format!("{request}\n");
+    let plan = Plan {
+        stdin: Some(&request),
+        ..Plan::default()
+    };
+    let ended = process::run(job, command, plan).await?;
+    blocking(move || Ok(interpret(ended))).await
+}
+
+fn interpret(mut ended: Ended) -> Reply {
+    ended.trim();
+    let Ended {
+        mut stdout,
+        stderr,
+        retcode,
+        ..
+    } = ended;
+    let parsed = serde_json::from_str::<Value>(&stdout).ok();
+    // A version such as 1.10 is text.
+    match parsed.filter(|value| !value.is_number() || plain(value) == stdout) {
+        Some(value) if retcode == 0 => value.into(),
+        Some(value) if stderr.is_empty() => Reply::new(value, retcode),
+        _ => {
+            if retcode != 0 && !stderr.is_empty() {
+                stdout.extend([if stdout.is_empty() { "" } else { "\n" }, &stderr]);
+            }
+            Reply::new(stdout, retcode)
+        }
+    }
+}
+
+/// Those that can be called, and those that would be refused for their permissions.
+pub(crate) fn names(job: &Job) -> Answer<Vec<String>> {
+    let folder = &job.host.config.functions_dir;
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.about("list", folder)?,
+    };
+    let names = entries
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok());
+    let mut names: Vec<_> = names
+        .filter(|name| is_name(name) && is_program(&folder.join(name)))
+        .collect();
+    names.sort();
+    Ok(names)
+}
+
+/// The file `NAME.md`, or else the comment at the top of the script. Nothing is run for it.
+pub(crate) fn manual(job: &Job, name: &str) -> String {
+    let folder = &job.host.config.functions_dir;
+    if let Err(refusal) = find(folder, name) {
+        return format!("ERROR: {refusal}");
+    }
+    let written = start_of(&folder.join(format!("{name}.md"))).or_else(|| {
+        let script = start_of(&folder.join(name))?;
+        let lines = script.strip_prefix("#!")?.lines().skip(1);
+        let comment = lines
+            .skip_while(|line| line.is_empty())
+            .map_while(|line| line.strip_prefix('#'));
+        Some(
+            comment
+                .map(|line| line.strip_prefix(' ').unwrap_or(line))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
+    });
+    written.unwrap_or_default().trim().to_owned()
+}
+
+fn start_of(path: &Path) -> Option<String> {
+    let (file, mut bytes) = (path.is_file().then(|| File::open(path))?.ok()?, Vec::new());
+    file.take(MAX_MANUAL_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn is_word(word: &str) -> bool {
+    word.starts_with(|c: char| c.is_ascii_alphabetic())
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Built-in modules are reserved whole, so that a later release's function shadows nobody's.
+fn is_name(name: &str) -> bool {
+    name.split_once('.').is_some_and(|(module, function)| {
+        is_word(module) && is_word(function) && catalog::module(module).is_none()
+    })
+}
+
+fn find(folder: &Path, name: &str) -> Answer<Option<PathBuf>> {
+    let path = folder.join(name);
+    if !is_name(name) || !path.is_file() {
+        return Ok(None);
+    }
+    if !is_program(&path) {
+        return Err(format!("{} is not executable", path.display()).into());
+    }
+    // In a sticky folder, others could still add a hard link under a new function's name.
+    if folder.metadata().about("inspect", folder)?.mode() & 0o022 != 0 {
+        return Err(refusal(folder).into());
+    }
+    check_way(&path, MAX_LINKS).map(|()| Some(path))
+}
+
+/// Only root and the minion's user may be able to change what `path` leads to.
+fn check_way(path: &Path, links_left: usize) -> Answer<()> {
+    for step in path.ancestors() {
+        let found = step.symlink_metadata().about("inspect", step)?;
+        let is_sticky = found.is_dir() && found.mode() & 0o1000 != 0;
+        let is_open = found.mode() & 0o022 != 0 && !is_sticky && !found.is_symlink();
+        if is_open || ![0, Uid::effective().as_raw()].contains(&found.uid()) {
+            return Err(refusal(step).into());
+        }
+        if found.is_symlink() {
+            let links_left = links_left
+                .checked_sub(1)
+                .ok_or("too many links lead to the function")?;
+            // Collected anew, as a slash at its end would hide a further link.
+            let target: PathBuf = folder_of(step)
+                .join(fs::read_link(step)?)
+                .components()
+                .collect();
+            check_way(&target, links_left)?;
+        }
+    }
+    Ok(())
+}
+
+fn refusal(path: &Path) -> String {
+    format!(
+        "the function is refused, as others can write to {}; it must belong to root or the minion's user, and be writable by no one else",
+        path.display()
+    )
+}

@@ -1,0 +1,190 @@
+//! Searches and edits files with regular expressions, written as for Python.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use brine_protocol::Value;
+use regex::bytes::{Regex, RegexBuilder};
+use similar::TextDiff;
+
+use super::Absolute;
+use super::content::{read_whole, rewrite};
+use super::tree::copy_file;
+use crate::arguments::Parameter;
+use crate::function::functions;
+use crate::job::Job;
+use crate::reply::{Answer, invalid};
+use crate::text;
+
+/// After this, a diff settles for being longer than it need be.
+const DIFF_TIME: Duration = Duration::from_secs(5);
+
+functions!(
+    /// Replaces the matches of a regular expression, and returns the change as a diff, or with
+    /// `show_changes=False` whether there was one. Patterns have no look-around or backreferences.
+    ///
+    /// - `repl`: may hold `\1`, `\g<name>`, `\n` and `\t`, unless `backslash_literal` is set.
+    /// - `count`: the most matches to replace; 0 for all.
+    /// - `flags`: a list of `IGNORECASE`, `MULTILINE`, `DOTALL` and `VERBOSE`, or Python's number.
+    /// - `append_if_not_found`, `prepend_if_not_found`: without a match, adds `not_found_content`, or
+    ///   else `repl`, as a line, unless the file has that line.
+    /// - `backup`: the suffix of a copy of the old file, or `False` for none.
+    fn replace(
+        job: Job,
+        path: Absolute,
+        pattern: String,
+        repl: String,
+        #[default("0")] count: u64,
+        #[default("MULTILINE")] flags: Vec<Flag>,
+        #[keyword] append_if_not_found: bool,
+        #[keyword] prepend_if_not_found: bool,
+        #[keyword] not_found_content: Option<String>,
+        #[keyword]
+        #[default(".bak")]
+        backup: String,
+        #[keyword] dry_run: bool,
+        #[keyword]
+        #[default("True")]
+        show_changes: bool,
+        #[keyword] ignore_if_missing: bool,
+        #[keyword] backslash_literal: bool,
+    ) -> Answer<Value> {
+        let (path, pattern) = (path.checked()?, compile(&pattern, &flags)?);
+        if append_if_not_found && prepend_if_not_found {
+            return Err(invalid(
+                "choose one of append_if_not_found and prepend_if_not_found",
+            ));
+        } else if ignore_if_missing && !path.exists() {
+            return Ok(false.into());
+        }
+        let template = if backslash_literal {
+            repl.replace('$', "$$")
+        } else {
+            template(&repl, &pattern)?
+        };
+        let old = read_whole(&path)?;
+        let mut new = pattern
+            .replacen(&old, count.try_into()?, template.as_bytes())
+            .into_owned();
+        if (append_if_not_found || prepend_if_not_found) && !pattern.is_match(&old) {
+            add_line(
+                &mut new,
+                &not_found_content.unwrap_or(repl),
+                append_if_not_found,
+            )?;
+        }
+        if new != old && !dry_run {
+            if !matches!(backup.as_str(), "" | "false" | "False") {
+                let mut copy = path.clone().into_os_string();
+                copy.push(backup);
+                copy_file(&job, &path, copy.as_ref())?;
+            }
+            job.check()?;
+            rewrite(&path, &new)?;
+        }
+        Ok(if show_changes {
+            diff(&old, &new, job.room).into()
+        } else {
+            (new != old).into()
+        })
+    }
+
+    /// Returns whether a file holds a match of a regular expression, as for `file.replace`.
+    fn search(
+        path: PathBuf,
+        pattern: String,
+        #[default("MULTILINE")] flags: Vec<Flag>,
+        #[keyword] ignore_if_missing: bool,
+    ) -> Answer<bool> {
+        let pattern = compile(&pattern, &flags)?;
+        Ok((!ignore_if_missing || path.exists()) && pattern.is_match(&read_whole(&path)?))
+    }
+);
+
+/// The bits of Python's `re` module.
+struct Flag(u64);
+
+const IGNORECASE: u64 = 2;
+const MULTILINE: u64 = 8;
+const DOTALL: u64 = 16;
+const VERBOSE: u64 = 64;
+
+impl Parameter for Flag {
+    const EXPECTED: &'static str = "a list of IGNORECASE, MULTILINE, DOTALL and VERBOSE";
+
+    fn from_value(value: Value) -> Option<Self> {
+        let bits = match String::from_value(value)?.to_ascii_uppercase().as_str() {
+            "I" | "IGNORECASE" => IGNORECASE,
+            "M" | "MULTILINE" => MULTILINE,
+            "S" | "DOTALL" => DOTALL,
+            "X" | "VERBOSE" => VERBOSE,
+            number => number.parse().ok()?,
+        };
+        (bits & !(IGNORECASE | MULTILINE | DOTALL | VERBOSE) == 0).then_some(Self(bits))
+    }
+}
+
+fn compile(pattern: &str, flags: &[Flag]) -> Answer<Regex> {
+    let has = |bit| flags.iter().any(|flag| flag.0 & bit != 0);
+    RegexBuilder::new(pattern)
+        .case_insensitive(has(IGNORECASE))
+        .multi_line(has(MULTILINE))
+        .dot_matches_new_line(has(DOTALL))
+        .ignore_whitespace(has(VERBOSE))
+        .build()
+        .map_err(|error| invalid(error.to_string()))
+}
+
+/// Python's replacement text in the syntax of the regex crate, which would take an unknown group
+/// for an empty one.
+fn template(repl: &str, pattern: &Regex) -> Answer<String> {
+    let escapes = regex::Regex::new(r"\$|\\(?:([1-9][0-9]?)|g<(\w+)>|[nrt\\])")?;
+    let (mut template, mut done) = (String::new(), 0);
+    for escape in escapes.captures_iter(repl) {
+        let whole = escape.get_match();
+        template += &repl[done..whole.start()];
+        done = whole.end();
+        let Some(group) = escape.get(1).or(escape.get(2)).map(|group| group.as_str()) else {
+            template += match whole.as_str() {
+                "$" => "$$",
+                r"\n" => "\n",
+                r"\r" => "\r",
+                r"\t" => "\t",
+                _ => r"\",
+            };
+            continue;
+        };
+        let is_numbered = group
+            .parse()
+            .is_ok_and(|number: usize| number < pattern.captures_len());
+        if !is_numbered && !pattern.capture_names().any(|name| name == Some(group)) {
+            return Err(invalid(format!("the pattern has no group {group}")));
+        }
+        template += &format!("${{{group}}}");
+    }
+    Ok(template + &repl[done..])
+}
+
+fn add_line(content: &mut Vec<u8>, line: &str, at_end: bool) -> Answer<()> {
+    if Regex::new(&format!("(?mR)^{}$", regex::escape(line)))?.is_match(content) {
+        return Ok(());
+    }
+    if at_end && content.last().is_some_and(|last| *last != b'\n') {
+        content.push(b'\n');
+    }
+    let place = if at_end { content.len() } else { 0 };
+    content.splice(place..place, line.bytes().chain([b'\n']));
+    Ok(())
+}
+
+fn diff(old: &[u8], new: &[u8], room: usize) -> String {
+    let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
+    let lines = TextDiff::configure()
+        .timeout(DIFF_TIME)
+        .diff_lines(&old, &new);
+    let diff = lines.unified_diff().header("", "").to_string();
+    match text::decode(diff.into_bytes(), room) {
+        (whole, true) => whole,
+        (start, false) => start + "\n[output cut: the diff is longer]",
+    }
+}

@@ -1,0 +1,248 @@
+//! Installs, upgrades, removes and holds packages.
+
+use brine_protocol::{Map, Value};
+use serde_json::json;
+
+use super::name::{Name, Names, Version, Wanted};
+use super::system::{Kind, Packages, System};
+use crate::function::functions;
+use crate::job::Job;
+use crate::reply::{Answer, invalid};
+use crate::tool::Tool;
+
+/// The states of dpkg in which a package has more than config files on the host.
+const PRESENT: &[&str] = &[
+    "installed",
+    "triggers-awaited",
+    "triggers-pending",
+    "half-configured",
+    "unpacked",
+    "half-installed",
+];
+
+functions!(
+    /// Installs packages, or brings them up to date. `name` may hold several, with commas. `pkgs`
+    /// is a list such as `'[vim, {nginx: 1.22.1-9}]'`. A `version` may be a downgrade. `fromrepo`
+    /// is apt's target release, or the only repository for dnf.
+    async fn install(
+        job: Job,
+        name: Names,
+        refresh: bool,
+        fromrepo: Option<Name>,
+        skip_verify: bool,
+        #[keyword] pkgs: Vec<Wanted>,
+        #[keyword] version: Option<Version>,
+        #[keyword] reinstall: bool,
+        #[keyword]
+        #[default("True")]
+        install_recommends: bool,
+        #[keyword] only_upgrade: bool,
+    ) -> Answer<Value> {
+        if version.is_some() && (name.0.len() != 1 || !pkgs.is_empty()) {
+            return Err(invalid("version goes with one name; for several, use pkgs"));
+        }
+        let mut version = version;
+        let mut wanted: Vec<_> = name
+            .0
+            .into_iter()
+            .map(|name| Wanted(name, version.take()))
+            .collect();
+        wanted.extend(pkgs);
+        if wanted.is_empty() {
+            return Err(invalid("name a package"));
+        }
+        let system = System::find(&job).await?;
+        let _alone = job.host.packages.lock().await;
+        if refresh {
+            system.refresh().await?;
+        }
+        let is_apt = system.kind == Kind::Apt;
+        let verb = match (is_apt, reinstall, only_upgrade) {
+            (false, true, _) => "reinstall",
+            (false, _, true) => "upgrade",
+            _ => "install",
+        };
+        let has_version = wanted.iter().any(|Wanted(_, version)| version.is_some());
+        let options = [
+            (is_apt && reinstall, "--reinstall"),
+            (is_apt && only_upgrade, "--only-upgrade"),
+            (is_apt && has_version, "--allow-downgrades"),
+            (!is_apt, "--best"),
+            (
+                skip_verify,
+                system.pick("--allow-unauthenticated", "--nogpgcheck"),
+            ),
+            (
+                !install_recommends,
+                system.pick(
+                    "--no-install-recommends",
+                    "--setopt=install_weak_deps=False",
+                ),
+            ),
+        ];
+        let source = system.pick("--target-release", "--repo");
+        let tool = system
+            .change(verb)?
+            .args(
+                options
+                    .iter()
+                    .filter(|(is_on, _)| *is_on)
+                    .map(|(_, option)| option),
+            )
+            .args(fromrepo.map(|Name(name)| format!("{source}={name}")))
+            .args(wanted.iter().map(|package| system.spell(package)));
+        apply(&system, tool).await
+    }
+
+    /// Upgrades every package. With `dist_upgrade`, apt may also add and remove packages.
+    async fn upgrade(
+        job: Job,
+        #[default("True")] refresh: bool,
+        dist_upgrade: bool,
+    ) -> Answer<Value> {
+        let system = System::find(&job).await?;
+        let _alone = job.host.packages.lock().await;
+        if refresh {
+            system.refresh().await?;
+        }
+        let verb = system.pick(
+            if dist_upgrade {
+                "dist-upgrade"
+            } else {
+                "upgrade"
+            },
+            "upgrade",
+        );
+        apply(&system, system.change(verb)?).await
+    }
+
+    /// Removes packages. Those that are not installed are passed over.
+    async fn remove(job: Job, name: Names, pkgs: Vec<Name>) -> Answer<Value> {
+        let (names, system) = (join(name, pkgs)?, System::find(&job).await?);
+        let _alone = job.host.packages.lock().await;
+        uninstall(&system, "remove", &names, &present(&system).await?).await
+    }
+
+    /// Removes packages with their config files. For apt it returns two mappings of changes:
+    /// `installed`, and `removed` for packages of which only config files were left.
+    async fn purge(job: Job, name: Names, pkgs: Vec<Name>) -> Answer<Value> {
+        let (names, system) = (join(name, pkgs)?, System::find(&job).await?);
+        let _alone = job.host.packages.lock().await;
+        let mut known = present(&system).await?;
+        if system.kind == Kind::Dnf {
+            return uninstall(&system, "remove", &names, &known).await;
+        }
+        let remains = system.dpkg(&["config-files"]).await?;
+        known.extend(remains.clone());
+        let installed = uninstall(&system, "purge", &names, &known).await?;
+        let removed = changes(&remains, &system.dpkg(&["config-files"]).await?);
+        Ok(json!({"installed": installed, "removed": removed}))
+    }
+
+    /// Removes the packages that were installed for others, and that none needs now.
+    async fn autoremove(job: Job) -> Answer<Value> {
+        let system = System::find(&job).await?;
+        let _alone = job.host.packages.lock().await;
+        apply(&system, system.change("autoremove")?).await
+    }
+
+    /// Keeps packages at their version. Returns `name`, `result`, `changes` and `comment` for each.
+    /// dnf needs its versionlock plugin.
+    async fn hold(job: Job, name: Names, pkgs: Vec<Name>) -> Answer<Map<String, Value>> {
+        set_held(&job, &join(name, pkgs)?, true).await
+    }
+
+    /// Undoes `pkg.hold`.
+    async fn unhold(job: Job, name: Names, pkgs: Vec<Name>) -> Answer<Map<String, Value>> {
+        set_held(&job, &join(name, pkgs)?, false).await
+    }
+);
+
+fn join(Names(mut names): Names, more: Vec<Name>) -> Answer<Vec<Name>> {
+    names.extend(more);
+    if names.is_empty() {
+        Err(invalid("name a package"))
+    } else {
+        Ok(names)
+    }
+}
+
+async fn present(system: &System<'_>) -> Answer<Packages> {
+    match system.kind {
+        Kind::Apt => system.dpkg(PRESENT).await,
+        Kind::Dnf => system.installed().await,
+    }
+}
+
+/// Only exact names are passed on: told to remove `name+`, apt would install `name`.
+async fn uninstall(
+    system: &System<'_>,
+    verb: &str,
+    names: &[Name],
+    known: &Packages,
+) -> Answer<Value> {
+    let names: Vec<_> = names
+        .iter()
+        .map(|name| &name.0)
+        .filter(|name| known.contains_key(*name))
+        .collect();
+    if names.is_empty() {
+        return Ok(json!({}));
+    }
+    apply(system, system.change(verb)?.args(names)).await
+}
+
+async fn apply(system: &System<'_>, tool: Tool) -> Answer<Value> {
+    let before = system.installed().await?;
+    let outcome = tool.complete().await;
+    let changes = changes(&before, &system.installed().await?);
+    match outcome {
+        Ok(()) => Ok(changes.into()),
+        Err(error) if changes.is_empty() => Err(error),
+        Err(error) => Err(format!("{error}\n\nChanges: {}", Value::from(changes)).into()),
+    }
+}
+
+fn changes(before: &Packages, after: &Packages) -> Map<String, Value> {
+    let mut changes = Map::new();
+    for name in before.keys().chain(after.keys()) {
+        let [old, new] = [before, after].map(|packages| {
+            packages
+                .get(name)
+                .map(|versions| versions.join(","))
+                .unwrap_or_default()
+        });
+        if old != new {
+            changes.insert(name.clone(), json!({"old": old, "new": new}));
+        }
+    }
+    changes
+}
+
+async fn set_held(job: &Job, names: &[Name], hold: bool) -> Answer<Map<String, Value>> {
+    let (system, mut results) = (System::find(job).await?, Map::new());
+    let _alone = job.host.packages.lock().await;
+    for package @ Name(name) in names {
+        let (changes, state) = match (system.is_held(package).await?, hold) {
+            (true, true) => (json!({}), "is already set to be held"),
+            (false, false) => (json!({}), "is already set not to be held"),
+            (false, true) => (
+                json!({"old": "install", "new": "hold"}),
+                "is now being held",
+            ),
+            (true, false) => (
+                json!({"old": "hold", "new": "install"}),
+                "is no longer being held",
+            ),
+        };
+        if changes != json!({}) {
+            system.set_held(package, hold).await?;
+        }
+        let comment = format!("Package {name} {state}.");
+        results.insert(
+            name.clone(),
+            json!({"name": name, "result": true, "changes": changes, "comment": comment}),
+        );
+    }
+    Ok(results)
+}

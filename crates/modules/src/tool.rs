@@ -1,0 +1,132 @@
+//! Runs a program of the system for a function, never through a shell.
+
+use std::ffi::OsStr;
+use std::io::{Read, Seek, SeekFrom};
+
+use tokio::process::Command;
+
+use crate::function::blocking;
+use crate::job::Job;
+use crate::process::{self, Ended, Keep, Plan};
+use crate::reply::{Answer, Failure};
+
+/// The most output that is parsed. A list of 100,000 packages takes a tenth of it.
+const MAX_OUTPUT_BYTES: usize = 64 << 20;
+
+/// The most of a failed program's output that its error repeats.
+const MAX_QUOTED_BYTES: usize = 8 << 10;
+
+pub(crate) struct Tool {
+    job: Job,
+    name: &'static str,
+    command: Command,
+}
+
+impl Tool {
+    pub(crate) fn new(job: &Job, name: &'static str) -> Answer<Self> {
+        Ok(Self::of(job, name, Command::new(locate(job, name)?)))
+    }
+
+    /// Under systemd it gets a scope of its own, where a restart of the minion cannot kill it.
+    pub(crate) fn apart(job: &Job, name: &'static str) -> Answer<Self> {
+        let is_root_service =
+            std::env::var_os("INVOCATION_ID").is_some() && nix::unistd::Uid::effective().is_root();
+        match job.host.which("systemd-run").filter(|_| is_root_service) {
+            Some(systemd_run) => {
+                let mut command = Command::new(systemd_run);
+                command
+                    .args(["--scope", "--quiet", "--"])
+                    .arg(locate(job, name)?);
+                Ok(Self::of(job, name, command))
+            }
+            None => Self::new(job, name),
+        }
+    }
+
+    fn of(job: &Job, name: &'static str, mut command: Command) -> Self {
+        command
+            .current_dir("/")
+            .env("LC_ALL", "C")
+            .env("PATH", job.host.path_variable());
+        let mut job = job.clone();
+        job.room = MAX_OUTPUT_BYTES;
+        Self { job, name, command }
+    }
+
+    pub(crate) fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub(crate) fn env(mut self, name: &str, value: &str) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// What it printed, whatever its exit code.
+    pub(crate) async fn run(self) -> Answer<Ended> {
+        let mut ended = process::run(&self.job, self.command, Plan::default()).await?;
+        if ended.is_cut {
+            return Err(format!("{} wrote more than {MAX_OUTPUT_BYTES} bytes", self.name).into());
+        }
+        ended.trim();
+        Ok(ended)
+    }
+
+    /// Its stdout, if it succeeds.
+    pub(crate) async fn output(self) -> Answer<String> {
+        self.output_if(|ended| ended.retcode == 0).await
+    }
+
+    pub(crate) async fn output_if(self, is_good: fn(&Ended) -> bool) -> Answer<String> {
+        let name = self.name;
+        match self.run().await? {
+            ended if is_good(&ended) => Ok(ended.stdout),
+            ended if ended.stderr.is_empty() => Err(failure(name, ended.retcode, &ended.stdout)),
+            ended => Err(failure(name, ended.retcode, &ended.stderr)),
+        }
+    }
+
+    /// For work that must not be cut short: it writes to a file, as a pipe would break if the
+    /// minion died.
+    pub(crate) async fn complete(mut self) -> Answer<()> {
+        let mut log = tempfile::tempfile()?;
+        self.command
+            .stdout(log.try_clone()?)
+            .stderr(log.try_clone()?);
+        let plan = Plan {
+            keep: Keep::Neither,
+            ..Plan::default()
+        };
+        let (name, ended) = (
+            self.name,
+            process::run(&self.job, self.command, plan).await?,
+        );
+        if ended.retcode == 0 {
+            return Ok(());
+        }
+        blocking(move || {
+            let (mut end, limit) = (Vec::new(), MAX_QUOTED_BYTES as u64);
+            log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(limit)))?;
+            log.take(limit).read_to_end(&mut end)?;
+            Err(failure(name, ended.retcode, &String::from_utf8_lossy(&end)))
+        })
+        .await
+    }
+}
+
+fn locate(job: &Job, name: &str) -> Answer<std::path::PathBuf> {
+    Ok(job
+        .host
+        .which(name)
+        .ok_or_else(|| format!("this host has no {name}"))?)
+}
+
+fn failure(name: &str, retcode: i32, output: &str) -> Failure {
+    let start = output.ceil_char_boundary(output.len().saturating_sub(MAX_QUOTED_BYTES));
+    format!(
+        "{name} failed with exit code {retcode}: {}",
+        output[start..].trim()
+    )
+    .into()
+}
