@@ -1,0 +1,218 @@
+//! What the commands said of jobs, against what the jobs did.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Check, keys};
+use crate::model::{States, Step};
+use crate::{Act, Command, Found, History, Job, KeyState, Outcome, Outcomes, Published};
+
+/// One job, and all that is known of it.
+struct Dossier<'a> {
+    command: &'a Command,
+    job: &'a Job,
+    starts: BTreeMap<&'a str, usize>,
+    lookups: Vec<(&'a Command, &'a Found)>,
+}
+
+impl<'a> Dossier<'a> {
+    fn all(history: &'a History) -> BTreeMap<u64, Self> {
+        let open = |(command, job): (&'a Command, &'a Job)| {
+            let dossier = Self {
+                command,
+                job,
+                starts: BTreeMap::new(),
+                lookups: Vec::new(),
+            };
+            (job.number, dossier)
+        };
+        let mut all: BTreeMap<_, _> = history.jobs().map(open).collect();
+        for run in &history.runs {
+            if let Some(dossier) = all.get_mut(&run.job) {
+                *dossier.starts.entry(&run.minion).or_default() += 1;
+            }
+        }
+        for command in &history.commands {
+            if let Act::Lookup { job, found } = &command.act
+                && let Some(dossier) = all.get_mut(job)
+            {
+                dossier.lookups.push((command, found));
+            }
+        }
+        all
+    }
+
+    fn has_run(&self, minion: &str) -> bool {
+        self.starts.contains_key(minion)
+    }
+
+    /// What the command printed, and then each lookup.
+    fn accounts(&self) -> impl Iterator<Item = (&'a Command, &'a Outcomes)> {
+        let own = self.job.outcomes.iter().map(|all| (self.command, all));
+        let looked_up = self.lookups.iter().filter_map(|one| match one {
+            (command, Found::Job(outcomes)) => Some((*command, outcomes)),
+            _ => None,
+        });
+        own.chain(looked_up)
+    }
+
+    /// The last lookup, if the drill got as far as to ask a healed fleet about every job.
+    fn last_word(&self, history: &History) -> Option<(&'a Command, &'a Outcomes)> {
+        let last = self.accounts().last()?;
+        (!history.ledgers.is_empty() && matches!(last.0.act, Act::Lookup { .. })).then_some(last)
+    }
+}
+
+pub(super) fn once(history: &History, check: &mut Check) {
+    check.examined = history.runs.len();
+    for dossier in Dossier::all(history).values() {
+        let Dossier { command, job, .. } = dossier;
+        for (minion, starts) in dossier.starts.iter().filter(|one| *one.1 > 1) {
+            check.violate(format!("{minion} started {command} {starts} times"));
+        }
+        let Some((_, outcomes)) = dossier.last_word(history) else {
+            continue;
+        };
+        let is_due = job.has_effects && job.published == Published::Yes;
+        for minion in history.steady.iter().filter(|id| job.may_target(id)) {
+            let is_excused = outcomes.get(minion) == Some(&Outcome::Interrupted);
+            if is_due && job.deadline > history.end && !dossier.has_run(minion) && !is_excused {
+                check.violate(format!(
+                    "{minion} was reachable before the deadline of {command}, and never started it"
+                ));
+            }
+        }
+    }
+}
+
+pub(super) fn accounted(history: &History, check: &mut Check) {
+    let mut shown: HashMap<&str, Vec<Step>> = HashMap::new();
+    for dossier in Dossier::all(history).values() {
+        let Dossier { command, job, .. } = *dossier;
+        if job.published == Published::No && !dossier.starts.is_empty() {
+            check.violate(format!("{command} was reported as not sent, and ran"));
+        }
+        for (account, outcomes) in dossier.accounts() {
+            check.examined += outcomes.len();
+            for (minion, outcome) in outcomes {
+                if let Some(flaw) = contradiction(history, dossier, minion, outcome) {
+                    check.violate(format!("{account} calls {minion} {outcome:?}, but {flaw}"));
+                }
+            }
+        }
+        if let Some((lookup, outcomes)) = dossier.last_word(history) {
+            for minion in history.steady.iter().filter(|id| dossier.has_run(id)) {
+                let outcome = outcomes.get(minion);
+                if !matches!(outcome, Some(Outcome::Returned(_) | Outcome::Interrupted)) {
+                    check.violate(format!(
+                        "{minion} ran {command}, and in the end {lookup} says {outcome:?}"
+                    ));
+                }
+            }
+        }
+
+        let Some(outcomes) = &job.outcomes else {
+            continue;
+        };
+        let due = job.targets.as_ref().unwrap_or(&history.steady);
+        for minion in due.iter().filter(|id| !outcomes.contains_key(*id)) {
+            check.violate(format!("{command} does not name its target {minion}"));
+        }
+        // Whom a job names shows whose keys were accepted.
+        for key in history.churned.iter().filter(|id| job.may_target(id)) {
+            let accepted = States::of(&[KeyState::Accepted]);
+            let needs = match outcomes.get(key) {
+                None | Some(Outcome::Unknown) => accepted.others(),
+                Some(_) => accepted,
+            };
+            (shown.entry(key).or_default()).push(Step::read(command, needs));
+        }
+    }
+    for key in &history.churned {
+        let steps = shown.remove(key.as_str()).unwrap_or_default();
+        if let Some(misfit) = keys::misfit_with(history, key, steps) {
+            check.violate(format!("{key} is wrongly named or left out: {misfit}"));
+        }
+    }
+}
+
+fn contradiction(
+    history: &History,
+    dossier: &Dossier,
+    minion: &String,
+    outcome: &Outcome,
+) -> Option<&'static str> {
+    let was_struck = || {
+        (history.faults.iter())
+            .any(|fault| fault.victims.contains(minion) && fault.end > dossier.command.start)
+    };
+    match outcome {
+        Outcome::Returned(_) if dossier.job.has_effects && !dossier.has_run(minion) => {
+            Some("it never ran the job")
+        }
+        Outcome::Offline | Outcome::Unknown | Outcome::Declined if dossier.has_run(minion) => {
+            Some("it ran the job")
+        }
+        Outcome::Revoked | Outcome::Unknown if history.steady.contains(minion) => {
+            Some("its key was accepted throughout")
+        }
+        Outcome::Interrupted if !was_struck() => Some("nothing interrupted it"),
+        _ => None,
+    }
+}
+
+pub(super) fn kept(history: &History, check: &mut Check) {
+    for dossier in Dossier::all(history).values() {
+        let Dossier { command, job, .. } = dossier;
+        for (lookup, found) in &dossier.lookups {
+            if **found == Found::NoSuchJob && job.published == Published::Yes {
+                check.violate(format!("{lookup} does not find {command}"));
+            }
+        }
+        let Some((last, kept)) = dossier.last_word(history) else {
+            continue;
+        };
+        let has_outlived = |fault: &crate::Fault| (command.start..last.start).contains(&fault.end);
+        check.examined += usize::from(history.faults.iter().any(has_outlived));
+        // A return that one master has shown is still the minion's to keep until a majority holds
+        // it, and a minion that is revoked meanwhile cannot hand it in again.
+        for (account, outcomes) in dossier.accounts() {
+            for minion in &history.steady {
+                if let Some(outcome @ Outcome::Returned(_)) = outcomes.get(minion)
+                    && kept.get(minion) != Some(outcome)
+                {
+                    check.violate(format!(
+                        "{account} showed a return of {minion} that {last} lacks"
+                    ));
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn confined(history: &History, check: &mut Check) {
+    let dossiers = Dossier::all(history);
+    for run in &history.runs {
+        let known = dossiers.get(&run.job);
+        if !known.is_some_and(|dossier| dossier.job.may_target(&run.minion)) {
+            let (minion, job) = (&run.minion, run.job);
+            check.violate(format!("{minion} ran job {job}, which was not for it"));
+        }
+    }
+    for dossier in dossiers.values().filter(|one| one.job.has_effects) {
+        let job = dossier.job;
+        let mut everyone = history.steady.iter().chain(&history.churned);
+        let leaves_out = everyone.any(|minion| !job.may_target(minion));
+        check.examined += usize::from(leaves_out && job.published == Published::Yes);
+        for (account, outcomes) in dossier.accounts() {
+            for (minion, outcome) in outcomes {
+                let own = Job::signature(job.number, minion);
+                let is_foreign = matches!(outcome, Outcome::Returned(said) if *said != own);
+                if is_foreign || !job.may_target(minion) {
+                    check.violate(format!(
+                        "{account} has {outcome:?} for {minion}, which is not that minion's to say"
+                    ));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What is expected only in some spans of a drill.
+
+use super::Check;
+use crate::{Act, Expectation, History, Outcome};
+
+pub(super) fn quiet_rotation(history: &History, check: &mut Check) {
+    for span in history.spans(Expectation::Calm) {
+        let samples = history.samples.iter().filter(|one| span.saw(one));
+        let epochs: Vec<_> = samples.filter_map(|sample| sample.epoch).collect();
+        if let (Some(first), Some(last)) = (epochs.iter().min(), epochs.iter().max()) {
+            check.examined += (last - first) as usize;
+        }
+        for login in history.logins.iter().filter(|one| span.holds(one.seen)) {
+            if history.steady.contains(&login.minion) {
+                check.violate(format!(
+                    "{} logged in again at {}",
+                    login.minion, login.seen
+                ));
+            }
+        }
+        for (command, job) in history.jobs().filter(|(command, _)| span.covers(command)) {
+            for (minion, outcome) in job.outcomes.iter().flatten() {
+                if history.steady.contains(minion) && !matches!(outcome, Outcome::Returned(_)) {
+                    check.violate(format!("{command} calls {minion} {outcome:?}"));
+                }
+            }
+        }
+    }
+}
+
+/// A master that is cut off may know no leader, but none may know another.
+pub(super) fn steady_leader(history: &History, check: &mut Check) {
+    for span in history.spans(Expectation::SteadyLeader) {
+        let led = (history.samples.iter()).filter(|one| span.saw(one) && one.leader.is_some());
+        let led: Vec<_> = led.collect();
+        check.examined += led.len().saturating_sub(1);
+        let change = led
+            .array_windows()
+            .find(|[a, b]| (&a.leader, a.term) != (&b.leader, b.term));
+        if let Some([before, after]) = change {
+            check.violate(format!(
+                "there was an election between {} and {}",
+                before.at, after.at
+            ));
+        }
+    }
+}
+
+/// A refusal for a key's sake is an answer, and so is a job's word on a minion that is revoked.
+pub(super) fn no_failed_command(history: &History, check: &mut Check) {
+    for span in history.spans(Expectation::NoFailedCommand) {
+        for command in history.commands.iter().filter(|one| span.covers(one)) {
+            check.examined += 1;
+            if let Some(error) = &command.error {
+                check.violate(format!("{command} failed: {error}"));
+            } else if let Act::Job(job) = &command.act {
+                for (minion, outcome) in job.outcomes.iter().flatten() {
+                    if history.steady.contains(minion) && !matches!(outcome, Outcome::Returned(_)) {
+                        check.violate(format!("{command} calls {minion} {outcome:?}"));
+                    }
+                }
+            }
+        }
+    }
+}

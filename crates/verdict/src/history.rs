@@ -1,0 +1,163 @@
+//! All that was seen during a drill.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Act, Command, Job, Promise};
+
+/// Microseconds on one monotonic clock, from the start of the drill.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Time(pub u64);
+
+impl Time {
+    pub fn seconds(self) -> f64 {
+        self.0 as f64 / 1e6
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl From<Duration> for Time {
+    fn from(elapsed: Duration) -> Self {
+        Self(elapsed.as_micros().try_into().unwrap_or(u64::MAX))
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.2} s", self.seconds())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    pub drill: String,
+    pub seed: Option<u64>,
+    pub end: Time,
+    pub masters: Vec<String>,
+    /// Minions whose keys are accepted throughout.
+    pub steady: Vec<String>,
+    /// Minions whose keys are accepted at first, and then changed.
+    pub churned: Vec<String>,
+    /// In order of their ends.
+    pub commands: Vec<Command>,
+    pub runs: Vec<Run>,
+    pub logins: Vec<Login>,
+    pub faults: Vec<Fault>,
+    pub spans: Vec<Span>,
+    pub samples: Vec<Sample>,
+    pub probes: Vec<Probe>,
+    /// Each master's events after the last command. Empty if the drill did not get that far.
+    pub ledgers: BTreeMap<String, Vec<Event>>,
+}
+
+impl History {
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = (&Command, &Job)> {
+        self.commands
+            .iter()
+            .filter_map(|command| match &command.act {
+                Act::Job(job) => Some((command, job)),
+                _ => None,
+            })
+    }
+
+    pub(crate) fn spans(&self, expect: Expectation) -> impl Iterator<Item = &Span> {
+        self.spans.iter().filter(move |span| span.expect == expect)
+    }
+}
+
+/// A job's side effect, as found on a minion's disk.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub job: u64,
+    pub minion: String,
+    /// It happened no later.
+    pub seen: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Login {
+    pub minion: String,
+    pub master: String,
+    pub seen: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    /// One word or two, such as `kill`.
+    pub kind: String,
+    pub what: String,
+    /// The masters, minions and syndics that it struck.
+    pub victims: Vec<String>,
+    pub start: Time,
+    pub end: Time,
+}
+
+/// A time in which more is asked of the fleet than the promises alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Span {
+    pub expect: Expectation,
+    pub start: Time,
+    pub end: Time,
+}
+
+impl Span {
+    pub(crate) fn holds(&self, at: Time) -> bool {
+        (self.start..=self.end).contains(&at)
+    }
+
+    pub(crate) fn saw(&self, sample: &Sample) -> bool {
+        self.holds(sample.asked) && self.holds(sample.at)
+    }
+
+    pub(crate) fn covers(&self, command: &Command) -> bool {
+        self.holds(command.start) && self.holds(command.end)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Expectation {
+    /// Nothing is broken, so a rotation is the only excuse for a login or a missing return.
+    Calm,
+    SteadyLeader,
+    NoFailedCommand,
+}
+
+/// What one master said of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub master: String,
+    pub asked: Time,
+    pub at: Time,
+    /// `None` without a quorum.
+    pub leader: Option<String>,
+    pub term: Option<u64>,
+    /// `None` if it did not answer.
+    pub epoch: Option<u64>,
+    pub minions: u64,
+}
+
+/// Something that the drill tried in order to test one promise.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Probe {
+    pub promise: Promise,
+    pub what: String,
+    pub start: Time,
+    pub end: Time,
+    pub failure: Option<String>,
+}
+
+/// A line of `brine-key --log`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub index: u64,
+    pub event: String,
+    pub minion: Option<String>,
+    pub epoch: Option<u64>,
+}

@@ -1,0 +1,24 @@
+//! Judges the history of a drill, and reports on it. No I/O, and no clock.
+//!
+//! The model of the key lifecycle is written from the manual. This crate depends on no other of
+//! Brine's, so that a mistake in the product cannot be its own excuse.
+
+mod check;
+mod command;
+mod history;
+mod linearize;
+mod model;
+mod page;
+mod recovery;
+mod report;
+#[cfg(test)]
+mod tests;
+
+pub use self::check::{Check, Promise, Standing};
+pub use self::command::{Act, Change, Command, Effect, Found, Job, Outcome, Outcomes, Published};
+pub use self::history::{
+    Event, Expectation, Fault, History, Login, Probe, Run, Sample, Span, Time,
+};
+pub use self::model::{Action, KeyState};
+pub use self::recovery::Recovery;
+pub use self::report::Report;
