@@ -1,5 +1,6 @@
 //! One master or minion: its folder, its process, and the commands that are run beside it.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -19,6 +20,8 @@ pub struct Daemon {
     pub name: String,
     /// The config folder, which is also the `root_dir`.
     pub dir: PathBuf,
+    /// Variables for its process and its commands.
+    pub env: Vec<(&'static str, OsString)>,
     /// `master`, `minion` or `syndic`.
     kind: &'static str,
     programs: PathBuf,
@@ -68,6 +71,7 @@ impl Daemon {
         Ok(Self {
             name: name.to_owned(),
             dir,
+            env: Vec::new(),
             kind,
             programs: programs.to_owned(),
             process: None,
@@ -79,13 +83,21 @@ impl Daemon {
         Self {
             name: format!("{}-syndic", self.name),
             dir: self.dir.clone(),
+            env: self.env.clone(),
             kind: "syndic",
             programs: self.programs.clone(),
             process: None,
         }
     }
 
-    fn console_file(&self) -> PathBuf {
+    /// The same folder without the process, for a thread that runs commands beside it.
+    pub(crate) fn shell(&self) -> Self {
+        let mut shell = self.syndic();
+        (shell.name, shell.kind) = (self.name.clone(), self.kind);
+        shell
+    }
+
+    pub(crate) fn console_file(&self) -> PathBuf {
         self.dir.join(format!("{}-console.log", self.kind))
     }
 
@@ -176,6 +188,7 @@ impl Daemon {
         let mut command = Command::new(self.programs.join(program));
         command.arg("-c").arg(&self.dir).args(args);
         command
+            .envs(self.env.iter().cloned())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());

@@ -1,11 +1,15 @@
-//! Local fleets of real processes, for the demo, for play and for the end-to-end tests.
+//! Local fleets of real processes, for the demo, for play, for drills and for the end-to-end tests.
 //!
 //! The lab knows the programs only as their users do: by config files, commands and output.
 
 mod daemon;
 mod demo;
+mod disk;
+mod drill;
 mod fleet;
+mod network;
 mod playground;
+mod process;
 mod wait;
 
 use std::path::PathBuf;
@@ -15,6 +19,7 @@ use clap::{Parser, Subcommand};
 
 pub use self::daemon::{Daemon, Ran};
 pub use self::fleet::Fleet;
+pub use self::network::{Condition, Network, Rule};
 pub use self::wait::{wait_for, wait_until};
 
 /// `EX_USAGE`, as in every Brine command.
@@ -39,6 +44,8 @@ enum Command {
     Up(playground::Shape),
     /// Ends that fleet and removes its folder
     Down,
+    /// Injects faults into a fleet of its own under load, and judges what happened
+    Drill(drill::Options),
 }
 
 pub fn main() -> ExitCode {
@@ -64,6 +71,7 @@ fn run(Arguments { dir, command }: Arguments) -> anyhow::Result<()> {
     match command {
         Command::Demo => demo::run(&programs),
         Command::Up(shape) => playground::up(&programs, &playground::folder(dir)?, shape),
+        Command::Drill(options) => drill::run(&programs, &options),
         Command::Down => playground::down(&playground::folder(dir)?),
     }
 }

@@ -1,0 +1,108 @@
+//! `brine-lab drill`: faults under load, a history of all that was seen, and a verdict on it.
+
+mod answers;
+mod catalog;
+mod chaos;
+mod finale;
+mod harm;
+mod operator;
+mod stage;
+mod troupe;
+mod watch;
+mod workload;
+
+use std::fs;
+use std::io::{Write, stdout};
+use std::path::Path;
+
+use anyhow::Context;
+use brine_verdict::Report;
+use clap::builder::PossibleValuesParser;
+use clap::{ArgGroup, Args};
+
+use self::catalog::{DRILLS, Drill};
+use self::stage::Stage;
+use crate::disk::Disk;
+use crate::wait::check_interrupt;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("which").required(true).args(["name", "all", "list"])))]
+pub(crate) struct Options {
+    /// The drill to run
+    #[arg(value_parser = PossibleValuesParser::new(DRILLS.iter().map(|drill| drill.name)))]
+    name: Option<String>,
+    /// Run every drill
+    #[arg(long)]
+    all: bool,
+    /// Say what each drill does
+    #[arg(long)]
+    list: bool,
+    /// Decides the faults and the commands, though not their timing [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// How often to repeat the faults, on one fleet
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Make the disks ignore every sync, to see that a power cut then fails the drill
+    #[arg(long)]
+    ignore_syncs: bool,
+}
+
+pub(crate) fn run(programs: &Path, options: &Options) -> anyhow::Result<()> {
+    if options.list {
+        let line = |drill: &Drill| format!("{:<16} {}", drill.name, drill.about);
+        return DRILLS.iter().try_for_each(|drill| say(&line(drill)));
+    }
+    let seed = (options.seed).unwrap_or_else(|| rand::random_range(0..1_000_000));
+    let mut failed = Vec::new();
+    for drill in DRILLS {
+        let is_chosen = options.all || options.name.as_deref() == Some(drill.name);
+        if is_chosen && !perform(programs, drill, seed, options)? {
+            failed.push(drill.name);
+        }
+    }
+    anyhow::ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    Ok(())
+}
+
+/// Returns whether the drill passed.
+fn perform(programs: &Path, drill: &Drill, seed: u64, options: &Options) -> anyhow::Result<bool> {
+    say(&format!("# {}, seed {seed}: {}", drill.name, drill.about))?;
+    // Found out now, and not after an hour of faults.
+    tempfile::tempfile_in(".").context("cannot write reports into the current folder")?;
+    let folder = tempfile::Builder::new().prefix("brine-drill-").tempdir()?;
+    let mut stage = Stage::set_up(programs, folder.path(), &drill.layout, seed)
+        .context("cannot start the drill's fleet")?;
+    if options.ignore_syncs {
+        stage.troupe.disks.values().for_each(Disk::ignore_syncs);
+    }
+    let outcome = stage.play(drill.round, options.rounds);
+    let mut history = stage.strike();
+    check_interrupt()?;
+    (history.drill, history.seed) = (drill.name.into(), Some(seed));
+
+    let report = Report::judge(history);
+    let stem = format!("drill-{}-{seed}", drill.name);
+    for (ending, content) in [("json", report.json()?), ("html", report.html())] {
+        let file = format!("{stem}.{ending}");
+        fs::write(&file, content).with_context(|| format!("cannot write {file}"))?;
+    }
+    if outcome.is_err() || !report.passed {
+        let kept = folder.keep();
+        say(&format!("The logs and stores stay in {}", kept.display()))?;
+    }
+    // A drill that broke off may prove a violation, but never a pass.
+    if report.passed {
+        outcome.context("the drill broke off")?;
+    }
+    say(&format!(
+        "\n{}Reports: {stem}.html, {stem}.json\n",
+        report.text()
+    ))?;
+    Ok(report.passed)
+}
+
+fn say(line: &str) -> anyhow::Result<()> {
+    writeln!(stdout(), "{line}").context("cannot write the output")
+}

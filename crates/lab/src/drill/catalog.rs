@@ -1,0 +1,247 @@
+//! The drills. Each is one round, which begins and ends with a fleet that is whole.
+
+use std::time::Duration;
+
+use brine_verdict::Expectation::{Calm, NoFailedCommand, SteadyLeader};
+use rand::RngExt;
+
+use super::chaos;
+use super::harm::{Harm, Reach};
+use super::stage::{Round, Stage};
+use super::troupe::Layout;
+use crate::{Condition, Rule};
+
+pub(super) struct Drill {
+    pub(super) name: &'static str,
+    pub(super) about: &'static str,
+    pub(super) layout: Layout,
+    pub(super) round: Round,
+}
+
+const DEFAULTS: Layout = Layout {
+    masters: 3,
+    is_quick: false,
+    is_patient: false,
+    loses_power: false,
+};
+
+const QUICK: Layout = Layout {
+    is_quick: true,
+    ..DEFAULTS
+};
+
+const PATIENT: Layout = Layout {
+    is_patient: true,
+    ..DEFAULTS
+};
+
+const POWERED: Layout = Layout {
+    loses_power: true,
+    ..QUICK
+};
+
+pub(super) const DRILLS: &[Drill] = &[
+    Drill {
+        name: "leader-kill",
+        about: "kills the leader, and starts it again",
+        layout: DEFAULTS,
+        round: |stage| lose_leader(stage, Harm::Kill),
+    },
+    Drill {
+        name: "leader-pause",
+        about: "freezes the leader, and wakes it once another leads",
+        layout: QUICK,
+        round: |stage| lose_leader(stage, Harm::Pause),
+    },
+    Drill {
+        name: "partition",
+        about: "cuts masters off: silently, one way, and flapping",
+        layout: QUICK,
+        round: partition,
+    },
+    Drill {
+        name: "datacenter-loss",
+        about: "loses the leader's site, of three that are 150 ms apart",
+        layout: Layout {
+            masters: 5,
+            ..PATIENT
+        },
+        round: datacenter_loss,
+    },
+    Drill {
+        name: "power-cut",
+        about: "kills every daemon at once, and discards what was not synced",
+        layout: POWERED,
+        round: power_cut,
+    },
+    Drill {
+        name: "wiped-disk",
+        about: "erases a follower, and then the leader",
+        layout: DEFAULTS,
+        round: wiped_disk,
+    },
+    Drill {
+        name: "bus-crash",
+        about: "kills one nats-server, and then all",
+        layout: DEFAULTS,
+        round: bus_crash,
+    },
+    Drill {
+        name: "rotation-storm",
+        about: "rotates the AES key at every master at once",
+        layout: PATIENT,
+        round: rotation_storm,
+    },
+    Drill {
+        name: "chaos",
+        about: "mixes the faults at random, several at a time",
+        layout: POWERED,
+        round: chaos::round,
+    },
+];
+
+/// Seconds of undisturbed work before a fault, so that there is something to lose.
+const WARM_UP: f64 = 1.5;
+
+/// The site of each master of five, and of the steady minion that starts at it.
+const SITES: [&[usize]; 3] = [&[0, 1], &[2, 3], &[4]];
+const SITE_DELAY: Duration = Duration::from_millis(75);
+
+const STORM_ROTATIONS: usize = 20;
+
+/// Harms one master for as long as the others need to carry on, and a second more.
+fn lose(stage: &mut Stage, master: usize, harm: Harm) -> anyhow::Result<()> {
+    let wound = stage.inflict(harm, &[stage.name(master)])?;
+    stage.carry_on_without(&[master])?;
+    stage.hold(1.0)?;
+    stage.mend(wound)?;
+    stage.recover()
+}
+
+fn lose_leader(stage: &mut Stage, harm: Harm) -> anyhow::Result<()> {
+    stage.hold(WARM_UP)?;
+    lose(stage, stage.leader()?, harm)?;
+    stage.hold(1.0)
+}
+
+fn follower(stage: &mut Stage) -> anyhow::Result<usize> {
+    let followers = stage.all_but(&[stage.leader()?]);
+    Ok(followers[stage.rng.random_range(0..followers.len())])
+}
+
+fn partition(stage: &mut Stage) -> anyhow::Result<()> {
+    stage.hold(WARM_UP)?;
+    // The old leader has long wanted an election when it comes back.
+    let leader = stage.leader()?;
+    let silence = Harm::Cut(Condition::Silence, Reach::Everyone);
+    let wound = stage.inflict(silence, &[stage.name(leader)])?;
+    stage.carry_on_without(&[leader])?;
+    stage.expecting(&[SteadyLeader], |stage| {
+        stage.hold(2.0)?;
+        stage.mend(wound)?;
+        stage.recover()?;
+        stage.hold(2.0)
+    })?;
+
+    let one_way = Harm::Cut(Condition::OneWay, Reach::Everyone);
+    lose(stage, stage.leader()?, one_way)?;
+
+    let victim = follower(stage)?;
+    stage.expecting(&[SteadyLeader], |stage| {
+        for condition in [Condition::Reset, Condition::Silence, Condition::Reset] {
+            let flap = Harm::Cut(condition, Reach::Masters);
+            let wound = stage.inflict(flap, &[stage.name(victim)])?;
+            let seconds = stage.rng.random_range(0.5..2.5);
+            stage.hold(seconds)?;
+            stage.mend(wound)?;
+            stage.hold(0.3)?;
+        }
+        stage.recover()
+    })
+}
+
+fn datacenter_loss(stage: &mut Stage) -> anyhow::Result<()> {
+    let (masters, minions) = (stage.troupe.masters(), stage.troupe.steady());
+    let hosts_at = |site: &[usize]| -> Vec<String> {
+        let pairs = site.iter().map(|n| [&masters[*n], &minions[*n]]);
+        pairs.flatten().cloned().collect()
+    };
+    if stage.round == 0 {
+        for (near, far) in [(0, 1), (0, 2), (1, 2)] {
+            let [near, far] = [near, far].map(|site| stage.troupe.hosts(&hosts_at(SITES[site])));
+            stage.troupe.network.impose(Rule {
+                near,
+                far,
+                condition: Condition::Delay(SITE_DELAY),
+            });
+        }
+    }
+    stage.narrate("three sites, with a round trip of 150 ms between any two")?;
+    stage.expecting(&[Calm, SteadyLeader, NoFailedCommand], |stage| {
+        stage.hold(6.0)?;
+        stage.finish_commands();
+        Ok(())
+    })?;
+
+    // The cut comes first: a site that goes dark does not hang up.
+    let leader = stage.leader()?;
+    let site = (SITES.into_iter().find(|site| site.contains(&leader))).unwrap_or_default();
+    let lost: Vec<_> = site.iter().map(|master| stage.name(*master)).collect();
+    let cut = stage.inflict(Harm::Cut(Condition::Silence, Reach::Everyone), &lost)?;
+    let dead = stage.inflict(Harm::Kill, &lost)?;
+    stage.carry_on_without(site)?;
+    stage.mend(cut)?;
+    stage.mend(dead)?;
+    stage.recover()
+}
+
+fn power_cut(stage: &mut Stage) -> anyhow::Result<()> {
+    let all: Vec<_> = stage.troupe.daemons().map(|one| one.name.clone()).collect();
+    for victims in [stage.troupe.masters(), all] {
+        let seconds = WARM_UP + stage.rng.random_range(0.0..1.0);
+        stage.hold(seconds)?;
+        // The last thing that the masters do is to report a change as done.
+        stage.operator.rotate(stage.leader()?);
+        let wound = stage.inflict(Harm::PowerCut, &victims)?;
+        stage.mend(wound)?;
+        stage.recover()?;
+    }
+    stage.hold(1.0)
+}
+
+fn wiped_disk(stage: &mut Stage) -> anyhow::Result<()> {
+    stage.hold(WARM_UP)?;
+    let victim = follower(stage)?;
+    lose(stage, victim, Harm::Wipe)?;
+    lose_leader(stage, Harm::Wipe)
+}
+
+fn bus_crash(stage: &mut Stage) -> anyhow::Result<()> {
+    let one = vec![stage.name(stage.leader()?)];
+    stage.expecting(&[SteadyLeader], |stage| {
+        for victims in [one, stage.troupe.masters()] {
+            stage.hold(WARM_UP)?;
+            let wound = stage.inflict(Harm::BusCrash, &victims)?;
+            stage.mend(wound)?;
+            stage.recover()?;
+        }
+        stage.hold(1.0)
+    })
+}
+
+fn rotation_storm(stage: &mut Stage) -> anyhow::Result<()> {
+    stage.expecting(&[Calm, NoFailedCommand], |stage| {
+        stage.hold(WARM_UP)?;
+        let what = format!("storm: {STORM_ROTATIONS} rotations at each master");
+        let fault = stage.open_fault("storm", what, &[])?;
+        let operator = &stage.operator;
+        std::thread::scope(|scope| {
+            for master in stage.all() {
+                scope.spawn(move || (0..STORM_ROTATIONS).for_each(|_| operator.rotate(master)));
+            }
+        });
+        stage.close_fault(fault);
+        stage.recover()?;
+        stage.hold(WARM_UP)
+    })
+}

@@ -1,0 +1,87 @@
+//! What a healed fleet is asked at the end of every drill.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, ensure};
+use brine_verdict::{Event, Found, Job, Outcome, Promise};
+
+use super::stage::Stage;
+use crate::{wait_for, wait_until};
+
+pub(super) fn play(stage: &mut Stage) -> anyhow::Result<()> {
+    stage.narrate("asking every master about all that happened")?;
+    look_up_jobs(stage)?;
+    visit_masters(stage)?;
+    let operator = &stage.operator;
+    let mut ledgers = BTreeMap::new();
+    for master in stage.all() {
+        operator.list(master);
+        let ledger = wait_for("the ledger", || {
+            let ran = operator.run(master, "brine-key", &["--log", "--out=json"]);
+            serde_json::from_str::<Vec<Event>>(&ran.stdout).ok()
+        });
+        ledgers.insert(stage.name(master), ledger?);
+    }
+    operator.history.lock().ledgers = ledgers;
+    Ok(())
+}
+
+/// Waits for the returns that are still due. The checker judges those that never come.
+fn look_up_jobs(stage: &Stage) -> anyhow::Result<()> {
+    let (operator, steady) = (&stage.operator, stage.troupe.steady());
+    let is_settled = |job: &Job, found: Found| {
+        let Found::Job(outcomes) = found else {
+            return found == Found::NoSuchJob;
+        };
+        stage.watch.read();
+        let (now, history) = (operator.now(), operator.history.lock());
+        let is_target = |id: &&String| job.targets.as_ref().is_none_or(|ids| ids.contains(id));
+        steady.iter().filter(is_target).all(|id| {
+            let has_run =
+                (history.runs.iter()).any(|run| run.job == job.number && run.minion == *id);
+            let is_over = matches!(
+                outcomes.get(id),
+                Some(Outcome::Returned(_) | Outcome::Interrupted)
+            );
+            is_over || !has_run && job.deadline < now
+        })
+    };
+    let (mut open, mut masters) = (operator.published(), stage.all().into_iter().cycle());
+    let settled = wait_until("the last returns", || {
+        open.retain(|job| !is_settled(job, operator.look_up(masters.next().unwrap_or(0), job)));
+        open.is_empty() || stage.hold(0.5).is_err()
+    });
+    if let Err(late) = settled {
+        let jobs: Vec<_> = open.iter().map(|job| job.number).collect();
+        let failure = || Err(late.context(format!("jobs {jobs:?} are open")));
+        drop(operator.probe(Promise::Accounted, "looking up every job", failure));
+    }
+    Ok(())
+}
+
+/// One minion, with the pin that it has, is sent to each master in turn.
+fn visit_masters(stage: &mut Stage) -> anyhow::Result<()> {
+    let operator = stage.operator.clone();
+    let visitor = (stage.troupe.steady().into_iter().next()).context("there is no minion")?;
+    for master in stage.all() {
+        let (name, address) = (stage.name(master), stage.troupe.front(master));
+        operator.probe(Promise::AnyMaster, &format!("a login at {name}"), || {
+            let daemon = stage.troupe.daemon(&visitor)?;
+            daemon.kill();
+            daemon.configure(&format!("master: {address}\n"))?;
+            stage.watch.read();
+            let known = operator.history.lock().logins.len();
+            stage.troupe.launch(&visitor)?;
+            let reached = wait_for(&format!("{visitor} to log in"), || {
+                let history = operator.history.lock();
+                let login = history.logins[known..]
+                    .iter()
+                    .find(|one| one.minion == visitor);
+                login.map(|login| login.master.clone())
+            })?;
+            ensure!(reached == name, "{visitor} had to turn to {reached}");
+            stage.wait_for_service(&[master])
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,226 @@
+//! Runs commands at the masters, from any thread, and writes each into the history.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use brine_verdict::{
+    Act, Action, Command, Found, History, Job, Probe, Promise, Published, Sample, Time,
+};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use parking_lot::{Mutex, RwLock};
+use serde_json::Value;
+
+use super::answers;
+use crate::{Daemon, Ran};
+
+/// Longer than any timeout that a drill gives a command.
+const HUNG: Duration = Duration::from_secs(120);
+
+/// The ttl of a job that is not waited for. It outlasts the drill, so the job has to run.
+const LONG_TTL: Duration = Duration::from_secs(3600);
+
+pub(super) struct Operator {
+    began: Instant,
+    pub(super) desks: Vec<Desk>,
+    /// The master behind each address that daemons and commands print.
+    pub(super) names: BTreeMap<String, String>,
+    pub(super) history: Mutex<History>,
+    jobs: AtomicU64,
+}
+
+/// Where commands for one master are typed.
+pub(super) struct Desk {
+    pub(super) shell: Daemon,
+    /// The workload stays away while this is locked, as people do from a master under maintenance.
+    pub(super) in_use: RwLock<()>,
+}
+
+/// A job to publish.
+#[derive(Clone)]
+pub(super) struct Order {
+    /// `None` for `*`.
+    pub(super) targets: Option<Vec<String>>,
+    /// A shell command to run after the side effect. `None` makes the job a `test.ping`.
+    pub(super) work: Option<String>,
+    /// `None` for `--async`.
+    pub(super) timeout: Option<Duration>,
+}
+
+impl Operator {
+    pub(super) fn new(masters: &[Daemon], names: BTreeMap<String, String>, cast: History) -> Self {
+        let desk = |master: &Daemon| Desk {
+            shell: master.shell(),
+            in_use: RwLock::default(),
+        };
+        Self {
+            began: Instant::now(),
+            desks: masters.iter().map(desk).collect(),
+            names,
+            history: cast.into(),
+            jobs: AtomicU64::new(1),
+        }
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.began.elapsed().into()
+    }
+
+    pub(super) fn list(&self, master: usize) {
+        self.record(master, "brine-key", &["-L", "--out=json"], |ran| {
+            Act::List(answers::keys(ran))
+        });
+    }
+
+    pub(super) fn change(&self, master: usize, action: Action, key: &str) {
+        let args = ["-y", "--include-all", &format!("--{action}"), key];
+        self.record(master, "brine-key", &args, |ran| {
+            Act::Change(answers::change(action, key, ran))
+        });
+    }
+
+    pub(super) fn rotate(&self, master: usize) {
+        self.record(master, "brine-key", &["--rotate", "--out=json"], |ran| {
+            Act::Rotate(ran.json()["aes_epoch"].as_u64())
+        });
+    }
+
+    pub(super) fn publish(&self, master: usize, order: Order) -> Job {
+        let number = self.jobs.fetch_add(1, Ordering::Relaxed);
+        let ttl = order.timeout.unwrap_or(LONG_TTL);
+        let mut args = vec![format!("--ttl={}", ttl.as_secs_f64())];
+        args.extend(match order.timeout {
+            Some(_) => vec![
+                format!("--timeout={}", ttl.as_secs_f64()),
+                "--static".into(),
+                "--out=json".into(),
+            ],
+            None => vec!["--async".into()],
+        });
+        args.extend(match &order.targets {
+            Some(targets) => vec!["-L".into(), targets.join(",")],
+            None => vec!["*".into()],
+        });
+        let signature = Job::signature(number, "$DRILL_MINION");
+        args.extend(match &order.work {
+            Some(work) => vec![
+                "cmd.run".into(),
+                format!("echo {number} >> \"$DRILL_RUNS\"; {work}; echo \"{signature}\""),
+            ],
+            None => vec!["test.ping".into()],
+        });
+        let args: Vec<_> = args.iter().map(String::as_str).collect();
+        let deadline = (self.began.elapsed() + ttl).into();
+        let read = |ran: &Ran| Job {
+            number,
+            targets: order.targets.clone(),
+            has_effects: order.work.is_some(),
+            deadline,
+            published: answers::published(ran),
+            jid: answers::jid(ran),
+            outcomes: answers::outcomes(ran),
+        };
+        read(&self.record(master, "brine", &args, |ran| Act::Job(read(ran))))
+    }
+
+    /// The jobs with side effects whose jids are known.
+    pub(super) fn published(&self) -> Vec<Job> {
+        let history = self.history.lock();
+        let jobs = history.commands.iter().filter_map(|one| match &one.act {
+            Act::Job(job) if job.has_effects && job.published == Published::Yes => Some(job),
+            _ => None,
+        });
+        jobs.filter(|job| job.jid.is_some()).cloned().collect()
+    }
+
+    pub(super) fn look_up(&self, master: usize, job: &Job) -> Found {
+        let jid = job.jid.as_deref().unwrap_or_default();
+        let args = ["jobs.lookup_jid", jid, "--out=json"];
+        answers::found(&self.record(master, "brine-run", &args, |ran| Act::Lookup {
+            job: job.number,
+            found: answers::found(ran),
+        }))
+    }
+
+    /// Returns the whole status, and records what it says of the master itself.
+    pub(super) fn sample(&self, master: usize) -> (Sample, Value) {
+        let (asked, name) = (self.now(), &self.desks[master].shell.name);
+        let status = (self.run(master, "brine-cluster", &["status", "--out=json"])).json();
+        let name_of = |address: &Value| self.names.get(address.as_str()?);
+        let mut rows = status["masters"].as_array().into_iter().flatten();
+        let own = rows.rfind(|row| name_of(&row["address"]) == Some(name));
+        let sample = Sample {
+            master: name.clone(),
+            asked,
+            at: self.now(),
+            leader: name_of(&status["leader"]).cloned(),
+            term: status["term"].as_u64(),
+            epoch: status["aes_epoch"].as_u64(),
+            minions: (own.and_then(|row| row["minions_connected"].as_u64())).unwrap_or(0),
+        };
+        self.history.lock().samples.push(sample.clone());
+        (sample, status)
+    }
+
+    /// Records how an attempt went, and passes its failure on.
+    pub(super) fn probe(
+        &self,
+        promise: Promise,
+        what: &str,
+        attempt: impl FnOnce() -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (start, outcome) = (self.now(), attempt());
+        self.history.lock().probes.push(Probe {
+            promise,
+            what: what.to_owned(),
+            start,
+            end: self.now(),
+            failure: outcome.as_ref().err().map(|error| format!("{error:#}")),
+        });
+        outcome
+    }
+
+    fn record(
+        &self,
+        master: usize,
+        program: &str,
+        args: &[&str],
+        read: impl Fn(&Ran) -> Act,
+    ) -> Ran {
+        let (start, ran, end) = (self.now(), self.run(master, program, args), self.now());
+        self.history.lock().commands.push(Command {
+            master: self.desks[master].shell.name.clone(),
+            start,
+            end,
+            act: read(&ran),
+            error: answers::error(&ran),
+        });
+        ran
+    }
+
+    /// A command that cannot start, or never ends, fails the drill.
+    pub(super) fn run(&self, master: usize, program: &str, args: &[&str]) -> Ran {
+        let attempt = || {
+            let child = self.desks[master].shell.command(program, args).spawn()?;
+            let (pid, (sender, ended)) = (child.id().try_into()?, mpsc::channel());
+            thread::spawn(move || sender.send(child.wait_with_output()));
+            let Ok(output) = ended.recv_timeout(HUNG) else {
+                kill(Pid::from_raw(pid), Signal::SIGKILL)?;
+                anyhow::bail!("it did not end within {HUNG:?}");
+            };
+            Ok(Ran::from(output?))
+        };
+        attempt().unwrap_or_else(|error| {
+            let (what, stderr) = (format!("{program} {args:?}"), error.to_string());
+            drop(self.probe(Promise::Recovers, &what, || Err(error)));
+            Ran {
+                code: None,
+                stdout: String::new(),
+                stderr,
+            }
+        })
+    }
+}

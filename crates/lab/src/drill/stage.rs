@@ -1,0 +1,204 @@
+//! The fleet of one drill, and the steps from which drills are made.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use brine_verdict::{Expectation, History, Outcome, Promise, Span};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use super::operator::{Operator, Order};
+use super::troupe::{Layout, Troupe};
+use super::watch::Watch;
+use super::workload::{self, Crew};
+use super::{finale, say};
+use crate::wait::check_interrupt;
+use crate::{wait_for, wait_until};
+
+/// How long one ping waits, of those that find out whether the fleet serves.
+const PING: Duration = Duration::from_secs(3);
+
+pub(super) type Round = fn(&mut Stage) -> anyhow::Result<()>;
+
+pub(super) struct Stage {
+    /// First, so that the daemons are dead and no command hangs when the crews are waited for.
+    pub(super) troupe: Troupe,
+    pub(super) operator: Arc<Operator>,
+    pub(super) watch: Arc<Watch>,
+    pub(super) rng: StdRng,
+    /// How many rounds are over.
+    pub(super) round: u32,
+    is_patient: bool,
+    workload: Crew,
+    _watchers: Crew,
+}
+
+impl Stage {
+    pub(super) fn set_up(
+        programs: &Path,
+        root: &Path,
+        layout: &Layout,
+        seed: u64,
+    ) -> anyhow::Result<Self> {
+        let troupe = Troupe::start(programs, root, layout)?;
+        let masters = &troupe.fleet.masters;
+        let cast = History {
+            masters: troupe.masters(),
+            steady: troupe.steady(),
+            churned: troupe.churned(),
+            ..History::default()
+        };
+        let addresses = (0..masters.len()).map(|master| troupe.front(master).to_string());
+        let names: BTreeMap<_, _> = addresses.zip(troupe.masters()).collect();
+        let operator = Arc::new(Operator::new(masters, names, cast));
+        let mut watchers = Crew::default();
+        Ok(Self {
+            watch: Watch::start(&mut watchers, &operator, troupe.minions())?,
+            troupe,
+            operator,
+            rng: StdRng::seed_from_u64(seed),
+            round: 0,
+            is_patient: layout.is_patient,
+            workload: Crew::default(),
+            _watchers: watchers,
+        })
+    }
+
+    pub(super) fn play(&mut self, round: Round, rounds: u32) -> anyhow::Result<()> {
+        self.wait_for_service(&self.all())?;
+        self.watch.read();
+        let (crew, rng) = (&mut self.workload, &mut self.rng);
+        workload::start(crew, &self.operator, self.is_patient, rng);
+        while self.round < rounds {
+            round(self)?;
+            self.round += 1;
+        }
+        self.workload = Crew::default();
+        finale::play(self)
+    }
+
+    /// Ends the fleet, and gives all that was seen.
+    pub(super) fn strike(self) -> History {
+        let (operator, watch) = (self.operator.clone(), self.watch.clone());
+        drop(self);
+        watch.read();
+        History {
+            end: operator.now(),
+            ..std::mem::take(&mut operator.history.lock())
+        }
+    }
+
+    pub(super) fn narrate(&self, what: &str) -> anyhow::Result<()> {
+        say(&format!("{:>7.1} s  {what}", self.operator.now().seconds()))
+    }
+
+    /// Lets the workload run.
+    pub(super) fn hold(&self, seconds: f64) -> anyhow::Result<()> {
+        let until = Instant::now() + Duration::from_secs_f64(seconds);
+        while let Some(left) = until.checked_duration_since(Instant::now()) {
+            check_interrupt()?;
+            sleep(left.min(Duration::from_millis(50)));
+        }
+        Ok(())
+    }
+
+    /// Waits for the workload's commands that are under way, so that the next fault spares them.
+    pub(super) fn finish_commands(&self) {
+        let desks = self.operator.desks.iter();
+        drop(desks.map(|desk| desk.in_use.write()).collect::<Vec<_>>());
+    }
+
+    /// The indices of the masters.
+    pub(super) fn all(&self) -> Vec<usize> {
+        (0..self.operator.desks.len()).collect()
+    }
+
+    pub(super) fn all_but(&self, masters: &[usize]) -> Vec<usize> {
+        let others = self.all().into_iter();
+        others.filter(|one| !masters.contains(one)).collect()
+    }
+
+    pub(super) fn name(&self, master: usize) -> String {
+        self.operator.desks[master].shell.name.clone()
+    }
+
+    /// For a fleet that is whole.
+    pub(super) fn leader(&self) -> anyhow::Result<usize> {
+        wait_for("a leader", || {
+            let leader = self.operator.sample(0).0.leader?;
+            self.all().into_iter().find(|one| self.name(*one) == leader)
+        })
+    }
+
+    /// Requires that the other masters serve every minion.
+    pub(super) fn carry_on_without(&mut self, lost: &[usize]) -> anyhow::Result<()> {
+        let (operator, others) = (self.operator.clone(), self.all_but(lost));
+        operator.probe(Promise::Recovers, "carrying on with a majority", || {
+            self.wait_for_service(&others)
+        })?;
+        self.narrate("the other masters serve every minion")
+    }
+
+    /// Requires that every master votes, and serves every minion.
+    pub(super) fn recover(&mut self) -> anyhow::Result<()> {
+        let (operator, all) = (self.operator.clone(), self.all());
+        operator.probe(Promise::Recovers, "becoming whole again", || {
+            self.wait_for_service(&all)?;
+            wait_until("every master to vote", || {
+                let (_, status) = operator.sample(0);
+                let rows = status["masters"].as_array().into_iter().flatten();
+                let voting = rows.map(|row| row["reachable"] == true && row["role"] != "learner");
+                voting.eq(all.iter().map(|_| true))
+            })
+        })?;
+        self.narrate("the fleet is whole")
+    }
+
+    pub(super) fn wait_for_service(&mut self, masters: &[usize]) -> anyhow::Result<()> {
+        let steady = self.troupe.steady();
+        let ping = Order {
+            targets: Some(steady.clone()),
+            work: None,
+            timeout: Some(PING),
+        };
+        for &master in masters {
+            let mut last = None;
+            let served = wait_for(&format!("a ping at {}", self.name(master)), || {
+                if let Err(death) = self.troupe.check_alive() {
+                    return Some(Err(death));
+                }
+                last = self.operator.publish(master, ping.clone()).outcomes;
+                let has_returned =
+                    |id| matches!(last.as_ref()?.get(id)?, Outcome::Returned(_)).then_some(());
+                steady.iter().try_for_each(has_returned).map(Ok)
+            });
+            served.with_context(|| format!("the last outcomes were {last:?}"))??;
+        }
+        Ok(())
+    }
+
+    /// Asks more of the fleet while `during` runs.
+    pub(super) fn expecting(
+        &mut self,
+        expectations: &[Expectation],
+        during: impl FnOnce(&mut Self) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        self.watch.read();
+        let (start, outcome) = (self.operator.now(), during(self));
+        self.watch.read();
+        let end = self.operator.now();
+        for &expect in expectations {
+            if expect == Expectation::SteadyLeader && self.watch.has_stalled_since(start) {
+                self.narrate("this machine stalled, so elections just now are not judged")?;
+            } else {
+                let span = Span { expect, start, end };
+                self.operator.history.lock().spans.push(span);
+            }
+        }
+        outcome
+    }
+}
