@@ -2,6 +2,8 @@
 
 mod cluster;
 mod commands;
+mod drills;
+mod failover;
 mod insider;
 mod keys;
 mod lab;
