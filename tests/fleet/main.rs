@@ -4,6 +4,7 @@ mod cluster;
 mod commands;
 mod drills;
 mod failover;
+mod functions;
 mod insider;
 mod keys;
 mod lab;

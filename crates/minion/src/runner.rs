@@ -175,8 +175,10 @@ impl Worker {
             start_by,
         }: &Assignment,
     ) -> anyhow::Result<Return> {
-        let Ok(_slot) = timeout(start_by.saturating_sub(uptime()), self.slots.acquire()).await
-        else {
+        let slots = self
+            .slots
+            .acquire_many((!brine_modules::controls_jobs(call)).into());
+        let Ok(_slot) = timeout(start_by.saturating_sub(uptime()), slots).await else {
             anyhow::bail!("`process_count_max` jobs were running until its deadline");
         };
         // The note comes first: after a crash, a job without one has surely not run.

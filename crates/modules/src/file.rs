@@ -1,6 +1,7 @@
 //! Files and folders.
 
 mod content;
+mod find;
 mod hash;
 mod owner;
 mod replace;
@@ -32,6 +33,7 @@ pub(crate) const MODULE: Module = Module {
     functions: &[
         FUNCTIONS,
         content::FUNCTIONS,
+        find::FUNCTIONS,
         hash::FUNCTIONS,
         owner::FUNCTIONS,
         replace::FUNCTIONS,

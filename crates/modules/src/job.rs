@@ -39,6 +39,8 @@ struct Control {
     /// The process group of the command that it runs now.
     group: Option<Pid>,
     ended_by: Option<Signal>,
+    /// Nobody waits for its result any more.
+    is_dropped: bool,
 }
 
 impl Job {
@@ -49,11 +51,15 @@ impl Job {
             room: host.config.max_return_bytes.saturating_sub(text::MARGIN),
             control: watch::Sender::default(),
         };
-        let mut arguments = call.to_list();
-        let size: usize = arguments.iter().map(text::size).sum();
-        if size > MAX_LISTED_BYTES {
-            arguments = vec![format!("[about {size} bytes of arguments]").into()];
-        }
+        let values = call.args.iter().chain(call.kwargs.values());
+        let size = values
+            .map(text::size)
+            .chain(call.kwargs.keys().map(String::len))
+            .sum();
+        let arguments = match size {
+            0..=MAX_LISTED_BYTES => call.to_list(),
+            _ => vec![format!("[about {size} bytes of arguments]").into()],
+        };
         let entry = Entry {
             jid,
             function: call.function.clone(),
@@ -68,8 +74,10 @@ impl Job {
 
     /// Fails once the job has been ended. Long work asks between its steps.
     pub(crate) fn check(&self) -> Answer<()> {
-        match self.control.borrow().ended_by {
+        let control = *self.control.borrow();
+        match control.ended_by {
             Some(signal) => Err(ended(signal).into()),
+            None if control.is_dropped => Err("the minion is stopping".into()),
             None => Ok(()),
         }
     }
@@ -105,7 +113,9 @@ impl Job {
     async fn ending(&self) -> Reply {
         let mut changes = self.control.subscribe();
         let (signal, group) = loop {
-            let Control { group, ended_by } = *changes.borrow_and_update();
+            let Control {
+                group, ended_by, ..
+            } = *changes.borrow_and_update();
             if let Some(signal) = ended_by {
                 break (signal, group);
             }
@@ -163,8 +173,13 @@ pub(crate) struct Listed {
 }
 
 impl Drop for Listed {
+    /// A runtime that shuts down waits for its threads, so their work has to stop.
     fn drop(&mut self) {
-        self.registry.entries.lock().remove(&self.key);
+        if let Some(entry) = self.registry.entries.lock().remove(&self.key) {
+            entry
+                .control
+                .send_modify(|control| control.is_dropped = true);
+        }
     }
 }
 

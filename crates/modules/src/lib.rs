@@ -36,18 +36,32 @@ pub use crate::host::Host;
 use crate::job::Job;
 pub use crate::reply::Reply;
 
+/// The most functions in one job.
+const MAX_PARTS: usize = 64;
+
 /// Runs a call, as the job `jid` if it is one. Whatever goes wrong is a non-zero retcode.
 ///
-/// Dropping the future leaves a command that it started running.
+/// Dropping the future leaves a command that it started running, and stops any other work.
 pub async fn run(host: &Host, call: &Call, jid: Option<Jid>) -> Reply {
     let (job, _listed) = Job::start(host, call, jid);
     let work = async {
+        if call.function.split(',').count() > MAX_PARTS {
+            return Reply::failed(format!("ERROR: a job calls at most {MAX_PARTS} functions"));
+        }
         match call.parts() {
             Some(parts) => run_several(&job, &parts).await,
             None => run_one(&job, call).await,
         }
     };
     job.supervise(work).await
+}
+
+/// Whether the call only lists or signals jobs, or is as quick. It must not wait for a running
+/// job to make room, as it may have been sent to end that very job.
+pub fn controls_jobs(call: &Call) -> bool {
+    call.function
+        .split(',')
+        .all(|name| name.starts_with("saltutil."))
 }
 
 async fn run_one(job: &Job, call: &Call) -> Reply {

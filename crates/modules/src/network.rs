@@ -13,7 +13,8 @@ use crate::arguments::parameters;
 use crate::function::{Module, functions};
 use crate::interfaces::{Address, Interface, Subnet};
 use crate::job::Job;
-use crate::reply::{Answer, invalid};
+use crate::reply::{Answer, Reply, invalid};
+use crate::tool::Tool;
 
 pub(crate) const MODULE: Module = Module {
     name: "network",
@@ -137,6 +138,30 @@ functions!(
     #[read_only]
     fn get_fqdn(job: Job) -> Answer<Option<Value>> {
         Ok(job.host.grains.current().get("fqdn").cloned())
+    }
+
+    /// Sends four pings, and returns what `ping` printed, or with `return_boolean` whether one was
+    /// answered. `timeout` is the seconds to wait for each.
+    async fn ping(
+        job: Job,
+        host: String,
+        timeout: Option<u64>,
+        return_boolean: bool,
+    ) -> Answer<Reply> {
+        let wait = timeout.map(|seconds| format!("-W{seconds}"));
+        let ended = Tool::new(&job, "ping")?
+            .args(wait)
+            .args(["-c4", "--", &host])
+            .run()
+            .await?;
+        Ok(if return_boolean {
+            (ended.retcode == 0).into()
+        } else {
+            Reply::new(
+                [ended.stdout, ended.stderr].join("\n").trim(),
+                ended.retcode,
+            )
+        })
     }
 
     /// Opens a TCP connection and closes it again. Returns `result` and `comment`.

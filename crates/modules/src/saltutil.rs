@@ -15,7 +15,7 @@ use crate::reply::Answer;
 pub(crate) const MODULE: Module = Module {
     name: "saltutil",
     doc: "Lists and ends the jobs that a minion is running. `brine-call` is a process of its own, and\n\
-          sees none of them.\n\n\
+          sees none of them. These functions do not count towards `process_count_max`.\n\n\
           An ended job returns `ERROR: the job was ended by SIGNAL`, with minus the signal's number as its\n\
           retcode. The signal goes to its command's whole process group, and whatever is left of that after\n\
           10 seconds is killed. Work inside the minion stops at its next step.",

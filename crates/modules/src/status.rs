@@ -10,7 +10,7 @@ use regex::Regex;
 use serde_json::json;
 
 use crate::function::{Module, functions};
-use crate::reply::{Answer, invalid};
+use crate::reply::Answer;
 use crate::text::{self, fields, rows};
 
 pub(crate) const MODULE: Module = Module {
@@ -24,7 +24,7 @@ const DEVICE_COUNTERS: &str = "rx_bytes rx_packets rx_errs rx_drop rx_fifo rx_fr
     rx_multicast tx_bytes tx_packets tx_errs tx_drop tx_fifo tx_colls tx_carrier tx_compressed";
 const DISK_COUNTERS: &str = "major minor device reads_issued reads_merged sectors_read \
     ms_spent_reading writes_completed writes_merged sectors_written ms_spent_writing \
-    io_now_in_progress ms_spent_in_io weighted_ms_spent_in_io";
+    io_in_progress ms_spent_in_io weighted_ms_spent_in_io";
 
 functions!(
     /// Returns the time since boot as `seconds`, and as `days` and `time`, and the moment of the
@@ -159,15 +159,14 @@ functions!(
 
     /// Returns the ids of the processes whose command line matches a regular expression, one on
     /// each line.
-    fn pid(sig: String) -> Answer<String> {
-        let pattern = Regex::new(&sig).map_err(|error| invalid(error.to_string()))?;
+    fn pid(sig: Regex) -> Answer<String> {
         let entries = fs::read_dir("/proc")?.flatten();
         let mut pids: Vec<u32> = entries
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
             .collect();
         pids.retain(|pid| {
             let line = text::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-            *pid != process::id() && pattern.is_match(line.replace('\0', " ").trim_end())
+            *pid != process::id() && sig.is_match(line.replace('\0', " ").trim_end())
         });
         Ok(pids
             .iter()

@@ -7,6 +7,7 @@ use std::{env, fmt};
 use brine_protocol::{Map, Value};
 use glob::Pattern;
 use nix::unistd::User;
+use regex::Regex;
 
 /// A type that a parameter can have.
 pub(crate) trait Parameter: Sized {
@@ -129,6 +130,14 @@ impl Parameter for Duration {
 
 impl Parameter for Pattern {
     const EXPECTED: &'static str = "a name or a glob";
+
+    fn from_value(value: Value) -> Option<Self> {
+        Self::new(&String::from_value(value)?).ok()
+    }
+}
+
+impl Parameter for Regex {
+    const EXPECTED: &'static str = "a regular expression, without look-around or backreferences";
 
     fn from_value(value: Value) -> Option<Self> {
         Self::new(&String::from_value(value)?).ok()

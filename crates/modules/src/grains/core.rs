@@ -73,6 +73,15 @@ fn add_system(facts: &mut Facts) {
         _ => "unknown".to_owned(),
     };
     facts.set("init", init);
+    let parameters = read("/proc/cmdline").and_then(|line| shlex::split(&line));
+    let pair = |word: &String| match word.split_once('=') {
+        Some((name, value)) => json!([name, value]),
+        None => json!([word, null]),
+    };
+    facts.set(
+        "kernelparams",
+        parameters.map(|words| Value::from_iter(words.iter().map(pair))),
+    );
     if let Some(enforce) = read("/sys/fs/selinux/enforce") {
         let mode = if enforce == "1" {
             "Enforcing"

@@ -211,3 +211,33 @@ async fn replace_takes_pythons_patterns() {
     assert_eq!(diff, "--- \n+++ \n@@ -1,2 +1 @@\n a\n-b\n");
     assert_eq!([minion.read("f"), minion.read("f.bak")], ["a\n", "a\nb\n"]);
 }
+
+#[tokio::test]
+async fn find_applies_every_test_and_follows_no_link() {
+    let minion = Minion::new();
+    fs::create_dir_all(minion.path("d/e")).unwrap();
+    minion.write("d/a.log", [0; 2048]);
+    minion.write("d/e/B.LOG", "");
+    symlink("e", minion.path("d/link")).unwrap();
+    minion
+        .get("file.touch", json!([minion.path("d/e/B.LOG"), 1, 1]))
+        .await;
+    for (kwargs, names) in [
+        (
+            json!({"maxdepth": 1}),
+            vec!["d", "d/a.log", "d/e", "d/link"],
+        ),
+        (json!({"iname": "*.log"}), vec!["d/a.log", "d/e/B.LOG"]),
+        (json!({"type": "dl", "mindepth": 1}), vec!["d/e", "d/link"]),
+        (json!({"type": "f", "size": "+2k"}), vec!["d/a.log"]),
+        (json!({"name": "*.log", "size": "-1k"}), vec![]),
+        (json!({"mtime": "1w2d"}), vec!["d/e/B.LOG"]),
+        (json!({"mtime": "-1h", "regex": r"[aB]\."}), vec!["d/a.log"]),
+    ] {
+        let expected = json!(Vec::from_iter(names.iter().map(|name| minion.path(name))));
+        let found = minion
+            .call("file.find", json!([minion.path("d")]), kwargs)
+            .await;
+        assert_eq!(found, (expected, 0));
+    }
+}

@@ -1,5 +1,4 @@
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use brine_modules::{Reply, run};
@@ -123,8 +122,7 @@ async fn another_signal_is_only_passed_on() {
 }
 
 #[test]
-fn an_ended_job_frees_its_thread_and_starts_no_further_function() {
-    static IS_IDLE: AtomicBool = AtomicBool::new(false);
+fn an_ended_or_dropped_job_frees_its_thread_and_starts_no_further_function() {
     let minion = Minion::new();
     let huge = minion.path("huge");
     fs::File::create(&huge).unwrap().set_len(1 << 40).unwrap();
@@ -135,15 +133,22 @@ fn an_ended_job_frees_its_thread_and_starts_no_further_function() {
     runtime.block_on(async {
         let hash = Call::from_list("file.get_hash", &[json!(huge)]);
         let touch = Call::from_list("file.touch", &[json!(minion.path("next"))]);
-        let job = start(&minion, Call::several(&[hash, touch])).await;
+        let job = start(&minion, Call::several(&[hash.clone(), touch])).await;
         minion.get("saltutil.term_all_jobs", json!([])).await;
         assert_ended(job, "SIGTERM", -15).await;
+        start(&minion, hash).await;
+        let is_open =
+            |fd: fs::DirEntry| fs::read_link(fd.path()).is_ok_and(|path| path.ends_with("huge"));
+        until(async || {
+            fs::read_dir("/proc/self/fd")
+                .unwrap()
+                .flatten()
+                .any(is_open)
+        })
+        .await;
     });
-    std::thread::spawn(move || {
-        drop(runtime);
-        IS_IDLE.store(true, Ordering::SeqCst);
-    });
-    wait_until(|| IS_IDLE.load(Ordering::SeqCst));
+    let stopping = std::thread::spawn(move || drop(runtime));
+    wait_until(|| stopping.is_finished());
     assert!(!minion.path("next").exists());
 }
 
@@ -158,6 +163,15 @@ async fn several_functions_all_run_and_any_failure_counts() {
     let reply = several(&Minion::new(), &parts).await;
     let expected = json!({"test.ping": true, "cmd.run": "a", "no.such": "'no.such' is not available.", "cmd.run#4": "b"});
     assert_eq!((reply.value, reply.retcode), (expected, 2));
+}
+
+#[tokio::test]
+async fn too_many_functions_are_refused() {
+    let reply = several(&Minion::new(), &vec![("test.ping", json!([])); 65]).await;
+    crate::assert_fails(
+        (reply.value, reply.retcode),
+        "ERROR: a job calls at most 64",
+    );
 }
 
 #[tokio::test]

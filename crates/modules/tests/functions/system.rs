@@ -66,3 +66,13 @@ async fn network_knows_the_loopback() {
     let address = json!(["127.0.0.1", listener.local_addr().unwrap().port()]);
     assert_eq!(minion.get("network.connect", address).await["result"], true);
 }
+
+#[tokio::test]
+async fn a_host_to_ping_is_no_option() {
+    let minion = Minion::with_programs(&[("ping", "exit 1")]);
+    assert_eq!(
+        minion.get("network.ping", json!(["-f", 2, true])).await,
+        false
+    );
+    assert_eq!(minion.read("log"), "ping -W2 -c4 -- -f\n");
+}
