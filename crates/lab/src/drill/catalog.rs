@@ -235,11 +235,7 @@ fn rotation_storm(stage: &mut Stage) -> anyhow::Result<()> {
         let what = format!("storm: {STORM_ROTATIONS} rotations at each master");
         let fault = stage.open_fault("storm", what, &[])?;
         let operator = &stage.operator;
-        std::thread::scope(|scope| {
-            for master in stage.all() {
-                scope.spawn(move || (0..STORM_ROTATIONS).for_each(|_| operator.rotate(master)));
-            }
-        });
+        stage.at_every_master(|master| (0..STORM_ROTATIONS).for_each(|_| operator.rotate(master)));
         stage.close_fault(fault);
         stage.recover()?;
         stage.hold(WARM_UP)

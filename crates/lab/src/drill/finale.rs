@@ -46,9 +46,14 @@ fn look_up_jobs(stage: &Stage) -> anyhow::Result<()> {
             is_over || !has_run && job.deadline < now
         })
     };
-    let (mut open, mut masters) = (operator.published(), stage.all().into_iter().cycle());
+    let (mut open, masters) = (operator.published(), operator.desks.len());
     let settled = wait_until("the last returns", || {
-        open.retain(|job| !is_settled(job, operator.look_up(masters.next().unwrap_or(0), job)));
+        let ask = |master| -> Vec<Job> {
+            let share = open.iter().skip(master).step_by(masters);
+            let unsettled = share.filter(|job| !is_settled(job, operator.look_up(master, job)));
+            unsettled.cloned().collect()
+        };
+        open = stage.at_every_master(ask).concat();
         open.is_empty() || stage.hold(0.5).is_err()
     });
     if let Err(late) = settled {

@@ -1,9 +1,10 @@
 //! The fleet of one drill, and the steps from which drills are made.
 
 use std::collections::BTreeMap;
+use std::panic::resume_unwind;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -115,6 +116,19 @@ impl Stage {
     /// The indices of the masters.
     pub(super) fn all(&self) -> Vec<usize> {
         (0..self.operator.desks.len()).collect()
+    }
+
+    /// Does the work for all masters at once.
+    pub(super) fn at_every_master<T: Send>(&self, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+        thread::scope(|scope| {
+            let work = &work;
+            let start = |master| scope.spawn(move || work(master));
+            let threads: Vec<_> = self.all().into_iter().map(start).collect();
+            let results = threads.into_iter().map(|thread| thread.join());
+            results
+                .map(|result| result.unwrap_or_else(|panic| resume_unwind(panic)))
+                .collect()
+        })
     }
 
     pub(super) fn all_but(&self, masters: &[usize]) -> Vec<usize> {
