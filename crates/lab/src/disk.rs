@@ -10,11 +10,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::Mutex;
 
-use self::syncs::{Call, Syncs};
+use self::syncs::Syncs;
+
+/// How long a sync waits before it counts, so that a cut can fall between a write and its sync.
+const SYNC: Duration = Duration::from_millis(2);
+const SLOW_SYNC: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(crate) struct Disk {
@@ -29,6 +34,7 @@ struct State {
     /// A process has used a way to sync that does not say which bytes it covers.
     is_opaque: bool,
     ignores_syncs: bool,
+    is_slow: bool,
 }
 
 impl State {
@@ -53,16 +59,23 @@ impl Disk {
         )?;
         let state = self.state.clone();
         thread::spawn(move || {
-            syncs.serve(|call| {
+            while let Some(call) = syncs.next() {
+                let is_slow = state.lock().is_slow;
+                thread::sleep(if is_slow { SLOW_SYNC } else { SYNC });
+                // Under the lock, so that no cut falls between a sync and the note of it.
                 let mut state = state.lock();
-                match call {
-                    Call::Sync(_) if state.ignores_syncs => {}
-                    Call::Sync(file) => state.keep(&file),
-                    Call::Opaque => state.is_opaque = true,
+                match (syncs.go_ahead(&call), &call.file) {
+                    (true, Some(file)) if !state.ignores_syncs => state.keep(file),
+                    (true, None) => state.is_opaque = true,
+                    _ => {}
                 }
-            });
+            }
         });
         Ok(started)
+    }
+
+    pub(crate) fn set_slow(&self, is_slow: bool) {
+        self.state.lock().is_slow = is_slow;
     }
 
     /// From now on, it is as if the programs had left out every sync.

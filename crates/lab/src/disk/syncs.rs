@@ -8,16 +8,12 @@
 
 use std::fs::{self, Metadata};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
-use std::time::Duration;
 use std::{io, thread};
 
 use nix::errno::Errno;
 use nix::libc::{self, seccomp_data, seccomp_notif, seccomp_notif_resp, sock_filter};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
-
-/// Each sync waits this long before it counts, so that a cut can fall between a write and its sync.
-const LATENCY: Duration = Duration::from_millis(2);
 
 const SYNCS: [libc::c_long; 2] = [libc::SYS_fsync, libc::SYS_fdatasync];
 
@@ -33,10 +29,11 @@ const OPAQUE: [libc::c_long; 5] = [
 nix::ioctl_readwrite!(receive, b'!', 0, seccomp_notif);
 nix::ioctl_readwrite!(respond, b'!', 1, seccomp_notif_resp);
 
-pub(super) enum Call {
-    /// The file, as it is when the sync begins.
-    Sync(Metadata),
-    Opaque,
+/// A call that waits for [`Syncs::go_ahead`].
+pub(super) struct Call {
+    id: u64,
+    /// The file as it was when the sync began. `None` if it is not known what the call covers.
+    pub(super) file: Option<Metadata>,
 }
 
 pub(super) struct Syncs(OwnedFd);
@@ -69,8 +66,8 @@ impl Syncs {
         Ok(Self(unsafe { OwnedFd::from_raw_fd(listener as i32) }))
     }
 
-    /// Tells of each call before it goes ahead, until the last of the processes has ended.
-    pub(super) fn serve(self, mut tell: impl FnMut(Call)) {
+    /// `None` once the last of the processes has ended.
+    pub(super) fn next(&self) -> Option<Call> {
         while self.has_more() {
             let mut call = seccomp_notif {
                 id: 0,
@@ -88,23 +85,18 @@ impl Syncs {
                 // The caller was killed meanwhile.
                 continue;
             }
-            if SYNCS.contains(&call.data.nr.into()) {
-                thread::sleep(LATENCY);
-                match fs::metadata(format!("/proc/{}/fd/{}", call.pid, call.data.args[0])) {
-                    Ok(file) => tell(Call::Sync(file)),
-                    // A process that is being killed has no files, or shows them only to root.
-                    Err(_) if self.go_ahead(&call) => tell(Call::Opaque),
-                    Err(_) => {}
-                }
-            } else {
-                tell(Call::Opaque);
-            }
-            self.go_ahead(&call);
+            let path = format!("/proc/{}/fd/{}", call.pid, call.data.args[0]);
+            let is_sync = SYNCS.contains(&call.data.nr.into());
+            return Some(Call {
+                id: call.id,
+                file: is_sync.then(|| fs::metadata(path).ok()).flatten(),
+            });
         }
+        None
     }
 
     /// Returns false if the caller waits no longer.
-    fn go_ahead(&self, call: &seccomp_notif) -> bool {
+    pub(super) fn go_ahead(&self, call: &Call) -> bool {
         let mut answer = seccomp_notif_resp {
             id: call.id,
             val: 0,

@@ -196,16 +196,28 @@ fn datacenter_loss(stage: &mut Stage) -> anyhow::Result<()> {
 }
 
 fn power_cut(stage: &mut Stage) -> anyhow::Result<()> {
+    // The last thing that the masters do is to report a change as done. The followers have had no
+    // time to sync more of it than they had to, and must then remember it without the leader.
+    stage.hold(WARM_UP)?;
+    let leader = stage.leader()?;
+    let mut followers = stage.troupe.masters();
+    let name = followers.remove(leader);
+    let slow = stage.inflict(Harm::SlowDisk, &followers)?;
+    stage.operator.rotate(leader);
+    let mut dark = stage.inflict(Harm::PowerCut, &stage.troupe.masters())?;
+    let late = dark.split_off(&name);
+    stage.mend(slow)?;
+    stage.mend(dark)?;
+    stage.carry_on_without(&[leader])?;
+    stage.mend(late)?;
+    stage.recover()?;
+
+    let seconds = WARM_UP + stage.rng.random_range(0.0..1.0);
+    stage.hold(seconds)?;
     let all: Vec<_> = stage.troupe.daemons().map(|one| one.name.clone()).collect();
-    for victims in [stage.troupe.masters(), all] {
-        let seconds = WARM_UP + stage.rng.random_range(0.0..1.0);
-        stage.hold(seconds)?;
-        // The last thing that the masters do is to report a change as done.
-        stage.operator.rotate(stage.leader()?);
-        let wound = stage.inflict(Harm::PowerCut, &victims)?;
-        stage.mend(wound)?;
-        stage.recover()?;
-    }
+    let dark = stage.inflict(Harm::PowerCut, &all)?;
+    stage.mend(dark)?;
+    stage.recover()?;
     stage.hold(1.0)
 }
 

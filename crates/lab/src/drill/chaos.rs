@@ -37,11 +37,11 @@ pub(super) fn round(stage: &mut Stage) -> anyhow::Result<()> {
             }
             _ => choose(stage),
         };
-        let is_cut = |harm| matches!(harm, Harm::Cut(..));
         let mut excess = (wounds.len() + 1).saturating_sub(AT_ONCE);
         for wound in std::mem::take(&mut wounds) {
             let shares_victim = wound.victims.iter().any(|one| victims.contains(one));
-            let is_in_the_way = shares_victim && !is_cut(harm) && !is_cut(wound.harm);
+            let is_in_the_way = shares_victim
+                && (harm == wound.harm || harm.strikes_process() && wound.harm.strikes_process());
             if stage.rng.random_ratio(1, 2) || is_in_the_way || excess > 0 {
                 excess = excess.saturating_sub(1);
                 stage.mend(wound)?;
@@ -77,7 +77,7 @@ fn choose(stage: &mut Stage) -> (Harm, Vec<String>) {
         Reach::Master(_) if stage.name(other) == master => Reach::Masters,
         reach => reach,
     };
-    match stage.rng.random_range(0..20) {
+    match stage.rng.random_range(0..22) {
         0..3 => (Harm::Kill, vec![master]),
         3..5 => (Harm::Pause, vec![master]),
         5..7 => (Harm::PowerCut, vec![master]),
@@ -87,7 +87,8 @@ fn choose(stage: &mut Stage) -> (Harm, Vec<String>) {
         16 => (Harm::Cut(condition, Reach::Everyone), vec![minion]),
         17 => (Harm::Pause, vec![minion]),
         18 => (Harm::Kill, vec![minion]),
-        _ => (Harm::PowerCut, vec![minion]),
+        19 => (Harm::PowerCut, vec![minion]),
+        _ => (Harm::SlowDisk, vec![master]),
     }
 }
 

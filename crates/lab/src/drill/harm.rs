@@ -1,6 +1,5 @@
 //! The faults, and how each is undone.
 
-use anyhow::Context;
 use brine_verdict::{Fault, Promise};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
@@ -19,6 +18,7 @@ pub(super) enum Harm {
     Wipe,
     /// A kill, and the loss of what was not synced.
     PowerCut,
+    SlowDisk,
     /// Kills a master's nats-server, which the master has to start again.
     BusCrash,
     /// Between the victims and the other hosts in reach.
@@ -44,13 +44,30 @@ pub(super) struct Wound {
     rule: Option<usize>,
 }
 
+impl Wound {
+    /// Takes one victim out, to be mended apart from the others.
+    pub(super) fn split_off(&mut self, victim: &str) -> Self {
+        Self {
+            victims: self.victims.extract_if(.., |one| one == victim).collect(),
+            rule: None,
+            ..*self
+        }
+    }
+}
+
 impl Harm {
+    /// Two such faults cannot have one victim.
+    pub(super) fn strikes_process(self) -> bool {
+        !matches!(self, Self::Cut(..) | Self::SlowDisk)
+    }
+
     fn kind(self) -> &'static str {
         match self {
             Self::Kill => "kill",
             Self::Pause => "pause",
             Self::Wipe => "wipe",
             Self::PowerCut => "power cut",
+            Self::SlowDisk => "slow disk",
             Self::BusCrash => "bus crash",
             Self::Cut(Condition::Delay(_), _) => "delay",
             Self::Cut(Condition::Silence, _) => "silent cut",
@@ -70,7 +87,7 @@ impl Stage {
         let signal = match harm {
             Harm::Kill | Harm::Wipe | Harm::PowerCut => Some(Signal::SIGKILL),
             Harm::Pause => Some(Signal::SIGSTOP),
-            Harm::BusCrash | Harm::Cut(..) => None,
+            Harm::SlowDisk | Harm::BusCrash | Harm::Cut(..) => None,
         };
         // All fall at once, before any is waited for.
         for victim in victims {
@@ -95,6 +112,7 @@ impl Stage {
                 Harm::Wipe => daemon.wipe()?,
                 Harm::PowerCut => lost += self.cut_power(victim)?,
                 Harm::BusCrash => daemon.pid().map_or(Ok(()), kill_children)?,
+                Harm::SlowDisk => self.troupe.disk(victim)?.set_slow(true),
                 Harm::Pause | Harm::Cut(..) => {}
             }
         }
@@ -117,6 +135,7 @@ impl Stage {
             match wound.harm {
                 Harm::Kill | Harm::Wipe | Harm::PowerCut => self.troupe.launch(victim)?,
                 Harm::Pause => self.troupe.daemon(victim)?.signal(Signal::SIGCONT)?,
+                Harm::SlowDisk => self.troupe.disk(victim)?.set_slow(false),
                 Harm::BusCrash | Harm::Cut(..) => {}
             }
         }
@@ -169,8 +188,8 @@ impl Stage {
     fn cut_power(&mut self, victim: &str) -> anyhow::Result<u64> {
         self.troupe.daemon(victim)?.kill();
         let share = self.rng.random_range(-2.0..1.0_f64).max(0.0);
-        let disk = self.troupe.disks.get(victim);
-        disk.with_context(|| format!("the syncs of {victim} are not watched"))?
+        self.troupe
+            .disk(victim)?
             .cut_power(|unsynced| (unsynced as f64 * share) as u64)
     }
 }

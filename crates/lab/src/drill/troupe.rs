@@ -104,6 +104,11 @@ impl Troupe {
         found.with_context(|| format!("this drill has no {name}"))
     }
 
+    pub(super) fn disk(&self, name: &str) -> anyhow::Result<&Disk> {
+        let disk = self.disks.get(name);
+        disk.with_context(|| format!("the syncs of {name} are not watched"))
+    }
+
     pub(super) fn hosts(&mut self, names: &[String]) -> Vec<PathBuf> {
         let named = self.daemons().filter(|one| names.contains(&one.name));
         named.map(|daemon| daemon.dir.clone()).collect()
