@@ -54,7 +54,11 @@ fn the_functions_return_in_every_format() -> Result {
 
 #[test]
 fn large_results_arrive_whole_or_marked_as_cut() -> Result {
-    let lab = Lab::start(3, &["a", "b", "c"])?;
+    let mut lab = Lab::start(3, &["a", "b", "c"])?;
+    for minion in &mut lab.minions {
+        minion.configure("max_return_bytes: 12000000")?;
+        minion.start()?;
+    }
     let output = |bytes: usize| {
         lab.job(
             0,
@@ -66,10 +70,10 @@ fn large_results_arrive_whole_or_marked_as_cut() -> Result {
             ],
         )
     };
-    let (whole, cut) = (output(3_000_000)?.json(), output(20_000_000)?);
+    let (whole, cut) = (output(10_000_000)?.json(), output(20_000_000)?);
     assert_eq!(cut.code, Some(0));
     for id in ["a", "b", "c"] {
-        assert_eq!(whole[id].as_str().map(str::len), Some(3_000_000));
+        assert_eq!(whole[id].as_str().map(str::len), Some(10_000_000));
         assert!(cut.json()[id].as_str().unwrap().contains("cut"));
     }
     Ok(())
@@ -130,7 +134,14 @@ fn the_demo_passes_its_checks() -> Result {
 fn a_lab_stays_up_until_it_is_taken_down() -> Result {
     let lab = Lab::empty()?;
     let folder = lab.file("play").display().to_string();
-    brine_lab(&["up", "--minions=2", "-c", &folder])?;
+    brine_lab(&[
+        "up",
+        "--minions=2",
+        "--branches=1",
+        "--tiers=3",
+        "-c",
+        &folder,
+    ])?;
     let listed = Command::new(programs().join("brine-key"))
         .args(["-c", &format!("{folder}/master3"), "-l", "pre"])
         .output();
@@ -140,7 +151,7 @@ fn a_lab_stays_up_until_it_is_taken_down() -> Result {
         "Unaccepted Keys:\nminion1\nminion2\n"
     );
     assert!(
-        ended.stdout.contains("Ended 5 processes") && !lab.file("play").exists(),
+        ended.stdout.contains("Ended 13 processes") && !lab.file("play").exists(),
         "{ended:?}"
     );
     Ok(())

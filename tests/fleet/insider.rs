@@ -27,7 +27,7 @@ pub(crate) fn key_of(minion: &Daemon) -> Result<MinionKey> {
 
 /// The master's first reply to a login.
 pub(crate) async fn knock(master: Ipv4Addr, id: &str, key: &MinionKey) -> Result<Reply> {
-    let (mut channel, binding) =
+    let (mut channel, binding, _) =
         tls::connect_to_log_in::<WireError>(SocketAddr::from((master, 4506)), |_| Ok(())).await?;
     channel
         .send(&Hello::new(id.parse()?, key, &binding, false)?)
@@ -83,6 +83,7 @@ impl Insider {
             sent: Duration::ZERO,
             epoch: self.grant.aes_key.epoch,
             open: Vec::new(),
+            grains: None,
         })
         .await?;
         let mut before = Vec::new();

@@ -107,7 +107,7 @@ impl Lab {
     }
 
     pub(crate) fn look_up(&self, master: usize, jid: &str) -> Value {
-        self.masters[master].query("brine-run", &["jobs.lookup_jid", jid])
+        self.masters[master].query("brine-run", &["jobs.lookup_jid", jid, "missing=True"])
     }
 
     /// Exactly these minions answer `'*' test.ping`.

@@ -6,6 +6,7 @@ mod drills;
 mod failover;
 mod functions;
 mod insider;
+mod jobs;
 mod keys;
 mod lab;
 mod policy;
@@ -13,5 +14,6 @@ mod programs;
 mod promises;
 mod rotation;
 mod startup;
+mod tiers;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

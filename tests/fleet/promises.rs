@@ -133,7 +133,8 @@ async fn revoked() -> Result {
     while let Some(message) = thief.hear().await? {
         match message {
             Down::Dismissed(_) => {}
-            Down::Job(order) if order.call.args == [json!("before")] => {}
+            // Jobs from before the delete, the lab's first ping among them, may be sent again.
+            Down::Job(order) if order.call.args != [json!("after")] => {}
             other => panic!("a deleted minion was sent {other:?}"),
         }
     }
@@ -346,7 +347,7 @@ async fn confined() -> Result {
     for claim in ["first", "for down"] {
         spy.say(&Up::Completed(
             order.job,
-            Completion::Returned(Return::new(&json!(claim), 0)),
+            Completion::Returned(Return::new(&json!(claim), 0, 100)),
         ))
         .await?;
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_nats::Client;
 use brine_protocol::login::BusAccess;
-use brine_protocol::{Address, MinionId, SessionId};
+use brine_protocol::{Address, FleetPath, SessionId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -26,13 +26,13 @@ pub struct Access {
 /// All tokens of one minion name one user, so that one revocation covers them.
 #[derive(Default)]
 struct Users {
-    by_minion: HashMap<MinionId, String>,
+    by_minion: HashMap<FleetPath, String>,
     valid: HashSet<String>,
     revoked: VecDeque<String>,
 }
 
 impl Users {
-    fn of(&mut self, minion: &MinionId) -> String {
+    fn of(&mut self, minion: &FleetPath) -> String {
         let user = self
             .by_minion
             .entry(minion.clone())
@@ -61,7 +61,7 @@ impl Access {
     }
 
     /// Lets `minion` publish on the session's subject, and hear its own and the broadcast.
-    pub fn grant(&self, minion: &MinionId, session: SessionId, address: Address) -> BusAccess {
+    pub fn grant(&self, minion: &FleetPath, session: SessionId, address: Address) -> BusAccess {
         let user = self.users.lock().of(minion);
         let token = self.claims.minion_token(&user, session);
         BusAccess {
@@ -72,7 +72,7 @@ impl Access {
     }
 
     /// Ends every grant made to `minion` so far, and its connections. A later grant works.
-    pub fn revoke(&self, minion: &MinionId) {
+    pub fn revoke(&self, minion: &FleetPath) {
         let mut users = self.users.lock();
         if let Some(user) = users.by_minion.remove(minion) {
             users.revoke(user);

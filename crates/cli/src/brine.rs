@@ -3,15 +3,16 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use brine_protocol::JobId;
-use brine_protocol::operator::{MAX_TTL, Publish, Request, Target};
-use clap::Parser;
+use anyhow::bail;
+use brine_protocol::operator::{MAX_TTL, Matched, Publish, Request, Response};
+use brine_protocol::{JobId, Target, TargetKind};
+use clap::{Args, Parser};
 
 use crate::arguments::Words;
 use crate::console;
-use crate::job::{Job, Pace};
-use crate::master::Master;
-use crate::program::{self, Shared, UsageError};
+use crate::job::{self, Feed, Labels, Pace, Published};
+use crate::master::{Master, MasterError};
+use crate::program::{self, Shared};
 
 const ASYNC_TTL: Duration = Duration::from_secs(60);
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -21,13 +22,10 @@ const NO_MATCH: u8 = 2;
 #[derive(Debug, Parser)]
 #[command(name = "brine")]
 struct Options {
-    /// A glob of minion ids, such as 'web*'
-    target: String,
+    #[command(flatten)]
+    target: Targeting,
     #[command(flatten)]
     words: Words,
-    /// Read the target as a list of ids, such as web1,db1
-    #[arg(short = 'L', long)]
-    list: bool,
     /// How long to wait for a minion that is not known to be running the job [default: the
     /// master's `timeout`]
     #[arg(short, long, value_name = "SECONDS", value_parser = timeout)]
@@ -35,6 +33,9 @@ struct Options {
     /// How long from now the job may still start [default: the timeout, or 60 with --async]
     #[arg(long, value_name = "SECONDS", value_parser = ttl)]
     ttl: Option<Duration>,
+    /// Print the minions that the target matches, and run nothing
+    #[arg(long)]
+    preview_target: bool,
     /// Print the jid, and do not wait for returns
     #[arg(long = "async")]
     detach: bool,
@@ -48,23 +49,87 @@ struct Options {
     shared: Shared,
 }
 
+#[derive(Debug, Args)]
+pub(crate) struct Targeting {
+    /// A glob of minion ids, such as 'web*', unless an option says otherwise
+    target: String,
+    /// Read the target as a list of ids, such as web1,db1
+    #[arg(short = 'L', long, group = "kind")]
+    list: bool,
+    /// Read the target as a regular expression
+    #[arg(short = 'E', long, group = "kind")]
+    pcre: bool,
+    /// Read the target as GRAIN:GLOB, such as os:Debian or branch:eu
+    #[arg(short = 'G', long, group = "kind")]
+    grain: bool,
+    /// Read the target as GRAIN:REGEX
+    #[arg(short = 'P', long, group = "kind")]
+    grain_pcre: bool,
+    /// Read the target as an IP address or a subnet
+    #[arg(short = 'S', long, group = "kind")]
+    ipcidr: bool,
+    /// Read the target as one of the master's nodegroups
+    #[arg(short = 'N', long, group = "kind")]
+    nodegroup: bool,
+    /// Read the target as an expression, such as 'G@os:Debian and not db*'
+    #[arg(short = 'C', long, group = "kind")]
+    compound: bool,
+    /// What separates the parts of a grain's name
+    #[arg(long, value_name = "TEXT", default_value = ":", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    delimiter: String,
+}
+
+impl Targeting {
+    pub(crate) fn to_target(&self) -> Target {
+        let kinds = [
+            (self.list, TargetKind::List),
+            (self.pcre, TargetKind::Pcre),
+            (self.grain, TargetKind::Grain),
+            (self.grain_pcre, TargetKind::GrainPcre),
+            (self.ipcidr, TargetKind::Ipcidr),
+            (self.nodegroup, TargetKind::Nodegroup),
+            (self.compound, TargetKind::Compound),
+        ];
+        let kind = kinds
+            .into_iter()
+            .find(|(is_chosen, _)| *is_chosen)
+            .map_or(TargetKind::Glob, |(_, kind)| kind);
+        Target {
+            kind,
+            expression: self.target.clone(),
+            delimiter: self.delimiter.clone(),
+        }
+    }
+}
+
 pub fn main() -> ExitCode {
     program::command(run)
 }
 
 async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let target = options.target()?;
+    let target = options.target.to_target();
     let master = Master::locate(&options.shared.config_dir.path)?;
+    if options.preview_target {
+        return preview(&master, target, &options).await;
+    }
     let (timeout, ttl) = options.timing(master.timeout);
-    let request = Request::Publish(Publish {
+    let publish = Publish {
         job: JobId::random(),
         target,
         call: options.words.into_call(),
         ttl,
         timeout,
         allow_stale: options.allow_stale,
-    });
-    let Some(job) = Job::open(&master, &request).await? else {
+    };
+    let mut ctrl_c = job::listen_for_ctrl_c()?;
+    let published = tokio::select! {
+        published = Feed::publish(&master, publish) => published?,
+        _ = ctrl_c.recv() => bail!("stopped before the master gave a jid. The job may have been published, and may run."),
+    };
+    let Published::Job(heading, feed) = published else {
+        if let Published::BadTarget(cause) = published {
+            console::note(&format!("The target is malformed: {cause}"));
+        }
         console::print(
             "No minions matched the target. No command was sent, no jid was assigned.\n",
         )?;
@@ -72,8 +137,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::from(NO_MATCH));
     };
     if options.detach {
-        console::print(&format!("Executed command with job ID: {}\n", job.jid))?;
-        job.detach().await?;
+        console::print(&format!("Executed command with job ID: {}\n", heading.jid))?;
         return Ok(ExitCode::SUCCESS);
     }
     let pace = if options.gather {
@@ -81,34 +145,42 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
     } else {
         Pace::Streamed
     };
-    job.follow(options.shared.style, pace).await
+    job::follow(&heading, *feed, &mut ctrl_c, options.shared.style, pace).await
+}
+
+async fn preview(master: &Master, target: Target, options: &Options) -> anyhow::Result<ExitCode> {
+    match master
+        .ask(&Request::Resolve {
+            target,
+            allow_stale: options.allow_stale,
+        })
+        .await?
+        .next()
+        .await?
+    {
+        Some(Response::Matched(Matched {
+            targets,
+            shared_ids,
+            ..
+        })) => {
+            let labels = Labels(shared_ids);
+            options.shared.style.print(
+                &targets
+                    .iter()
+                    .map(|(minion, _)| labels.of(minion))
+                    .collect(),
+            )?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Some(Response::BadTarget(cause)) => {
+            console::note(&format!("The target is malformed: {cause}"));
+            Ok(ExitCode::from(NO_MATCH))
+        }
+        _ => Err(MasterError::Unexpected.into()),
+    }
 }
 
 impl Options {
-    fn target(&self) -> Result<Target, UsageError> {
-        if !self.list {
-            return Ok(Target::Glob(self.target.clone()));
-        }
-        let separator = if self.target.contains(',') {
-            &[','][..]
-        } else {
-            &[' ', '\t', '\n']
-        };
-        let entries = self
-            .target
-            .split(separator)
-            .map(str::trim)
-            .filter(|id| !id.is_empty());
-        let ids: Result<Vec<_>, _> = entries.map(str::parse).collect();
-        let mut ids = ids.map_err(|error| UsageError(format!("-L takes exact ids: {error}")))?;
-        ids.sort_unstable();
-        ids.dedup();
-        if ids.is_empty() {
-            return Err(UsageError("-L needs at least one minion id".into()));
-        }
-        Ok(Target::List(ids))
-    }
-
     /// How long to wait, if at all, and how long the job may take to start.
     fn timing(&self, configured: Duration) -> (Option<Duration>, Duration) {
         let timeout = self
@@ -151,34 +223,20 @@ mod tests {
         Options::try_parse_from(format!("brine {line}").split(' '))
     }
 
-    fn list(text: &str) -> Result<Target, UsageError> {
-        Options::parse_from(["brine", "-L", text, "test.ping"]).target()
-    }
-
     #[test]
     fn options_stand_anywhere() {
         let options = parse("web* -s test.echo -1 --out=json b -c conf -- -x").unwrap();
-        assert_eq!(options.target(), Ok(Target::Glob("web*".into())));
+        assert_eq!(
+            options.target.to_target(),
+            Target::new(TargetKind::Glob, "web*")
+        );
+        assert!(parse("-G -L a test.ping").is_err());
         assert_eq!(options.shared.config_dir.path.to_str(), Some("conf"));
         assert!(options.gather && options.shared.style.is_chosen());
         assert_eq!(
             serde_json::json!([-1, "b", "-x"]),
             serde_json::json!(options.words.into_call().args)
         );
-    }
-
-    #[test]
-    fn a_list_holds_exact_ids() {
-        let ids = |ids: &[&str]| {
-            Ok(Target::List(
-                ids.iter().map(|id| id.parse().unwrap()).collect(),
-            ))
-        };
-        assert_eq!(list("b, a,b,"), ids(&["a", "b"]));
-        assert_eq!(list("a b"), ids(&["a", "b"]));
-        assert_eq!(list("my host,"), ids(&["my host"]));
-        assert!(list("a,web*").unwrap_err().0.contains("\"web*\" holds '*'"));
-        assert!(list(",").is_err());
     }
 
     #[test]

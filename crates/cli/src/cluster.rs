@@ -1,6 +1,7 @@
 //! `brine-cluster`: operates the masters.
 
 mod status;
+mod tree;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,12 @@ struct Options {
 enum Action {
     /// Show each master, the leader, and what needs attention
     Status,
+    /// Draw the branches below this cluster, with their syndics, links and minions
+    Tree {
+        /// Answer without a quorum, from what this master knows
+        #[arg(long)]
+        allow_stale: bool,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -34,6 +41,21 @@ pub fn main() -> ExitCode {
 async fn run(Options { action, shared }: Options) -> anyhow::Result<ExitCode> {
     let master = Master::locate(&shared.config_dir.path)?;
     match action {
+        Action::Tree { allow_stale } => {
+            let Some(Response::Tree(tree)) = master
+                .ask(&Request::Tree { allow_stale })
+                .await?
+                .next()
+                .await?
+            else {
+                return Err(MasterError::Unexpected.into());
+            };
+            console::print(&if shared.style.is_chosen() {
+                shared.style.render(&tree::document(&tree))
+            } else {
+                tree::layout(&tree)
+            })?;
+        }
         Action::Status => {
             let response = master.ask(&Request::Status).await?.next().await?;
             let Some(Response::Status(cluster)) = response else {

@@ -11,8 +11,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use brine_host::{files, minion_key};
-use brine_protocol::VerifyingKey;
-use brine_protocol::operator::{KeyEntry, KeyState, Request, Response};
+use brine_protocol::operator::{KeyEntry, KeyRequest, KeyState, Response};
+use brine_protocol::{FleetPath, VerifyingKey};
 
 use self::globs::Globs;
 use self::listing::{CLUSTER_KEY_NAME, Detail, Listing};
@@ -38,7 +38,14 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
 }
 
 async fn list(master: &Master, states: &[KeyState], options: &Options) -> anyhow::Result<()> {
-    let (_, entries) = fetch(master, &Globs::all(), false, options.allow_stale).await?;
+    let (_, entries) = fetch(master, &Globs::all(), false, options).await?;
+    let waiting = entries
+        .iter()
+        .map(|entry| &entry.key)
+        .filter(|key| key.state == KeyState::Pending && states.contains(&key.state));
+    waiting
+        .filter(|key| key.id.is_branch())
+        .for_each(|key| console::note(&branch_hint(&key.id)));
     let listing = Listing::of_ids(states, entries.iter().map(|entry| &entry.key));
     console::print(&listing.render(options.shared.style))
 }
@@ -50,8 +57,7 @@ async fn show(
     options: &Options,
 ) -> anyhow::Result<()> {
     let with_public_keys = detail == Detail::PublicKey;
-    let (cluster_key, entries) =
-        fetch(master, globs, with_public_keys, options.allow_stale).await?;
+    let (cluster_key, entries) = fetch(master, globs, with_public_keys, options).await?;
     let shows_cluster_key = detail == Detail::Fingerprint && globs.matches(CLUSTER_KEY_NAME);
     let local = shows_cluster_key.then(|| cluster_key.fingerprint());
     if entries.is_empty() && local.is_none() {
@@ -65,14 +71,14 @@ async fn fetch(
     master: &Master,
     globs: &Globs,
     with_public_keys: bool,
-    allow_stale: bool,
+    options: &Options,
 ) -> Result<(VerifyingKey, Vec<KeyEntry>), MasterError> {
-    let request = Request::ListKeys {
+    let request = KeyRequest::List {
         globs: globs.to_vec(),
         with_public_keys,
-        allow_stale,
+        allow_stale: options.allow_stale,
     };
-    let mut responses = master.ask(&request).await?;
+    let mut responses = master.ask(&options.address(request)).await?;
     let Some(Response::ClusterKey(cluster_key)) = responses.next().await? else {
         return Err(MasterError::Unexpected);
     };
@@ -81,9 +87,20 @@ async fn fetch(
         let Response::Keys(more) = response else {
             return Err(MasterError::Unexpected);
         };
-        entries.extend(more);
+        entries.extend(
+            more.into_iter()
+                .filter(|entry| entry.key.id.is_branch() || !options.as_syndic),
+        );
     }
     Ok((cluster_key, entries))
+}
+
+fn branch_hint(branch: &FleetPath) -> String {
+    format!(
+        "{} is a branch, which only `{}` accepts.",
+        branch.name(),
+        branch.accept_command()
+    )
 }
 
 fn generate(name: &str, folder: &Path, bits: usize) -> anyhow::Result<()> {

@@ -5,9 +5,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use brine_config::MasterConfig;
-use brine_protocol::operator::{KEEPALIVE, MAX_MESSAGE_BYTES, Request, Response};
+use brine_protocol::Address;
+use brine_protocol::operator::{KEEPALIVE, MAX_MESSAGE_BYTES, Publish, Request, Response};
+use brine_protocol::ticket::{self, Ticket};
+use brine_wire::tls::{self, TlsChannel};
 use brine_wire::{Channel, WireError};
 use tokio::net::UnixStream;
+
+use crate::console;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 
 /// How long a master may be silent.
 const PATIENCE: Duration = KEEPALIVE.saturating_mul(3);
@@ -83,7 +90,23 @@ impl Master {
         let stream = stream.map_err(|error| self.explain(error))?;
         let mut channel = Channel::new(stream, MAX_MESSAGE_BYTES);
         WireError::within(PATIENCE, channel.send(request)).await?;
-        Ok(Responses(channel))
+        Ok(Responses::Local(Box::new(channel)))
+    }
+
+    /// Asks another master of the cluster to carry a job on.
+    pub(crate) async fn resume(
+        at: &Address,
+        ticket: &Ticket,
+        publish: &Publish,
+    ) -> Result<Responses, MasterError> {
+        let channel = WireError::within(
+            CONNECT_LIMIT,
+            tls::connect_to_cluster(at, ticket::PROTOCOL, ticket.cluster_key, MAX_MESSAGE_BYTES),
+        );
+        let mut channel = channel.await?;
+        WireError::within(PATIENCE, channel.send(&ticket.sealed)).await?;
+        WireError::within(PATIENCE, channel.send(publish)).await?;
+        Ok(Responses::Remote(Box::new(channel)))
     }
 
     fn explain(&self, error: io::Error) -> MasterError {
@@ -100,14 +123,22 @@ impl Master {
 }
 
 /// What the master says to one request.
-pub(crate) struct Responses(Channel<UnixStream>);
+pub(crate) enum Responses {
+    Local(Box<Channel<UnixStream>>),
+    Remote(Box<TlsChannel>),
+}
 
 impl Responses {
     /// The next response that has content, or `None` once the master is done.
     pub(crate) async fn next(&mut self) -> Result<Option<Response>, MasterError> {
         loop {
-            match WireError::within(PATIENCE, self.0.receive()).await? {
+            let response = match self {
+                Self::Local(channel) => WireError::within(PATIENCE, channel.receive()).await,
+                Self::Remote(channel) => WireError::within(PATIENCE, channel.receive()).await,
+            };
+            match response? {
                 Response::Working => {}
+                Response::Notice(notice) => console::note(&notice),
                 Response::Done => return Ok(None),
                 Response::Failed(reason) => return Err(MasterError::Failed(reason)),
                 response => return Ok(Some(response)),
@@ -124,7 +155,10 @@ mod tests {
 
     fn connected() -> (Responses, Channel<UnixStream>) {
         let (near, far) = UnixStream::pair().unwrap();
-        (Responses(Channel::new(near, 1024)), Channel::new(far, 1024))
+        (
+            Responses::Local(Box::new(Channel::new(near, 1024))),
+            Channel::new(far, 1024),
+        )
     }
 
     #[tokio::test]

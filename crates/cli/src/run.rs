@@ -1,19 +1,18 @@
 //! `brine-run`: functions that run on the master.
 
+mod jobs;
+
 use std::process::ExitCode;
 
-use anyhow::Context;
-use brine_protocol::operator::Request;
-use brine_protocol::{Call, Jid, JidError, Value};
+use brine_protocol::{Call, Value};
 use clap::Parser;
 
 use crate::arguments::Words;
-use crate::console;
-use crate::job::{Job, Pace};
 use crate::master::Master;
+use crate::output::Style;
 use crate::program::{self, Shared, UsageError};
 
-/// Runs a function on the master: `jobs.lookup_jid JID` shows what came of a job
+/// Runs a function on the master: jobs.lookup_jid JID, jobs.list_job JID, jobs.list_jobs, jobs.active
 #[derive(Debug, Parser)]
 #[command(name = "brine-run")]
 struct Options {
@@ -26,70 +25,98 @@ struct Options {
     shared: Shared,
 }
 
+/// What a function works with.
+struct Runner {
+    master: Master,
+    call: Call,
+    allow_stale: bool,
+    style: Style,
+}
+
 pub fn main() -> ExitCode {
     program::command(run)
 }
 
-async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let call = options.words.into_call();
-    match call.function.as_str() {
-        "jobs.lookup_jid" => lookup(jid_of(&call)?, options.allow_stale, &options.shared).await,
+async fn run(
+    Options {
+        words,
+        allow_stale,
+        shared,
+    }: Options,
+) -> anyhow::Result<ExitCode> {
+    let runner = Runner {
+        master: Master::locate(&shared.config_dir.path)?,
+        call: words.into_call(),
+        allow_stale,
+        style: shared.style,
+    };
+    let value = match runner.call.function.as_str() {
+        "jobs.active" => jobs::active(&runner).await?,
+        "jobs.list_job" => jobs::list_job(&runner).await?,
+        "jobs.list_jobs" => jobs::list_jobs(&runner).await?,
+        "jobs.lookup_jid" => jobs::lookup_jid(&runner).await?,
+        "jobs.print_job" => jobs::print_job(&runner).await?,
         other => {
-            let message = format!("'{other}' is not available.");
-            console::print(&options.shared.style.render(&message.into()))?;
-            Ok(ExitCode::FAILURE)
-        }
-    }
-}
-
-async fn lookup(jid: Jid, allow_stale: bool, shared: &Shared) -> anyhow::Result<ExitCode> {
-    let master = Master::locate(&shared.config_dir.path)?;
-    let job = Job::open(&master, &Request::LookupJob { jid, allow_stale }).await?;
-    let job = job.with_context(|| format!("no job has the jid {jid}"))?;
-    job.follow(shared.style, Pace::Gathered).await
-}
-
-fn jid_of(call: &Call) -> Result<Jid, UsageError> {
-    let given = call.args.first().or_else(|| call.kwargs.get("jid"));
-    let text = match given.filter(|_| call.args.len() + call.kwargs.len() == 1) {
-        Some(Value::String(text)) => text.clone(),
-        Some(other) => other.to_string(),
-        None => {
-            return Err(UsageError(format!(
-                "{} takes one argument, a jid",
-                call.function
-            )));
+            runner
+                .style
+                .print(&format!("'{other}' is not available.").into())?;
+            return Ok(ExitCode::FAILURE);
         }
     };
-    text.parse()
-        .map_err(|error: JidError| UsageError(error.to_string()))
+    runner.style.print(&value)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A call's arguments, in the order of `names`, whether they were given by place or by name.
+fn bind<'a, const N: usize>(
+    call: &'a Call,
+    names: [&str; N],
+) -> Result<[Option<&'a Value>; N], UsageError> {
+    let is_free = |name: &String| {
+        names
+            .iter()
+            .skip(call.args.len())
+            .any(|known| known == name)
+    };
+    if call.args.len() > N || !call.kwargs.keys().all(is_free) {
+        let takes = if N == 0 {
+            "no arguments".to_owned()
+        } else {
+            format!("these arguments, once each: {}", names.join(", "))
+        };
+        return Err(UsageError(format!("{} takes {takes}", call.function)));
+    }
+    Ok(std::array::from_fn(|place| {
+        call.args
+            .get(place)
+            .or_else(|| call.kwargs.get(names[place]))
+            .filter(|value| !value.is_null())
+    }))
+}
+
+/// An argument as it was typed, if it was not read as a list or a map.
+fn text(value: &Value) -> String {
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
-    fn jid(arguments: &str) -> Result<String, String> {
-        let line = format!("brine-run jobs.lookup_jid {arguments}");
-        let call = Options::parse_from(line.split_whitespace())
-            .words
-            .into_call();
-        jid_of(&call)
-            .map(|jid| jid.to_string())
-            .map_err(|error| error.0)
-    }
-
     #[test]
-    fn a_lookup_takes_exactly_one_jid() {
-        const JID: &str = "20260131120000123407";
-        assert_eq!(jid(JID).unwrap(), JID);
-        assert_eq!(jid(&format!("jid={JID}")).unwrap(), JID);
-        assert!(jid("123").unwrap_err().starts_with("\"123\" is not a jid"));
-        for arguments in ["", &format!("{JID} more"), &format!("job={JID}")] {
-            assert_eq!(
-                jid(arguments).unwrap_err(),
-                "jobs.lookup_jid takes one argument, a jid"
-            );
-        }
+    fn arguments_bind_by_place_or_name_and_none_is_ignored() {
+        let bound = |line: &str| {
+            let call = Options::parse_from(format!("brine-run f {line}").split_whitespace())
+                .words
+                .into_call();
+            bind(&call, ["a", "b"]).ok().map(|values| json!(values))
+        };
+        assert_eq!(bound("1 b=x"), Some(json!([1, "x"])));
+        assert_eq!(bound("b=2"), Some(json!([null, 2])));
+        assert_eq!(["1 2 3", "1 a=2", "c=1"].map(bound), [None, None, None]);
     }
 }

@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
-use brine_protocol::Timestamp;
+use brine_protocol::operator::MAX_TTL;
+use brine_protocol::roster::Note;
+use brine_protocol::{JobId, Timestamp};
+use rocksdb::WriteBatch;
 
-use crate::key::{self, JobRow};
+use crate::key::{self, Header, JobRow};
 use crate::store::Result;
-use crate::{Entry, Fact, History};
+use crate::write::pointer;
+use crate::{Body, Entry, Fact, History};
 
 impl History {
     /// Drops whole jobs, in the order in which they arrived, until the first that remains is
@@ -22,23 +26,15 @@ impl History {
                 {
                     return Ok(false);
                 }
-                for stored in self.scan(&key::entries(row.job), 0) {
-                    let (entry_key, bytes) = stored?;
-                    let entry: Entry = self.decode(&bytes)?;
-                    if let Fact::Published(job) = &entry.fact {
-                        batch.delete(key::jid(job.jid));
-                    }
-                    batch.delete(key::numbered(&key::feed(entry.feed), entry.number));
-                    batch.delete(entry_key);
-                    header.bytes = header.bytes.saturating_sub(bytes.len() as u64);
-                }
-                batch.delete(key::published(row.job));
+                self.drop_job(row.job, header, batch)?;
                 batch.delete(&row_key);
+                header.forgotten_until = header.forgotten_until.max(Some(row.born));
                 // The cursors of long-ended feeds go too, or every restart would add one for good.
-                let ended = keep.saturating_add(brine_protocol::operator::MAX_TTL);
-                header
-                    .feeds
-                    .retain(|feed, (_, at)| *feed == self.own_feed() || !is_older(*at, ended));
+                header.feeds.retain(|feed, (_, at)| {
+                    *feed == self.own_feed()
+                        || !is_older(*at, keep.saturating_add(MAX_TTL))
+                        || self.scan(&key::feed(*feed), 0).next().is_some()
+                });
                 Ok(true)
             })?;
             if !dropped {
@@ -46,5 +42,56 @@ impl History {
             }
         }
         Ok(())
+    }
+
+    fn drop_job(&self, job: JobId, header: &mut Header, batch: &mut WriteBatch) -> Result<()> {
+        for stored in self
+            .scan_all(&key::entries(job))
+            .chain(self.scan_all(&key::chunks(job)))
+        {
+            let (place, bytes) = stored?;
+            let entry: Entry = self.decode(&bytes)?;
+            let indexes = match &entry.body {
+                Body::Fact(_, Fact::Published(job)) => vec![key::jid(job.jid)],
+                Body::Fact(_, Fact::Sent(recipients)) => recipients
+                    .iter()
+                    .filter(|to| to.is_branch())
+                    .map(key::unsettled)
+                    .collect(),
+                Body::Fact(_, Fact::Settled(branch)) => vec![key::settled(branch)],
+                _ => Vec::new(),
+            };
+            for index in indexes {
+                batch.delete(key::of_job(&index, job));
+            }
+            batch.delete(pointer(&entry));
+            batch.delete(place);
+            header.bytes = header.bytes.saturating_sub(bytes.len() as u64);
+        }
+        batch.delete(key::published(job));
+        Ok(())
+    }
+
+    /// Drops the notes that `is_dead` picks, given each one's birth, and returns them.
+    pub fn drop_notes(&self, is_dead: impl Fn(&Note, Timestamp) -> bool) -> Result<Vec<Note>> {
+        let mut dropped = Vec::new();
+        for row in self.scan_all(key::NOTES) {
+            let (place, bytes) = row?;
+            let entry: Entry = self.decode(&bytes)?;
+            if let Body::Note(note) = &entry.body
+                && is_dead(note, entry.born)
+            {
+                self.write(false, |_, batch| {
+                    // Unless it was replaced since the scan began.
+                    if self.get_bytes(&place)?.as_deref() == Some(&bytes) {
+                        batch.delete(pointer(&entry));
+                        batch.delete(&place);
+                        dropped.push(note.clone());
+                    }
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(dropped)
     }
 }

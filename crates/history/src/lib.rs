@@ -1,4 +1,4 @@
-//! Jobs and returns on RocksDB, as feeds that masters copy from each other.
+//! Jobs, returns and the roster on RocksDB, as feeds that masters copy from each other.
 //!
 //! Each run of a master appends what it learns first-hand to a **feed** of its own. Other masters
 //! copy the feed in order, from that master or from any that has it, so one number per feed says
@@ -7,10 +7,13 @@
 mod expiry;
 mod fact;
 mod key;
+mod read;
 mod store;
+mod write;
 
-pub use fact::{Cursors, Entry, Fact, FeedId, Job};
-pub use store::{History, HistoryError, Page};
+pub use fact::{Body, Cursors, Entry, Fact, FeedId, Job};
+pub use read::Page;
+pub use store::{History, HistoryError};
 
 #[cfg(test)]
 mod tests;

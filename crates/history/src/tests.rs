@@ -1,14 +1,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_protocol::operator::Target;
-use brine_protocol::{Jid, JobId, Timestamp, codec};
+use brine_protocol::operator::Matched;
+use brine_protocol::roster::{Note, NoteVersion};
+use brine_protocol::{Chunk, FleetPath, Jid, JobId, Target, TargetKind, Timestamp, codec};
 use tempfile::TempDir;
 
 use super::*;
 
 fn at(seconds: i64) -> Timestamp {
     Timestamp::from_micros(seconds * 1_000_000)
+}
+
+fn eu() -> FleetPath {
+    "eu/".parse().unwrap()
 }
 
 fn open() -> (History, TempDir) {
@@ -22,20 +27,21 @@ fn publish(history: &History, seconds: i64) -> Arc<Job> {
         id: JobId::random(),
         jid: Jid::next(at(seconds), 0, None),
         call: Arc::default(),
-        target: Target::Glob("*".into()),
-        targets: vec!["web1".parse().unwrap()],
-        unknown: Vec::new(),
+        target: Target::new(TargetKind::Glob, "*"),
+        matched: Matched::default(),
+        slack: None,
         ledger_index: 1,
         ttl: Duration::from_secs(10),
         who: "root".into(),
         allow_stale: false,
     });
-    let facts = [
-        Fact::Published(job.clone()),
-        Fact::Sent(job.targets.clone()),
-    ];
+    let facts = [Fact::Published(job.clone()), Fact::Sent(vec![eu()])];
     history
-        .append(facts.map(|fact| (job.id, fact)).into(), true, at(seconds))
+        .append(
+            facts.map(|fact| Body::Fact(job.id, fact)).into(),
+            true,
+            at(seconds),
+        )
         .unwrap();
     job
 }
@@ -93,7 +99,25 @@ fn jobs_expire_whole_by_age_and_by_size() {
     history.expire(at(200), keep, one_job).unwrap();
     assert_eq!(kept(), [false, false, true]);
 
+    let chunk = Chunk {
+        index: 3,
+        bytes: vec![7],
+    };
+    let facts = [Fact::Chunk(eu(), chunk.clone()), Fact::Settled(eu())];
+    history
+        .append(
+            facts.map(|fact| Body::Fact(jobs[2].id, fact)).into(),
+            false,
+            at(201),
+        )
+        .unwrap();
+    assert_eq!(
+        [2, 3].map(|index| history.chunk(jobs[2].id, &eu(), index).unwrap()),
+        [None, Some(chunk)]
+    );
+
     history.expire(at(1000), keep, u64::MAX).unwrap();
+    assert_eq!(history.forgotten_until(), Some(at(200)));
     let keys = history
         .db
         .iterator(rocksdb::IteratorMode::Start)
@@ -113,4 +137,63 @@ fn a_newer_format_is_refused() {
         History::open(folder.path()),
         Err(HistoryError::Format(_, 2))
     ));
+}
+
+#[test]
+fn a_settled_job_stays_settled_in_whichever_order_the_news_comes() {
+    let [(a, _a), (b, _b), (c, _c)] = [(); 3].map(|()| open());
+    let job = publish(&a, 1);
+    b.append(vec![Body::Fact(job.id, Fact::Settled(eu()))], false, at(2))
+        .unwrap();
+    assert_eq!(a.unsettled_jobs(&eu()).unwrap(), [job.id]);
+    for (from, to) in [(&b, &c), (&a, &c), (&b, &a)] {
+        copy(from, to);
+        assert_eq!(to.unsettled_jobs(&eu()).unwrap(), []);
+    }
+}
+
+#[test]
+fn two_publications_of_a_job_read_as_the_same_one_everywhere() {
+    let [(a, _a), (b, _b)] = [(); 2].map(|()| open());
+    let job = publish(&a, 1);
+    let again = Arc::new(Job {
+        ledger_index: 2,
+        ..(*job).clone()
+    });
+    b.append(
+        vec![Body::Fact(job.id, Fact::Published(again))],
+        false,
+        at(2),
+    )
+    .unwrap();
+    copy(&a, &b);
+    copy(&b, &a);
+    assert_eq!(a.job(job.id).unwrap(), b.job(job.id).unwrap());
+    assert_eq!(a.all_jobs().unwrap(), [job.id]);
+}
+
+#[test]
+fn only_the_newest_note_is_kept_and_it_outlives_the_jobs_of_its_feed() {
+    let [(a, _a), (b, _b), (c, _c)] = [(); 3].map(|()| open());
+    let note = |count| Note {
+        path: eu(),
+        version: NoteVersion {
+            holder_since: 1,
+            count,
+            writer: 0,
+        },
+        listing: None,
+    };
+    a.append(vec![Body::Note(note(1)), Body::Note(note(3))], false, at(1))
+        .unwrap();
+    b.append(vec![Body::Note(note(2))], false, at(1)).unwrap();
+    publish(&a, 1);
+    assert_eq!([copy(&b, &a), copy(&a, &b)], [0, 3]);
+    assert_eq!(a.cursors(), b.cursors());
+
+    b.expire(at(1_000_000), Duration::ZERO, 0).unwrap();
+    copy(&b, &c);
+    assert_eq!(c.notes().unwrap(), [note(3)]);
+    assert_eq!(c.drop_notes(|_, _| true).unwrap(), [note(3)]);
+    assert_eq!(copy(&c, &open().0), 0);
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use brine_protocol::{Completion, MinionId, Outcome};
+use brine_protocol::{FleetPath, Outcome};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Patience {
@@ -20,7 +20,9 @@ pub struct Patience {
 pub struct Sighting {
     /// When they were asked.
     pub at: Duration,
-    pub running: HashSet<MinionId>,
+    pub running: HashSet<FleetPath>,
+    /// The branches that are linked and have the job in hand, so that word from them will come.
+    pub followed: HashSet<FleetPath>,
     /// Whether the account has been told of every delivery made before `at`. Only then does the
     /// lack of one show that a minion never got the job.
     pub knows_all_deliveries: bool,
@@ -30,42 +32,52 @@ pub struct Sighting {
 #[derive(Debug)]
 pub struct Account {
     patience: Patience,
-    open: BTreeMap<MinionId, Open>,
+    open: BTreeMap<FleetPath, Open>,
 }
 
 #[derive(Debug, Default)]
 struct Open {
     sent: bool,
     seen_running: Option<Duration>,
+    /// That its branch has lost sight of it.
+    lost: Option<Outcome>,
     reported: Option<Outcome>,
 }
 
 impl Account {
-    pub fn new(targets: &[MinionId], patience: Patience) -> Self {
-        let open = targets
-            .iter()
-            .map(|id| (id.clone(), Open::default()))
-            .collect();
+    pub fn new<'a>(targets: impl Iterator<Item = &'a FleetPath>, patience: Patience) -> Self {
+        let open = targets.map(|id| (id.clone(), Open::default())).collect();
         Self { patience, open }
     }
 
-    pub fn sent(&mut self, id: &MinionId) {
-        if let Some(open) = self.open.get_mut(id) {
+    /// To a minion, or to a branch for all of its minions.
+    pub fn sent(&mut self, to: &FleetPath) {
+        let is_meant =
+            |id: &FleetPath| id == to || (to.is_branch() && id.as_str().starts_with(to.as_str()));
+        for (_, open) in self
+            .open
+            .range_mut::<FleetPath, _>(to..)
+            .take_while(|(id, _)| is_meant(id))
+        {
             open.sent = true;
         }
     }
 
-    /// The outcome to report, unless the minion is no target or has a final one already.
-    pub fn completed(&mut self, id: &MinionId, completion: Completion) -> Option<Outcome> {
-        self.open.remove(id).map(|_| completion.into())
+    /// Takes the word of a minion, or of its branch. Returns the outcome to report now, if any.
+    pub fn heard(&mut self, id: &FleetPath, outcome: Outcome) -> Option<Outcome> {
+        if outcome.is_final() {
+            return self.open.remove(id).map(|_| outcome);
+        }
+        self.open.get_mut(id)?.lost = Some(outcome);
+        None
     }
 
     /// The outcomes that `sighting` changes.
     pub fn review(
         &mut self,
         sighting: &Sighting,
-        is_revoked: impl Fn(&MinionId) -> bool,
-    ) -> Vec<(MinionId, Outcome)> {
+        is_revoked: impl Fn(&FleetPath) -> bool,
+    ) -> Vec<(FleetPath, Outcome)> {
         let Patience {
             deadline,
             timeout,
@@ -77,17 +89,24 @@ impl Account {
             if is_running {
                 open.seen_running = Some(sighting.at);
             }
+            let branch = id.first_branch();
             let outcome = match open.seen_running {
                 _ if sighting.at < timeout => return true,
                 _ if is_revoked(id) => Outcome::Revoked,
                 _ if is_running => Outcome::Running,
                 Some(seen) if sighting.at < seen.saturating_add(grace) => return true,
-                Some(_) => Outcome::Unreachable,
+                _ if let Some(lost) = &open.lost => lost.clone(),
+                _ if sighting.followed.contains(id.holder()) => {
+                    open.reported
+                        .take_if(|reported| *reported != Outcome::Running);
+                    return true;
+                }
+                Some(_) => Outcome::Unreachable(branch),
                 None if sighting.at < deadline => return true,
-                None if open.sent || !sighting.knows_all_deliveries => Outcome::Unreachable,
-                None => Outcome::Offline,
+                None if open.sent || !sighting.knows_all_deliveries => Outcome::Unreachable(branch),
+                None => Outcome::Offline(branch),
             };
-            let stays_open = matches!(outcome, Outcome::Running | Outcome::Unreachable);
+            let stays_open = !outcome.is_final();
             if open.reported.as_ref() != Some(&outcome) {
                 news.push((id.clone(), outcome.clone()));
                 open.reported = Some(outcome);
@@ -101,7 +120,7 @@ impl Account {
     pub fn is_settled(&self) -> bool {
         self.open
             .values()
-            .all(|open| open.reported == Some(Outcome::Unreachable))
+            .all(|open| matches!(open.reported, Some(Outcome::Unreachable(_))))
     }
 }
 
@@ -120,7 +139,7 @@ mod tests {
         grace: Duration::from_secs(3),
     };
 
-    fn id(n: usize) -> MinionId {
+    fn id(n: usize) -> FleetPath {
         format!("m{n}").parse().unwrap()
     }
 
@@ -129,19 +148,20 @@ mod tests {
         Sighting {
             at: Duration::from_secs(at),
             running,
+            followed: HashSet::new(),
             knows_all_deliveries: true,
         }
     }
 
     #[test]
     fn each_kind_of_silence_has_its_own_name() {
-        let mut account = Account::new(&[id(0), id(1), id(2), id(3)], PATIENCE);
+        let mut account = Account::new([id(0), id(1), id(2), id(3)].iter(), PATIENCE);
         account.sent(&id(1));
-        let is_revoked = |minion: &MinionId| *minion == id(3);
+        let is_revoked = |minion: &FleetPath| *minion == id(3);
         assert_eq!(account.review(&sighting(4, &[2]), is_revoked), []);
         let expected = [
-            Outcome::Offline,
-            Outcome::Unreachable,
+            Outcome::Offline(None),
+            Outcome::Unreachable(None),
             Outcome::Running,
             Outcome::Revoked,
         ];
@@ -152,29 +172,55 @@ mod tests {
 
     #[test]
     fn a_running_minion_may_change_masters_and_a_late_return_still_counts() {
-        let mut account = Account::new(&[id(0)], PATIENCE);
+        let mut account = Account::new([id(0)].iter(), PATIENCE);
         let mut review = |at, running| account.review(&sighting(at, running), |_| false);
         assert_eq!(review(4, &[0]), []);
         assert_eq!(review(6, &[]), []);
-        assert_eq!(review(7, &[]), [(id(0), Outcome::Unreachable)]);
+        assert_eq!(review(7, &[]), [(id(0), Outcome::Unreachable(None))]);
         assert!(account.is_settled());
         assert_eq!(
-            account.completed(&id(0), Completion::Interrupted),
+            account.heard(&id(0), Outcome::Interrupted),
             Some(Outcome::Interrupted)
         );
     }
 
     #[test]
     fn without_a_majority_nobody_is_called_offline() {
-        let mut account = Account::new(&[id(0)], PATIENCE);
+        let mut account = Account::new([id(0)].iter(), PATIENCE);
         let partial = Sighting {
             knows_all_deliveries: false,
             ..sighting(5, &[])
         };
         assert_eq!(
             account.review(&partial, |_| false),
-            [(id(0), Outcome::Unreachable)]
+            [(id(0), Outcome::Unreachable(None))]
         );
+    }
+
+    #[test]
+    fn a_linked_branch_is_waited_for_and_a_cut_one_is_the_cause() {
+        let [ap, eu, us] = ["ap/", "eu/", "us/"].map(|path| path.parse::<FleetPath>().unwrap());
+        let targets = [&ap, &eu, &us].map(|branch| id(0).under(branch).unwrap());
+        let mut account = Account::new(targets.iter(), PATIENCE);
+        account.sent(&eu);
+        account.sent(&us);
+        let linked = Sighting {
+            followed: [us].into(),
+            ..sighting(6, &[])
+        };
+        let expected = [
+            (targets[0].clone(), Outcome::Offline(Some(ap))),
+            (targets[1].clone(), Outcome::Unreachable(Some(eu))),
+        ];
+        assert_eq!(account.review(&linked, |_| false), expected);
+        assert!(!account.is_settled());
+
+        assert_eq!(account.heard(&targets[2], Outcome::Unreachable(None)), None);
+        assert_eq!(
+            account.review(&linked, |_| false),
+            [(targets[2].clone(), Outcome::Unreachable(None))]
+        );
+        assert!(account.is_settled());
     }
 
     proptest! {
@@ -185,20 +231,20 @@ mod tests {
             steps in prop::collection::vec((0..3u8, 0..5usize), 0..20),
         ) {
             let targets: Vec<_> = (0..4).map(id).collect();
-            let mut account = Account::new(&targets, PATIENCE);
+            let mut account = Account::new(targets.iter(), PATIENCE);
             let (mut named, mut got_it) = (HashMap::new(), HashSet::new());
             let last = (100, (2, 4));
             for (at, (kind, n)) in (0..).zip(steps).chain([last]) {
                 let news = match kind {
                     0 => { account.sent(&id(n)); Vec::new() }
-                    1 => Vec::from_iter(account.completed(&id(n), Completion::Interrupted).map(|o| (id(n), o))),
+                    1 => Vec::from_iter(account.heard(&id(n), Outcome::Interrupted).map(|o| (id(n), o))),
                     _ => account.review(&sighting(at, &[n]), |_| false),
                 };
                 got_it.insert(id(n));
                 for (minion, outcome) in news {
-                    prop_assert!(outcome != Outcome::Offline || (at >= 5 && !got_it.contains(&minion)));
+                    prop_assert!(outcome != Outcome::Offline(None) || (at >= 5 && !got_it.contains(&minion)));
                     let before = named.insert(minion, outcome);
-                    prop_assert!(matches!(before, None | Some(Outcome::Running | Outcome::Unreachable)));
+                    prop_assert!(matches!(before, None | Some(Outcome::Running | Outcome::Unreachable(None))));
                 }
             }
             prop_assert!(account.is_settled());

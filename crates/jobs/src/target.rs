@@ -1,131 +1,273 @@
-use std::collections::BTreeSet;
+//! Which minions a target means.
 
-use brine_protocol::MinionId;
-use brine_protocol::operator::Target;
+mod compound;
+mod grain;
+mod pattern;
+
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::IpAddr;
+
+use brine_protocol::operator::Matched;
+use brine_protocol::roster::{BranchListing, Grains, Listing};
+use brine_protocol::{FleetPath, Map, Target, TargetKind, Value};
+use ipnet::IpNet;
+
+use self::grain::GrainTest;
+pub use self::pattern::Glob;
+use self::pattern::Pattern;
+
+/// Each one's expression, as words.
+pub type Nodegroups = BTreeMap<String, Vec<String>>;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TargetError {
-    #[error("{glob:?} is not a valid glob, at character {position}: {cause}")]
-    Glob {
-        glob: String,
-        position: usize,
-        cause: &'static str,
-    },
-    #[error("a glob has at most {most} bytes, and this one has {0}", most = Glob::MAX_BYTES)]
-    TooLong(usize),
+#[error("{cause}, at character {} of {:?}", self.offset + 1, self.expression)]
+pub struct TargetError {
+    expression: String,
+    /// In characters.
+    offset: usize,
+    cause: String,
 }
 
-/// A shell pattern (`*`, `?`, `[a-z]`, `[!a]`) that must match a whole id. Case matters.
-#[derive(Clone, Debug)]
-pub struct Glob(glob::Pattern);
-
-impl Glob {
-    pub const MAX_BYTES: usize = 1024;
-
-    pub fn new(text: &str) -> Result<Self, TargetError> {
-        if text.len() > Self::MAX_BYTES {
-            return Err(TargetError::TooLong(text.len()));
+impl TargetError {
+    fn new(expression: &str, offset: usize, cause: impl ToString) -> Self {
+        Self {
+            expression: expression.chars().take(Glob::MAX_BYTES).collect(),
+            offset,
+            cause: cause.to_string(),
         }
-        // `**` means something only in paths, and the library refuses it elsewhere.
-        let mut characters: Vec<_> = text.chars().collect();
-        characters.dedup_by(|a, b| *a == '*' && *b == '*');
-        let pattern = glob::Pattern::new(&String::from_iter(characters));
-        pattern.map(Self).map_err(|error| TargetError::Glob {
-            glob: text.to_owned(),
-            position: error.pos + 1,
-            cause: error.msg,
-        })
     }
 
-    /// The one id that it matches, if it holds no wildcard.
-    pub fn literal(&self) -> Option<&str> {
-        Some(self.0.as_str()).filter(|text| !text.contains(['*', '?', '[']))
-    }
-
-    pub fn matches(&self, id: &MinionId) -> bool {
-        self.0.matches(id.as_str())
+    /// Places an error in a part, which starts at `start`, in the whole.
+    fn within(self, whole: &str, start: usize) -> Self {
+        Self::new(whole, start + self.offset, self.cause)
     }
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Resolved {
-    /// In order, each once.
-    pub targets: Vec<MinionId>,
-    /// Listed, and not on the roster.
-    pub unknown: Vec<MinionId>,
+#[derive(Debug)]
+enum Test {
+    /// With a slash in it, a pattern is for the whole path, and otherwise for the id.
+    Id(Pattern),
+    Path(Pattern),
+    List(List),
+    Grain(GrainTest),
+    Subnet(IpNet),
+    Not(Box<Test>),
+    All(Vec<Test>),
+    Any(Vec<Test>),
 }
 
-/// `roster` is the accepted minions, in order.
-pub fn resolve<'a>(
-    target: &Target,
-    roster: impl Iterator<Item = &'a MinionId>,
-) -> Result<Resolved, TargetError> {
-    Ok(match target {
-        Target::Glob(text) => {
-            let glob = Glob::new(text)?;
-            let targets = roster.filter(|id| glob.matches(id)).cloned().collect();
-            Resolved {
-                targets,
-                unknown: Vec::new(),
+#[derive(Debug, Default)]
+struct List {
+    ids: HashSet<FleetPath>,
+    paths: HashSet<FleetPath>,
+}
+
+type LazyGrains<'a> = LazyCell<Map<String, Value>, &'a dyn Fn() -> Map<String, Value>>;
+
+impl Test {
+    fn new(kind: TargetKind, text: &str, delimiter: &str) -> Result<Self, TargetError> {
+        let name = |pattern: fn(&str) -> Result<Pattern, TargetError>| match text.strip_prefix('/')
+        {
+            Some(path) => pattern(path)
+                .map(Self::Path)
+                .map_err(|error| error.within(text, 1)),
+            None if text.contains('/') => pattern(text).map(Self::Path),
+            None => pattern(text).map(Self::Id),
+        };
+        match kind {
+            TargetKind::Glob | TargetKind::Nodegroup | TargetKind::Compound => name(Pattern::glob),
+            TargetKind::Pcre => name(Pattern::regex),
+            TargetKind::List => List::new(text).map(Self::List),
+            TargetKind::Grain => {
+                GrainTest::new(text, delimiter, Pattern::glob_of_any_case).map(Self::Grain)
+            }
+            TargetKind::GrainPcre => {
+                GrainTest::new(text, delimiter, Pattern::regex_of_any_case).map(Self::Grain)
+            }
+            TargetKind::Ipcidr => {
+                let subnet = text
+                    .parse()
+                    .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+                subnet.map(Self::Subnet).map_err(|_| {
+                    TargetError::new(
+                        text,
+                        0,
+                        "expected an IP address or a subnet, such as 10.0.0.0/8",
+                    )
+                })
             }
         }
-        Target::List(ids) => {
-            let mut wanted: BTreeSet<_> = ids.iter().collect();
-            let targets = roster.filter(|id| wanted.remove(id)).cloned().collect();
-            Resolved {
-                targets,
-                unknown: wanted.into_iter().cloned().collect(),
+    }
+
+    fn holds(&self, path: &FleetPath, grains: &LazyGrains<'_>) -> bool {
+        match self {
+            Self::Id(pattern) => pattern.matches(path.name()),
+            Self::Path(pattern) => pattern.matches(path.as_str()),
+            Self::List(list) => list.ids.contains(path.name()) || list.paths.contains(path),
+            Self::Grain(test) if test.is_built_in() => test.holds(&grain::built_in(path)),
+            Self::Grain(test) => test.holds(grains),
+            Self::Subnet(subnet) => {
+                let addresses = ["ipv4", "ipv6"]
+                    .iter()
+                    .filter_map(|name| grains.get(*name)?.as_array())
+                    .flatten();
+                addresses
+                    .filter_map(|address| address.as_str()?.parse::<IpAddr>().ok())
+                    .any(|address| subnet.contains(&address))
+            }
+            Self::Not(test) => !test.holds(path, grains),
+            Self::All(tests) => tests.iter().all(|test| test.holds(path, grains)),
+            Self::Any(tests) => tests.iter().any(|test| test.holds(path, grains)),
+        }
+    }
+
+    fn needs_grains(&self) -> bool {
+        match self {
+            Self::Id(_) | Self::Path(_) | Self::List(_) => false,
+            Self::Grain(test) => !test.is_built_in(),
+            Self::Subnet(_) => true,
+            Self::Not(test) => test.needs_grains(),
+            Self::All(tests) | Self::Any(tests) => tests.iter().any(Self::needs_grains),
+        }
+    }
+}
+
+impl List {
+    fn new(text: &str) -> Result<Self, TargetError> {
+        let mut list = Self::default();
+        for entry in Target::entries(text) {
+            let path: FleetPath =
+                entry
+                    .strip_prefix('/')
+                    .unwrap_or(entry)
+                    .parse()
+                    .map_err(|error| {
+                        TargetError::new(entry, 0, format!("a list takes exact ids: {error}"))
+                    })?;
+            if path.is_branch() {
+                return Err(TargetError::new(
+                    entry,
+                    0,
+                    "a branch is never a target; write BRANCH/* as a glob for its minions",
+                ));
+            }
+            if entry.contains('/') {
+                &mut list.paths
+            } else {
+                &mut list.ids
+            }
+            .insert(path);
+        }
+        if list.ids.is_empty() && list.paths.is_empty() {
+            return Err(TargetError::new(text, 0, "a list needs at least one id"));
+        }
+        Ok(list)
+    }
+
+    fn missing_from(&self, found: &[(FleetPath, u64)]) -> Vec<FleetPath> {
+        let (ids, paths): (HashSet<_>, HashSet<_>) = found
+            .iter()
+            .map(|(path, _)| (path.name(), path.as_str()))
+            .unzip();
+        let ids = self.ids.iter().filter(|id| !ids.contains(id.as_str()));
+        ids.chain(
+            self.paths
+                .iter()
+                .filter(|path| !paths.contains(path.as_str())),
+        )
+        .cloned()
+        .collect()
+    }
+}
+
+/// A target that is well formed.
+#[derive(Debug)]
+pub struct Matcher(Test);
+
+impl Matcher {
+    pub fn new(target: &Target, nodegroups: &Nodegroups) -> Result<Self, TargetError> {
+        let Target {
+            kind,
+            expression,
+            delimiter,
+        } = target;
+        match kind {
+            TargetKind::Compound => compound::parse(expression, delimiter, nodegroups),
+            TargetKind::Nodegroup => compound::nodegroup(expression, delimiter, nodegroups),
+            _ => Test::new(*kind, expression, delimiter),
+        }
+        .map(Self)
+    }
+
+    /// Whether it rests on what minions report of themselves.
+    pub fn needs_grains(&self) -> bool {
+        self.0.needs_grains()
+    }
+
+    /// Whether a minion in a branch of which nothing is known could be meant.
+    fn is_open_ended(&self) -> bool {
+        match &self.0 {
+            Test::List(_) => false,
+            Test::Id(pattern) | Test::Path(pattern) => !pattern.is_literal(),
+            _ => true,
+        }
+    }
+
+    pub fn resolve(&self, roster: &[(FleetPath, Listing)]) -> Matched {
+        let mut matched = Matched::default();
+        for (path, listing) in roster {
+            match listing {
+                Listing::Minion { since, grains } => {
+                    let decode = || grains.as_ref().map(Grains::decode).unwrap_or_default();
+                    if self.0.holds(path, &LazyCell::new(&decode)) {
+                        matched.targets.push((path.clone(), *since));
+                    }
+                }
+                Listing::Branch(BranchListing::Unheard) if self.is_open_ended() => {
+                    matched.unknown.push(path.clone())
+                }
+                Listing::Branch(_) => {}
             }
         }
-    })
+        if let Test::List(list) = &self.0 {
+            matched.unknown = list.missing_from(&matched.targets);
+        }
+        matched.targets.sort();
+        matched.unknown.sort();
+        matched.unknown.dedup();
+        matched.shared_ids = Self::shared_ids(&matched.targets, roster);
+        matched
+    }
+
+    /// The ids of `targets` that stand more than once on the roster.
+    pub fn shared_ids(
+        targets: &[(FleetPath, u64)],
+        roster: &[(FleetPath, Listing)],
+    ) -> Vec<String> {
+        let lower = targets.iter().filter(|(path, _)| !path.is_local());
+        let mut counts: HashMap<_, _> = lower.map(|(path, _)| (path.name(), 0)).collect();
+        for (path, _) in roster.iter().filter(|(path, _)| !path.is_branch()) {
+            counts.entry(path.name()).and_modify(|count| *count += 1);
+        }
+        // A target that is not on the roster any more may share its id with one that is.
+        let mut seen = HashSet::new();
+        let repeated = targets
+            .iter()
+            .map(|(path, _)| path.name())
+            .filter(|id| !seen.insert(*id));
+        let mut shared: Vec<_> = counts
+            .into_iter()
+            .filter(|(_, count)| *count > 1)
+            .map(|(id, _)| id)
+            .chain(repeated)
+            .map(str::to_owned)
+            .collect();
+        shared.sort();
+        shared.dedup();
+        shared
+    }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn ids(names: &str) -> Vec<MinionId> {
-        names
-            .split_whitespace()
-            .map(|name| name.parse().unwrap())
-            .collect()
-    }
-
-    const ROSTER: &str = ".dot Web1 db1 db2.example.com web1 web10";
-
-    #[test]
-    fn globs_match_whole_ids() {
-        for (glob, expected) in [
-            ("*", ROSTER),
-            ("web1", "web1"),
-            ("web?", "web1"),
-            ("web**", "web1 web10"),
-            ("[!a-v]eb1", "Web1 web1"),
-            ("*.example.com", "db2.example.com"),
-            ("db", ""),
-        ] {
-            let resolved = resolve(&Target::Glob(glob.into()), ids(ROSTER).iter()).unwrap();
-            assert_eq!(resolved.targets, ids(expected), "{glob}");
-        }
-    }
-
-    #[test]
-    fn a_broken_glob_says_where() {
-        assert!(matches!(
-            Glob::new("web[1"),
-            Err(TargetError::Glob { position: 4, .. })
-        ));
-    }
-
-    #[test]
-    fn a_list_names_its_typos() {
-        let resolved = resolve(&Target::List(ids("web1 typo db1 web1")), ids(ROSTER).iter());
-        assert_eq!(
-            resolved,
-            Ok(Resolved {
-                targets: ids("db1 web1"),
-                unknown: ids("typo")
-            })
-        );
-    }
-}
+mod tests;

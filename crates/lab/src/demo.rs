@@ -1,24 +1,27 @@
 //! A guided tour, in which every result is checked.
 
+use std::ffi::OsStr;
 use std::io::{Write, stdout};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use serde_json::json;
 
 use crate::wait::check_interrupt;
-use crate::{Daemon, Fleet};
+use crate::{Daemon, Fleet, wait_until};
+
+const FOLDER_PREFIX: &str = "brine-demo-";
 
 const MINIONS: [&str; 4] = ["db1", "db2", "web1", "web2"];
 
 pub(crate) fn run(programs: &Path) -> anyhow::Result<()> {
-    let folder = tempfile::Builder::new().prefix("brine-demo-").tempdir()?;
+    let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).tempdir()?;
     let mut fleet = Fleet::new(programs, folder.path());
 
     heading("Three masters and four minions start, each a real process on loopback")?;
     writeln!(stdout(), "$ cd {}", folder.path().display())?;
-    fleet.start_cluster(3, "")?;
+    fleet.start_cluster(3, "order_masters: True\n")?;
     fleet.start_minions(&MINIONS, "")?;
     for (program, daemons) in [
         ("brine-master", &fleet.masters),
@@ -100,9 +103,66 @@ pub(crate) fn run(programs: &Path) -> anyhow::Result<()> {
         "the log lacks the delete"
     );
 
+    second_tier(&fleet, Fleet::new(programs, &folder.path().join("eu")))?;
+
     drop(fleet);
     folder.close()?;
     heading("Every check passed, and the fleet is gone. `brine-lab up` starts one that stays")
+}
+
+fn second_tier(top: &Fleet, mut eu: Fleet) -> anyhow::Result<()> {
+    const LOWER: [&str; 2] = ["cache1", "cache2"];
+    heading(
+        "A second datacenter starts: a master, two minions, and a syndic that links it to the first",
+    )?;
+    eu.start_cluster(1, "")?;
+    eu.start_minions(&LOWER, "")?;
+    let mut syndic = eu
+        .syndics_below(top, "eu", "syndic_manage_keys: True\n")?
+        .remove(0);
+    syndic.start()?;
+    for (program, daemon) in [
+        ("brine-master", &eu.masters[0]),
+        ("brine-minion", &eu.minions[0]),
+        ("brine-minion", &eu.minions[1]),
+        ("brine-syndic", &syndic),
+    ] {
+        writeln!(stdout(), "{} &", prompt(daemon, program, &[])?)?;
+    }
+
+    heading(
+        "The top accepts the branch, and then the branch's minions. One job reaches both tiers",
+    )?;
+    let master = &top.masters[0];
+    wait_until("the branch's key", || {
+        master.query("brine-key", &["--as-syndic", "-l", "pre"])["minions_pre"] == json!(["eu"])
+    })?;
+    show(master, "brine-key", &["--as-syndic", "-a", "eu", "-y"])?;
+    wait_until("the link", || {
+        master.query("brine-cluster", &["tree"])["branches"][0]["link"] == "up"
+    })?;
+    show(master, "brine-key", &["--branch", "eu", "-A", "-y"])?;
+    ping(master, &[&MINIONS[..3], &LOWER].concat())?;
+    show(master, "brine-cluster", &["tree"])?;
+
+    heading("The syndic is killed. Its minions are named, and the job fails")?;
+    writeln!(
+        stdout(),
+        "$ kill -9 {}",
+        syndic.pid().context("the syndic has ended")?
+    )?;
+    syndic.kill();
+    let said = show_ending(
+        1,
+        master,
+        "brine",
+        &["-t", "1", "-G", "branch:eu", "test.ping"],
+    )?;
+    ensure!(
+        said.matches("the branch eu is unreachable").count() == LOWER.len(),
+        "the branch's minions are not named"
+    );
+    Ok(())
 }
 
 fn heading(text: &str) -> anyhow::Result<()> {
@@ -110,7 +170,23 @@ fn heading(text: &str) -> anyhow::Result<()> {
 }
 
 fn prompt(daemon: &Daemon, program: &str, args: &[&str]) -> anyhow::Result<String> {
-    let dir = daemon.dir.file_name().unwrap_or_default().to_string_lossy();
+    let is_below_demo = |part: &OsStr| {
+        !part
+            .as_encoded_bytes()
+            .starts_with(FOLDER_PREFIX.as_bytes())
+    };
+    let depth = daemon
+        .dir
+        .iter()
+        .rev()
+        .take_while(|part| is_below_demo(part))
+        .count();
+    let dir: PathBuf = daemon
+        .dir
+        .iter()
+        .skip(daemon.dir.iter().count() - depth)
+        .collect();
+    let dir = dir.to_string_lossy();
     Ok(format!(
         "$ {}",
         shlex::try_join([program, "-c", &dir].iter().chain(args).copied())?
@@ -119,11 +195,15 @@ fn prompt(daemon: &Daemon, program: &str, args: &[&str]) -> anyhow::Result<Strin
 
 /// Prints a command, runs it, prints what it says, and requires that it succeeds.
 fn show(daemon: &Daemon, program: &str, args: &[&str]) -> anyhow::Result<String> {
+    show_ending(0, daemon, program, args)
+}
+
+fn show_ending(code: i32, daemon: &Daemon, program: &str, args: &[&str]) -> anyhow::Result<String> {
     writeln!(stdout(), "{}", prompt(daemon, program, args)?)?;
     let ran = daemon.run(program, args)?;
     write!(stdout(), "{}{}", ran.stdout, ran.stderr)?;
     check_interrupt()?;
-    ensure!(ran.code == Some(0), "{program} failed");
+    ensure!(ran.code == Some(code), "{program} did not exit with {code}");
     Ok(ran.stdout)
 }
 

@@ -10,6 +10,7 @@ mod fleet;
 mod network;
 mod playground;
 mod process;
+mod tiers;
 mod wait;
 
 use std::path::PathBuf;

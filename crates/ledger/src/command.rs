@@ -1,7 +1,10 @@
 //! Commands, as they stand in the Raft log. Names are permanent.
 
+use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::operator::{KeyAction, KeyRef};
-use brine_protocol::{Epoch, Fingerprint, MinionId, MinionPublicKey, RequestId, Salt, Timestamp};
+use brine_protocol::{
+    Epoch, Fingerprint, FleetPath, MinionPublicKey, RequestId, Salt, Timestamp, VerifyingKey,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,7 +30,7 @@ pub enum Action {
     Found { identity: Fingerprint },
     /// A minion has proved that it holds `key`.
     Request {
-        id: MinionId,
+        id: FleetPath,
         key: MinionPublicKey,
         verdict: Verdict,
     },
@@ -37,6 +40,13 @@ pub enum Action {
     },
     /// With `from`, only if that is still the epoch, so that timers on several masters rotate once.
     Rotate { from: Option<Epoch> },
+    /// Gives the cluster the key with which its syndics log in, unless it has one.
+    MakeUplinkKey {
+        fingerprint: Fingerprint,
+        sealed: SealedUplinkKey,
+    },
+    /// Pins the cluster above, unless one is pinned and not to be replaced.
+    PinUplink { key: VerifyingKey, replace: bool },
 }
 
 /// What the key policy of the master that was asked makes of a request.

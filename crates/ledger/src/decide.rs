@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use brine_protocol::operator::{KeyAction, KeyRef, KeyState};
-use brine_protocol::{Fingerprint, MinionId, MinionPublicKey};
+use brine_protocol::{Fingerprint, FleetPath, MinionPublicKey};
 
 use crate::state::Slot;
 use crate::{Action, Command, Event, Ledger, Record, Refusal, Standing, Verdict};
@@ -32,6 +32,23 @@ impl Ledger {
             Action::Change { action, keys } => self.change(*action, keys),
             Action::Rotate { from: Some(from) } if *from != self.epoch() => return None,
             Action::Rotate { .. } => (Vec::new(), Vec::new()),
+            Action::MakeUplinkKey { .. } if self.uplink_key().is_some() => return None,
+            Action::MakeUplinkKey {
+                fingerprint,
+                sealed,
+            } => (
+                vec![Event::UplinkKeyMade {
+                    fingerprint: *fingerprint,
+                    sealed: sealed.clone(),
+                }],
+                Vec::new(),
+            ),
+            Action::PinUplink { key, replace }
+                if self.uplink_pin().is_some_and(|pin| pin == *key || !replace) =>
+            {
+                return None;
+            }
+            Action::PinUplink { key, .. } => (vec![Event::UplinkPinned { key: *key }], Vec::new()),
         };
         let asked = matches!(command.action, Action::Found { .. } | Action::Rotate { .. });
         if asked || events.iter().any(|event| self.revokes(event)) {
@@ -48,7 +65,7 @@ impl Ledger {
     }
 
     /// Whether [`Action::Request`] would record anything, so a master can spare the log.
-    pub fn would_record(&self, id: &MinionId, key: &MinionPublicKey, verdict: Verdict) -> bool {
+    pub fn would_record(&self, id: &FleetPath, key: &MinionPublicKey, verdict: Verdict) -> bool {
         self.request(id, key, verdict).is_some()
     }
 
@@ -64,7 +81,7 @@ impl Ledger {
 
     fn request(
         &self,
-        id: &MinionId,
+        id: &FleetPath,
         key: &MinionPublicKey,
         verdict: Verdict,
     ) -> Option<Vec<Event>> {
@@ -72,6 +89,12 @@ impl Ledger {
         let requested = Event::KeyRequested {
             id: id.clone(),
             key: key.clone(),
+        };
+        // No policy makes a branch: that takes an operator.
+        let verdict = if id.is_branch() && verdict != Verdict::Reject {
+            Verdict::Hold
+        } else {
+            verdict
         };
         let has_room = self.unaccepted < MAX_UNACCEPTED;
         let action = match verdict {
@@ -157,7 +180,7 @@ fn change_one(slot: &Slot, action: KeyAction, seen: &KeyRef) -> Result<Vec<Event
     }
 }
 
-fn event(action: KeyAction, id: &MinionId, fingerprint: Fingerprint) -> Event {
+fn event(action: KeyAction, id: &FleetPath, fingerprint: Fingerprint) -> Event {
     let id = id.clone();
     match action {
         KeyAction::Accept => Event::KeyAccepted { id, fingerprint },

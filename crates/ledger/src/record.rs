@@ -1,7 +1,8 @@
 //! Events, as they are kept for good. Names are permanent.
 
+use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::operator::{KeyRef, KeyState};
-use brine_protocol::{Epoch, Fingerprint, MinionId, MinionPublicKey, Salt};
+use brine_protocol::{Epoch, Fingerprint, FleetPath, MinionPublicKey, Salt, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
 use crate::Origin;
@@ -21,30 +22,37 @@ pub enum Event {
     },
     /// The key is pending under an id that no other key holds.
     KeyRequested {
-        id: MinionId,
+        id: FleetPath,
         key: MinionPublicKey,
     },
     /// Another key holds the id. This one replaces any key that was denied before it.
     KeyDenied {
-        id: MinionId,
+        id: FleetPath,
         key: MinionPublicKey,
     },
     KeyAccepted {
-        id: MinionId,
+        id: FleetPath,
         fingerprint: Fingerprint,
     },
     KeyRejected {
-        id: MinionId,
+        id: FleetPath,
         fingerprint: Fingerprint,
     },
     KeyDeleted {
-        id: MinionId,
+        id: FleetPath,
         fingerprint: Fingerprint,
     },
     /// The AES key of `epoch` comes from the cluster's root key and `salt`.
     AesRotated {
         epoch: Epoch,
         salt: Salt,
+    },
+    UplinkKeyMade {
+        fingerprint: Fingerprint,
+        sealed: SealedUplinkKey,
+    },
+    UplinkPinned {
+        key: VerifyingKey,
     },
 }
 
@@ -88,17 +96,19 @@ impl Event {
             Self::KeyRejected { .. } => "KeyRejected",
             Self::KeyDeleted { .. } => "KeyDeleted",
             Self::AesRotated { .. } => "AesRotated",
+            Self::UplinkKeyMade { .. } => "UplinkKeyMade",
+            Self::UplinkPinned { .. } => "UplinkPinned",
         }
     }
 
-    pub fn minion(&self) -> Option<&MinionId> {
+    pub fn minion(&self) -> Option<&FleetPath> {
         match self {
             Self::KeyRequested { id, .. }
             | Self::KeyDenied { id, .. }
             | Self::KeyAccepted { id, .. }
             | Self::KeyRejected { id, .. }
             | Self::KeyDeleted { id, .. } => Some(id),
-            Self::ClusterFounded { .. } | Self::AesRotated { .. } => None,
+            _ => None,
         }
     }
 
@@ -110,7 +120,9 @@ impl Event {
             }
             | Self::KeyAccepted { fingerprint, .. }
             | Self::KeyRejected { fingerprint, .. }
+            | Self::UplinkKeyMade { fingerprint, .. }
             | Self::KeyDeleted { fingerprint, .. } => Some(*fingerprint),
+            Self::UplinkPinned { key } => Some(key.fingerprint()),
             Self::AesRotated { .. } => None,
         }
     }

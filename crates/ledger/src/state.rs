@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
+use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::operator::KeyState;
-use brine_protocol::{Epoch, Fingerprint, MinionId, MinionPublicKey, RequestId, Salt, Timestamp};
+use brine_protocol::{
+    Epoch, Fingerprint, FleetPath, MinionPublicKey, RequestId, Salt, Timestamp, VerifyingKey,
+};
 
 use crate::{Event, Receipt, Record};
 
@@ -12,12 +15,14 @@ const REMEMBERED_REQUESTS: usize = 100_000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
-    slots: BTreeMap<MinionId, Slot>,
+    slots: BTreeMap<FleetPath, Slot>,
     pub(crate) unaccepted: usize,
     identity: Option<Fingerprint>,
     epoch: Epoch,
     salt: Salt,
     rotated_at: Option<Timestamp>,
+    uplink_key: Option<SealedUplinkKey>,
+    uplink_pin: Option<VerifyingKey>,
     index: u64,
     receipts: HashMap<RequestId, Receipt>,
     receipt_order: VecDeque<RequestId>,
@@ -126,6 +131,8 @@ impl Ledger {
                 Event::KeyDeleted { id, fingerprint } => {
                     self.edit(id, |slot| drop(slot.take(*fingerprint)));
                 }
+                Event::UplinkKeyMade { sealed, .. } => self.uplink_key = Some(sealed.clone()),
+                Event::UplinkPinned { key } => self.uplink_pin = Some(*key),
                 Event::AesRotated { epoch, salt } => {
                     (self.epoch, self.salt) = (*epoch, *salt);
                     self.rotated_at = Some(record.origin.at);
@@ -142,7 +149,7 @@ impl Ledger {
         );
     }
 
-    fn edit(&mut self, id: &MinionId, change: impl FnOnce(&mut Slot)) {
+    fn edit(&mut self, id: &FleetPath, change: impl FnOnce(&mut Slot)) {
         let slot = self.slots.entry(id.clone()).or_default();
         self.unaccepted -= slot.unaccepted();
         change(slot);
@@ -190,25 +197,40 @@ impl Ledger {
     }
 
     /// Every key, in the order of the ids.
-    pub fn keys(&self) -> impl Iterator<Item = (&MinionId, &Key)> {
+    pub fn keys(&self) -> impl Iterator<Item = (&FleetPath, &Key)> {
         self.slots
             .iter()
             .flat_map(|(id, slot)| slot.keys().map(move |key| (id, key)))
     }
 
-    pub fn accepted(&self) -> impl Iterator<Item = &MinionId> {
+    pub fn uplink_key(&self) -> Option<&SealedUplinkKey> {
+        self.uplink_key.as_ref()
+    }
+
+    /// The key of the cluster above.
+    pub fn uplink_pin(&self) -> Option<VerifyingKey> {
+        self.uplink_pin
+    }
+
+    /// The accepted minions and branches, each with the index of its acceptance.
+    pub fn accepted(&self) -> impl Iterator<Item = (&FleetPath, u64)> {
         self.keys()
             .filter(|(_, key)| key.state == KeyState::Accepted)
-            .map(|(id, _)| id)
+            .map(|(id, key)| (id, key.since))
     }
 
-    /// Whether the minion has been accepted, without a break, since `index` or earlier.
-    pub fn accepted_as_of(&self, id: &MinionId, index: u64) -> bool {
-        let held = self.slot(id).and_then(|slot| slot.held.as_ref());
-        held.is_some_and(|key| key.state == KeyState::Accepted && key.since <= index)
+    /// The index since which the minion or branch has been accepted without a break.
+    pub fn accepted_since(&self, id: &str) -> Option<u64> {
+        let held = self.slots.get(id)?.held.as_ref()?;
+        (held.state == KeyState::Accepted).then_some(held.since)
     }
 
-    pub fn standing(&self, id: &MinionId, offered: Fingerprint) -> Standing {
+    /// Whether it has been accepted since `index` or earlier.
+    pub fn accepted_as_of(&self, id: &str, index: u64) -> bool {
+        self.accepted_since(id).is_some_and(|since| since <= index)
+    }
+
+    pub fn standing(&self, id: &FleetPath, offered: Fingerprint) -> Standing {
         let Some(Slot {
             held: Some(held),
             denied,
@@ -228,7 +250,7 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn slot(&self, id: &MinionId) -> Option<&Slot> {
+    pub(crate) fn slot(&self, id: &FleetPath) -> Option<&Slot> {
         self.slots.get(id)
     }
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use brine_protocol::operator::{KeyAction, KeyRef, KeyState};
-use brine_protocol::{Epoch, MinionId, MinionPublicKey, RequestId, Salt, Timestamp, codec};
+use brine_protocol::{Epoch, FleetPath, MinionPublicKey, RequestId, Salt, Timestamp, codec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -9,7 +9,7 @@ use super::*;
 use KeyAction::{Accept, Delete, Reject};
 use KeyState::{Accepted, Denied, Pending, Rejected};
 
-fn id(n: usize) -> MinionId {
+fn id(n: usize) -> FleetPath {
     format!("m{n}").parse().unwrap()
 }
 
@@ -93,7 +93,7 @@ impl History {
         .collect()
     }
 
-    fn acceptances(&self) -> BTreeSet<(MinionId, u64)> {
+    fn acceptances(&self) -> BTreeSet<(FleetPath, u64)> {
         let accepted = self.ledger.keys().filter(|(_, key)| key.state == Accepted);
         accepted.map(|(id, key)| (id.clone(), key.since)).collect()
     }
@@ -261,5 +261,37 @@ proptest! {
             replayed.apply(index, &codec::decode(bytes).unwrap());
         }
         prop_assert_eq!(replayed, history.ledger, "replaying the events rebuilds the state");
+    }
+}
+
+#[test]
+fn no_policy_accepts_a_branch_and_a_minion_may_share_its_name() {
+    let mut history = History::default();
+    history.run(request(0, 1, Verdict::Accept)).unwrap();
+    for verdict in [Verdict::Hold, Verdict::Accept, Verdict::Replace] {
+        history
+            .run(Action::Request {
+                id: "m0/".parse().unwrap(),
+                key: key(2),
+                verdict,
+            })
+            .unwrap();
+        let states: Vec<_> = history.keys().iter().map(|key| key.state).collect();
+        assert_eq!(states, [Accepted, Pending]);
+    }
+}
+
+#[test]
+fn the_first_pin_holds_until_it_is_replaced() {
+    let mut history = History::default();
+    let [first, second] =
+        [1, 2].map(|n| brine_protocol::SigningKey::from_seed(&[n; 32].into()).public());
+    for (key, replace, pinned) in [
+        (first, false, first),
+        (second, false, first),
+        (second, true, second),
+    ] {
+        history.run(Action::PinUplink { key, replace }).unwrap();
+        assert_eq!(history.ledger.uplink_pin(), Some(pinned));
     }
 }

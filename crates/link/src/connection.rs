@@ -8,7 +8,7 @@ use async_nats::Subscriber;
 use brine_host::process::uptime;
 use brine_protocol::Address;
 use brine_protocol::login::{BusAccess, Grant};
-use brine_protocol::session::{Broadcast, Dismissal, MAX_OPEN_JOBS, Session, Up, subject};
+use brine_protocol::session::{Broadcast, Dismissal, Down, MAX_OPEN_JOBS, Session, Up, subject};
 use brine_wire::nats::{BusConnectError, BusConnection};
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::attachment::Attachment;
 use crate::login::Conversation;
-use crate::{Event, Link};
+use crate::{Event, Link, Outbox};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Ended {
@@ -92,8 +92,7 @@ impl Connection {
         let Link {
             outbox,
             events,
-            masters,
-            ..
+            dialer,
         } = link;
         // The first heartbeat follows these on one connection, so they are live when it arrives.
         let mut direct = self.subscribe(subject::down(self.session.id())).await?;
@@ -112,6 +111,7 @@ impl Connection {
                     sent: now,
                     epoch,
                     open,
+                    grains: outbox.grains_digest(),
                 })
                 .await?;
             }
@@ -129,7 +129,7 @@ impl Connection {
                 .min(self.attachment.silent_at());
             let news = tokio::select! {
                 biased;
-                message = direct.next() => self.read_direct(&message.ok_or(Ended::Broken)?.payload)?,
+                message = direct.next() => self.read_direct(&message.ok_or(Ended::Broken)?.payload, outbox)?,
                 () = self.bus.broken() => return Err(Ended::Broken),
                 message = broadcasts.next() => self.read_broadcast(&message.ok_or(Ended::Broken)?.payload),
                 Some(other) = OptionFuture::from(search.as_mut()) => return Err(Ended::Moved(Box::new(other))),
@@ -137,7 +137,7 @@ impl Connection {
                 () = sleep(wake.saturating_sub(uptime())) => Vec::new(),
             };
             if let Some(learned) = self.attachment.take_masters() {
-                masters.learn(&learned);
+                dialer.learn(&learned);
             }
             for event in news {
                 if !matches!(event, Event::Stored(job) if !outbox.confirm(job)) {
@@ -147,14 +147,14 @@ impl Connection {
         }
     }
 
-    fn read_direct(&mut self, sealed: &[u8]) -> Result<Vec<Event>, Dismissal> {
+    fn read_direct(&mut self, sealed: &[u8], outbox: &Outbox) -> Result<Vec<Event>, Dismissal> {
         match self.session.open_down(sealed) {
-            Ok(message) => self.attachment.handle(message, uptime()),
-            Err(error) => {
-                tracing::warn!("dropped a message from the master: {error}");
-                Ok(Vec::new())
-            }
+            Ok(Down::SendGrains) => outbox.send_grains(),
+            Ok(Down::ChunkStored(job, index)) => outbox.confirm_chunk(job, index),
+            Ok(message) => return self.attachment.handle(message, uptime()),
+            Err(error) => tracing::warn!("dropped a message from the master: {error}"),
         }
+        Ok(Vec::new())
     }
 
     fn read_broadcast(&mut self, bytes: &[u8]) -> Vec<Event> {

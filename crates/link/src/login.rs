@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brine_protocol::login::{Grant, Hello, KEEPALIVE, Reply, Wait, WelcomeError};
 use brine_protocol::session::Session;
-use brine_protocol::{KeyError, MinionKey};
+use brine_protocol::{KeyError, MinionKey, VerifyingKey};
 use brine_wire::WireError;
 use brine_wire::nats::BusConnectError;
 use brine_wire::tls::{self, TlsChannel};
@@ -16,7 +16,7 @@ use crate::pin::PinError;
 const REPLY_LIMIT: Duration = KEEPALIVE.saturating_mul(3);
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum LoginError {
+pub enum LoginError {
     #[error("the key is rejected")]
     Rejected,
     #[error("{}", .0.escape_debug())]
@@ -35,11 +35,20 @@ pub(crate) enum LoginError {
 
 pub(crate) enum Turn {
     Wait(Wait),
-    Admitted(Box<(Session, Grant)>),
+    Welcomed(Box<(Session, Grant)>),
+    Linked,
+}
+
+pub enum Admission {
+    /// A minion's.
+    Session(Box<(Session, Grant)>),
+    /// A branch's.
+    Link(Box<TlsChannel>),
 }
 
 /// A login at a master of the right cluster, which has answered at least once.
-pub(crate) struct Conversation {
+pub struct Conversation {
+    cluster_key: VerifyingKey,
     address: SocketAddr,
     channel: TlsChannel,
     unread: Option<Reply>,
@@ -52,12 +61,13 @@ impl Conversation {
         needs_quorum: bool,
     ) -> Result<Self, LoginError> {
         let trust = |key| settings.trust.check(key).map_err(LoginError::Pin);
-        let (mut channel, binding) = tls::connect_to_log_in(address, trust).await?;
+        let (mut channel, binding, cluster_key) = tls::connect_to_log_in(address, trust).await?;
         let hello = Hello::new(settings.id.clone(), &settings.key, &binding, needs_quorum)?;
         WireError::within(REPLY_LIMIT, channel.send(&hello)).await?;
         match WireError::within(REPLY_LIMIT, channel.receive()).await? {
             Reply::Unavailable(cause) => Err(LoginError::Unavailable(cause)),
             reply => Ok(Self {
+                cluster_key,
                 address,
                 channel,
                 unread: Some(reply),
@@ -65,7 +75,15 @@ impl Conversation {
         }
     }
 
-    pub(crate) fn address(&self) -> SocketAddr {
+    pub fn cluster_key(&self) -> VerifyingKey {
+        self.cluster_key
+    }
+
+    pub(crate) fn into_channel(self) -> TlsChannel {
+        self.channel
+    }
+
+    pub fn address(&self) -> SocketAddr {
         self.address
     }
 
@@ -76,7 +94,8 @@ impl Conversation {
         };
         match reply {
             Reply::Wait(wait) => Ok(Turn::Wait(wait)),
-            Reply::Welcome(welcome) => Ok(Turn::Admitted(Box::new(welcome.open(key)?))),
+            Reply::Welcome(welcome) => Ok(Turn::Welcomed(Box::new(welcome.open(key)?))),
+            Reply::Linked => Ok(Turn::Linked),
             Reply::Unavailable(cause) => Err(LoginError::Unavailable(cause)),
         }
     }
@@ -91,17 +110,17 @@ impl std::fmt::Debug for Conversation {
 /// What the operator should know of a wait.
 pub(crate) fn explain(wait: &Wait, settings: &Settings) -> String {
     let (id, own) = (&settings.id, settings.key.public().fingerprint());
-    let word = id.as_shell_word();
+    let (accept, id) = (id.accept_command(), id.name());
     match wait {
         Wait::Pending => {
-            format!("waiting for `brine-key -a {word}` on a master; this key is {own}")
+            format!("waiting for `{accept}` on a master; this key is {own}")
         }
         Wait::Denied { held } => format!(
             "this key ({own}) is denied, because another ({held}) holds the id {id}. If this host \
-             replaces the other, run `brine-key -a {word} --include-denied` on a master"
+             replaces the other, run `{accept} --include-denied` on a master"
         ),
         Wait::Rejected => {
-            format!("the id {id} is rejected; waiting for `brine-key -a {word} --include-rejected`")
+            format!("the id {id} is rejected; waiting for `{accept} --include-rejected`")
         }
     }
 }

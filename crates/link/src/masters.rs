@@ -18,17 +18,22 @@ const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
 pub(crate) struct Masters {
     configured: Vec<Address>,
     learned: Mutex<Vec<Address>>,
-    file: PathBuf,
+    file: Option<PathBuf>,
     avoided: Option<SocketAddr>,
 }
 
 impl Masters {
     /// The file is only a cache: without it, the configured masters still lead to the others.
-    pub(crate) fn load(configured: Vec<Address>, file: PathBuf) -> Self {
-        let stored = files::read(&file).ok().flatten();
-        let learned = stored
-            .and_then(|bytes| codec::decode(&bytes).ok())
-            .unwrap_or_default();
+    /// It counts only under the config that wrote it, or a minion could not be moved to another
+    /// cluster.
+    pub(crate) fn load(configured: Vec<Address>, file: Option<PathBuf>) -> Self {
+        let stored = file.as_ref().and_then(|file| files::read(file).ok()?);
+        let cached =
+            stored.and_then(|bytes| codec::decode::<(Vec<Address>, Vec<Address>)>(&bytes).ok());
+        let learned = cached
+            .filter(|(then, _)| *then == configured)
+            .unwrap_or_default()
+            .1;
         Self {
             configured,
             learned: Mutex::new(learned),
@@ -40,7 +45,12 @@ impl Masters {
     pub(crate) fn learn(&self, masters: &[Address]) {
         let known = std::mem::replace(&mut *self.learned.lock(), masters.to_vec());
         if known != masters
-            && let Err(error) = files::replace(&self.file, &codec::encode(masters), Readers::Owner)
+            && let Some(file) = &self.file
+            && let Err(error) = files::replace(
+                file,
+                &codec::encode(&(&self.configured, masters)),
+                Readers::Owner,
+            )
         {
             tracing::warn!("{}", Chain(&error));
         }

@@ -1,12 +1,18 @@
 //! What a minion still has to tell the masters. It outlasts sessions.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use brine_protocol::roster::{Grains, GrainsDigest};
 use brine_protocol::session::{MAX_OPEN_JOBS, Up};
-use brine_protocol::{Completion, JobId};
+use brine_protocol::{CHUNK_BYTES, Chunk, Completion, JobId, Return};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+
+/// The most chunks that are on their way, of all jobs together. A heartbeat waits behind them.
+const WINDOW: usize = 4;
 
 /// The first and the longest wait for a completion to be confirmed, before it is sent again.
 const RESEND_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
@@ -22,12 +28,84 @@ struct State {
     open: HashMap<JobId, Option<Unconfirmed>>,
     /// Sent once. If one is lost, the master sends its job again.
     passing: Vec<Up>,
+    grains: Option<(Grains, GrainsDigest)>,
 }
 
 struct Unconfirmed {
     completion: Completion,
+    timer: Timer,
+    /// Until all chunks are stored. The completion waits for that.
+    chunks: Option<Chunks>,
+}
+
+struct Chunks {
+    file: File,
+    unsent: std::ops::Range<u32>,
+    on_their_way: BTreeMap<u32, Timer>,
+}
+
+struct Timer {
     due: Duration,
     pause: Duration,
+}
+
+impl Timer {
+    const NOW: Self = Self {
+        due: Duration::ZERO,
+        pause: RESEND_AFTER.0,
+    };
+
+    /// Whether it is due. If so it starts again, for longer.
+    fn rings(&mut self, now: Duration) -> bool {
+        let is_due = self.due <= now;
+        if is_due {
+            (self.due, self.pause) = (now + self.pause, RESEND_AFTER.1.min(self.pause * 2));
+        }
+        is_due
+    }
+}
+
+impl Unconfirmed {
+    /// Adds what is due to `due`, and takes new chunks out of `room`.
+    fn take_due(
+        &mut self,
+        job: JobId,
+        now: Duration,
+        room: &mut usize,
+        due: &mut Vec<Up>,
+    ) -> std::io::Result<()> {
+        self.chunks
+            .take_if(|chunks| chunks.unsent.is_empty() && chunks.on_their_way.is_empty());
+        let Some(chunks) = &mut self.chunks else {
+            due.extend(
+                self.timer
+                    .rings(now)
+                    .then(|| Up::Completed(job, self.completion.clone())),
+            );
+            return Ok(());
+        };
+        for index in chunks.unsent.by_ref().take(*room) {
+            chunks.on_their_way.insert(index, Timer::NOW);
+            *room -= 1;
+        }
+        for (&index, timer) in &mut chunks.on_their_way {
+            if timer.rings(now) {
+                let mut bytes = vec![0; CHUNK_BYTES];
+                chunks
+                    .file
+                    .read_exact_at(&mut bytes, u64::from(index) * CHUNK_BYTES as u64)?;
+                due.push(Up::Chunk(job, Chunk { index, bytes }));
+            }
+        }
+        Ok(())
+    }
+
+    fn timers(&mut self) -> Vec<&mut Timer> {
+        match &mut self.chunks {
+            Some(chunks) => chunks.on_their_way.values_mut().collect(),
+            None => vec![&mut self.timer],
+        }
+    }
 }
 
 impl Outbox {
@@ -49,11 +127,21 @@ impl Outbox {
     }
 
     /// Sends the completion, to one master after another if need be, until it is stored.
-    pub fn complete(&self, job: JobId, completion: Completion) {
+    /// `chunks` holds those of a large return.
+    pub fn complete(&self, job: JobId, completion: Completion, chunks: Option<File>) {
+        let count = match &completion {
+            Completion::Returned(returned) => returned.chunks(),
+            Completion::Interrupted => 0,
+        };
+        let chunks = chunks.map(|file| Chunks {
+            file,
+            unsent: 0..count,
+            on_their_way: BTreeMap::new(),
+        });
         let unconfirmed = Unconfirmed {
             completion,
-            due: Duration::ZERO,
-            pause: RESEND_AFTER.0,
+            timer: Timer::NOW,
+            chunks,
         };
         self.state.lock().open.insert(job, Some(unconfirmed));
         self.filled.notify_one();
@@ -62,6 +150,40 @@ impl Outbox {
     /// Sends the completion of a job that may simply be run again.
     pub fn complete_once(&self, job: JobId, completion: Completion) {
         self.pass(Up::Completed(job, completion));
+    }
+
+    /// From now on, heartbeats name these grains. A change is sent at once.
+    pub fn set_grains(&self, grains: Grains) {
+        let digest = grains.digest();
+        let before = self.state.lock().grains.replace((grains, digest));
+        if before.is_some_and(|(_, before)| before != digest) {
+            self.send_grains();
+        }
+    }
+
+    pub(crate) fn grains_digest(&self) -> Option<GrainsDigest> {
+        self.state.lock().grains.as_ref().map(|(_, digest)| *digest)
+    }
+
+    pub(crate) fn send_grains(&self) {
+        let mut state = self.state.lock();
+        state
+            .passing
+            .retain(|message| !matches!(message, Up::Grains(_)));
+        if let Some((grains, _)) = state.grains.clone() {
+            drop(state);
+            self.pass(Up::Grains(grains));
+        }
+    }
+
+    pub(crate) fn confirm_chunk(&self, job: JobId, index: u32) {
+        if let Some(Some(Unconfirmed {
+            chunks: Some(chunks),
+            ..
+        })) = self.state.lock().open.get_mut(&job)
+        {
+            chunks.on_their_way.remove(&index);
+        }
     }
 
     fn pass(&self, message: Up) {
@@ -85,7 +207,10 @@ impl Outbox {
     /// A new master has heard nothing yet.
     pub(crate) fn start_over(&self) {
         for unconfirmed in self.state.lock().open.values_mut().flatten() {
-            (unconfirmed.due, unconfirmed.pause) = (Duration::ZERO, RESEND_AFTER.0);
+            unconfirmed
+                .timers()
+                .into_iter()
+                .for_each(|timer| *timer = Timer::NOW);
         }
     }
 
@@ -93,16 +218,32 @@ impl Outbox {
     pub(crate) fn take_due(&self, now: Duration) -> (Vec<Up>, Duration) {
         let mut state = self.state.lock();
         let (mut due, mut next) = (std::mem::take(&mut state.passing), Duration::MAX);
+        let chunks = state
+            .open
+            .values()
+            .flatten()
+            .filter_map(|unconfirmed| unconfirmed.chunks.as_ref());
+        let mut room = WINDOW.saturating_sub(chunks.map(|chunks| chunks.on_their_way.len()).sum());
         for (job, unconfirmed) in &mut state.open {
             let Some(unconfirmed) = unconfirmed else {
                 continue;
             };
-            if unconfirmed.due <= now {
-                due.push(Up::Completed(*job, unconfirmed.completion.clone()));
-                unconfirmed.due = now + unconfirmed.pause;
-                unconfirmed.pause = RESEND_AFTER.1.min(unconfirmed.pause * 2);
+            if let Err(error) = unconfirmed.take_due(*job, now, &mut room, &mut due) {
+                let failure = Return::failure(
+                    &format!("the job ran, and its result cannot be read back: {error}"),
+                    1,
+                );
+                *unconfirmed = Unconfirmed {
+                    completion: Completion::Returned(failure),
+                    timer: Timer::NOW,
+                    chunks: None,
+                };
             }
-            next = next.min(unconfirmed.due);
+            next = unconfirmed
+                .timers()
+                .iter()
+                .map(|timer| timer.due)
+                .fold(next, Duration::min);
         }
         (due, next)
     }
@@ -124,12 +265,48 @@ mod tests {
             !outbox.confirm(job),
             "a job that still runs has nothing to confirm"
         );
-        outbox.complete(job, Completion::Interrupted);
+        outbox.complete(job, Completion::Interrupted, None);
         let sent_at = |seconds| outbox.take_due(Duration::from_secs(seconds)).0.len();
         assert_eq!([0, 0, 1, 2, 3, 4].map(sent_at), [2, 0, 1, 0, 1, 0]);
         outbox.start_over();
         assert_eq!(sent_at(4), 1);
         assert!(outbox.confirm(job));
         assert_eq!((sent_at(100), outbox.open_jobs()), (0, Vec::new()));
+    }
+
+    #[test]
+    fn chunks_go_under_a_window_and_ahead_of_their_return() {
+        let value = "x".repeat(6 * CHUNK_BYTES).into();
+        let mut returned = Return::new(&value, 0, usize::MAX);
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(&returned.split_off_chunks(), 0).unwrap();
+        let (outbox, job) = (Outbox::default(), JobId::random());
+        outbox.complete(job, Completion::Returned(returned.clone()), Some(file));
+
+        let mut received = BTreeMap::new();
+        let mut step = |seconds, stored: &[u32]| -> Vec<_> {
+            stored
+                .iter()
+                .for_each(|index| outbox.confirm_chunk(job, *index));
+            let describe = |message| match message {
+                Up::Chunk(_, Chunk { index, bytes }) => {
+                    received.insert(index, bytes);
+                    Some(index)
+                }
+                _ => None,
+            };
+            outbox
+                .take_due(Duration::from_secs(seconds))
+                .0
+                .into_iter()
+                .map(describe)
+                .collect()
+        };
+        assert_eq!(step(0, &[]), [0, 1, 2, 3].map(Some));
+        assert_eq!(step(0, &[0, 2, 3]), [4, 5].map(Some));
+        assert_eq!(step(1, &[4, 5]), [Some(1)]);
+        assert_eq!(step(1, &[1]), [None]);
+        returned.join(received.into_values().flatten().collect());
+        assert_eq!(returned.value().unwrap(), value);
     }
 }

@@ -8,7 +8,16 @@ use brine_protocol::{Fingerprint, KeyError, VerifyingKey};
 use crate::Trust;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum PinError {
+pub enum PinError {
+    #[error(
+        "refused this master: its cluster's key is {offered}, and this branch hangs below {pinned}. \
+         If the cluster above was really replaced, set `syndic_finger` to what `brine-key -f \
+         master.pub` prints there"
+    )]
+    OtherUpperCluster {
+        offered: Fingerprint,
+        pinned: Fingerprint,
+    },
     #[error(
         "refused this master: its cluster's key is {offered}, and the pinned one is {pinned}. If \
          the cluster was really replaced, delete {} to pin the new one",
@@ -39,10 +48,19 @@ pub(crate) enum PinError {
 impl Trust {
     /// Reads the file each time, so that re-pinning needs no restart.
     pub(crate) fn check(&self, key: VerifyingKey) -> Result<(), PinError> {
-        let Self::Pinned { file, finger } = self else {
-            return Ok(());
-        };
         let offered = key.fingerprint();
+        let (file, finger) = match self {
+            Self::Pinned { file, finger } => (file, finger),
+            Self::Given { pin, finger } => {
+                return match finger.or(pin.map(|pin| pin.fingerprint())) {
+                    Some(pinned) if pinned != offered => {
+                        Err(PinError::OtherUpperCluster { offered, pinned })
+                    }
+                    _ => Ok(()),
+                };
+            }
+            Self::Anyone => return Ok(()),
+        };
         let pinned =
             files::read(file)?.map(|pem| VerifyingKey::from_pem(&String::from_utf8_lossy(&pem)));
         match (*finger, pinned) {

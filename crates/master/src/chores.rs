@@ -15,6 +15,7 @@ use crate::master::Master;
 const QUORUM_CHECK: Duration = Duration::from_secs(1);
 const ROTATION_CHECK: Duration = Duration::from_secs(1);
 const EXPIRY_CHECK: Duration = Duration::from_secs(10);
+const ROSTER_SWEEP: Duration = Duration::from_secs(600);
 const PEER_CHECK: Duration = Duration::from_secs(60);
 const SEAT_CHECK: Duration = Duration::from_secs(1);
 const SEAT_RETRY: Duration = Duration::from_millis(100);
@@ -22,12 +23,13 @@ const SEAT_RETRY: Duration = Duration::from_millis(100);
 /// A join that takes no longer than this is not worth a warning.
 const QUIET_JOIN: Duration = Duration::from_secs(5);
 
-pub(crate) async fn run(master: &Master) -> anyhow::Result<Infallible> {
+pub(crate) async fn run(master: &Arc<Master>) -> anyhow::Result<Infallible> {
     tokio::select! {
         never = watch_quorum(master) => Ok(never),
         never = rotate_on_time(master) => Ok(never),
         never = watch_peers(master) => Ok(never),
         failure = expire_jobs(master) => failure,
+        failure = sweep_roster(master) => failure,
     }
 }
 
@@ -120,5 +122,12 @@ async fn expire_jobs(master: &Master) -> anyhow::Result<Infallible> {
             .feeds
             .with_history(move |history| history.expire(now, keep, max_bytes))
             .await?;
+    }
+}
+
+async fn sweep_roster(master: &Arc<Master>) -> anyhow::Result<Infallible> {
+    loop {
+        sleep(ROSTER_SWEEP).await;
+        master.sweep_roster().await?;
     }
 }

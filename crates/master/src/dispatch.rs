@@ -8,12 +8,13 @@ mod delivery;
 mod driver;
 mod sessions;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use brine_history::Job;
 use brine_protocol::login::{Applicant, Grant};
-use brine_protocol::{Fingerprint, JobId, MinionId, Secret, Timestamp};
+use brine_protocol::{Fingerprint, FleetPath, JobId, Secret, Timestamp};
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::driver::run;
@@ -22,13 +23,14 @@ const QUEUE: usize = 1024;
 
 enum Input {
     Invite {
-        minion: MinionId,
+        minion: FleetPath,
         key: Fingerprint,
         session_key: Secret,
         reply: oneshot::Sender<Option<Grant>>,
     },
     Job(Arc<Job>, Timestamp),
-    Running(JobId, oneshot::Sender<Vec<MinionId>>),
+    Running(JobId, oneshot::Sender<Vec<FleetPath>>),
+    OpenJobs(oneshot::Sender<HashSet<JobId>>),
 }
 
 pub(crate) struct Dispatch {
@@ -71,10 +73,14 @@ impl Dispatch {
     }
 
     /// The minions here that are at work on the job, or whose return is on its way.
-    pub(crate) async fn running(&self, job: JobId) -> Vec<MinionId> {
+    pub(crate) async fn running(&self, job: JobId) -> Vec<FleetPath> {
         self.ask(|reply| Input::Running(job, reply))
             .await
             .unwrap_or_default()
+    }
+
+    pub(crate) async fn open_jobs(&self) -> HashSet<JobId> {
+        self.ask(Input::OpenJobs).await.unwrap_or_default()
     }
 
     pub(crate) fn announce_blocking(&self, job: Arc<Job>, born: Timestamp) {

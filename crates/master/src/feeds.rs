@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_history::{Cursors, Entry, Fact, FeedId, History, HistoryError};
+use brine_history::{Body, Cursors, Entry, Fact, FeedId, History, HistoryError, Job};
 use brine_protocol::{JobId, Timestamp};
 use brine_raft::{Member, NodeId};
 use futures_util::StreamExt;
@@ -29,6 +29,9 @@ const HOLD: Duration = Duration::from_secs(1);
 /// How long a pull may take in all, with a full page over a slow link.
 const PULL_LIMIT: Duration = Duration::from_secs(15);
 
+/// A pull that was on its way for longer says too little of the age of a job.
+const PROMPT: Duration = Duration::from_millis(500);
+
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +48,8 @@ pub(crate) struct Pulled {
     own_feed: FeedId,
     /// The answering master's clock when the pull came.
     received: Timestamp,
+    /// For how long it was held there.
+    held: Duration,
     entries: Vec<Entry>,
     has_more: bool,
 }
@@ -53,11 +58,11 @@ pub(crate) struct Feeds {
     history: Arc<History>,
     by_job: Waiters<JobId>,
     changes: watch::Sender<()>,
-    /// How much of this master's feed each other master holds.
-    copies: watch::Sender<HashMap<NodeId, u64>>,
+    /// What each other master holds.
+    copies: watch::Sender<HashMap<NodeId, Cursors>>,
     /// The feed of each master that answers pulls, and when it last did.
     direct: Mutex<HashMap<NodeId, (FeedId, Timestamp)>>,
-    /// Held while a job is given its jid and appended.
+    /// Held while a job is given its jid.
     pub(crate) last_jid: tokio::sync::Mutex<Option<brine_protocol::Jid>>,
 }
 
@@ -81,13 +86,12 @@ impl Feeds {
         Ok(spawn_blocking(move || work(&history)).await??)
     }
 
-    /// The number of the last entry of this master's feed.
-    pub(crate) fn own_end(&self) -> u64 {
-        self.history
-            .cursors()
-            .get(&self.history.own_feed())
-            .copied()
-            .unwrap_or(0)
+    pub(crate) fn own_feed(&self) -> FeedId {
+        self.history.own_feed()
+    }
+
+    pub(crate) async fn job(&self, id: JobId) -> anyhow::Result<Option<(Arc<Job>, Timestamp)>> {
+        self.with_history(move |history| history.job(id)).await
     }
 
     pub(crate) fn watch_job(&self, job: JobId) -> Waiter<'_, JobId> {
@@ -96,50 +100,80 @@ impl Feeds {
 }
 
 impl Master {
-    /// Appends to this master's feed, and returns the last entry's number and birth.
+    /// Appends to this master's feed, and returns how far a master must have come to hold it.
     pub(crate) async fn append(
         self: &Arc<Self>,
-        facts: Vec<(JobId, Fact)>,
+        bodies: Vec<Body>,
         durable: bool,
-    ) -> anyhow::Result<(u64, Timestamp)> {
-        let appended = self
-            .write(move |history, now| history.append(facts, durable, now))
-            .await?;
-        appended.ok_or_else(|| anyhow::anyhow!("nothing was appended to the job history"))
+    ) -> anyhow::Result<Cursors> {
+        self.append_as_of(bodies, durable, self.clock.now()).await
+    }
+
+    pub(crate) async fn append_as_of(
+        self: &Arc<Self>,
+        bodies: Vec<Body>,
+        durable: bool,
+        born: Timestamp,
+    ) -> anyhow::Result<Cursors> {
+        self.write(move |history| history.append(bodies, durable, born))
+            .await
     }
 
     /// Writes and announces in one blocking task, which a caller that gives up cannot cut in two.
     async fn write(
         self: &Arc<Self>,
-        write: impl FnOnce(&History, Timestamp) -> Result<Vec<Entry>, HistoryError> + Send + 'static,
-    ) -> anyhow::Result<Option<(u64, Timestamp)>> {
+        write: impl FnOnce(&History) -> Result<Vec<Entry>, HistoryError> + Send + 'static,
+    ) -> anyhow::Result<Cursors> {
         let master = self.clone();
         self.feeds
-            .with_history(move |history| {
-                let entries = write(history, master.clock.now())?;
-                master.feeds.changes.send_replace(());
-                master
-                    .feeds
-                    .by_job
-                    .wake(entries.iter().map(|entry| &entry.job));
-                for entry in &entries {
-                    if let Fact::Published(job) = &entry.fact {
-                        master.dispatch.announce_blocking(job.clone(), entry.born);
-                    }
-                }
-                Ok(entries.last().map(|entry| (entry.number, entry.born)))
-            })
+            .with_history(move |history| Ok(master.announce(write(history)?)))
             .await
     }
 
-    /// Waits until a majority of the voters hold this master's feed up to `number`.
-    pub(crate) async fn stored_on_majority(&self, number: u64) {
+    fn announce(&self, entries: Vec<Entry>) -> Cursors {
+        self.feeds.changes.send_replace(());
+        let (mut notes, mut jobs, mut published, mut end) =
+            (Vec::new(), Vec::new(), Vec::new(), Cursors::new());
+        for Entry {
+            feed,
+            number,
+            born,
+            body,
+            ..
+        } in entries
+        {
+            match body {
+                Body::Note(note) => notes.push(note),
+                // Only facts count towards the end: a note may be replaced before it is copied.
+                Body::Fact(job, fact) => {
+                    end.insert(feed, number);
+                    jobs.push(job);
+                    if let Fact::Published(job) = fact {
+                        published.push((job, born));
+                    }
+                }
+            }
+        }
+        self.roster.apply(notes);
+        self.feeds.by_job.wake(&jobs);
+        for (job, born) in published {
+            self.branches.announce(&job, born);
+            self.dispatch.announce_blocking(job, born);
+        }
+        end
+    }
+
+    /// Waits until a majority of the voters have come as far as `end`.
+    pub(crate) async fn stored_on_majority(&self, end: &Cursors) {
         let (mut copies, mut views) = (self.feeds.copies.subscribe(), self.node.view());
         loop {
             let is_stored = {
                 let (copies, view) = (copies.borrow_and_update(), views.borrow_and_update());
                 view.is_majority(|id| {
-                    id == self.node.id() || copies.get(&id).copied().unwrap_or(0) >= number
+                    let holds = |(feed, number)| {
+                        copies.get(&id).and_then(|cursors| cursors.get(feed)) >= Some(number)
+                    };
+                    id == self.node.id() || end.iter().all(holds)
                 })
             };
             if is_stored {
@@ -192,6 +226,46 @@ impl Master {
         is_routine: bool,
         limit: Duration,
     ) -> anyhow::Result<Option<Progress>> {
+        let mut answer = self.ask_for_entries(member, is_routine, limit).await;
+        // A pull that sat out a pause or a cut would make a fresh job look expired for good.
+        let is_late = |(sent, pulled): &(Timestamp, Pulled)| {
+            let has_job = pulled
+                .entries
+                .iter()
+                .any(|entry| matches!(entry.body, Body::Fact(_, Fact::Published(_))));
+            has_job && self.clock.age(*sent).saturating_sub(pulled.held) > PROMPT
+        };
+        if answer.as_ref().is_some_and(is_late) {
+            answer = self.ask_for_entries(member, false, limit).await;
+        }
+        let Some((sent, mut pulled)) = answer else {
+            return Ok(None);
+        };
+        // Times move to this master's clock as if the pull had taken no time on its way there.
+        // That makes every job look older than it is, never younger, however long this took.
+        for entry in &mut pulled.entries {
+            let since_received = entry.born.micros().saturating_sub(pulled.received.micros());
+            entry.born = Timestamp::from_micros(sent.micros().saturating_add(since_received));
+        }
+        if !pulled.entries.is_empty() {
+            let now = self.clock.now();
+            self.write(move |history| history.absorb(pulled.entries, now))
+                .await?;
+        }
+        Ok(Some(if pulled.has_more {
+            Progress::More
+        } else {
+            Progress::Done
+        }))
+    }
+
+    /// The answer, and when it was asked for.
+    async fn ask_for_entries(
+        &self,
+        member: &Member,
+        is_routine: bool,
+        limit: Duration,
+    ) -> Option<(Timestamp, Pulled)> {
         let (feeds, sent) = (&self.feeds, self.clock.now());
         let mut except = vec![feeds.history.own_feed()];
         if is_routine {
@@ -207,41 +281,31 @@ impl Master {
             except,
             may_hold: is_routine,
         };
-        let Some(Response::Pulled(mut pulled)) =
+        let Some(Response::Pulled(pulled)) =
             self.peers.ask(member, Request::Pull(pull), limit).await
         else {
             feeds.direct.lock().remove(&member.id);
-            return Ok(None);
+            return None;
         };
         feeds
             .direct
             .lock()
             .insert(member.id, (pulled.own_feed, self.clock.now()));
-
-        // Times move to this master's clock as if the pull had taken no time on its way there.
-        // That makes every job look older than it is, never younger, however long this took.
-        for entry in &mut pulled.entries {
-            let since_received = entry.born.micros().saturating_sub(pulled.received.micros());
-            entry.born = Timestamp::from_micros(sent.micros().saturating_add(since_received));
-        }
-        if !pulled.entries.is_empty() {
-            self.write(move |history, now| history.absorb(pulled.entries, now))
-                .await?;
-        }
-        Ok(Some(if pulled.has_more {
-            Progress::More
-        } else {
-            Progress::Done
-        }))
+        Some((sent, pulled))
     }
 
     pub(crate) async fn answer_pull(&self, pull: Pull) -> anyhow::Result<Pulled> {
         let (feeds, received) = (&self.feeds, self.clock.now());
         let own_feed = feeds.history.own_feed();
-        let copied = pull.cursors.get(&own_feed).copied().unwrap_or(0);
         feeds.copies.send_if_modified(|copies| {
+            // Pulls can overtake each other.
             let known = copies.entry(pull.from).or_default();
-            std::mem::replace(known, copied.max(*known)) < copied
+            let newest = pull
+                .cursors
+                .iter()
+                .map(|(feed, number)| (*feed, *number.max(known.get(feed).unwrap_or(&0))));
+            let newest: Cursors = newest.collect();
+            std::mem::replace(known, newest) != *known
         });
 
         let (pull, give_up) = (Arc::new(pull), Instant::now() + HOLD);
@@ -261,6 +325,7 @@ impl Master {
         Ok(Pulled {
             own_feed,
             received,
+            held: self.clock.age(received),
             entries: page.entries,
             has_more: page.is_full,
         })

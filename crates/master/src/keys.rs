@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_ledger::{Action, Command, Event, Ledger, Origin, Receipt, Record};
-use brine_protocol::{MinionId, RequestId, Salt, Timestamp, codec};
+use brine_protocol::{FleetPath, RequestId, Salt, Timestamp, codec};
 use brine_raft::{Decision, Machine, MachineError, ProposeError};
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -25,8 +25,9 @@ pub(crate) struct Keys(Arc<Replica>);
 #[derive(Default)]
 struct Replica {
     ledger: RwLock<Ledger>,
-    by_minion: Waiters<MinionId>,
+    by_minion: Waiters<FleetPath>,
     changes: watch::Sender<()>,
+    last_accept: Mutex<Option<Instant>>,
 }
 
 impl Keys {
@@ -39,8 +40,13 @@ impl Keys {
         self.0.changes.subscribe()
     }
 
-    pub(crate) fn watch_minion(&self, id: &MinionId) -> Waiter<'_, MinionId> {
+    pub(crate) fn watch_minion(&self, id: &FleetPath) -> Waiter<'_, FleetPath> {
         self.0.by_minion.subscribe(id.clone())
+    }
+
+    /// When an accept was last applied here.
+    pub(crate) fn last_accept(&self) -> Option<Instant> {
+        *self.0.last_accept.lock()
     }
 
     fn apply(&self, index: u64, record: &Record) {
@@ -57,6 +63,13 @@ impl Machine for Keys {
         let command: Command = codec::decode(command)?;
         let record = self.read().decide(&command);
         if let Some(record) = &record {
+            if record
+                .events
+                .iter()
+                .any(|event| matches!(event, Event::KeyAccepted { .. }))
+            {
+                *self.0.last_accept.lock() = Some(Instant::now());
+            }
             self.apply(index, record);
         }
         let receipt = self

@@ -2,8 +2,10 @@
 //!
 //! [`startup`] takes a master through its stages. Minions come in through [`login`] and are
 //! then served by [`dispatch`]; operators come in through [`operator`], and other masters through
-//! [`peers`]. [`keys`] is the replicated ledger, and [`feeds`] the replicated job history.
+//! [`peers`]. [`keys`] is the replicated ledger, and [`feeds`] the replicated job history, which also
+//! carries the [`roster`]. [`branches`] speaks to the tier below, and [`uplink`] to the one above.
 
+mod branches;
 mod chores;
 mod clock;
 mod contact;
@@ -18,7 +20,9 @@ mod operator;
 mod peers;
 mod policy;
 mod root_key;
+mod roster;
 mod startup;
+mod uplink;
 mod waiters;
 
 use std::path::Path;

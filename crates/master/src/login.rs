@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use brine_ledger::{Action, Standing};
 use brine_protocol::login::{self, Applicant, Hello, KEEPALIVE, Reply, Wait, Welcome};
-use brine_protocol::{RequestId, Secret};
+use brine_protocol::{FleetPath, RequestId, Secret, ticket};
 use brine_wire::WireError;
 use brine_wire::tls::{Caller, HANDSHAKE_LIMIT, LoginServer, TlsChannel};
 use parking_lot::Mutex;
@@ -16,8 +16,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::listen;
 use crate::master::{Master, Stage};
+use crate::{branches, listen, operator};
 
 const MAX_CONNECTIONS: u64 = 200_000;
 
@@ -31,6 +31,12 @@ const REQUEST_QUEUE: Duration = Duration::from_secs(4);
 const START_WAIT: Duration = Duration::from_secs(1);
 
 const NO_QUORUM: &str = "this master has no quorum";
+
+enum Admission {
+    Minion(Welcome),
+    /// With the index of its acceptance.
+    Branch(FleetPath, u64),
+}
 
 struct Door {
     stages: watch::Receiver<Stage>,
@@ -66,33 +72,44 @@ impl Door {
         let Ok(master) = stages.borrow().serving() else {
             return Ok(());
         };
-        let (mut channel, binding, hello) = WireError::within(HANDSHAKE_LIMIT, async {
+        let (mut channel, binding, is_login) = WireError::within(HANDSHAKE_LIMIT, async {
             let caller = Caller::greet(stream).await?;
-            if !caller.wants(login::PROTOCOL) {
+            let is_login = caller.wants(login::PROTOCOL);
+            if !is_login && !caller.wants(ticket::PROTOCOL) {
                 return Err(WireError::Protocol);
             }
             let tls = self
                 .tls
                 .get_or_init(|| LoginServer::new(&master.root.identity()));
-            let (mut channel, binding) = tls.accept(caller).await?;
-            let hello: Hello = channel.receive().await?;
-            Ok((channel, binding, hello))
+            let (channel, binding) = tls.accept(caller).await?;
+            Ok((channel, binding, is_login))
         })
         .await?;
+        if !is_login {
+            return operator::serve_ticket(master, channel).await;
+        }
+        let hello: Hello = WireError::within(HANDSHAKE_LIMIT, channel.receive()).await?;
 
         let needs_quorum = hello.needs_quorum;
         let last = match hello.verify(&binding) {
             Err(error) => Err(format!("the key is refused: {error}")),
             Ok(_) if needs_quorum && !has_quorum(&master).await => Err(NO_QUORUM.into()),
+            Ok(applicant) if applicant.id().is_branch() && !master.config.order_masters => {
+                Err("this master takes no branches; set `order_masters: True` on it".into())
+            }
             Ok(applicant) => self.attend(&master, &applicant, &mut channel).await,
         };
-        let reply = last.map_or_else(
-            |cause| {
+        let reply = match last {
+            Ok(Admission::Minion(welcome)) => Reply::Welcome(welcome),
+            Ok(Admission::Branch(branch, since)) => {
+                WireError::within(HANDSHAKE_LIMIT, channel.send(&Reply::Linked)).await?;
+                return branches::serve(master, branch, since, channel).await;
+            }
+            Err(cause) => {
                 tracing::debug!("turned away a login from {from}: {cause}");
                 Reply::Unavailable(cause)
-            },
-            Reply::Welcome,
-        );
+            }
+        };
         WireError::within(HANDSHAKE_LIMIT, channel.send(&reply)).await
     }
 
@@ -102,16 +119,19 @@ impl Door {
         master: &Master,
         applicant: &Applicant,
         channel: &mut TlsChannel,
-    ) -> Result<Welcome, String> {
+    ) -> Result<Admission, String> {
         let (id, fingerprint) = (applicant.id(), applicant.key().fingerprint());
         let mut changes = master.keys.watch_minion(id);
         let (mut is_current, mut place) = (false, None);
         let mut has_asked = false;
         loop {
             let standing = master.keys.read().standing(id, fingerprint);
-            if let Standing::Accepted { .. } = standing {
+            if let Standing::Accepted { since } = standing {
+                if id.is_branch() {
+                    return Ok(Admission::Branch(id.clone(), since));
+                }
                 match welcome(master, applicant).await? {
-                    Some(welcome) => return Ok(welcome),
+                    Some(welcome) => return Ok(Admission::Minion(welcome)),
                     None => continue,
                 }
             }
@@ -200,6 +220,11 @@ impl Door {
             Standing::Denied { held, .. } => {
                 tracing::warn!("denied the key {fingerprint}, as the key {held} holds the id {id}");
             }
+            Standing::Pending if id.is_branch() => tracing::warn!(
+                "the branch {} asks to join. No policy accepts a branch; `{}` does",
+                id.name(),
+                id.accept_command()
+            ),
             Standing::Unknown | Standing::Pending | Standing::Rejected => {}
         }
         Ok(true)

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use brine_config::MasterConfig;
-use brine_protocol::Address;
+use brine_protocol::{Address, Fingerprint};
 use brine_raft::{Contact, Member, Node, View};
 
+use crate::branches::Branches;
 use crate::clock::Clock;
 use crate::dispatch::Dispatch;
 use crate::feeds::Feeds;
@@ -15,6 +16,7 @@ use crate::keys::Keys;
 use crate::peers::Peers;
 use crate::policy::Policy;
 use crate::root_key::RootKey;
+use crate::roster::Notes;
 
 pub(crate) struct Master {
     pub(crate) config: MasterConfig,
@@ -26,7 +28,9 @@ pub(crate) struct Master {
     pub(crate) policy: Policy,
     pub(crate) peers: Peers,
     pub(crate) feeds: Feeds,
+    pub(crate) roster: Notes,
     pub(crate) dispatch: Dispatch,
+    pub(crate) branches: Branches,
     /// `None` for a master without the cluster options.
     pub(crate) formation: Option<Arc<Formation>>,
     /// Whether a leader has confirmed a quorum to this master lately. Only ever a hint.
@@ -84,6 +88,37 @@ impl Master {
             .into_iter()
             .filter(|member| member.id != self.node.id())
             .collect()
+    }
+
+    /// The login address of every voter.
+    pub(crate) fn login_addresses(&self) -> Vec<Address> {
+        let voters = self
+            .view()
+            .members
+            .into_iter()
+            .filter(|member| member.votes);
+        voters
+            .map(|member| member.contact.address.with_port(member.contact.client_port))
+            .collect()
+    }
+
+    /// A master alone names none: those who reach it have an address that works.
+    pub(crate) fn masters_to_announce(&self) -> Vec<Address> {
+        Some(self.login_addresses())
+            .filter(|all| all.len() > 1)
+            .unwrap_or_default()
+    }
+
+    /// What people call this cluster.
+    pub(crate) fn cluster_name(&self) -> String {
+        self.config
+            .cluster
+            .as_ref()
+            .map_or_else(|| self.name(), |cluster| cluster.id.clone())
+    }
+
+    pub(crate) fn identity(&self) -> Fingerprint {
+        self.root.identity().public().fingerprint()
     }
 
     pub(crate) fn name(&self) -> String {

@@ -1,22 +1,29 @@
 //! The operator socket: who may use it, and how an answer is sent.
 
-mod keys;
-mod publish;
+mod jobs;
+pub(crate) mod keys;
+pub(crate) mod publish;
 mod status;
-mod watch;
+pub(crate) mod tree;
+pub(crate) mod watch;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use brine_protocol::operator::{KEEPALIVE, MAX_MESSAGE_BYTES, Request, Response};
+use brine_protocol::ticket::Sealed;
+use brine_wire::tls::{HANDSHAKE_LIMIT, TlsChannel};
 use brine_wire::{Channel, WireError};
 use nix::unistd::{Uid, User};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{self, mpsc};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::listen;
 use crate::master::{Master, Stage};
+use crate::{listen, uplink};
 
 const MAX_CONNECTIONS: usize = 2048;
 
@@ -29,13 +36,36 @@ const START_WAIT: Duration = Duration::from_secs(4);
 const PAGE: usize = 2000;
 
 /// The operator who asked, and the way back to them.
-struct Operator {
-    name: String,
+#[derive(Clone)]
+pub(crate) struct Operator {
+    pub(crate) name: String,
     responses: mpsc::Sender<Response>,
 }
 
 impl Operator {
-    async fn tell(&self, response: Response) -> anyhow::Result<()> {
+    /// Starts answering an operator. The work has a task of its own, so that a reader who is slow
+    /// cannot stall it under a lock, and it is aborted when the [`Answers`] are dropped.
+    pub(crate) fn answer<F>(name: String, work: impl FnOnce(Self) -> F) -> Answers
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let (responses, outgoing) = mpsc::channel(1);
+        let (operator, mut task) = (Self { name, responses }, JoinSet::new());
+        let work = work(operator.clone());
+        task.spawn(async move {
+            let last = work.await.map_or_else(
+                |error| Response::Failed(format!("{error:#}")),
+                |()| Response::Done,
+            );
+            drop(operator.tell(last).await);
+        });
+        Answers {
+            outgoing,
+            _task: task,
+        }
+    }
+
+    pub(crate) async fn tell(&self, response: Response) -> anyhow::Result<()> {
         self.responses
             .send(response)
             .await
@@ -52,6 +82,30 @@ impl Operator {
             self.tell(page(rest.by_ref().take(PAGE).collect())).await?;
         }
         Ok(())
+    }
+}
+
+pub(crate) struct Answers {
+    pub(crate) outgoing: mpsc::Receiver<Response>,
+    _task: JoinSet<()>,
+}
+
+impl Answers {
+    async fn send_over<S: AsyncRead + AsyncWrite + Unpin>(
+        mut self,
+        mut channel: Channel<S>,
+    ) -> Result<(), WireError> {
+        loop {
+            let response = tokio::select! {
+                response = self.outgoing.recv() => response,
+                () = sleep(KEEPALIVE) => Some(Response::Working),
+                () = channel.closed() => None,
+            };
+            match response {
+                Some(response) => channel.send(&response).await?,
+                None => return Ok(()),
+            }
+        }
     }
 }
 
@@ -81,37 +135,37 @@ async fn serve(stream: UnixStream, stages: sync::watch::Receiver<Stage>) -> Resu
                 .await;
         }
     };
+    if let Request::Link { manage_keys } = request {
+        let master = stages.borrow().serving().map_err(|_| WireError::Closed)?;
+        return uplink::serve(master, channel, manage_keys).await;
+    }
     let user = tokio::task::spawn_blocking(move || User::from_uid(uid).ok().flatten()).await;
     let name = user
         .ok()
         .flatten()
         .map_or(format!("uid {uid}"), |user| user.name);
 
-    // The work has a task of its own, so that a reader who is slow cannot stall it under a lock,
-    // and it is aborted when the reader goes.
-    let (responses, mut outgoing) = mpsc::channel(1);
-    let mut work = tokio::task::JoinSet::new();
-    work.spawn(async move {
-        let operator = Operator { name, responses };
-        let outcome = answer(&operator, request, stages).await;
-        operator
-            .tell(outcome.map_or_else(
-                |error| Response::Failed(format!("{error:#}")),
-                |()| Response::Done,
-            ))
-            .await
+    let answers = Operator::answer(name, async |operator| {
+        answer(&operator, request, stages).await
     });
-    loop {
-        let response = tokio::select! {
-            response = outgoing.recv() => response,
-            () = sleep(KEEPALIVE) => Some(Response::Working),
-            () = channel.closed() => None,
-        };
-        match response {
-            Some(response) => channel.send(&response).await?,
-            None => return Ok(()),
-        }
-    }
+    answers.send_over(channel).await
+}
+
+/// Serves a command whose own master has died, for the one job that its ticket names.
+pub(crate) async fn serve_ticket(
+    master: Arc<Master>,
+    mut channel: TlsChannel,
+) -> Result<(), WireError> {
+    let sealed: Sealed = WireError::within(HANDSHAKE_LIMIT, channel.receive()).await?;
+    let terms = sealed
+        .open(&master.root.ticket_key())
+        .map_err(|_| WireError::Protocol)?;
+    channel.set_limit(MAX_MESSAGE_BYTES);
+    let publish = WireError::within(REQUEST_LIMIT, channel.receive()).await?;
+    let answers = Operator::answer(terms.who.clone(), async move |operator| {
+        publish::resume(&master, &operator, terms, publish).await
+    });
+    answers.send_over(channel).await
 }
 
 async fn answer(
@@ -134,29 +188,36 @@ async fn answer(
                 .tell(Response::Status(status::of(&stage).await))
                 .await
         }
-        Request::ListKeys {
-            globs,
-            with_public_keys,
-            allow_stale,
-        } => keys::list(&master?, operator, &globs, with_public_keys, allow_stale).await,
-        Request::ChangeKeys {
-            request,
-            action,
-            keys,
-        } => keys::change(&master?, operator, request, action, keys).await,
-        Request::Rotate { request } => keys::rotate(&master?, operator, request).await,
-        Request::Log { globs, allow_stale } => {
-            keys::log(&master?, operator, globs, allow_stale).await
+        Request::Keys { branch, request } => {
+            keys::answer(&master?, operator, branch, request).await
         }
+        Request::Tree { allow_stale } => tree::answer(&master?, operator, allow_stale).await,
         Request::Publish(publish) => publish::publish(&master?, operator, publish).await,
+        Request::Resolve {
+            target,
+            allow_stale,
+        } => publish::preview(&master?, operator, &target, allow_stale).await,
         Request::LookupJob { jid, allow_stale } => {
-            watch::look_up(&master?, operator, jid, allow_stale).await
+            jobs::look_up(&master?, operator, jid, allow_stale).await
         }
+        Request::ListJobs { allow_stale } => jobs::list(&master?, operator, allow_stale).await,
+        Request::ActiveJobs { allow_stale } => jobs::active(&master?, operator, allow_stale).await,
+        Request::UplinkKey => {
+            operator
+                .tell(uplink::credentials(&*master?, None).await?)
+                .await
+        }
+        Request::PinUplink { key, replace } => {
+            operator
+                .tell(uplink::credentials(&*master?, Some((key, replace))).await?)
+                .await
+        }
+        Request::Link { .. } => anyhow::bail!("a link has no answer"),
     }
 }
 
 /// Makes sure that the ledger here is current, unless the operator can do without.
-async fn require_current(master: &Master, allow_stale: bool) -> anyhow::Result<()> {
+pub(crate) async fn require_current(master: &Master, allow_stale: bool) -> anyhow::Result<()> {
     anyhow::ensure!(
         allow_stale || master.confirm_current().await.is_ok(),
         "{NO_QUORUM}"
@@ -164,6 +225,6 @@ async fn require_current(master: &Master, allow_stale: bool) -> anyhow::Result<(
     Ok(())
 }
 
-const NO_QUORUM: &str = "no quorum: this master cannot reach a majority of its cluster. Nothing was \
+pub(crate) const NO_QUORUM: &str = "no quorum: this master cannot reach a majority of its cluster. Nothing was \
     changed or sent, and nothing will take effect later. `brine-cluster status` shows which masters \
     answer; with --allow-stale, reads and jobs use what this master knows";

@@ -1,13 +1,14 @@
 //! What masters ask of each other outside Raft. It has connections of its own, so that job
 //! traffic never stands in front of a key decision.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_protocol::operator::MasterReport;
-use brine_protocol::{JobId, MinionId};
+use brine_protocol::branch::Question;
+use brine_protocol::operator::{self, MasterReport};
+use brine_protocol::{FleetPath, JobId};
 use brine_raft::{Member, NodeId};
 use brine_wire::tls::{Caller, Fellowship, HANDSHAKE_LIMIT};
 use brine_wire::{Pool, WireError};
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
+use crate::branches::AskError;
 use crate::feeds::{Pull, Pulled};
 use crate::formation::Formation;
 use crate::listen;
@@ -22,20 +24,27 @@ use crate::master::{Master, Stage};
 
 const PROTOCOL: &str = "brine-peer/1";
 
+const REPORT_LIMIT: Duration = Duration::from_millis(1500);
+
 const MAX_CONNECTIONS: usize = 4096;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     Report,
-    /// Which of the master's minions are at work on the job.
-    Running(JobId),
+    /// Who is at work on the job, as far as that master sees.
+    Work(JobId),
+    OpenJobs,
+    /// Puts a question to a branch that is linked there.
+    Branch(FleetPath, Box<Question>),
     Pull(Pull),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Response {
     Report(Report),
-    Running(Vec<MinionId>),
+    Work(Work),
+    OpenJobs(HashSet<JobId>),
+    Branch(Result<Vec<operator::Response>, AskError>),
     Pulled(Pulled),
 }
 
@@ -45,6 +54,17 @@ pub(crate) struct Report {
     /// The options that should be the same on every master, each with its value or a digest.
     pub(crate) settings: BTreeMap<String, String>,
     pub(crate) troubles: Vec<String>,
+    /// Each live link's branch and lower master.
+    pub(crate) links: Vec<(FleetPath, String)>,
+    /// The branches that it refuses, each with the reason.
+    pub(crate) refusals: Vec<(FleetPath, String)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Work {
+    pub(crate) running: Vec<FleetPath>,
+    /// The branches whose live links have the job in hand.
+    pub(crate) followed: Vec<FleetPath>,
 }
 
 pub(crate) struct Peers {
@@ -71,6 +91,35 @@ impl Peers {
             .call(&member.contact.address, &(member.id, request), limit)
             .await
             .ok()?
+    }
+}
+
+impl Master {
+    pub(crate) async fn work_on(&self, job: JobId) -> Work {
+        let mut work = self.branches.work_on(job, self.clock.now());
+        work.running.extend(self.dispatch.running(job).await);
+        work
+    }
+
+    pub(crate) async fn open_jobs(&self) -> HashSet<JobId> {
+        let mut jobs = self.dispatch.open_jobs().await;
+        jobs.extend(self.branches.followed_jobs(self.clock.now()));
+        jobs
+    }
+
+    /// `None` if that member does not answer.
+    pub(crate) async fn report_of(&self, member: &Member) -> Option<Report> {
+        if member.id == self.node.id() {
+            return Some(self.report());
+        }
+        match self
+            .peers
+            .ask(member, Request::Report, REPORT_LIMIT)
+            .await?
+        {
+            Response::Report(report) => Some(report),
+            _ => None,
+        }
     }
 }
 
@@ -111,7 +160,11 @@ async fn answer(master: &Master, to: NodeId, request: Request) -> Option<Respons
     }
     Some(match request {
         Request::Report => Response::Report(master.report()),
-        Request::Running(job) => Response::Running(master.dispatch.running(job).await),
+        Request::Work(job) => Response::Work(master.work_on(job).await),
+        Request::OpenJobs => Response::OpenJobs(master.open_jobs().await),
+        Request::Branch(branch, question) => {
+            Response::Branch(master.ask_own_links(&branch, &question).await)
+        }
         Request::Pull(pull) => {
             let pulled = master.answer_pull(pull).await;
             Response::Pulled(

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use brine_config::KeyPolicy;
 use brine_ledger::Verdict;
-use brine_protocol::MinionId;
+use brine_protocol::FleetPath;
 use parking_lot::Mutex;
 
 use self::name_list::NameList;
@@ -61,12 +61,13 @@ impl Policy {
         policy
     }
 
-    pub(crate) fn judge(&self, id: &MinionId) -> Judgement {
+    pub(crate) fn judge(&self, id: &FleetPath) -> Judgement {
         let files = self.files();
         let (verdict, who) = match &files.autoreject {
             // Without the list, any automatic accept could let in a name that it holds.
             Err(_) => (Verdict::Hold, "minion"),
             Ok(list) if list.matches(id) => (Verdict::Reject, "autoreject_file"),
+            _ if id.is_branch() => (Verdict::Hold, "syndic"),
             _ if self.options.open_mode => (Verdict::Replace, "open_mode"),
             _ if self.options.auto_accept => (Verdict::Accept, "auto_accept"),
             _ if files.autosign.as_ref().is_ok_and(|list| list.matches(id)) => {
@@ -79,7 +80,7 @@ impl Policy {
     }
 
     /// Uses up the id's one-time file, if that is what `judgement` rested on.
-    pub(crate) fn consume(&self, id: &MinionId, judgement: Judgement) {
+    pub(crate) fn consume(&self, id: &FleetPath, judgement: Judgement) {
         if let Some(path) = self
             .files()
             .one_time_file(id)
@@ -239,7 +240,7 @@ const OPEN_MODE: &str =
     "OPEN MODE: this master accepts ANY key under ANY id, also in place of an accepted one";
 
 impl Files {
-    fn one_time_file(&self, id: &MinionId) -> Option<&PathBuf> {
+    fn one_time_file(&self, id: &FleetPath) -> Option<&PathBuf> {
         self.one_time.as_ref().ok()?.get(id.as_str())
     }
 

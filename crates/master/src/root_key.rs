@@ -66,6 +66,15 @@ impl RootKey {
         Fellowship::new(&SigningKey::from_seed(&self.0.derive("brine masters", &[])))
     }
 
+    pub(crate) fn ticket_key(&self) -> Secret {
+        self.0.derive("brine tickets", &[])
+    }
+
+    /// Seals what the ledger holds in secret.
+    pub(crate) fn ledger_key(&self) -> Secret {
+        self.0.derive("brine ledger secrets", &[])
+    }
+
     pub(crate) fn aes_key(&self, ledger: &Ledger) -> AesKey {
         AesKey {
             epoch: ledger.epoch(),

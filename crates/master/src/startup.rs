@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use crate::branches::Branches;
 use crate::clock::Clock;
 use crate::dispatch::{self, Dispatch};
 use crate::feeds::{self, Feeds};
@@ -27,6 +28,7 @@ use crate::master::{Master, Stage};
 use crate::peers::Peers;
 use crate::policy::Policy;
 use crate::root_key::RootKey;
+use crate::roster::Notes;
 use crate::{chores, contact, listen, login, operator, peers};
 
 /// For a master alone, where no node can lag.
@@ -182,6 +184,8 @@ async fn assemble(
         keys,
         policy: Policy::new(config.policy.clone(), pki_dir),
         peers: Peers::new(root.fellowship()),
+        roster: Notes::new(history.notes()?),
+        branches: Branches::default(),
         feeds: Feeds::new(history),
         dispatch,
         formation,
@@ -209,10 +213,7 @@ async fn wait_for_contact(config: &MasterConfig) -> Contact {
 }
 
 fn check_identity(master: &Master) -> anyhow::Result<()> {
-    let (recorded, held) = (
-        master.keys.read().identity(),
-        master.root.identity().public().fingerprint(),
-    );
+    let (recorded, held) = (master.keys.read().identity(), master.identity());
     anyhow::ensure!(
         recorded.is_none_or(|recorded| recorded == held),
         "{} is not the root key of the ledger in {}; restore the right one",
@@ -234,7 +235,7 @@ async fn serve(master: &Arc<Master>, stage: &watch::Sender<Stage>) -> anyhow::Re
             store.set_caught_up()?;
         } else {
             let found = Action::Found {
-                identity: master.root.identity().public().fingerprint(),
+                identity: master.identity(),
             };
             if let Err(error) = master
                 .propose(RequestId::random(), "brine-master", found)

@@ -1,7 +1,7 @@
 //! One file for each job with side effects. It is what makes a job start at most once.
 
-use std::fs;
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use brine_host::files::{self, About, FileError, Readers};
@@ -85,12 +85,37 @@ impl Journal {
         )
     }
 
+    /// Keeps the chunks of a large return, so that they take no memory while they wait.
+    pub(crate) async fn write_chunks(&self, job: JobId, chunks: Vec<u8>) -> anyhow::Result<File> {
+        let path = self.chunks_path(job);
+        tokio::task::spawn_blocking(move || files::replace(&path, &chunks, Readers::Owner))
+            .await??;
+        Ok(self.open_chunks(job)?)
+    }
+
+    pub(crate) fn open_chunks(&self, job: JobId) -> Result<File, FileError> {
+        let path = self.chunks_path(job);
+        File::open(&path).about("read", &path)
+    }
+
+    pub(crate) fn forget_chunks(&self, job: JobId) -> Result<(), FileError> {
+        remove(&self.chunks_path(job))
+    }
+
     pub(crate) fn forget(&self, job: JobId) -> Result<(), FileError> {
-        let path = self.folder.join(job.to_string());
-        match fs::remove_file(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-            other => other.about("remove", &path),
-        }
+        self.forget_chunks(job)?;
+        remove(&self.folder.join(job.to_string()))
+    }
+
+    fn chunks_path(&self, job: JobId) -> PathBuf {
+        self.folder.join(format!("{job}.chunks"))
+    }
+}
+
+fn remove(path: &Path) -> Result<(), FileError> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        other => other.about("remove", path),
     }
 }
 

@@ -13,6 +13,7 @@ use brine_host::process::{self, StopSignals};
 use brine_host::{log, minion_key};
 use brine_link::{Link, Outbox, Settings, Trust};
 use brine_modules::Host;
+use brine_protocol::roster::Grains;
 use tokio::sync::mpsc;
 
 use self::journal::Journal;
@@ -53,8 +54,8 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
 }
 
 async fn serve(config: MinionConfig) -> anyhow::Result<ExitCode> {
-    let host = Host::new(&config);
-    let pki_dir = config.daemon.pki_dir;
+    let host = Arc::new(Host::new(&config));
+    let pki_dir = &config.daemon.pki_dir;
     let trust = if config.open_mode {
         tracing::warn!("OPEN MODE: this minion obeys ANY master that it reaches");
         Trust::Anyone
@@ -65,26 +66,45 @@ async fn serve(config: MinionConfig) -> anyhow::Result<ExitCode> {
         }
     };
     let settings = Settings {
-        id: config.id.clone(),
-        key: minion_key::load_or_generate(&pki_dir, config.keysize)?,
-        masters: config.masters,
+        id: config.id.clone().into(),
+        key: minion_key::load_or_generate(pki_dir, config.keysize)?,
+        masters: config.masters.clone(),
         publish_port: config.publish_port,
         trust,
-        masters_file: config.daemon.cachedir.join("masters"),
+        masters_file: Some(config.daemon.cachedir.join("masters")),
         longest_pause: config.acceptance_wait_time,
         rejected_retry: config.rejected_retry,
     };
     let (outbox, (sender, events)) = (Arc::new(Outbox::default()), mpsc::channel(EVENT_QUEUE));
     let journal = Journal::open(config.state_dir.join("jobs"))?;
-    let runner = Runner::resume(host, journal, outbox.clone(), config.process_count_max)?;
+    let runner = Runner::resume(host.clone(), journal, outbox.clone(), &config)?;
+    report_grains(&host, &outbox).await;
+    let watch_grains = async {
+        loop {
+            host.grains_changed().await;
+            report_grains(&host, &outbox).await;
+        }
+    };
 
     let mut stop = StopSignals::listen()?;
     tokio::select! {
-        rejected = Link::new(settings, outbox, sender).run() => {
+        rejected = Link::new(settings, outbox.clone(), sender).run() => {
             tracing::error!("{rejected}");
             Ok(ExitCode::from(REJECTED))
         }
         () = runner.run(events) => anyhow::bail!("the link ended"),
+        never = watch_grains => never,
         () = stop.received() => Ok(ExitCode::SUCCESS),
+    }
+}
+
+async fn report_grains(host: &Host, outbox: &Outbox) {
+    match Grains::new(&host.grains().await) {
+        grains if grains.size() <= Grains::MAX_BYTES => outbox.set_grains(grains),
+        grains => tracing::error!(
+            "the grains take {} bytes, and the limit is {}; grain targets will not see them",
+            grains.size(),
+            Grains::MAX_BYTES
+        ),
     }
 }

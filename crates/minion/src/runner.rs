@@ -5,12 +5,13 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_config::MinionConfig;
 use brine_host::log::Chain;
 use brine_host::process::uptime;
 use brine_link::{Assignment, Event, Outbox};
 use brine_modules::Host;
 use brine_protocol::session::MAX_OPEN_JOBS;
-use brine_protocol::{Call, Completion, Jid, JobId, Return};
+use brine_protocol::{Call, Completion, Jid, JobId, MAX_WHOLE_RETURN_BYTES, Return};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{interval, timeout};
 
@@ -36,7 +37,8 @@ struct Known {
 }
 
 struct Worker {
-    host: Host,
+    host: Arc<Host>,
+    max_return_bytes: usize,
     journal: Journal,
     outbox: Arc<Outbox>,
     slots: Semaphore,
@@ -45,10 +47,10 @@ struct Worker {
 impl Runner {
     /// Takes up what an earlier process left in the journal.
     pub(crate) fn resume(
-        host: Host,
+        host: Arc<Host>,
         journal: Journal,
         outbox: Arc<Outbox>,
-        jobs_at_once: usize,
+        config: &MinionConfig,
     ) -> Result<Self, JournalError> {
         let mut known = HashMap::new();
         for (job, Note { live_for, stage }) in journal.read_all()? {
@@ -61,8 +63,10 @@ impl Runner {
                 },
             );
             match stage {
-                Stage::Started => outbox.complete(job, Completion::Interrupted),
-                Stage::Completed(completion) => outbox.complete(job, completion),
+                Stage::Started => outbox.complete(job, Completion::Interrupted, None),
+                Stage::Completed(completion) => {
+                    outbox.complete(job, completion, journal.open_chunks(job).ok())
+                }
                 Stage::Delivered => {}
             }
         }
@@ -70,7 +74,8 @@ impl Runner {
             host,
             journal,
             outbox,
-            slots: Semaphore::new(jobs_at_once),
+            slots: Semaphore::new(config.process_count_max),
+            max_return_bytes: config.max_return_bytes,
         });
         Ok(Self {
             worker,
@@ -103,7 +108,7 @@ impl Runner {
             return;
         };
         tokio::spawn(async move {
-            let returned = worker.call(&call, jid).await;
+            let returned = worker.call(&call, jid, MAX_WHOLE_RETURN_BYTES).await;
             worker
                 .outbox
                 .complete_once(job, Completion::Returned(returned));
@@ -130,7 +135,12 @@ impl Runner {
         if let Some(known) = self.known.get_mut(&job) {
             known.is_delivered = true;
             let (worker, deadline) = (self.worker.clone(), known.deadline);
-            tokio::spawn(async move { worker.note_or_warn(job, deadline, Stage::Delivered).await });
+            tokio::spawn(async move {
+                worker.note_or_warn(job, deadline, Stage::Delivered).await;
+                if let Err(error) = worker.journal.forget_chunks(job) {
+                    tracing::warn!("{}", Chain(&error));
+                }
+            });
         }
     }
 
@@ -149,13 +159,25 @@ impl Runner {
 
 impl Worker {
     async fn work(&self, assignment: Assignment) {
-        let returned = self.attempt(&assignment).await.unwrap_or_else(|cause| {
+        let mut returned = self.attempt(&assignment).await.unwrap_or_else(|cause| {
             tracing::warn!("job {} did not start: {cause:#}", assignment.jid);
-            Return::new(
-                &format!("ERROR: the job did not start: {cause:#}").into(),
-                1,
-            )
+            Return::failure(&format!("the job did not start: {cause:#}"), 1)
         });
+        let (chunks, mut file) = (returned.split_off_chunks(), None);
+        if !chunks.is_empty() {
+            match self.journal.write_chunks(assignment.job, chunks).await {
+                Ok(written) => file = Some(written),
+                Err(cause) => {
+                    returned = Return::failure(
+                        &format!(
+                            "the job ran, with retcode {}, and its result cannot be kept: {cause:#}",
+                            returned.retcode
+                        ),
+                        1,
+                    )
+                }
+            }
+        }
         let completion = Completion::Returned(returned);
         self.note_or_warn(
             assignment.job,
@@ -163,7 +185,7 @@ impl Worker {
             Stage::Completed(completion.clone()),
         )
         .await;
-        self.outbox.complete(assignment.job, completion);
+        self.outbox.complete(assignment.job, completion, file);
     }
 
     async fn attempt(
@@ -185,12 +207,16 @@ impl Worker {
         self.note(*job, *start_by, Stage::Started).await?;
         anyhow::ensure!(uptime() <= *start_by, "its deadline passed");
         tracing::info!("running {} as job {jid}", call.function.escape_debug());
-        Ok(self.call(call, *jid).await)
+        Ok(self.call(call, *jid, usize::MAX).await)
     }
 
-    async fn call(&self, call: &Call, jid: Jid) -> Return {
+    async fn call(&self, call: &Call, jid: Jid, limit: usize) -> Return {
         let reply = brine_modules::run(&self.host, call, Some(jid)).await;
-        Return::new(&reply.value, reply.retcode)
+        Return::new(
+            &reply.value,
+            reply.retcode,
+            limit.min(self.max_return_bytes),
+        )
     }
 
     async fn note(&self, job: JobId, deadline: Duration, stage: Stage) -> anyhow::Result<()> {

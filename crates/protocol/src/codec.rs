@@ -20,7 +20,8 @@ pub enum DecodeError {
 }
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    let mut bytes = vec![VERSION];
+    let mut bytes = Vec::with_capacity(128);
+    bytes.push(VERSION);
     rmp_serde::encode::write_named(&mut bytes, value)
         .expect("Brine's types all serialise, and a Vec takes any write");
     bytes

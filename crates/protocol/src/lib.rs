@@ -4,6 +4,7 @@
 //! release may add a field with a default; names are never reused.
 
 mod address;
+pub mod branch;
 mod call;
 pub mod codec;
 mod fingerprint;
@@ -14,17 +15,22 @@ mod minion_id;
 mod minion_key;
 pub mod operator;
 mod path;
+pub mod roster;
 mod seal;
 mod secret;
 pub mod session;
 mod signing;
+mod target;
+pub mod ticket;
 mod timestamp;
 
 pub use address::{Address, AddressError};
 pub use call::{Call, MAX_CALL_BYTES};
 pub use fingerprint::{Fingerprint, FingerprintError};
 pub use id::{Epoch, Jid, JidError, JobId, RequestId, SessionId};
-pub use job::{Completion, MAX_RETURN_BYTES, Outcome, Return};
+pub use job::{
+    CHUNK_BYTES, Chunk, Completion, MAX_RETURN_BYTES, MAX_WHOLE_RETURN_BYTES, Outcome, Return,
+};
 pub use minion_id::{MinionId, MinionIdError};
 pub use minion_key::{KeyError, MinionKey, MinionPublicKey};
 pub use path::{FleetPath, MAX_TIERS, PathError};
@@ -32,4 +38,5 @@ pub use seal::OpenError;
 pub use secret::{Salt, Secret};
 pub use serde_json::{Map, Value};
 pub use signing::{BadSignature, SigningKey, VerifyingKey};
+pub use target::{Target, TargetKind};
 pub use timestamp::Timestamp;

@@ -12,7 +12,7 @@ use serde_bytes::ByteBuf;
 use crate::seal::{self, Purpose};
 use crate::session::{AesKey, Session};
 use crate::{
-    Address, Fingerprint, KeyError, MinionId, MinionKey, MinionPublicKey, OpenError, Secret,
+    Address, Fingerprint, FleetPath, KeyError, MinionKey, MinionPublicKey, OpenError, Secret,
     SessionId, VerifyingKey, codec,
 };
 
@@ -29,7 +29,7 @@ pub type ChannelBinding = [u8; 32];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {
-    id: MinionId,
+    id: FleetPath,
     key: MinionPublicKey,
     signature: ByteBuf,
     /// The minion has a master already, and wants this one only if it has a quorum.
@@ -39,17 +39,17 @@ pub struct Hello {
 /// A peer that holds the private key to `key`, and asks to be known as `id`.
 #[derive(Debug)]
 pub struct Applicant {
-    id: MinionId,
+    id: FleetPath,
     key: MinionPublicKey,
 }
 
-fn statement(binding: &ChannelBinding, id: &MinionId) -> Vec<u8> {
+fn statement(binding: &ChannelBinding, id: &FleetPath) -> Vec<u8> {
     codec::encode(&(PROTOCOL, serde_bytes::Bytes::new(binding), id))
 }
 
 impl Hello {
     pub fn new(
-        id: MinionId,
+        id: FleetPath,
         key: &MinionKey,
         binding: &ChannelBinding,
         needs_quorum: bool,
@@ -66,13 +66,16 @@ impl Hello {
         let Self {
             id, key, signature, ..
         } = self;
+        if !id.is_local() {
+            return Err(KeyError::Signature);
+        }
         key.verify(&statement(binding, &id), &signature)?;
         Ok(Applicant { id, key })
     }
 }
 
 impl Applicant {
-    pub fn id(&self) -> &MinionId {
+    pub fn id(&self) -> &FleetPath {
         &self.id
     }
 
@@ -85,6 +88,8 @@ impl Applicant {
 pub enum Reply {
     Wait(Wait),
     Welcome(Welcome),
+    /// In place of a welcome, for a branch: from here on the connection is its link.
+    Linked,
     /// This master cannot decide now, which says nothing about the key. Try another.
     Unavailable(String),
 }

@@ -1,4 +1,4 @@
-use std::borrow::{Borrow, Cow};
+use std::borrow::Borrow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -27,11 +27,6 @@ pub enum MinionIdError {
 
 impl MinionId {
     pub const MAX_BYTES: usize = 255;
-
-    /// For a command that a message suggests, and that someone will paste into a root shell.
-    pub fn as_shell_word(&self) -> Cow<'_, str> {
-        shlex::try_quote(&self.0).expect("an id holds no NUL")
-    }
 
     pub fn as_str(&self) -> &str {
         &self.0

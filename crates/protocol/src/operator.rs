@@ -4,19 +4,22 @@
 //! last of which is [`Response::Done`] or [`Response::Failed`]. It sends something at least every
 //! [`KEEPALIVE`], so a longer silence means that it hangs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::branch::UplinkKey;
+use crate::ticket::Ticket;
 use crate::{
-    Call, Epoch, Fingerprint, Jid, JobId, MinionId, MinionPublicKey, Outcome, RequestId, Timestamp,
-    VerifyingKey,
+    Call, Chunk, Epoch, Fingerprint, FleetPath, Jid, JobId, MinionPublicKey, Outcome, RequestId,
+    Target, Timestamp, VerifyingKey,
 };
 
 /// The most that one request or response may take.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
-/// The most keys that one [`Request::ChangeKeys`] may name.
+/// The most keys that one [`KeyRequest::Change`] may name.
 pub const MAX_KEYS_PER_CHANGE: usize = 20_000;
 
 /// The longest that a job may wait to start.
@@ -26,15 +29,50 @@ pub const KEEPALIVE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
+    /// For this cluster's keys, or for those of a branch.
+    Keys {
+        branch: Option<FleetPath>,
+        request: KeyRequest,
+    },
+    /// Answered by [`Response::Status`], with or without a quorum.
+    Status,
+    /// Answered by [`Response::Tree`].
+    Tree { allow_stale: bool },
+    /// Answered by [`Response::NoMatch`] or [`Response::BadTarget`]; or by [`Response::Ticket`],
+    /// [`Response::Job`], and then [`Response::Outcomes`] until every target is accounted for.
+    Publish(Publish),
+    /// Answered by [`Response::BadTarget`], or by [`Response::Matched`].
+    Resolve { target: Target, allow_stale: bool },
+    /// Answered by [`Response::NoMatch`]; or by [`Response::Jobs`], [`Response::Job`], and the
+    /// outcomes that are known now. A target that may yet get the job has none.
+    LookupJob { jid: Jid, allow_stale: bool },
+    /// Answered by [`Response::Jobs`], oldest first.
+    ListJobs { allow_stale: bool },
+    /// Answered by [`Response::Active`].
+    ActiveJobs { allow_stale: bool },
+    /// From a syndic. Answered by [`Response::Uplink`].
+    UplinkKey,
+    /// From a syndic: pins the upper cluster, unless one is pinned and not to be replaced.
+    /// Answered by [`Response::Uplink`].
+    PinUplink { key: VerifyingKey, replace: bool },
+    /// From a syndic. From here on the connection is a link; see [`crate::branch`].
+    Link {
+        /// Whether the tiers above may list and change this cluster's keys.
+        manage_keys: bool,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum KeyRequest {
     /// Answered by one [`Response::ClusterKey`], then [`Response::Keys`] in the order of their ids.
-    ListKeys {
+    List {
         /// Globs, of which an id must match one.
         globs: Vec<String>,
         with_public_keys: bool,
         allow_stale: bool,
     },
     /// Answered by [`Response::Changed`].
-    ChangeKeys {
+    Change {
         request: RequestId,
         action: KeyAction,
         keys: Vec<KeyRef>,
@@ -47,14 +85,6 @@ pub enum Request {
         globs: Option<Vec<String>>,
         allow_stale: bool,
     },
-    /// Answered by [`Response::Status`], with or without a quorum.
-    Status,
-    /// Answered by [`Response::NoMatch`], or by [`Response::Job`] and then
-    /// [`Response::Outcomes`] until every target is accounted for.
-    Publish(Publish),
-    /// Answered like a publish, with what is known now. A target that may yet get the job, because
-    /// its deadline has not passed, has no outcome.
-    LookupJob { jid: Jid, allow_stale: bool },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,14 +99,33 @@ pub enum Response {
     },
     Log(Vec<LogLine>),
     Status(ClusterStatus),
+    Tree(Tree),
+    Uplink {
+        key: UplinkKey,
+        pin: Option<VerifyingKey>,
+    },
     NoMatch,
+    /// What is wrong with the target, and where.
+    BadTarget(String),
+    Matched(Matched),
+    /// A whole sentence that the operator should see, though nothing failed.
+    Notice(String),
+    Ticket(Ticket),
     Job {
         jid: Jid,
         targets: usize,
+        /// The ids that stand in more than one cluster.
+        shared_ids: Vec<String>,
     },
+    Jobs(Vec<JobSummary>),
+    Active(ActiveJob),
+    /// All chunks of a return come in order, directly before it.
+    Chunk(FleetPath, Chunk),
+    /// From a branch: it has had time to forget the job, so no outcome will ever be known.
+    Forgotten,
     /// Each minion appears once, except that another outcome may follow [`Outcome::Running`] or
     /// [`Outcome::Unreachable`].
-    Outcomes(Vec<(MinionId, Outcome)>),
+    Outcomes(Vec<(FleetPath, Outcome)>),
     /// Only shows that the master is alive.
     Working,
     Done,
@@ -104,7 +153,7 @@ pub enum KeyAction {
 /// A key as the operator saw it. A change is refused if the ledger no longer holds it so.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyRef {
-    pub id: MinionId,
+    pub id: FleetPath,
     pub state: KeyState,
     pub fingerprint: Fingerprint,
 }
@@ -123,7 +172,7 @@ pub struct LogLine {
     pub at: Timestamp,
     /// Such as `KeyAccepted` or `AesRotated`.
     pub event: String,
-    pub minion: Option<MinionId>,
+    pub minion: Option<FleetPath>,
     pub fingerprint: Option<Fingerprint>,
     pub epoch: Option<Epoch>,
     /// An operator's name, or what acted by itself, such as `autosign_file`.
@@ -182,8 +231,74 @@ pub struct Publish {
     pub allow_stale: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Target {
-    Glob(String),
-    List(Vec<MinionId>),
+/// What a target resolves to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Matched {
+    /// In order, each with the index at which its cluster accepted it.
+    pub targets: Vec<(FleetPath, u64)>,
+    /// Listed ids that no accepted key has, and branches that have never said who is in them.
+    pub unknown: Vec<FleetPath>,
+    /// The ids of targets that stand in more than one cluster, in order.
+    pub shared_ids: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobSummary {
+    pub jid: Jid,
+    pub call: Arc<Call>,
+    pub target: Target,
+    pub who: String,
+    /// Left empty in a list of jobs.
+    pub minions: Vec<FleetPath>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ActiveJob {
+    pub summary: JobSummary,
+    pub shared_ids: Vec<String>,
+    /// Each with the process id of the minion, if its grains give it.
+    pub running: Vec<(FleetPath, Option<u64>)>,
+    pub returned: Vec<FleetPath>,
+}
+
+/// A cluster and every branch below it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tree {
+    pub name: String,
+    pub minions: Headcount,
+    /// In the order of their paths.
+    pub branches: Vec<BranchState>,
+}
+
+/// The minions of one cluster, without those of its branches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Headcount {
+    /// `None` behind a link that is down.
+    pub up: Option<usize>,
+    pub total: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BranchState {
+    pub path: FleetPath,
+    pub link: LinkState,
+    pub syndics: Vec<SyndicState>,
+    pub minions: Headcount,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LinkState {
+    Up,
+    Down,
+    /// A link above it is down.
+    Unknown,
+    /// With a whole sentence on why.
+    Refused(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SyndicState {
+    /// The lower master that it runs beside.
+    pub address: String,
+    pub upper_master: String,
 }

@@ -1,6 +1,6 @@
 //! Names that reach across tiers.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -35,6 +35,17 @@ impl FleetPath {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// Its name, for a command that a message suggests and someone will paste into a root shell.
+    pub fn as_shell_word(&self) -> Cow<'_, str> {
+        shlex::try_quote(self.name()).expect("a name holds no NUL")
+    }
+
+    /// The `brine-key` command that accepts its key.
+    pub fn accept_command(&self) -> String {
+        let role = if self.is_branch() { "--as-syndic " } else { "" };
+        format!("brine-key {role}-a {}", self.as_shell_word())
     }
 
     pub fn is_branch(&self) -> bool {

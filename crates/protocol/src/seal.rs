@@ -25,6 +25,8 @@ pub enum OpenError {
 #[derive(Clone, Copy, Serialize)]
 pub(crate) enum Purpose {
     Grant,
+    Ticket,
+    UplinkKey,
     Up(SessionId),
     Down(SessionId),
     Broadcast(Epoch),

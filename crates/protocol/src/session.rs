@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::codec::{self, DecodeError};
+use crate::roster::{Grains, GrainsDigest};
 use crate::seal::{self, Purpose};
 use crate::{
-    Address, BadSignature, Call, Completion, Epoch, Jid, JobId, OpenError, Secret, SessionId,
-    SigningKey, Timestamp, VerifyingKey,
+    Address, BadSignature, Call, Chunk, Completion, Epoch, Jid, JobId, OpenError, Secret,
+    SessionId, SigningKey, Timestamp, VerifyingKey,
 };
 
 /// The most that a message on the bus may take: the largest return, with room to spare.
@@ -60,8 +61,12 @@ pub enum Up {
         epoch: Epoch,
         /// Jobs that are running, or whose return is not confirmed.
         open: Vec<JobId>,
+        grains: Option<GrainsDigest>,
     },
+    /// The answer to [`Down::SendGrains`].
+    Grains(Grains),
     Started(JobId),
+    Chunk(JobId, Chunk),
     Completed(JobId, Completion),
 }
 
@@ -73,6 +78,9 @@ pub enum Down {
     /// The login address of every master, when that has changed.
     Masters(Vec<Address>),
     Job(Order),
+    /// The masters lack the grains that the heartbeat named.
+    SendGrains,
+    ChunkStored(JobId, u32),
     /// The minion may forget its return.
     Stored(JobId),
     Dismissed(Dismissal),

@@ -3,7 +3,8 @@ use std::time::Duration;
 
 use brine_protocol::Fingerprint;
 use brine_protocol::codec::{self, DecodeError};
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
+use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -51,22 +52,25 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
         Self(Framed::with_capacity(stream, codec, 1024))
     }
 
+    pub fn set_limit(&mut self, limit: usize) {
+        self.0.codec_mut().set_max_frame_length(limit);
+    }
+
     pub async fn send<T: Serialize>(&mut self, message: &T) -> Result<(), WireError> {
-        let bytes = codec::encode(message);
-        let (size, limit) = (bytes.len(), self.0.codec().max_frame_length());
-        if size > limit {
-            return Err(WireError::TooLarge { size, limit });
-        }
-        Ok(self.0.send(Bytes::from(bytes)).await?)
+        let frame = encode(message, self.0.codec().max_frame_length())?;
+        Ok(self.0.send(frame).await?)
     }
 
     /// Loses nothing when cancelled.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, WireError> {
-        match self.0.next().await {
-            Some(Ok(frame)) => Ok(codec::decode(&frame)?),
-            Some(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
-            _ => Err(WireError::Closed),
-        }
+        Ok(codec::decode(&unwrap_frame(self.0.next().await)?)?)
+    }
+
+    /// For a peer that may speak at any time.
+    pub fn split(self) -> (Sending<S>, Receiving<S>) {
+        let limit = self.0.codec().max_frame_length();
+        let (sink, stream) = self.0.split();
+        (Sending { sink, limit }, Receiving(stream))
     }
 
     /// Waits until a peer that has nothing more to say hangs up, or speaks all the same.
@@ -89,6 +93,51 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
             };
             WireError::within(crate::pool::MAX_IDLE, self.send(&answer)).await?;
         }
+    }
+}
+
+pub struct Sending<S> {
+    sink: SplitSink<Framed<S, LengthDelimitedCodec>, Bytes>,
+    limit: usize,
+}
+
+pub struct Receiving<S>(SplitStream<Framed<S, LengthDelimitedCodec>>);
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Sending<S> {
+    pub async fn send<T: Serialize>(&mut self, message: &T) -> Result<(), WireError> {
+        self.send_encoded(encode(message, self.limit)?).await
+    }
+
+    pub async fn send_encoded(&mut self, frame: Bytes) -> Result<(), WireError> {
+        Ok(self.sink.send(frame).await?)
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Receiving<S> {
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, WireError> {
+        Ok(codec::decode(&self.receive_encoded().await?)?)
+    }
+
+    pub async fn receive_encoded(&mut self) -> Result<Bytes, WireError> {
+        unwrap_frame(self.0.next().await)
+    }
+}
+
+fn encode<T: Serialize>(message: &T, limit: usize) -> Result<Bytes, WireError> {
+    match codec::encode(message) {
+        bytes if bytes.len() > limit => Err(WireError::TooLarge {
+            size: bytes.len(),
+            limit,
+        }),
+        bytes => Ok(bytes.into()),
+    }
+}
+
+fn unwrap_frame(next: Option<io::Result<BytesMut>>) -> Result<Bytes, WireError> {
+    match next {
+        Some(Ok(frame)) => Ok(frame.freeze()),
+        Some(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
+        _ => Err(WireError::Closed),
     }
 }
 

@@ -6,5 +6,5 @@ mod pool;
 pub mod tls;
 pub mod unix;
 
-pub use channel::{Channel, WireError};
+pub use channel::{Channel, Receiving, Sending, WireError};
 pub use pool::Pool;

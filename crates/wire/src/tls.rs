@@ -19,12 +19,13 @@ use rustls::server::{NoServerSessionStorage, ParsedCertificate};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, CommonState, ConnectionCommon, ServerConfig};
 use tokio::net::TcpStream;
-use tokio_rustls::{LazyConfigAcceptor, StartHandshake, TlsConnector, TlsStream};
+use tokio_rustls::{LazyConfigAcceptor, StartHandshake, TlsConnector};
 
 use self::key_holder::KeyHolder;
 use crate::{Channel, WireError};
 
-pub type TlsChannel = Channel<TlsStream<TcpStream>>;
+pub type TlsStream = tokio_rustls::TlsStream<TcpStream>;
+pub type TlsChannel = Channel<TlsStream>;
 
 /// How long a connection may take to open.
 pub const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
@@ -69,7 +70,7 @@ impl Fellowship {
         self.admit(caller.answer(config).await?)
     }
 
-    fn admit(&self, stream: TlsStream<TcpStream>) -> Result<TlsChannel, WireError> {
+    fn admit(&self, stream: TlsStream) -> Result<TlsChannel, WireError> {
         match peer_key(stream.get_ref().1)? {
             key if key == self.key => Ok(Channel::new(stream, MAX_FELLOW_MESSAGE_BYTES)),
             key => Err(WireError::Stranger(key.fingerprint())),
@@ -102,7 +103,7 @@ impl Caller {
         self.protocol == protocol.as_bytes()
     }
 
-    async fn answer(self, mut config: ServerConfig) -> io::Result<TlsStream<TcpStream>> {
+    async fn answer(self, mut config: ServerConfig) -> io::Result<TlsStream> {
         config.alpn_protocols = vec![self.protocol];
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
@@ -130,17 +131,34 @@ impl LoginServer {
 pub async fn connect_to_log_in<E: From<WireError>>(
     to: SocketAddr,
     trust: impl FnOnce(VerifyingKey) -> Result<(), E>,
-) -> Result<(TlsChannel, ChannelBinding), E> {
+) -> Result<(TlsChannel, ChannelBinding, VerifyingKey), E> {
     let stream = WireError::within(HANDSHAKE_LIMIT, async {
         let config = client_builder().with_no_client_auth();
         dial(TcpStream::connect(to).await?, config, login::PROTOCOL).await
     })
     .await?;
-    trust(peer_key(stream.get_ref().1)?)?;
-    Ok(login_channel(stream)?)
+    let key = peer_key(stream.get_ref().1)?;
+    trust(key)?;
+    let (channel, binding) = login_channel(stream)?;
+    Ok((channel, binding, key))
 }
 
-fn login_channel(stream: TlsStream<TcpStream>) -> Result<(TlsChannel, ChannelBinding), WireError> {
+/// A command's end of a connection to a master of the cluster whose key is `cluster_key`.
+pub async fn connect_to_cluster(
+    to: &Address,
+    protocol: &str,
+    cluster_key: VerifyingKey,
+    limit: usize,
+) -> Result<TlsChannel, WireError> {
+    let stream = TcpStream::connect((to.host.as_str(), to.port)).await?;
+    let stream = dial(stream, client_builder().with_no_client_auth(), protocol).await?;
+    match peer_key(stream.get_ref().1)? {
+        key if key == cluster_key => Ok(Channel::new(stream, limit)),
+        key => Err(WireError::Stranger(key.fingerprint())),
+    }
+}
+
+fn login_channel(stream: TlsStream) -> Result<(TlsChannel, ChannelBinding), WireError> {
     fn export<Side>(connection: &ConnectionCommon<Side>) -> Result<ChannelBinding, WireError> {
         let exported =
             connection.export_keying_material([0; 32], b"EXPORTER-Channel-Binding", None);
@@ -157,7 +175,7 @@ async fn dial(
     stream: TcpStream,
     mut config: ClientConfig,
     protocol: &str,
-) -> Result<TlsStream<TcpStream>, WireError> {
+) -> Result<TlsStream, WireError> {
     stream.set_nodelay(true)?;
     config.alpn_protocols = vec![protocol.into()];
     config.resumption = rustls::client::Resumption::disabled();

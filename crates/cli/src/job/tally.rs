@@ -2,41 +2,56 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use brine_protocol::{Jid, MinionId, Outcome, Value};
+use brine_protocol::{FleetPath, Jid, Outcome, Value};
+
+use super::Heading;
 
 /// The most minions that a note names.
 const MAX_NAMED: usize = 5;
 
-pub(super) struct Tally {
-    jid: Jid,
-    targets: usize,
+pub(crate) struct Tally {
+    heading: Heading,
     succeeded: usize,
-    settled: HashSet<MinionId>,
+    settled: HashSet<FleetPath>,
     /// Outcomes that a later one may replace.
-    held: BTreeMap<MinionId, Outcome>,
+    held: BTreeMap<FleetPath, Outcome>,
+}
+
+/// One minion's outcome, ready to print.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Shown {
+    pub(crate) label: String,
+    pub(crate) value: Value,
+    /// Or the word for why it did not return.
+    pub(crate) retcode: Result<i32, &'static str>,
+}
+
+impl Shown {
+    pub(crate) fn succeeded(&self) -> bool {
+        self.retcode == Ok(0)
+    }
 }
 
 /// What a batch of outcomes adds.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct News {
+pub(crate) struct News {
     /// Final, and so ready to print.
-    pub(super) results: Vec<(MinionId, Value)>,
+    pub(crate) results: Vec<Shown>,
     /// A line on the minions that were found to be still at work.
-    pub(super) running: Option<String>,
+    pub(crate) running: Option<String>,
 }
 
 impl Tally {
-    pub(super) fn new(jid: Jid, targets: usize) -> Self {
+    pub(crate) fn new(heading: Heading) -> Self {
         Self {
-            jid,
-            targets,
+            heading,
             succeeded: 0,
             settled: HashSet::new(),
             held: BTreeMap::new(),
         }
     }
 
-    pub(super) fn record(&mut self, outcomes: Vec<(MinionId, Outcome)>) -> News {
+    pub(crate) fn record(&mut self, outcomes: Vec<(FleetPath, Outcome)>) -> News {
         let (mut results, mut running) = (Vec::new(), Vec::new());
         for (id, outcome) in outcomes {
             if self.settled.contains(&id) {
@@ -46,13 +61,13 @@ impl Tally {
             if outcome == Outcome::Running && before != Some(Outcome::Running) {
                 running.push(id.clone());
             }
-            if matches!(outcome, Outcome::Running | Outcome::Unreachable) {
-                self.held.insert(id, outcome);
+            if outcome.is_final() {
+                let shown = self.show(&id, &outcome);
+                self.succeeded += usize::from(shown.succeeded());
+                self.settled.insert(id);
+                results.push(shown);
             } else {
-                let (value, succeeded) = describe(&outcome, self.jid);
-                self.succeeded += usize::from(succeeded);
-                self.settled.insert(id.clone());
-                results.push((id, value));
+                self.held.insert(id, outcome);
             }
         }
         running.retain(|id| self.held.get(id) == Some(&Outcome::Running));
@@ -62,11 +77,11 @@ impl Tally {
         }
     }
 
-    fn running_note(&self, running: &[MinionId]) -> Option<String> {
+    fn running_note(&self, running: &[FleetPath]) -> Option<String> {
         let named: Vec<_> = running
             .iter()
             .take(MAX_NAMED)
-            .map(MinionId::as_str)
+            .map(|id| self.heading.labels.of(id))
             .collect();
         let more = match running.len() - named.len() {
             0 => String::new(),
@@ -74,62 +89,88 @@ impl Tally {
         };
         let note = format!(
             "Job {} is still running on {}{more}.",
-            self.jid,
+            self.heading.jid,
             named.join(", ")
         );
         (!running.is_empty()).then_some(note)
     }
 
+    fn show(&self, id: &FleetPath, outcome: &Outcome) -> Shown {
+        let (value, retcode) = describe(outcome, self.heading.jid);
+        Shown {
+            label: self.heading.labels.of(id).to_owned(),
+            value,
+            retcode,
+        }
+    }
+
     /// What to show of the running and the unreachable, once nothing more will be heard.
-    pub(super) fn unsettled(&self) -> impl Iterator<Item = (MinionId, Value)> {
-        self.held
-            .iter()
-            .map(|(id, outcome)| (id.clone(), describe(outcome, self.jid).0))
+    pub(crate) fn unsettled(&self) -> impl Iterator<Item = Shown> {
+        self.held.iter().map(|(id, outcome)| self.show(id, outcome))
     }
 
     /// How many targets have no final outcome.
-    pub(super) fn open(&self) -> usize {
-        self.targets.saturating_sub(self.settled.len())
+    pub(crate) fn open(&self) -> usize {
+        self.heading.targets.saturating_sub(self.settled.len())
     }
 
     /// How many targets the master has said nothing of.
-    pub(super) fn unnamed(&self) -> usize {
+    pub(crate) fn unnamed(&self) -> usize {
         self.open().saturating_sub(self.held.len())
     }
 
-    pub(super) fn all_succeeded(&self) -> bool {
+    pub(crate) fn all_succeeded(&self) -> bool {
         self.open() == 0 && self.held.is_empty() && self.succeeded == self.settled.len()
     }
 }
 
-pub(super) fn lookup_command(jid: Jid) -> String {
+pub(crate) fn lookup_command(jid: Jid) -> String {
     format!("brine-run jobs.lookup_jid {jid}")
 }
 
-/// What stands under a minion's id, and whether that is a success.
-fn describe(outcome: &Outcome, jid: Jid) -> (Value, bool) {
-    let cause = match outcome {
+fn describe(outcome: &Outcome, jid: Jid) -> (Value, Result<i32, &'static str>) {
+    let (word, meaning) = match outcome {
         Outcome::Returned(returned) => {
             return match returned.value() {
-                Ok(value) => (value, returned.retcode == 0),
+                Ok(value) => (value, Ok(returned.retcode)),
                 Err(error) => (
                     format!("ERROR: cannot read the return: {error}").into(),
-                    false,
+                    Ok(1),
                 ),
             };
         }
-        Outcome::Running => "running: it has not finished the job yet",
-        Outcome::Offline => "offline: it never got the job, and will not run it",
-        Outcome::Unreachable => "unreachable: it may have got the job, and may have run it",
-        Outcome::Interrupted => "interrupted: it stopped during the job, and will not run it again",
-        Outcome::Revoked => "revoked: its key was deleted or rejected before it returned",
-        Outcome::Unknown => "unknown: no accepted key has this id",
+        Outcome::Running => ("running", "it has not finished the job yet"),
+        Outcome::Offline(_) => ("offline", "it never got the job, and will not run it"),
+        Outcome::Unreachable(_) => (
+            "unreachable",
+            "it may have got the job, and may have run it",
+        ),
+        Outcome::Interrupted => (
+            "interrupted",
+            "it stopped during the job, and will not run it again",
+        ),
+        Outcome::Revoked => (
+            "revoked",
+            "its key was deleted or rejected before it returned",
+        ),
+        Outcome::Unknown => ("unknown", "no accepted key has this id"),
+        Outcome::Unheard => (
+            "offline",
+            "this branch has never linked, so its minions are unknown, and none got the job",
+        ),
     };
-    let mut text = format!("Minion did not return. [{cause}]");
-    if matches!(outcome, Outcome::Running | Outcome::Unreachable) {
+    let cause = match outcome {
+        Outcome::Offline(Some(branch)) | Outcome::Unreachable(Some(branch)) => format!(
+            "the branch {} is unreachable; ",
+            branch.as_str().trim_end_matches('/')
+        ),
+        _ => String::new(),
+    };
+    let mut text = format!("Minion did not return. [{word}: {cause}{meaning}]");
+    if !outcome.is_final() {
         text += &format!("\nLook for its return later with: {}", lookup_command(jid));
     }
-    (text.into(), false)
+    (text.into(), Err(word))
 }
 
 #[cfg(test)]
@@ -141,27 +182,35 @@ mod tests {
     const JID: &str = "20260131120000123407";
 
     fn tally(targets: usize) -> Tally {
-        Tally::new(JID.parse().unwrap(), targets)
+        Tally::new(Heading {
+            jid: JID.parse().unwrap(),
+            targets,
+            labels: Default::default(),
+        })
     }
 
-    fn id(name: &str) -> MinionId {
+    fn id(name: &str) -> FleetPath {
         name.parse().unwrap()
     }
 
     fn returned(retcode: i32) -> Outcome {
-        Outcome::Returned(Return::new(&"done".into(), retcode))
+        Outcome::Returned(Return::new(&"done".into(), retcode, 100))
     }
 
     #[test]
     fn a_late_return_replaces_unreachable_and_is_shown_once() {
         let mut tally = tally(1);
         assert_eq!(
-            tally.record(vec![(id("a"), Outcome::Unreachable)]),
+            tally.record(vec![(id("a"), Outcome::Unreachable(None))]),
             News::default()
         );
         assert_eq!(
             tally.record(vec![(id("a"), returned(0))]).results,
-            [(id("a"), "done".into())]
+            [Shown {
+                label: "a".into(),
+                value: "done".into(),
+                retcode: Ok(0)
+            }]
         );
         assert_eq!(tally.record(vec![(id("a"), returned(0))]), News::default());
         assert_eq!(tally.unsettled().count(), 0);
@@ -172,8 +221,8 @@ mod tests {
     fn each_way_not_to_return_is_named_and_is_a_failure() {
         for (outcome, word) in [
             (Outcome::Running, "running"),
-            (Outcome::Offline, "offline"),
-            (Outcome::Unreachable, "unreachable"),
+            (Outcome::Offline(None), "offline"),
+            (Outcome::Unreachable(None), "unreachable"),
             (Outcome::Interrupted, "interrupted"),
             (Outcome::Revoked, "revoked"),
             (Outcome::Unknown, "unknown"),
@@ -181,7 +230,13 @@ mod tests {
             let mut tally = tally(1);
             let mut results = tally.record(vec![(id("a"), outcome)]).results;
             results.extend(tally.unsettled());
-            let [(_, Value::String(text))] = &results[..] else {
+            let [
+                Shown {
+                    value: Value::String(text),
+                    ..
+                },
+            ] = &results[..]
+            else {
                 panic!("{results:?}")
             };
             assert!(

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::process::ExitCode;
 
-use brine_protocol::operator::{KeyAction, KeyRef, MAX_KEYS_PER_CHANGE, Request, Response};
+use brine_protocol::operator::{
+    KeyAction, KeyRef, KeyRequest, MAX_KEYS_PER_CHANGE, Request, Response,
+};
 use brine_protocol::{Epoch, RequestId};
 
 use super::listing::Listing;
@@ -21,9 +23,21 @@ pub(super) async fn run(
     selection: &Selection,
     options: &Options,
 ) -> anyhow::Result<ExitCode> {
-    let listed = super::fetch(master, &selection.globs, false, false).await;
+    let listed = super::fetch(master, &selection.globs, false, options).await;
     let (_, entries) = listed.map_err(|error| error.and(NOT_SENT))?;
-    let Chosen { keys, passed_over } = selection.choose(entries.into_iter().map(|entry| entry.key));
+    let mut matching: Vec<_> = entries.into_iter().map(|entry| entry.key).collect();
+    if !options.as_syndic {
+        for branch in selection.take_unmeant_branches(&mut matching) {
+            console::note(&match selection.action {
+                KeyAction::Accept => super::branch_hint(&branch),
+                _ => format!(
+                    "The branch {} is left as it is, as a minion has its name; --as-syndic means the branch.",
+                    branch.name()
+                ),
+            });
+        }
+    }
+    let Chosen { keys, passed_over } = selection.choose(matching);
     for id in passed_over {
         console::note(&format!(
             "The denied key of {id} is left as it is, as the key that holds the id matched too."
@@ -67,11 +81,11 @@ async fn apply(
     let mut unsent = keys.len();
     for chunk in keys.chunks(MAX_KEYS_PER_CHANGE) {
         unsent -= chunk.len();
-        let request = Request::ChangeKeys {
+        let request = options.address(KeyRequest::Change {
             request: RequestId::random(),
             action,
             keys: chunk.to_vec(),
-        };
+        });
         let changed = submit(master, &request).await.inspect_err(|_| {
             if unsent > 0 {
                 console::note(&format!(
@@ -91,9 +105,9 @@ async fn apply(
 pub(super) async fn rotate(master: &Master, options: &Options) -> anyhow::Result<()> {
     let changed = submit(
         master,
-        &Request::Rotate {
+        &options.address(KeyRequest::Rotate {
             request: RequestId::random(),
-        },
+        }),
     )
     .await?;
     let epoch = changed
@@ -144,7 +158,18 @@ fn successes(action: KeyAction, sent: &[KeyRef], refused: &[(KeyRef, String)]) -
         .iter()
         .filter(|key| !refused.contains(&(&key.id, key.state)));
     changed
-        .map(|key| format!("Key for minion {} {}.\n", key.id, done(action)))
+        .map(|key| {
+            format!(
+                "Key for {} {} {}.\n",
+                if key.id.is_branch() {
+                    "branch"
+                } else {
+                    "minion"
+                },
+                key.id.name(),
+                done(action)
+            )
+        })
         .collect()
 }
 

@@ -1,6 +1,6 @@
 //! Keys by state, in Salt's layout or as a document.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use brine_protocol::operator::{KeyEntry, KeyRef, KeyState};
 use brine_protocol::{Fingerprint, MinionPublicKey, Value};
@@ -57,13 +57,29 @@ impl From<KeyState> for Section {
     }
 }
 
+/// A branch stands under its name, as a syndic does in Salt. Beside a minion of that name it has a slash.
+fn labeller<'a>(keys: impl Iterator<Item = &'a KeyRef>) -> impl Fn(&'a KeyRef) -> &'a str {
+    let ids: HashSet<_> = keys.map(|key| key.id.as_str()).collect();
+    move |key| {
+        if ids.contains(key.id.name()) {
+            key.id.as_str()
+        } else {
+            key.id.name()
+        }
+    }
+}
+
 /// Each section's names, with a detail for all of them or for none.
 #[derive(Default)]
 pub(super) struct Listing(BTreeMap<Section, BTreeMap<String, Option<String>>>);
 
 impl Listing {
     /// A section for each of `states`, even if it is empty.
-    pub(super) fn of_ids<'a>(states: &[KeyState], keys: impl Iterator<Item = &'a KeyRef>) -> Self {
+    pub(super) fn of_ids<'a>(
+        states: &[KeyState],
+        keys: impl Iterator<Item = &'a KeyRef> + Clone,
+    ) -> Self {
+        let label = labeller(keys.clone());
         let mut listing = Self(
             states
                 .iter()
@@ -71,7 +87,7 @@ impl Listing {
                 .collect(),
         );
         for key in keys.filter(|key| states.contains(&key.state)) {
-            listing.add(key.state.into(), key.id.as_str(), None);
+            listing.add(key.state.into(), label(key), None);
         }
         listing
     }
@@ -98,12 +114,13 @@ impl Listing {
                 Some(fingerprint.to_string()),
             );
         }
+        let label = labeller(entries.iter().map(|entry| &entry.key));
         for KeyEntry { key, public_key } in entries {
             let text = match detail {
                 Detail::Fingerprint => Some(key.fingerprint.to_string()),
                 Detail::PublicKey => public_key.as_ref().map(MinionPublicKey::to_pem),
             };
-            listing.add(key.state.into(), key.id.as_str(), text);
+            listing.add(key.state.into(), label(key), text);
         }
         listing
     }

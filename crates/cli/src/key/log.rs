@@ -1,7 +1,7 @@
 //! The ledger's events: what happened, when, by whom, on which master.
 
 use brine_protocol::Value;
-use brine_protocol::operator::{LogLine, Request, Response};
+use brine_protocol::operator::{KeyRequest, LogLine, Response};
 use serde_json::json;
 
 use super::globs::Globs;
@@ -15,11 +15,11 @@ pub(super) async fn show(
     globs: Option<&Globs>,
     options: &Options,
 ) -> anyhow::Result<()> {
-    let request = Request::Log {
+    let request = KeyRequest::Log {
         globs: globs.map(Globs::to_vec),
         allow_stale: options.allow_stale,
     };
-    let mut responses = master.ask(&request).await?;
+    let mut responses = master.ask(&options.address(request)).await?;
     let mut lines = Vec::new();
     while let Some(response) = responses.next().await? {
         let Response::Log(more) = response else {

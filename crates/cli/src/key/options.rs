@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use brine_protocol::MinionKey;
-use brine_protocol::operator::{KeyAction, KeyState};
+use brine_protocol::operator::{KeyAction, KeyRequest, KeyState, Request};
+use brine_protocol::{FleetPath, MinionKey, PathError};
 use clap::{ArgGroup, Args, Parser};
 
 use super::globs::Globs;
@@ -25,6 +25,12 @@ pub(super) struct Options {
     /// Read without a quorum, from what this master knows
     #[arg(long, conflicts_with_all = ["accept", "accept_all", "reject", "reject_all", "deletion", "rotate"])]
     pub(super) allow_stale: bool,
+    /// Mean the keys of branches. Only with this does -a accept one
+    #[arg(long, conflicts_with = "accept_all")]
+    pub(super) as_syndic: bool,
+    /// Work on the keys of a lower cluster, such as eu or eu/rack7
+    #[arg(long, value_name = "PATH", value_parser = branch, conflicts_with = "gen_keys")]
+    branch: Option<FleetPath>,
     #[command(flatten)]
     include: Include,
     /// Where --gen-keys puts the pair
@@ -105,6 +111,13 @@ pub(super) enum Action<'a> {
 }
 
 impl Options {
+    pub(super) fn address(&self, request: KeyRequest) -> Request {
+        Request::Keys {
+            branch: self.branch.clone(),
+            request,
+        }
+    }
+
     pub(super) fn action(&self) -> Action<'_> {
         let given = &self.actions;
         let either =
@@ -146,6 +159,10 @@ fn states(word: &str) -> Result<&'static [KeyState], &'static str> {
         [b'a', b'l', b'l', ..] => Ok(EVERY_STATE),
         _ => Err("expected accepted, denied, unaccepted, rejected or all"),
     }
+}
+
+fn branch(path: &str) -> Result<FleetPath, PathError> {
+    format!("{}/", path.trim_matches('/')).parse()
 }
 
 fn key_size(text: &str) -> Result<usize, String> {

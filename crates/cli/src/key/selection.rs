@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use brine_protocol::MinionId;
+use brine_protocol::FleetPath;
 use brine_protocol::operator::KeyState::{Accepted, Denied, Pending, Rejected};
 use brine_protocol::operator::{KeyAction, KeyRef, KeyState};
 use clap::Args;
@@ -42,7 +42,7 @@ pub(super) struct Selection {
 pub(super) struct Chosen {
     pub(super) keys: Vec<KeyRef>,
     /// Ids whose denied key is left out, as accepting it would replace another chosen key.
-    pub(super) passed_over: Vec<MinionId>,
+    pub(super) passed_over: Vec<FleetPath>,
 }
 
 impl Selection {
@@ -61,6 +61,25 @@ impl Selection {
             globs,
             states,
         }
+    }
+
+    /// Takes out the branches that a change without `--as-syndic` leaves alone: any for an accept,
+    /// and otherwise one that matched only by a name which a minion has too.
+    pub(super) fn take_unmeant_branches(&self, matching: &mut Vec<KeyRef>) -> Vec<FleetPath> {
+        let minions: HashSet<_> = matching
+            .iter()
+            .map(|key| key.id.clone())
+            .filter(|id| !id.is_branch())
+            .collect();
+        let is_meant = |branch: &FleetPath| {
+            self.action != KeyAction::Accept
+                && (!minions.contains(branch.name()) || self.globs.matches(branch.as_str()))
+        };
+        let unmeant = matching.extract_if(.., |key| key.id.is_branch() && !is_meant(&key.id));
+        unmeant
+            .filter(|key| self.states.contains(&key.state))
+            .map(|key| key.id)
+            .collect()
     }
 
     /// Narrows down the keys that match the globs.

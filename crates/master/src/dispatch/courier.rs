@@ -11,11 +11,11 @@ use std::time::Duration;
 use brine_history::Job;
 use brine_ledger::Ledger;
 use brine_protocol::session::{AesKey, Announcement, Dismissal, Down, MISSED_HEARTBEATS, Session};
-use brine_protocol::{Address, JobId, MinionId, SessionId, Timestamp};
+use brine_protocol::{Address, FleetPath, JobId, SessionId, Timestamp};
 
 pub(super) use self::batch::{Batch, Followup};
 use self::batch::{Pending, Step};
-pub(super) use self::inbound::Finding;
+pub(super) use self::inbound::{Finding, Surroundings};
 use super::delivery::{Delivery, Progress};
 use super::sessions::{Member, Sessions};
 
@@ -35,7 +35,7 @@ pub(super) struct Courier {
     aes_key: AesKey,
     ledger_index: u64,
     /// Every minion that has logged in on this bus, with the index of its acceptance.
-    granted: HashMap<MinionId, u64>,
+    granted: HashMap<FleetPath, u64>,
     masters: Arc<[Address]>,
     sessions: Sessions,
     silence_limit: Duration,
@@ -74,13 +74,13 @@ impl Courier {
         ledger: &Ledger,
         aes_key: impl FnOnce() -> AesKey,
         now: Timestamp,
-    ) -> Vec<MinionId> {
+    ) -> Vec<FleetPath> {
         let mut revoked = Vec::new();
         // Every revocation rotates.
         if ledger.epoch() != self.aes_key.epoch {
             revoked.extend(
                 self.granted
-                    .extract_if(|id, since| !ledger.accepted_as_of(id, *since))
+                    .extract_if(|id, since| !ledger.accepted_as_of(id.as_str(), *since))
                     .map(|(id, _)| id),
             );
             for session in revoked
@@ -109,7 +109,7 @@ impl Courier {
     /// Expects a minion whose key is accepted in the state last followed.
     pub(super) fn invite(
         &mut self,
-        minion: MinionId,
+        minion: FleetPath,
         since: u64,
         session: Session,
         now: Timestamp,
@@ -199,16 +199,27 @@ impl Courier {
     ) {
         match step {
             Step::Send => self.send(job, minions, now),
+            Step::ConfirmChunk(index) => minions
+                .iter()
+                .for_each(|minion| self.confirm_chunk(job, minion, index)),
             Step::Confirm => minions.iter().for_each(|minion| self.confirm(job, minion)),
         }
     }
 
-    pub(super) fn running(&mut self, job: JobId) -> Vec<MinionId> {
+    pub(super) fn running(&mut self, job: JobId) -> Vec<FleetPath> {
         let at_work = self
             .sessions
             .attached()
             .filter(|member| member.open.contains(&job));
         at_work.map(|member| member.minion.clone()).collect()
+    }
+
+    /// Every job that a minion here is at work on.
+    pub(super) fn open_jobs(&mut self) -> HashSet<JobId> {
+        self.sessions
+            .attached()
+            .flat_map(|member| member.open.iter().copied())
+            .collect()
     }
 
     pub(super) fn attached(&self) -> usize {
@@ -242,8 +253,9 @@ impl Courier {
         else {
             return;
         };
-        let minions = if delivery.job.targets.len() < self.sessions.count_attached() {
-            delivery.job.targets.clone()
+        let targets = &delivery.job.matched.targets;
+        let minions = if targets.len() < self.sessions.count_attached() {
+            targets.iter().map(|(minion, _)| minion.clone()).collect()
         } else {
             self.sessions
                 .attached()
@@ -255,7 +267,7 @@ impl Courier {
 
     /// A job with side effects goes out only once a majority knows to whom. Any majority can then
     /// tell a minion that never got it from one that may have, though this master be dead.
-    fn offer(&mut self, job: JobId, mut minions: Vec<MinionId>, now: Timestamp) {
+    fn offer(&mut self, job: JobId, mut minions: Vec<FleetPath>, now: Timestamp) {
         let is_ready = |delivery: &&mut Delivery| {
             delivery.may_start(now) && delivery.job.ledger_index <= self.ledger_index
         };
@@ -286,7 +298,7 @@ impl Courier {
         self.send(job, minions, now);
     }
 
-    fn send(&mut self, job: JobId, mut minions: Vec<MinionId>, now: Timestamp) {
+    fn send(&mut self, job: JobId, mut minions: Vec<FleetPath>, now: Timestamp) {
         let Some(delivery) = self
             .deliveries
             .get_mut(&job)
@@ -336,8 +348,25 @@ impl Courier {
         }
     }
 
-    fn confirm(&mut self, job: JobId, minion: &MinionId) {
+    fn confirm_chunk(&mut self, job: JobId, minion: &FleetPath, index: u32) {
+        if let Some(chunks) = self
+            .deliveries
+            .get_mut(&job)
+            .and_then(|delivery| delivery.chunks.get_mut(minion))
+        {
+            chunks.insert(index, true);
+        }
+        if let Some(member) = self.sessions.of(minion) {
+            self.effects.push_back(Effect::Send(
+                member.session.clone(),
+                Down::ChunkStored(job, index),
+            ));
+        }
+    }
+
+    fn confirm(&mut self, job: JobId, minion: &FleetPath) {
         if let Some(delivery) = self.deliveries.get_mut(&job) {
+            delivery.chunks.remove(minion);
             delivery.progress.insert(minion.clone(), Progress::Stored);
         }
         if let Some(member) = self.sessions.of(minion) {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_history::Job;
-use brine_protocol::operator::Target;
 use brine_protocol::session::Order;
-use brine_protocol::{MinionId, Timestamp};
+use brine_protocol::{FleetPath, TargetKind, Timestamp};
 
 use super::sessions::Member;
 
@@ -28,7 +27,9 @@ pub(super) enum Progress {
 pub(super) struct Delivery {
     pub(super) job: Arc<Job>,
     deadline: Timestamp,
-    pub(super) progress: HashMap<MinionId, Progress>,
+    pub(super) progress: HashMap<FleetPath, Progress>,
+    /// The chunks that have come, and whether each is stored.
+    pub(super) chunks: HashMap<FleetPath, HashMap<u32, bool>>,
     /// When a minion last spoke of it.
     pub(super) touched: Timestamp,
     resend_at: Timestamp,
@@ -42,6 +43,7 @@ impl Delivery {
             deadline: if born <= now { born.plus(job.ttl) } else { now },
             job,
             progress: HashMap::new(),
+            chunks: HashMap::new(),
             touched: now,
             resend_at: now,
             resend_pause: RESEND_AFTER.0,
@@ -58,11 +60,11 @@ impl Delivery {
 
     /// A key that was accepted after the job was published is not the key that it was meant for.
     pub(super) fn is_for(&self, member: &Member) -> bool {
-        member.since <= self.job.ledger_index && self.job.targets(&member.minion)
+        self.job.since(&member.minion) == Some(member.since)
     }
 
     pub(super) fn is_for_everyone(&self) -> bool {
-        matches!(&self.job.target, Target::Glob(glob) if glob == "*")
+        self.job.target.kind == TargetKind::Glob && self.job.target.expression == "*"
     }
 
     pub(super) fn has_effects(&self) -> bool {
@@ -83,7 +85,7 @@ impl Delivery {
     }
 
     /// The minions to send it to again, if it is time.
-    pub(super) fn unanswered(&mut self, now: Timestamp) -> Vec<MinionId> {
+    pub(super) fn unanswered(&mut self, now: Timestamp) -> Vec<FleetPath> {
         if now < self.resend_at || !self.may_start(now) {
             return Vec::new();
         }

@@ -7,17 +7,19 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use brine_bus::{Bus, BusError, Event};
+use brine_history::{Body, Cursors};
 use brine_host::log::{Chain, Repeats};
 use brine_protocol::login::Grant;
+use brine_protocol::roster::Listing;
 use brine_protocol::session::{Broadcast, Session, subject};
-use brine_protocol::{Fingerprint, JobId, MinionId, Secret, SessionId, SigningKey};
+use brine_protocol::{Fingerprint, FleetPath, JobId, Secret, SessionId, SigningKey};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use super::courier::{Courier, Effect, Finding, Followup};
+use super::courier::{Courier, Effect, Finding, Followup, Surroundings};
 use super::{Inbox, Input};
 use crate::master::Master;
 
@@ -75,9 +77,9 @@ struct Driver {
     courier: Courier,
     signer: SigningKey,
     /// At most one write. What comes in meanwhile makes the next batch.
-    writing: JoinSet<anyhow::Result<(u64, Vec<Followup>)>>,
+    writing: JoinSet<anyhow::Result<(Cursors, Vec<Followup>)>>,
     /// Written batches that wait for a majority, oldest first.
-    unstored: VecDeque<(u64, Vec<Followup>)>,
+    unstored: VecDeque<(Cursors, Vec<Followup>)>,
     searches: JoinSet<anyhow::Result<(JobId, Finding)>>,
 }
 
@@ -88,12 +90,10 @@ impl Driver {
         let (mut ledger_changes, mut ticks) = (master.keys.watch(), interval(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut views = master.node.view();
-        self.follow_members();
+        self.courier.set_masters(master.masters_to_announce());
         loop {
-            let oldest = self
-                .unstored
-                .front()
-                .map(|(number, _)| master.stored_on_majority(*number));
+            let oldest = self.unstored.front().map(|(end, _)| end.clone());
+            let oldest = oldest.as_ref().map(|end| master.stored_on_majority(end));
             tokio::select! {
                 event = bus.next() => {
                     let waiting = std::iter::from_fn(|| bus.next().now_or_never());
@@ -116,7 +116,7 @@ impl Driver {
                     self.courier.searched(job, found, master.clock.now());
                 }
                 Ok(()) = ledger_changes.changed() => self.sync(bus, &master.keys.read()),
-                Ok(()) = views.changed() => self.follow_members(),
+                Ok(()) = views.changed() => self.courier.set_masters(master.masters_to_announce()),
                 _ = ticks.tick() => self.courier.tick(master.clock.now()),
             }
             if let Err(failure) = self.act(bus).await {
@@ -153,8 +153,12 @@ impl Driver {
             Event::Disconnected(session) => self.courier.disconnected(session),
             Event::Message(session, sealed) => {
                 let has_quorum = self.master.has_quorum.load(Ordering::Relaxed);
+                let surroundings = Surroundings {
+                    has_quorum,
+                    roster: &self.master.roster.read(),
+                };
                 self.courier
-                    .receive(session, &sealed, has_quorum, self.master.clock.now());
+                    .receive(session, &sealed, &surroundings, self.master.clock.now());
             }
         }
     }
@@ -162,6 +166,7 @@ impl Driver {
     fn take(&mut self, input: Input, bus: Option<&Bus>) {
         match (input, bus) {
             (Input::Job(job, born), _) => self.courier.learn(job, born, self.master.clock.now()),
+            (Input::OpenJobs(reply), _) => drop(reply.send(self.courier.open_jobs())),
             (Input::Running(job, reply), _) => drop(reply.send(self.courier.running(job))),
             (
                 Input::Invite {
@@ -176,19 +181,6 @@ impl Driver {
             }
             (Input::Invite { .. }, None) => {}
         }
-    }
-
-    /// A master alone names none: its minions have the address by which they reach it.
-    fn follow_members(&mut self) {
-        let members = self.master.view().members;
-        let voters = members
-            .iter()
-            .filter(|member| member.votes && members.len() > 1);
-        self.courier.set_masters(
-            voters
-                .map(|member| member.contact.address.with_port(member.contact.client_port))
-                .collect(),
-        );
     }
 
     fn sync(&mut self, bus: &Bus, ledger: &brine_ledger::Ledger) {
@@ -206,7 +198,7 @@ impl Driver {
     fn invite(
         &mut self,
         bus: &Bus,
-        minion: MinionId,
+        minion: FleetPath,
         key: Fingerprint,
         session_key: Secret,
     ) -> Option<Grant> {
@@ -240,7 +232,7 @@ impl Driver {
         })
     }
 
-    fn written(&mut self, (number, followups): (u64, Vec<Followup>)) {
+    fn written(&mut self, (end, followups): (Cursors, Vec<Followup>)) {
         let (later, now): (Vec<_>, _) = followups
             .into_iter()
             .partition(|followup| followup.needs_majority);
@@ -248,7 +240,7 @@ impl Driver {
             self.courier.follow_up(followup, self.master.clock.now());
         }
         if !later.is_empty() {
-            self.unstored.push_back((number, later));
+            self.unstored.push_back((end, later));
         }
     }
 
@@ -265,10 +257,25 @@ impl Driver {
         {
             let master = self.master.clone();
             self.writing.spawn(async move {
-                Ok((
-                    master.append(batch.facts, batch.durable).await?.0,
-                    batch.followups,
-                ))
+                let notes = batch
+                    .grains
+                    .into_iter()
+                    .filter_map(|(minion, (since, grains))| {
+                        master.revision(
+                            &minion,
+                            Some(&Listing::Minion {
+                                since,
+                                grains: Some(grains),
+                            }),
+                            since,
+                        )
+                    });
+                let facts = batch
+                    .facts
+                    .into_iter()
+                    .map(|(job, fact)| Body::Fact(job, fact));
+                let bodies = notes.chain(facts).collect();
+                Ok((master.append(bodies, batch.durable).await?, batch.followups))
             });
         }
         while let Some(effect) = self.courier.next_effect() {
@@ -290,7 +297,7 @@ impl Driver {
 }
 
 async fn search(master: Arc<Master>, job: JobId) -> anyhow::Result<(JobId, Finding)> {
-    let look = || master.feeds.with_history(move |history| history.job(job));
+    let look = || master.feeds.job(job);
     let mut found = look().await?;
     let mut otherwise = Finding::NoMajority;
     if found.is_none() {

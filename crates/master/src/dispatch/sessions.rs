@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_protocol::session::Session;
-use brine_protocol::{Address, Epoch, JobId, MinionId, SessionId, Timestamp};
+use brine_protocol::{Address, Epoch, FleetPath, JobId, SessionId, Timestamp};
 
 /// How long a minion has from its login to its first heartbeat.
 const ATTACH_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Member {
-    pub(super) minion: MinionId,
+    pub(super) minion: FleetPath,
     /// The ledger index at which its key was accepted.
     pub(super) since: u64,
     pub(super) session: Session,
@@ -28,8 +28,8 @@ pub(super) struct Member {
 #[derive(Default)]
 pub(super) struct Sessions {
     members: HashMap<SessionId, Member>,
-    invited: HashMap<MinionId, SessionId>,
-    attached: HashMap<MinionId, SessionId>,
+    invited: HashMap<FleetPath, SessionId>,
+    attached: HashMap<FleetPath, SessionId>,
     last_serial: u64,
 }
 
@@ -68,11 +68,11 @@ impl Sessions {
     }
 
     /// The attached session of a minion.
-    pub(super) fn of(&mut self, minion: &MinionId) -> Option<&mut Member> {
+    pub(super) fn of(&mut self, minion: &FleetPath) -> Option<&mut Member> {
         self.members.get_mut(self.attached.get(minion)?)
     }
 
-    pub(super) fn ids_of(&self, minion: &MinionId) -> impl Iterator<Item = SessionId> + use<> {
+    pub(super) fn ids_of(&self, minion: &FleetPath) -> impl Iterator<Item = SessionId> + use<> {
         [&self.attached, &self.invited]
             .map(|index| index.get(minion).copied())
             .into_iter()

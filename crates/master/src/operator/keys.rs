@@ -3,15 +3,18 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use anyhow::Context;
 use brine_jobs::{Glob, TargetError};
 use brine_ledger::{Action, Event, Record};
+use brine_protocol::branch::Question;
 use brine_protocol::operator::{
-    KeyAction, KeyEntry, KeyRef, LogLine, MAX_KEYS_PER_CHANGE, Response,
+    KeyAction, KeyEntry, KeyRef, KeyRequest, LogLine, MAX_KEYS_PER_CHANGE, Response,
 };
-use brine_protocol::{MinionId, RequestId, codec};
+use brine_protocol::{FleetPath, RequestId, codec};
 use brine_raft::ProposeError;
 
 use super::{NO_QUORUM, Operator, require_current};
+use crate::branches::AskError;
 use crate::master::Master;
 
 /// The ids that match any of some globs. A long comma list of plain names costs no more than one.
@@ -34,12 +37,96 @@ impl Selection {
         Ok(selection)
     }
 
-    fn holds(&self, id: &MinionId) -> bool {
-        self.names.contains(id.as_str()) || self.globs.iter().any(|glob| glob.matches(id))
+    fn holds(&self, id: &FleetPath) -> bool {
+        [id.name(), id.as_str()].into_iter().any(|name| {
+            self.names.contains(name) || self.globs.iter().any(|glob| glob.matches(name))
+        })
     }
 }
 
-pub(super) async fn list(
+pub(crate) async fn answer(
+    master: &Arc<Master>,
+    operator: &Operator,
+    branch: Option<FleetPath>,
+    request: KeyRequest,
+) -> anyhow::Result<()> {
+    if let Some(branch) = branch {
+        return pass_down(master, operator, &branch, request).await;
+    }
+    match request {
+        KeyRequest::List {
+            globs,
+            with_public_keys,
+            allow_stale,
+        } => list(master, operator, &globs, with_public_keys, allow_stale).await,
+        KeyRequest::Change {
+            request,
+            action,
+            keys,
+        } => change(master, operator, request, action, keys).await,
+        KeyRequest::Rotate { request } => {
+            commit(master, operator, request, Action::Rotate { from: None }).await
+        }
+        KeyRequest::Log { globs, allow_stale } => log(master, operator, globs, allow_stale).await,
+    }
+}
+
+async fn pass_down(
+    master: &Arc<Master>,
+    operator: &Operator,
+    path: &FleetPath,
+    request: KeyRequest,
+) -> anyhow::Result<()> {
+    let is_stale_read = matches!(
+        request,
+        KeyRequest::List {
+            allow_stale: true,
+            ..
+        } | KeyRequest::Log {
+            allow_stale: true,
+            ..
+        }
+    );
+    let is_change = matches!(
+        request,
+        KeyRequest::Change { .. } | KeyRequest::Rotate { .. }
+    );
+    require_current(master, is_stale_read).await?;
+    let first = path
+        .first_branch()
+        .filter(|first| master.keys.read().accepted_since(first.as_str()).is_some());
+    let first = first.with_context(|| {
+        format!(
+            "{} has no branch {}; `brine-cluster tree` shows them",
+            master.cluster_name(),
+            path.holder().trim_end_matches('/')
+        )
+    })?;
+
+    let question = Question::Keys {
+        branch: path.within(&first),
+        who: master.name_for_branches(&operator.name),
+        request,
+    };
+    let responses = match master.ask_branch(&first, &question).await? {
+        Ok(responses) => responses,
+        Err(AskError::Lost) if is_change => anyhow::bail!(
+            "the link to the branch {} was lost, and the change may still take effect",
+            first.name()
+        ),
+        Err(AskError::Failed(cause)) => anyhow::bail!("in the branch {}: {cause}", first.name()),
+        Err(AskError::Lost | AskError::NoLink) => anyhow::bail!(
+            "the branch {} is unreachable. Nothing was changed",
+            first.name()
+        ),
+    };
+    for response in responses {
+        operator.tell(response).await?;
+    }
+    Ok(())
+}
+
+async fn list(
     master: &Arc<Master>,
     operator: &Operator,
     globs: &[String],
@@ -48,7 +135,7 @@ pub(super) async fn list(
 ) -> anyhow::Result<()> {
     let selection = Selection::new(globs)?;
     require_current(master, allow_stale).await?;
-    let entry = |(id, key): (&MinionId, &brine_ledger::Key)| KeyEntry {
+    let entry = |(id, key): (&FleetPath, &brine_ledger::Key)| KeyEntry {
         key: KeyRef {
             id: id.clone(),
             state: key.state,
@@ -69,7 +156,7 @@ pub(super) async fn list(
     operator.tell_in_pages(entries, Response::Keys).await
 }
 
-pub(super) async fn change(
+async fn change(
     master: &Arc<Master>,
     operator: &Operator,
     request: RequestId,
@@ -81,14 +168,6 @@ pub(super) async fn change(
         "one change names at most {MAX_KEYS_PER_CHANGE} keys"
     );
     commit(master, operator, request, Action::Change { action, keys }).await
-}
-
-pub(super) async fn rotate(
-    master: &Arc<Master>,
-    operator: &Operator,
-    request: RequestId,
-) -> anyhow::Result<()> {
-    commit(master, operator, request, Action::Rotate { from: None }).await
 }
 
 async fn commit(
@@ -118,7 +197,7 @@ async fn commit(
         .await
 }
 
-pub(super) async fn log(
+async fn log(
     master: &Arc<Master>,
     operator: &Operator,
     globs: Option<Vec<String>>,

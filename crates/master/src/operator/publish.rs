@@ -3,134 +3,244 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_history::{Fact, Job};
-use brine_protocol::operator::{MAX_TTL, Publish, Response};
-use brine_protocol::{Jid, MAX_CALL_BYTES, Timestamp, codec};
+use anyhow::{Context, ensure};
+use brine_history::{Body, Fact, Job};
+use brine_jobs::Matcher;
+use brine_protocol::operator::{MAX_TTL, Matched, Publish, Response};
+use brine_protocol::roster::Listing;
+use brine_protocol::ticket::{Terms, Ticket};
+use brine_protocol::{Jid, MAX_CALL_BYTES, Target, Timestamp, codec};
 use tokio::time::timeout;
 
-use super::{Operator, require_current, watch};
+use super::{NO_QUORUM, Operator, require_current, watch};
 use crate::master::Master;
 
 /// The most jobs whose deadline has not passed.
 const MAX_STARTABLE_JOBS: usize = 20_000;
 
-const STORE_LIMIT: Duration = Duration::from_secs(5);
+/// How long a majority has to store a job, or to give what it holds.
+pub(crate) const MAJORITY_LIMIT: Duration = Duration::from_secs(5);
 
 pub(super) async fn publish(
     master: &Arc<Master>,
     operator: &Operator,
     publish: Publish,
 ) -> anyhow::Result<()> {
-    let size = codec::encode(&publish.call).len();
-    anyhow::ensure!(
-        size <= MAX_CALL_BYTES,
-        "the arguments take {size} bytes, and the limit is {MAX_CALL_BYTES}"
-    );
-    anyhow::ensure!(
-        publish.ttl <= MAX_TTL,
-        "a job's ttl is at most {} seconds",
-        MAX_TTL.as_secs()
-    );
-    anyhow::ensure!(
-        master.dispatch.startable_jobs() < MAX_STARTABLE_JOBS,
-        "{MAX_STARTABLE_JOBS} jobs are within their ttl, which is the limit; nothing was sent"
-    );
-    // This is what keeps a job from a minion whose delete has returned.
-    require_current(master, publish.allow_stale).await?;
-
-    let wait = publish.timeout;
-    let Some((job, born, number)) = record(master, &operator.name, publish).await? else {
-        return operator.tell(Response::NoMatch).await;
+    let (job, born) = match master.feeds.job(publish.job).await? {
+        Some(known) => known,
+        None => match draft(master, operator, &publish, None).await? {
+            Some(job) => (job, master.clock.now()),
+            None => return Ok(()),
+        },
     };
-    if !job.allow_stale
-        && timeout(STORE_LIMIT, master.stored_on_majority(number))
-            .await
-            .is_err()
-    {
-        let jid = job.jid;
-        anyhow::bail!(
-            "the quorum was lost while job {jid} was published, and it may still run until its \
-             deadline. Look it up with `brine-run jobs.lookup_jid {jid}`"
-        );
-    }
-    operator.tell(watch::heading(&job)).await?;
-    match wait {
-        Some(timeout) => watch::follow(master, operator, job, born, timeout).await,
+    // The ticket goes out first, so that whatever is recorded here can be carried on elsewhere.
+    let terms = Terms::new(operator.name.clone(), job.jid, Timestamp::now(), &publish);
+    let mut masters = master.login_addresses();
+    masters.sort_by_key(|address| address.host == master.contact.address.host);
+    let ticket = Ticket {
+        sealed: terms.seal(&master.root.ticket_key()),
+        cluster_key: master.root.identity().public(),
+        masters,
+    };
+    operator.tell(Response::Ticket(ticket)).await?;
+    carry_out(master, operator, job, born, publish.timeout).await
+}
+
+/// Goes on with a job whose master has died, perhaps before it had told any other.
+pub(super) async fn resume(
+    master: &Arc<Master>,
+    operator: &Operator,
+    terms: Terms,
+    publish: Publish,
+) -> anyhow::Result<()> {
+    ensure!(terms.cover(&publish), "the ticket is for another job");
+    let is_complete = master.catch_up(MAJORITY_LIMIT).await?;
+    ensure!(is_complete || publish.allow_stale, "{NO_QUORUM}");
+    let (job, born) = match master.feeds.job(publish.job).await? {
+        Some(known) => known,
+        None => {
+            // Or a ticket would be a standing licence to run its job again.
+            ensure!(
+                !may_be_forgotten(master, terms.issued).await?,
+                "job {} has expired",
+                terms.jid
+            );
+            match draft(master, operator, &publish, Some(terms.jid)).await? {
+                Some(job) => (job, master.clock.now()),
+                None => return Ok(()),
+            }
+        }
+    };
+    carry_out(master, operator, job, born, publish.timeout).await
+}
+
+pub(super) async fn preview(
+    master: &Arc<Master>,
+    operator: &Operator,
+    target: &Target,
+    allow_stale: bool,
+) -> anyhow::Result<()> {
+    match resolve(master, operator, target, allow_stale).await? {
+        Some((matched, _)) => operator.tell(Response::Matched(matched)).await,
         None => Ok(()),
     }
 }
 
-/// Appends the job to this master's feed, unless it is known already: the request is a retry.
-/// Gives the job, its birth, and how far the feed must be copied. `None` if nothing matches.
-async fn record(
+/// Whether a job that is no older than `born` may have come and gone.
+pub(crate) async fn may_be_forgotten(master: &Master, born: Timestamp) -> anyhow::Result<bool> {
+    let until = master
+        .feeds
+        .with_history(|history| Ok(history.forgotten_until()))
+        .await?;
+    Ok(Some(born) <= until || born.plus(master.config.keep_jobs) < master.clock.now())
+}
+
+/// The targets, and the ledger index at which they are. `None` once the operator is told of a fault.
+async fn resolve(
     master: &Arc<Master>,
-    who: &str,
-    publish: Publish,
-) -> anyhow::Result<Option<(Arc<Job>, Timestamp, u64)>> {
-    let Publish {
-        job: id,
-        target,
-        call,
-        ttl,
-        allow_stale,
-        ..
-    } = publish;
-    let (resolved, ledger_index) = {
-        let ledger = master.keys.read();
-        (
-            brine_jobs::resolve(&target, ledger.accepted())?,
-            ledger.index(),
-        )
+    operator: &Operator,
+    target: &Target,
+    allow_stale: bool,
+) -> anyhow::Result<Option<(Matched, u64)>> {
+    let matcher = match Matcher::new(target, &master.config.nodegroups) {
+        Ok(matcher) => matcher,
+        Err(error) => {
+            return operator
+                .tell(Response::BadTarget(error.to_string()))
+                .await
+                .map(|()| None);
+        }
     };
+    // This is what keeps a job from a minion whose delete has returned.
+    require_current(master, allow_stale).await?;
+    if matcher.needs_grains() && !allow_stale {
+        master.catch_up(MAJORITY_LIMIT).await?;
+    }
+    let (roster, index) = master.settled_roster(matcher.needs_grains()).await;
+    if matcher.needs_grains() {
+        let mut silent = roster
+            .iter()
+            .filter(|(_, listing)| matches!(listing, Listing::Minion { grains: None, .. }));
+        if let Some((first, _)) = silent.next() {
+            let notice = format!(
+                "No grains are known of {} of the minions, such as {first}: they have not logged in since they were accepted.",
+                1 + silent.count()
+            );
+            operator.tell(Response::Notice(notice)).await?;
+        }
+    }
+    let matched = tokio::task::spawn_blocking(move || matcher.resolve(&roster)).await?;
+    Ok(Some((matched, index)))
+}
+
+/// `None` once the operator is told why there is no job.
+async fn draft(
+    master: &Arc<Master>,
+    operator: &Operator,
+    publish: &Publish,
+    jid: Option<Jid>,
+) -> anyhow::Result<Option<Arc<Job>>> {
+    let Some((matched, ledger_index)) =
+        resolve(master, operator, &publish.target, publish.allow_stale).await?
+    else {
+        return Ok(None);
+    };
+    if matched.targets.is_empty() && matched.unknown.is_empty() {
+        return operator.tell(Response::NoMatch).await.map(|()| None);
+    }
+    let job = Job {
+        id: publish.job,
+        jid: match jid {
+            Some(jid) => jid,
+            None => next_jid(master).await?,
+        },
+        call: Arc::new(publish.call.clone()),
+        target: publish.target.clone(),
+        matched,
+        ledger_index,
+        ttl: publish.ttl,
+        slack: None,
+        who: operator.name.clone(),
+        allow_stale: publish.allow_stale,
+    };
+    check_limits(master, &job)?;
+    Ok(Some(Arc::new(job)))
+}
+
+pub(crate) fn check_limits(master: &Master, job: &Job) -> anyhow::Result<()> {
+    let size = codec::encode(&job.call).len();
+    ensure!(
+        size <= MAX_CALL_BYTES,
+        "the arguments take {size} bytes, and the limit is {MAX_CALL_BYTES}"
+    );
+    ensure!(
+        job.ttl <= MAX_TTL,
+        "a job's ttl is at most {} seconds",
+        MAX_TTL.as_secs()
+    );
+    ensure!(
+        master.dispatch.startable_jobs() < MAX_STARTABLE_JOBS,
+        "{MAX_STARTABLE_JOBS} jobs are within their ttl, which is the limit; nothing was sent"
+    );
+    Ok(())
+}
+
+async fn next_jid(master: &Master) -> anyhow::Result<Jid> {
     let slot = master
         .view()
         .member(master.node.id())
         .map(|member| member.slot);
-    let slot =
-        slot.ok_or_else(|| anyhow::anyhow!("this master is no longer a member of its cluster"))?;
-
+    let slot = slot.context("this master is no longer a member of its cluster")?;
     let mut last_jid = master.feeds.last_jid.lock().await;
-    let previous = *last_jid;
-    let (known, jid) = master
-        .feeds
-        .with_history(move |history| {
-            let mut jid = Jid::next(Timestamp::now(), slot, previous);
-            // Only a clock that stepped back across a restart can meet an old label.
-            while history.job_labelled(jid)?.is_some() {
-                jid = Jid::next(jid.time(), slot, Some(jid));
-            }
-            Ok((history.job(id)?, jid))
-        })
-        .await?;
-    if let Some((job, born)) = known {
-        return Ok(Some((job, born, master.feeds.own_end())));
-    }
-    if resolved.targets.is_empty() && resolved.unknown.is_empty() {
-        return Ok(None);
-    }
-    *last_jid = Some(jid);
-    let job = Arc::new(Job {
-        id,
-        jid,
-        call: Arc::new(call),
-        target,
-        targets: resolved.targets,
-        unknown: resolved.unknown,
-        ledger_index,
-        ttl,
-        who: who.to_owned(),
-        allow_stale,
+    let mut jid = Jid::next(Timestamp::now(), slot, *last_jid);
+    let unused = master.feeds.with_history(move |history| {
+        // A label is taken only after a step back of the clock, or by the tier above.
+        while history.job_labelled(jid)?.is_some() {
+            jid = Jid::next(jid.time(), slot, Some(jid));
+        }
+        Ok(jid)
     });
+    Ok(*last_jid.insert(unused.await?))
+}
+
+async fn carry_out(
+    master: &Arc<Master>,
+    operator: &Operator,
+    job: Arc<Job>,
+    born: Timestamp,
+    wait: Option<Duration>,
+) -> anyhow::Result<()> {
+    record(master, &job, born).await?;
+    operator.tell(watch::heading(&job)).await?;
+    match wait {
+        Some(timeout) => watch::follow(master, operator, &job, born, timeout, None).await,
+        None => Ok(()),
+    }
+}
+
+/// Returns once a majority holds the job. To record one again does no harm.
+pub(crate) async fn record(
+    master: &Arc<Master>,
+    job: &Arc<Job>,
+    born: Timestamp,
+) -> anyhow::Result<()> {
+    let jid = job.jid;
     tracing::info!(
-        "{who} publishes {} to {} minions as job {jid}",
+        "{} publishes {} to {} minions as job {jid}",
+        job.who.escape_debug(),
         job.call.function.escape_debug(),
-        job.targets.len()
+        job.matched.targets.len()
     );
-    let (number, born) = master
-        .append(
-            vec![(id, Fact::Published(job.clone()))],
-            !job.call.is_read_only(),
-        )
+    let published = Body::Fact(job.id, Fact::Published(job.clone()));
+    let end = master
+        .append_as_of(vec![published], !job.call.is_read_only(), born)
         .await?;
-    Ok(Some((job, born, number)))
+    ensure!(
+        job.allow_stale
+            || timeout(MAJORITY_LIMIT, master.stored_on_majority(&end))
+                .await
+                .is_ok(),
+        "the quorum was lost while job {jid} was published, and it may still run until its deadline. Look it up with `brine-run jobs.lookup_jid {jid}`"
+    );
+    Ok(())
 }

@@ -10,9 +10,9 @@ use futures_util::future::{join, join_all};
 use tokio::time::Instant;
 
 use crate::master::{self, Master, Stage};
-use crate::peers::{Report, Request, Response};
+use crate::peers::Report;
 
-/// How long the leader has to confirm its quorum, and then each master to answer.
+/// How long the leader has to confirm its quorum, and a peer to name its cluster.
 const ANSWER_LIMIT: Duration = Duration::from_millis(1500);
 
 pub(super) async fn of(stage: &Stage) -> ClusterStatus {
@@ -42,19 +42,7 @@ async fn gather(master: &Master) -> ClusterStatus {
     let leader = view.leader.filter(|_| has_quorum);
     let name = |member: &Member| master::name(&view, &member.contact.address);
 
-    let ask = view.members.iter().map(|member| async move {
-        if member.id == master.node.id() {
-            return Some(master.report());
-        }
-        match master
-            .peers
-            .ask(member, Request::Report, ANSWER_LIMIT)
-            .await?
-        {
-            Response::Report(report) => Some(report),
-            _ => None,
-        }
-    });
+    let ask = view.members.iter().map(|member| master.report_of(member));
     let (reports, mut warnings) = join(join_all(ask), master.peers_in_other_clusters()).await;
     let answered = view
         .members
@@ -135,10 +123,18 @@ impl Master {
             minions_connected: self.dispatch.attached(),
             version: env!("CARGO_PKG_VERSION").into(),
         };
+        settings.insert(
+            "order_masters".into(),
+            self.config.order_masters.to_string(),
+        );
+        let (refusals, mut troubles) = (self.refusals(), self.policy.troubles());
+        troubles.extend(refusals.iter().map(|(_, cause)| cause.clone()));
         Report {
             figures,
             settings,
-            troubles: self.policy.troubles(),
+            troubles,
+            refusals,
+            links: self.branches.live(self.clock.now()),
         }
     }
 

@@ -1,25 +1,24 @@
 //! Reports a job's outcomes from the job history, as they come or as they stand.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use brine_history::{Fact, Job};
 use brine_jobs::{Account, Patience, Sighting};
 use brine_protocol::operator::Response;
-use brine_protocol::{Jid, Outcome, Timestamp};
+use brine_protocol::{CHUNK_BYTES, FleetPath, Outcome, Timestamp};
 use futures_util::future::{join, join_all};
 use tokio::time::sleep;
 
-use super::{NO_QUORUM, Operator};
+use super::{Operator, PAGE};
 use crate::master::Master;
-use crate::peers::{Request, Response as Answer};
+use crate::peers::{Request, Response as Answer, Work};
 
 /// How often the masters are asked who is still at work.
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
 
 /// How long a master has to answer that.
-const SURVEY_LIMIT: Duration = Duration::from_secs(3);
+pub(super) const SURVEY_LIMIT: Duration = Duration::from_secs(3);
 
 /// A minion that was running the job may be out of sight this long, or for the timeout.
 const GRACE: Duration = Duration::from_secs(5);
@@ -27,33 +26,38 @@ const GRACE: Duration = Duration::from_secs(5);
 pub(super) fn heading(job: &Job) -> Response {
     Response::Job {
         jid: job.jid,
-        targets: job.targets.len() + job.unknown.len(),
+        targets: job.matched.targets.len() + job.matched.unknown.len(),
+        shared_ids: job.matched.shared_ids.clone(),
     }
 }
 
-/// Reports until every target is accounted for.
-pub(super) async fn follow(
+fn last_start(job: &Job) -> Duration {
+    job.ttl.saturating_add(job.slack.unwrap_or_default())
+}
+
+/// Reports until every target is accounted for, or `only` these.
+pub(crate) async fn follow(
     master: &Arc<Master>,
     operator: &Operator,
-    job: Arc<Job>,
+    job: &Job,
     born: Timestamp,
     timeout: Duration,
+    only: Option<&[(FleetPath, u64)]>,
 ) -> anyhow::Result<()> {
     let mut news = master.feeds.watch_job(job.id);
     let patience = Patience {
-        deadline: job.ttl,
+        deadline: last_start(job),
         timeout,
         grace: timeout.max(GRACE),
     };
-    let mut report = Report::start(master, operator, &job, patience).await?;
+    let mut report = Report::start(master, operator, job, patience, only).await?;
     // Surveys run beside the reading, so that a master which hangs holds back no return.
     let next_survey = || {
         let age = master.clock.age(born);
-        let milestones = [timeout, job.ttl]
+        let milestones = [timeout, patience.deadline]
             .into_iter()
             .filter_map(|at| at.checked_sub(age));
         let pause = milestones.fold(SURVEY_EVERY, Duration::min);
-        let job = &job;
         Box::pin(async move {
             sleep(pause).await;
             survey(master, job, born).await
@@ -73,61 +77,57 @@ pub(super) async fn follow(
     Ok(())
 }
 
-pub(super) async fn look_up(
+/// Reports what is known now.
+pub(super) async fn as_it_stands(
     master: &Arc<Master>,
     operator: &Operator,
-    jid: Jid,
-    allow_stale: bool,
+    job: &Job,
+    born: Timestamp,
 ) -> anyhow::Result<()> {
-    let is_complete = master.catch_up(SURVEY_LIMIT).await?;
-    anyhow::ensure!(is_complete || allow_stale, "{NO_QUORUM}");
-    let Some((job, born)) = master
-        .feeds
-        .with_history(move |history| history.job_labelled(jid))
-        .await?
-    else {
-        anyhow::bail!("there is no job {jid}; jobs are kept for keep_jobs_seconds");
-    };
-    operator.tell(heading(&job)).await?;
     let patience = Patience {
-        deadline: job.ttl,
+        deadline: last_start(job),
         timeout: Duration::ZERO,
         grace: Duration::ZERO,
     };
-    let mut report = Report::start(master, operator, &job, patience).await?;
+    let mut report = Report::start(master, operator, job, patience, None).await?;
     report.read().await?;
     if !report.account.is_settled() {
-        report.review(&survey(master, &job, born).await?).await?;
+        report.review(&survey(master, job, born).await?).await?;
     }
     Ok(())
 }
 
 /// Asks every master who is at work, and only then for its history: a minion that completes
 /// meanwhile shows in one or the other.
-async fn survey(master: &Arc<Master>, job: &Job, born: Timestamp) -> anyhow::Result<Sighting> {
+pub(super) async fn survey(
+    master: &Arc<Master>,
+    job: &Job,
+    born: Timestamp,
+) -> anyhow::Result<Sighting> {
     let (at, view, others) = (master.clock.age(born), master.view(), master.others());
     let ask = others.iter().map(|member| async move {
-        let Some(Answer::Running(minions)) = master
+        let Some(Answer::Work(work)) = master
             .peers
-            .ask(member, Request::Running(job.id), SURVEY_LIMIT)
+            .ask(member, Request::Work(job.id), SURVEY_LIMIT)
             .await
         else {
-            return anyhow::Ok((None, Vec::new()));
+            return anyhow::Ok((None, Work::default()));
         };
         Ok((
             master
                 .drain(member, SURVEY_LIMIT)
                 .await?
                 .then_some(member.id),
-            minions,
+            work,
         ))
     });
-    let (here, elsewhere) = join(master.dispatch.running(job.id), join_all(ask)).await;
-    let (mut running, mut heard) = (HashSet::from_iter(here), vec![master.node.id()]);
+    let (mut work, elsewhere) = join(master.work_on(job.id), join_all(ask)).await;
+    let mut heard = vec![master.node.id()];
     for answer in elsewhere {
-        let (member, minions) = answer?;
+        let (member, more) = answer?;
         heard.extend(member);
-        running.extend(minions);
+        work.running.extend(more.running);
+        work.followed.extend(more.followed);
     }
     // A job published with --allow-stale goes out before any other master knows to whom.
     let knows_all_deliveries = if job.allow_stale {
@@ -137,13 +137,14 @@ async fn survey(master: &Arc<Master>, job: &Job, born: Timestamp) -> anyhow::Res
     };
     Ok(Sighting {
         at,
-        running,
+        running: work.running.into_iter().collect(),
+        followed: work.followed.into_iter().collect(),
         knows_all_deliveries,
     })
 }
 
 struct Report<'a> {
-    master: &'a Master,
+    master: &'a Arc<Master>,
     operator: &'a Operator,
     job: &'a Job,
     account: Account,
@@ -152,24 +153,35 @@ struct Report<'a> {
 
 impl<'a> Report<'a> {
     async fn start(
-        master: &'a Master,
+        master: &'a Arc<Master>,
         operator: &'a Operator,
         job: &'a Job,
         patience: Patience,
+        only: Option<&[(FleetPath, u64)]>,
     ) -> anyhow::Result<Self> {
-        let unknown = job
-            .unknown
+        let targets = only
+            .unwrap_or(&job.matched.targets)
             .iter()
-            .map(|id| (id.clone(), Outcome::Unknown))
-            .collect();
-        operator.tell_in_pages(unknown, Response::Outcomes).await?;
-        Ok(Self {
+            .map(|(minion, _)| minion);
+        let report = Self {
             master,
             operator,
             job,
-            account: Account::new(&job.targets, patience),
+            account: Account::new(targets, patience),
             position: 0,
-        })
+        };
+        let unknown = job.matched.unknown.iter().map(|id| {
+            (
+                id.clone(),
+                if id.is_branch() {
+                    Outcome::Unheard
+                } else {
+                    Outcome::Unknown
+                },
+            )
+        });
+        report.tell(unknown.collect()).await?;
+        Ok(report)
     }
 
     /// Reports what the history has gained, a page at a time.
@@ -182,26 +194,24 @@ impl<'a> Report<'a> {
                 .with_history(move |history| history.entries_of(job, position))
                 .await?;
             self.position = next;
-            let mut outcomes = Vec::new();
-            for entry in page.entries {
-                match entry.fact {
-                    Fact::Published(_) => {}
-                    Fact::Sent(minions) => {
-                        minions.iter().for_each(|minion| self.account.sent(minion))
+            let (is_full, mut outcomes) = (page.is_full, Vec::new());
+            for fact in page.into_facts() {
+                match fact {
+                    Fact::Sent(recipients) => {
+                        recipients.iter().for_each(|to| self.account.sent(to))
                     }
-                    Fact::Completed(completions) => outcomes.extend(
-                        completions.into_iter().filter_map(|(minion, completion)| {
+                    Fact::Heard(heard) => {
+                        outcomes.extend(heard.into_iter().filter_map(|(minion, outcome)| {
                             self.account
-                                .completed(&minion, completion)
+                                .heard(&minion, outcome)
                                 .map(|outcome| (minion, outcome))
-                        }),
-                    ),
+                        }))
+                    }
+                    Fact::Published(_) | Fact::Chunk(..) | Fact::Settled(_) => {}
                 }
             }
-            self.operator
-                .tell_in_pages(outcomes, Response::Outcomes)
-                .await?;
-            if !page.is_full {
+            self.tell(outcomes).await?;
+            if !is_full {
                 return Ok(());
             }
         }
@@ -210,14 +220,59 @@ impl<'a> Report<'a> {
     async fn review(&mut self, sighting: &Sighting) -> anyhow::Result<()> {
         self.read().await?;
         let outcomes = {
-            let (ledger, index) = (self.master.keys.read(), self.job.ledger_index);
+            let (ledger, job) = (self.master.keys.read(), self.job);
+            let is_revoked = |minion: &FleetPath| match minion.is_local() {
+                true => ledger.accepted_since(minion.as_str()) != job.since(minion),
+                false => !ledger.accepted_as_of(minion.holder(), job.ledger_index),
+            };
             // A ledger that is behind the job may not have the accept yet.
             self.account.review(sighting, |minion| {
-                ledger.index() >= index && !ledger.accepted_as_of(minion, index)
+                ledger.index() >= job.ledger_index && is_revoked(minion)
             })
         };
-        self.operator
-            .tell_in_pages(outcomes, Response::Outcomes)
-            .await
+        self.tell(outcomes).await
+    }
+
+    /// Messages stay small, so that a slow link to the tier above is never silent for long.
+    async fn tell(&self, outcomes: Vec<(FleetPath, Outcome)>) -> anyhow::Result<()> {
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        for (minion, outcome) in outcomes {
+            let chunks = match &outcome {
+                Outcome::Returned(returned) => returned.chunks(),
+                _ => 0,
+            };
+            self.tell_chunks(&minion, chunks).await?;
+            bytes += outcome.size();
+            page.push((minion, outcome));
+            if chunks > 0 || bytes >= CHUNK_BYTES || page.len() == PAGE {
+                self.operator
+                    .tell(Response::Outcomes(std::mem::take(&mut page)))
+                    .await?;
+                bytes = 0;
+            }
+        }
+        self.operator.tell_in_pages(page, Response::Outcomes).await
+    }
+
+    /// Stops at a chunk that no majority has. The return then reads as incomplete.
+    async fn tell_chunks(&self, minion: &FleetPath, count: u32) -> anyhow::Result<()> {
+        for index in 0..count {
+            let read = || {
+                let (job, minion) = (self.job.id, minion.clone());
+                self.master
+                    .feeds
+                    .with_history(move |history| history.chunk(job, &minion, index))
+            };
+            let mut chunk = read().await?;
+            // A minion that changed masters has its chunks and its return in different feeds.
+            if chunk.is_none() && self.master.catch_up(SURVEY_LIMIT).await? {
+                chunk = read().await?;
+            }
+            let Some(chunk) = chunk else { break };
+            self.operator
+                .tell(Response::Chunk(minion.clone(), chunk))
+                .await?;
+        }
+        Ok(())
     }
 }

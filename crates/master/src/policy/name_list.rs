@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use brine_jobs::Glob;
-use brine_protocol::MinionId;
+use brine_protocol::FleetPath;
 use regex::Regex;
 use sha2::{Digest, Sha256};
 
@@ -67,13 +67,13 @@ impl NameList {
         Ok(())
     }
 
-    pub(super) fn matches(&self, id: &MinionId) -> bool {
-        self.names.contains(id.as_str())
-            || self.globs.iter().any(|glob| glob.matches(id))
+    pub(super) fn matches(&self, id: &FleetPath) -> bool {
+        self.names.contains(id.name())
+            || self.globs.iter().any(|glob| glob.matches(id.name()))
             || self
                 .expressions
                 .iter()
-                .any(|expression| expression.is_match(id.as_str()))
+                .any(|expression| expression.is_match(id.name()))
     }
 
     /// The same for two files with the same entries, whatever their order and comments.

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use brine_history::Fact;
-use brine_protocol::{Completion, JobId, MinionId};
+use brine_protocol::roster::Grains;
+use brine_protocol::{Chunk, FleetPath, JobId, Outcome};
 
 use crate::dispatch::delivery::Delivery;
 
@@ -15,6 +16,8 @@ const ENTRY_BYTES: usize = 1 << 20;
 
 pub(in crate::dispatch) struct Batch {
     pub(in crate::dispatch) facts: Vec<(JobId, Fact)>,
+    /// Each with the index at which its minion was accepted.
+    pub(in crate::dispatch) grains: HashMap<FleetPath, (u64, Grains)>,
     pub(in crate::dispatch) durable: bool,
     pub(in crate::dispatch) followups: Vec<Followup>,
 }
@@ -24,27 +27,30 @@ pub(in crate::dispatch) struct Batch {
 pub(in crate::dispatch) struct Followup {
     pub(super) job: JobId,
     pub(super) step: Step,
-    pub(super) minions: Vec<MinionId>,
+    pub(super) minions: Vec<FleetPath>,
     pub(in crate::dispatch) needs_majority: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Step {
     Send,
+    ConfirmChunk(u32),
     Confirm,
 }
 
 #[derive(Default)]
 pub(super) struct Pending {
     jobs: HashMap<JobId, News>,
+    grains: HashMap<FleetPath, (u64, Grains)>,
     bytes: usize,
 }
 
 struct News {
     has_effects: bool,
     needs_majority: bool,
-    sent: Vec<MinionId>,
-    completed: Vec<(MinionId, Completion)>,
+    sent: Vec<FleetPath>,
+    chunks: Vec<(FleetPath, Chunk)>,
+    completed: Vec<(FleetPath, Outcome)>,
 }
 
 impl Pending {
@@ -53,22 +59,33 @@ impl Pending {
             has_effects: delivery.has_effects(),
             needs_majority: !delivery.job.allow_stale,
             sent: Vec::new(),
+            chunks: Vec::new(),
             completed: Vec::new(),
         })
     }
 
-    pub(super) fn sent(&mut self, delivery: &Delivery, minion: MinionId) {
+    pub(super) fn sent(&mut self, delivery: &Delivery, minion: FleetPath) {
         self.news(delivery).sent.push(minion);
     }
 
     pub(super) fn completed(
         &mut self,
         delivery: &Delivery,
-        minion: MinionId,
-        completion: Completion,
+        minion: FleetPath,
+        completion: Outcome,
     ) {
         self.bytes += completion.size();
         self.news(delivery).completed.push((minion, completion));
+    }
+
+    pub(super) fn chunk(&mut self, delivery: &Delivery, minion: FleetPath, chunk: Chunk) {
+        self.bytes += chunk.bytes.len();
+        self.news(delivery).chunks.push((minion, chunk));
+    }
+
+    pub(super) fn grains(&mut self, minion: FleetPath, since: u64, grains: Grains) {
+        self.bytes += grains.size();
+        self.grains.insert(minion, (since, grains));
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -78,6 +95,7 @@ impl Pending {
     pub(super) fn into_batch(self) -> Option<Batch> {
         let mut batch = Batch {
             facts: Vec::new(),
+            grains: self.grains,
             durable: false,
             followups: Vec::new(),
         };
@@ -87,6 +105,7 @@ impl Pending {
                 has_effects,
                 needs_majority,
                 sent,
+                chunks,
                 completed,
             },
         ) in self.jobs
@@ -105,20 +124,28 @@ impl Pending {
                     }
                 }
             }
+            for (minion, chunk) in chunks {
+                let step = Step::ConfirmChunk(chunk.index);
+                batch.followups.push(Followup {
+                    job,
+                    step,
+                    minions: vec![minion.clone()],
+                    needs_majority,
+                });
+                batch.facts.push((job, Fact::Chunk(minion, chunk)));
+            }
             if !sent.is_empty() {
                 batch.facts.push((job, Fact::Sent(sent)));
             }
             batch
                 .facts
-                .extend(split(completed).map(|part| (job, Fact::Completed(part))));
+                .extend(split(completed).map(|part| (job, Fact::Heard(part))));
         }
-        (!batch.facts.is_empty()).then_some(batch)
+        (!batch.facts.is_empty() || !batch.grains.is_empty()).then_some(batch)
     }
 }
 
-fn split(
-    completed: Vec<(MinionId, Completion)>,
-) -> impl Iterator<Item = Vec<(MinionId, Completion)>> {
+fn split(completed: Vec<(FleetPath, Outcome)>) -> impl Iterator<Item = Vec<(FleetPath, Outcome)>> {
     let mut rest = completed.into_iter();
     std::iter::from_fn(move || {
         let (mut part, mut bytes) = (Vec::new(), 0);

@@ -4,15 +4,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_history::Job;
+use brine_jobs::Roster;
+use brine_protocol::roster::{Grains, GrainsDigest, Listing};
 use brine_protocol::session::{Dismissal, Down, MAX_OPEN_JOBS, Pulse, Up};
-use brine_protocol::{Completion, Epoch, JobId, SessionId, Timestamp};
+use brine_protocol::{Chunk, Completion, Epoch, JobId, SessionId, Timestamp};
 
 use super::{Courier, Effect, release, update_key, update_masters};
 use crate::dispatch::delivery::Progress;
+use crate::dispatch::sessions::Member;
 
 /// How many unknown jobs are looked for at once, and how many fruitless searches are remembered.
 const MAX_SEARCHES: usize = 64;
 const MAX_FORGOTTEN: usize = 65_536;
+
+/// What the courier is told of the rest of the master.
+pub(in crate::dispatch) struct Surroundings<'a> {
+    pub(in crate::dispatch) has_quorum: bool,
+    pub(in crate::dispatch) roster: &'a Roster,
+}
+
+fn has_grains(roster: &Roster, member: &Member, digest: GrainsDigest) -> bool {
+    matches!(roster.get(member.minion.as_str(), member.since), Some(Listing::Minion { grains: Some(grains), .. }) if grains.digest() == digest)
+}
 
 impl Courier {
     /// The session that opens a message is its sender. No field of it can name another.
@@ -20,17 +33,34 @@ impl Courier {
         &mut self,
         session: SessionId,
         sealed: &[u8],
-        has_quorum: bool,
+        Surroundings { has_quorum, roster }: &Surroundings<'_>,
         now: Timestamp,
     ) {
         let Some(member) = self.sessions.get(session) else {
             return;
         };
         match member.session.open_up(sealed) {
-            Ok(Up::Heartbeat { sent, epoch, open }) => {
-                self.heartbeat(session, sent, epoch, open, has_quorum, now)
+            Ok(Up::Heartbeat {
+                sent,
+                epoch,
+                open,
+                grains,
+            }) => {
+                // Asked for first, so that they are here before the minion's first return.
+                if grains.is_some_and(|digest| !has_grains(roster, member, digest)) {
+                    self.effects
+                        .push_back(Effect::Send(member.session.clone(), Down::SendGrains));
+                }
+                self.heartbeat(session, sent, epoch, open, *has_quorum, now)
             }
             Ok(_) if member.serial.is_none() => {}
+            Ok(Up::Grains(grains))
+                if grains.size() > Grains::MAX_BYTES || self.pending.is_full() => {}
+            Ok(Up::Grains(grains)) => {
+                self.pending
+                    .grains(member.minion.clone(), member.since, grains)
+            }
+            Ok(Up::Chunk(job, chunk)) => self.chunk(session, job, chunk, now),
             Ok(Up::Started(job)) => self.started(session, job),
             Ok(Up::Completed(job, completion)) => self.completed(session, job, completion, now),
             Err(error) => tracing::debug!(
@@ -104,7 +134,50 @@ impl Courier {
         }
     }
 
-    /// A completion that is neither recorded nor released here is sent again by its minion.
+    /// Whether this minion's result is wanted now. One that is neither recorded nor released here
+    /// is sent again by its minion.
+    fn wants_result(&mut self, session: SessionId, job: JobId, now: Timestamp) -> bool {
+        self.touch(job, now);
+        let Some(member) = self.sessions.get(session) else {
+            return false;
+        };
+        match self.deliveries.get(&job).map(|delivery| {
+            (
+                delivery.is_for(member),
+                delivery.progress.get(&member.minion),
+            )
+        }) {
+            None if !self.forgotten.contains_key(&job) => {}
+            None | Some((false, _) | (_, Some(Progress::Stored))) => {
+                self.effects.push_back(release(member, job))
+            }
+            Some((_, Some(Progress::Completing))) => {}
+            Some(_) => return !self.pending.is_full(),
+        }
+        false
+    }
+
+    fn chunk(&mut self, session: SessionId, job: JobId, chunk: Chunk, now: Timestamp) {
+        if chunk.is_within_limits()
+            && self.wants_result(session, job, now)
+            && let Some(member) = self.sessions.get(session)
+            && let Some(delivery) = self.deliveries.get_mut(&job)
+        {
+            let chunks = delivery.chunks.entry(member.minion.clone()).or_default();
+            match chunks.get(&chunk.index) {
+                Some(true) => self.effects.push_back(Effect::Send(
+                    member.session.clone(),
+                    Down::ChunkStored(job, chunk.index),
+                )),
+                Some(false) => {}
+                None => {
+                    chunks.insert(chunk.index, false);
+                    self.pending.chunk(delivery, member.minion.clone(), chunk);
+                }
+            }
+        }
+    }
+
     fn completed(
         &mut self,
         session: SessionId,
@@ -112,28 +185,15 @@ impl Courier {
         completion: Completion,
         now: Timestamp,
     ) {
-        self.touch(job, now);
-        let Some(member) = self.sessions.get(session) else {
-            return;
-        };
-        let Some(delivery) = self.deliveries.get_mut(&job) else {
-            if self.forgotten.contains_key(&job) {
-                self.effects.push_back(release(member, job));
-            }
-            return;
-        };
-        match delivery.progress.get(&member.minion) {
-            _ if !delivery.is_for(member) => self.effects.push_back(release(member, job)),
-            Some(Progress::Stored) => self.effects.push_back(release(member, job)),
-            Some(Progress::Completing) => {}
-            _ if self.pending.is_full() => {}
-            _ => {
-                delivery
-                    .progress
-                    .insert(member.minion.clone(), Progress::Completing);
-                self.pending
-                    .completed(delivery, member.minion.clone(), completion);
-            }
+        if self.wants_result(session, job, now)
+            && let Some(member) = self.sessions.get(session)
+            && let Some(delivery) = self.deliveries.get_mut(&job)
+        {
+            delivery
+                .progress
+                .insert(member.minion.clone(), Progress::Completing);
+            self.pending
+                .completed(delivery, member.minion.clone(), completion.into());
         }
     }
 

@@ -1,12 +1,15 @@
 use brine_history::Fact;
+use brine_jobs::{Matcher, Roster};
 use brine_ledger::{Action, Command, Origin, Verdict};
-use brine_protocol::operator::{KeyAction, KeyRef, KeyState, Target};
+use brine_protocol::operator::{KeyAction, KeyRef, KeyState};
 use brine_protocol::session::Up;
-use brine_protocol::{Call, Completion, Epoch, Jid, MinionPublicKey, RequestId, Salt, Secret};
+use brine_protocol::{
+    Call, Completion, Epoch, Jid, MinionPublicKey, RequestId, Salt, Secret, Target, TargetKind,
+};
 
 use super::*;
 
-fn id(name: &str) -> MinionId {
+fn id(name: &str) -> FleetPath {
     name.parse().unwrap()
 }
 
@@ -84,7 +87,7 @@ impl Bench {
         });
     }
 
-    fn follow_ledger(&mut self) -> Vec<MinionId> {
+    fn follow_ledger(&mut self) -> Vec<FleetPath> {
         self.courier
             .follow_ledger(&self.ledger, || aes_key(&self.ledger), self.now)
     }
@@ -111,6 +114,7 @@ impl Bench {
                 sent: Duration::ZERO,
                 epoch,
                 open: Vec::new(),
+                grains: None,
             },
         );
     }
@@ -121,13 +125,20 @@ impl Bench {
             .values()
             .find(|(held, _)| *held == name)
             .unwrap();
-        self.courier
-            .receive(session.id(), &session.seal_up(message), true, self.now);
+        self.courier.receive(
+            session.id(),
+            &session.seal_up(message),
+            &Surroundings {
+                has_quorum: true,
+                roster: &Roster::default(),
+            },
+            self.now,
+        );
     }
 
     /// Publishes a job with a ttl of ten seconds.
     fn publish(&mut self, glob: &str, function: &str) -> JobId {
-        let target = Target::Glob(glob.into());
+        let target = Target::new(TargetKind::Glob, glob);
         let job = Job {
             id: JobId::random(),
             jid: Jid::next(self.now, 0, None),
@@ -135,11 +146,11 @@ impl Bench {
                 function: function.into(),
                 ..Call::default()
             }),
-            targets: brine_jobs::resolve(&target, self.ledger.accepted())
+            matched: Matcher::new(&target, &Default::default())
                 .unwrap()
-                .targets,
+                .resolve(&Roster::default().whole(self.ledger.accepted())),
             target,
-            unknown: Vec::new(),
+            slack: None,
             ledger_index: self.ledger.index(),
             ttl: Duration::from_secs(10),
             who: String::new(),
@@ -177,7 +188,8 @@ impl Bench {
                     .get(&session.id())
                     .map_or("an old session", |(name, _)| name);
                 match message {
-                    Down::Pulse(_) | Down::Masters(_) => None,
+                    Down::Pulse(_) | Down::Masters(_) | Down::SendGrains => None,
+                    Down::ChunkStored(_, index) => Some(format!("chunk {index} stored to {to}")),
                     Down::AesKey(key) => Some(format!("key {} to {to}", key.epoch)),
                     Down::Job(_) => Some(format!("job to {to}")),
                     Down::Stored(_) => Some(format!("stored to {to}")),
@@ -207,7 +219,7 @@ fn a_job_with_side_effects_is_recorded_before_it_is_sent_and_before_it_is_confir
     assert_eq!(bench.effects(), NOTHING);
     assert_eq!(
         bench.store(),
-        [Fact::Completed(vec![(id("a"), Completion::Interrupted)])]
+        [Fact::Heard(vec![(id("a"), Completion::Interrupted.into())])]
     );
     assert_eq!(bench.effects(), ["stored to a"]);
 }
@@ -303,4 +315,35 @@ fn a_silent_minion_is_dropped() {
         (bench.effects(), bench.courier.attached()),
         (vec!["Lost to a".to_owned()], 0)
     );
+}
+
+#[test]
+fn a_chunk_is_stored_once_and_confirmed_only_then() {
+    let mut bench = Bench::with(&["a"]);
+    let job = bench.publish("a", "cmd.run");
+    bench.store();
+    bench.effects();
+    let chunk = |index, bytes| {
+        Up::Chunk(
+            job,
+            brine_protocol::Chunk {
+                index,
+                bytes: vec![0; bytes],
+            },
+        )
+    };
+    let whole = brine_protocol::CHUNK_BYTES;
+    for message in [
+        chunk(0, whole),
+        chunk(0, whole),
+        chunk(1, 1),
+        chunk(u32::MAX, whole),
+    ] {
+        bench.say("a", &message);
+    }
+    assert!(bench.effects().is_empty());
+    assert_eq!(bench.store().len(), 1);
+    bench.say("a", &chunk(0, whole));
+    assert_eq!(bench.effects(), ["chunk 0 stored to a"; 2]);
+    assert!(bench.store().is_empty());
 }

@@ -1,0 +1,304 @@
+//! The job history, in Salt's shapes.
+
+use brine_protocol::operator::{ActiveJob, JobSummary, Request, Response};
+use brine_protocol::{Jid, JidError, Map, Target, TargetKind, Value};
+use serde_json::json;
+
+use super::{Runner, bind, text};
+use crate::console;
+use crate::job::{Feed, Heading, Labels, Shown, Tally};
+use crate::master::MasterError;
+use crate::program::UsageError;
+
+/// The most minions without a return that stderr names one by one.
+const MAX_NAMED: usize = 20;
+
+struct Found {
+    summary: JobSummary,
+    heading: Heading,
+    /// Every target, in the order of their labels.
+    results: Vec<Shown>,
+}
+
+async fn find(runner: &Runner, jid: Option<&Value>) -> anyhow::Result<Found> {
+    let jid = jid.ok_or_else(|| UsageError(format!("{} needs a jid", runner.call.function)))?;
+    let jid: Jid = text(jid)
+        .parse()
+        .map_err(|error: JidError| UsageError(error.to_string()))?;
+    let (summary, heading, mut feed) =
+        Feed::look_up(&runner.master, jid, runner.allow_stale).await?;
+    let (mut tally, mut results) = (Tally::new(heading.clone()), Vec::new());
+    while let Some(outcomes) = feed.next().await? {
+        results.extend(tally.record(outcomes).results);
+    }
+    results.extend(tally.unsettled());
+    let awaited = summary.minions.iter().map(|minion| Shown {
+        label: heading.labels.of(minion).to_owned(),
+        value: "Minion did not return. [pending: it may yet get the job, until the deadline]"
+            .into(),
+        retcode: Err("pending"),
+    });
+    results.extend(awaited);
+    // The sort is stable, so "pending" stays only for a minion of which nothing else is said.
+    results.sort_by(|a, b| a.label.cmp(&b.label));
+    results.dedup_by(|a, b| a.label == b.label);
+    Ok(Found {
+        summary,
+        heading,
+        results,
+    })
+}
+
+/// Scripts poll until a minion's id shows, so only its own last word stands there by default.
+fn has_answered(shown: &Shown) -> bool {
+    matches!(shown.retcode, Ok(_) | Err("interrupted"))
+}
+
+pub(super) async fn lookup_jid(runner: &Runner) -> anyhow::Result<Value> {
+    let [jid, returned, missing] = bind(&runner.call, ["jid", "returned", "missing"])?;
+    let [with_returned, with_missing] = [(returned, true), (missing, false)]
+        .map(|(given, default)| given.and_then(Value::as_bool).unwrap_or(default));
+    let Found { mut results, .. } = find(runner, jid).await?;
+    if !with_missing {
+        let mut silent = results.iter().filter(|shown| !has_answered(shown));
+        for shown in silent.by_ref().take(MAX_NAMED) {
+            console::note(&format!(
+                "{}: {}",
+                shown.label,
+                text(&shown.value).lines().next().unwrap_or_default()
+            ));
+        }
+        match silent.count() {
+            0 => {}
+            more => console::note(&format!(
+                "{more} more have not returned; missing=True shows them all."
+            )),
+        }
+    }
+    results.retain(|shown| {
+        if has_answered(shown) {
+            with_returned
+        } else {
+            with_missing
+        }
+    });
+    Ok(results
+        .into_iter()
+        .map(|shown| (shown.label, shown.value))
+        .collect())
+}
+
+pub(super) async fn list_job(runner: &Runner) -> anyhow::Result<Value> {
+    let [jid] = bind(&runner.call, ["jid"])?;
+    let found = find(runner, jid).await?;
+    let mut job = Map::from_iter([("jid".to_owned(), found.heading.jid.to_string().into())]);
+    job.extend(detail(found));
+    Ok(job.into())
+}
+
+pub(super) async fn print_job(runner: &Runner) -> anyhow::Result<Value> {
+    let [jid] = bind(&runner.call, ["jid"])?;
+    let found = find(runner, jid).await?;
+    Ok(json!({ found.heading.jid.to_string(): detail(found) }))
+}
+
+fn detail(
+    Found {
+        summary,
+        heading,
+        results,
+    }: Found,
+) -> Map<String, Value> {
+    let mut job = describe(&summary);
+    job.insert(
+        "Minions".into(),
+        summary
+            .minions
+            .iter()
+            .map(|minion| heading.labels.of(minion))
+            .collect(),
+    );
+    let (answered, silent): (Vec<_>, Vec<_>) = results.into_iter().partition(has_answered);
+    let result = |shown: Shown| {
+        let mut result = json!({ "return": null, "retcode": shown.retcode.unwrap_or(1), "success": shown.succeeded() });
+        result["return"] = shown.value;
+        (shown.label, result)
+    };
+    job.insert("Result".into(), answered.into_iter().map(result).collect());
+    if !silent.is_empty() {
+        job.insert(
+            "Missing".into(),
+            silent
+                .into_iter()
+                .map(|shown| (shown.label, shown.retcode.err()))
+                .collect(),
+        );
+    }
+    job
+}
+
+fn describe(
+    JobSummary {
+        jid,
+        call,
+        target,
+        who,
+        ..
+    }: &JobSummary,
+) -> Map<String, Value> {
+    let expression = match target.kind {
+        TargetKind::List => Target::entries(&target.expression).collect(),
+        _ => target.expression.as_str().into(),
+    };
+    let function = call.parts().map_or(call.function.as_str().into(), |parts| {
+        parts.into_iter().map(|part| part.function).collect()
+    });
+    let fields = [
+        ("Function", function),
+        ("Arguments", call.to_list().into()),
+        ("Target", expression),
+        ("Target-type", target.kind.name().into()),
+        ("User", who.as_str().into()),
+        (
+            "StartTime",
+            jid.time()
+                .to_jiff()
+                .strftime("%Y, %b %d %H:%M:%S.%6f")
+                .to_string()
+                .into(),
+        ),
+    ];
+    fields
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
+}
+
+/// Globs with commas between them, or none to match anything.
+fn search(globs: Option<&Value>) -> Result<impl Fn(&str) -> bool + use<>, UsageError> {
+    let texts = match globs {
+        None => vec!["*".to_owned()],
+        Some(Value::Array(items)) => items.iter().map(text).collect(),
+        Some(other) => text(other)
+            .split(',')
+            .map(|glob| glob.trim().to_owned())
+            .collect(),
+    };
+    let patterns = texts.iter().map(|glob| {
+        glob::Pattern::new(glob)
+            .map_err(|error| UsageError(format!("{glob:?} is no valid glob: {}", error.msg)))
+    });
+    let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
+    Ok(move |text: &str| patterns.iter().any(|pattern| pattern.matches(text)))
+}
+
+/// A time as `StartTime` shows it, or as ISO 8601. Without an offset it is UTC, as jids are.
+fn moment(value: &Value) -> Result<jiff::Timestamp, UsageError> {
+    let text = text(value);
+    let mut civil = ["%Y, %b %d %H:%M:%S%.f", "%Y, %b %d %H:%M"]
+        .into_iter()
+        .filter_map(|form| jiff::civil::DateTime::strptime(form, &text).ok());
+    let in_utc = || {
+        jiff::tz::TimeZone::UTC
+            .to_timestamp(civil.next().or(text.parse().ok())?)
+            .ok()
+    };
+    text.parse().ok().or_else(in_utc).ok_or_else(|| {
+        UsageError(format!(
+            "{text:?} is not a time; write one such as '2026-01-31 12:00'"
+        ))
+    })
+}
+
+pub(super) async fn list_jobs(runner: &Runner) -> anyhow::Result<Value> {
+    let [function, target, start, end] = bind(
+        &runner.call,
+        ["search_function", "search_target", "start_time", "end_time"],
+    )?;
+    let (has_function, has_target) = (search(function)?, search(target)?);
+    let period = start.map_or(Ok(jiff::Timestamp::MIN), moment)?
+        ..=end.map_or(Ok(jiff::Timestamp::MAX), moment)?;
+    let is_wanted = |job: &&JobSummary| {
+        let is_listed = job.target.kind == TargetKind::List
+            && Target::entries(&job.target.expression).any(&has_target);
+        has_function(&job.call.function)
+            && (is_listed || has_target(&job.target.expression))
+            && period.contains(&job.jid.time().to_jiff())
+    };
+    let mut responses = runner
+        .master
+        .ask(&Request::ListJobs {
+            allow_stale: runner.allow_stale,
+        })
+        .await?;
+    let mut jobs = Map::new();
+    while let Some(response) = responses.next().await? {
+        let Response::Jobs(page) = response else {
+            return Err(MasterError::Unexpected.into());
+        };
+        jobs.extend(
+            page.iter()
+                .filter(is_wanted)
+                .map(|job| (job.jid.to_string(), describe(job).into())),
+        );
+    }
+    Ok(jobs.into())
+}
+
+pub(super) async fn active(runner: &Runner) -> anyhow::Result<Value> {
+    bind(&runner.call, [])?;
+    let mut responses = runner
+        .master
+        .ask(&Request::ActiveJobs {
+            allow_stale: runner.allow_stale,
+        })
+        .await?;
+    let mut jobs = Map::new();
+    while let Some(response) = responses.next().await? {
+        let Response::Active(ActiveJob {
+            summary,
+            shared_ids,
+            running,
+            returned,
+        }) = response
+        else {
+            return Err(MasterError::Unexpected.into());
+        };
+        let (mut job, labels) = (describe(&summary), Labels(shared_ids));
+        job.insert(
+            "Running".into(),
+            running
+                .iter()
+                .map(|(minion, pid)| json!({ labels.of(minion): pid }))
+                .collect(),
+        );
+        job.insert(
+            "Returned".into(),
+            returned.iter().map(|minion| labels.of(minion)).collect(),
+        );
+        jobs.insert(summary.jid.to_string(), job.into());
+    }
+    Ok(jobs.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_read_in_every_usual_form() {
+        for form in [
+            "2026, Jan 31 12:00",
+            "2026, Jan 31 12:00:00.000000",
+            "2026-01-31 12:00",
+            "2026-01-31T13:00:00+01:00",
+        ] {
+            assert_eq!(
+                moment(&form.into()).unwrap().to_string(),
+                "2026-01-31T12:00:00Z",
+                "{form}"
+            );
+        }
+        assert!(moment(&"noon".into()).is_err());
+    }
+}

@@ -1,0 +1,188 @@
+//! Adds entries, and keeps the indexes in step with them.
+
+use std::collections::HashMap;
+
+use brine_protocol::roster::Note;
+use brine_protocol::{JobId, Timestamp, codec};
+use rocksdb::WriteBatch;
+
+use crate::key::{self, Header, JobRow};
+use crate::store::Result;
+use crate::{Body, Entry, Fact, History};
+
+/// A write in the making, which reads what it has written.
+struct Writing<'a> {
+    history: &'a History,
+    header: &'a mut Header,
+    rows: HashMap<Vec<u8>, Option<Vec<u8>>>,
+}
+
+impl History {
+    /// Adds to this master's feed. Returns the entries that were kept.
+    pub fn append(&self, bodies: Vec<Body>, durable: bool, born: Timestamp) -> Result<Vec<Entry>> {
+        self.write(durable, |header, batch| {
+            let feed = self.own_feed();
+            let next = header.feeds.get(&feed).map_or(1, |(last, _)| last + 1);
+            let entries = bodies.into_iter().zip(next..).map(|(body, number)| Entry {
+                feed,
+                number,
+                born,
+                durable,
+                body,
+            });
+            self.add(entries, born, header, batch)
+        })
+    }
+
+    /// Adds entries of other feeds, as [`History::entries_after`] gave them. Returns the new ones.
+    pub fn absorb(&self, entries: Vec<Entry>, now: Timestamp) -> Result<Vec<Entry>> {
+        let durable = entries.iter().any(|entry| entry.durable);
+        self.write(durable, |header, batch| {
+            self.add(entries.into_iter(), now, header, batch)
+        })
+    }
+
+    fn add(
+        &self,
+        entries: impl Iterator<Item = Entry>,
+        now: Timestamp,
+        header: &mut Header,
+        batch: &mut WriteBatch,
+    ) -> Result<Vec<Entry>> {
+        let (mut writing, mut added) = (
+            Writing {
+                history: self,
+                header,
+                rows: HashMap::new(),
+            },
+            Vec::new(),
+        );
+        for entry in entries {
+            if writing.add(&entry, now)? {
+                added.push(entry);
+            }
+        }
+        for (key, value) in writing.rows {
+            match value {
+                Some(value) => batch.put(key, value),
+                None => batch.delete(key),
+            }
+        }
+        Ok(added)
+    }
+}
+
+impl Writing<'_> {
+    fn add(&mut self, entry: &Entry, now: Timestamp) -> Result<bool> {
+        let feeds = &mut self.header.feeds;
+        if feeds
+            .get(&entry.feed)
+            .is_some_and(|(last, _)| *last >= entry.number)
+        {
+            return Ok(false);
+        }
+        feeds.insert(entry.feed, (entry.number, now));
+        self.header.arrivals += 1;
+
+        let bytes = codec::encode(entry);
+        let place = match &entry.body {
+            Body::Note(note) if !self.make_room_for(note)? => return Ok(false),
+            Body::Note(note) => key::note(&note.path),
+            Body::Fact(job, fact) => {
+                self.header.bytes += bytes.len() as u64;
+                self.index(entry, *job, fact)?
+            }
+        };
+        self.put(pointer(entry), place.clone());
+        self.put(place, bytes);
+        Ok(true)
+    }
+
+    /// Takes the note that this one replaces out of its feed. Returns false if that one is newer.
+    fn make_room_for(&mut self, note: &Note) -> Result<bool> {
+        if let Some(held) = self.entry(&key::note(&note.path))? {
+            if matches!(&held.body, Body::Note(held) if held.version >= note.version) {
+                return Ok(false);
+            }
+            self.rows.insert(pointer(&held), None);
+        }
+        Ok(true)
+    }
+
+    /// Returns the key of the entry.
+    fn index(&mut self, entry: &Entry, job: JobId, fact: &Fact) -> Result<Vec<u8>> {
+        let arrival = self.header.arrivals;
+        let (mut place, published) = (key::entry(job, arrival), self.get(&key::published(job))?);
+        let mut ttl = None;
+        match fact {
+            Fact::Published(new) => {
+                // Every master picks the same of several publications, whichever came first.
+                let rival = published
+                    .as_ref()
+                    .map(|place| self.entry(place))
+                    .transpose()?
+                    .flatten();
+                if rival.is_none_or(|rival| entry.feed < rival.feed) {
+                    self.put(key::published(job), place.clone());
+                }
+                self.put(key::of_job(&key::jid(new.jid), job), codec::encode(&job));
+                ttl = Some(new.ttl);
+            }
+            Fact::Sent(recipients) => {
+                for branch in recipients.iter().filter(|to| to.is_branch()) {
+                    if self
+                        .get(&key::of_job(&key::settled(branch), job))?
+                        .is_none()
+                    {
+                        self.put(
+                            key::of_job(&key::unsettled(branch), job),
+                            codec::encode(&job),
+                        );
+                    }
+                }
+            }
+            Fact::Settled(branch) => {
+                self.put(key::of_job(&key::settled(branch), job), Vec::new());
+                self.rows
+                    .insert(key::of_job(&key::unsettled(branch), job), None);
+            }
+            Fact::Chunk(minion, chunk) => {
+                place = key::numbered(&key::chunk(job, minion, chunk.index), arrival)
+            }
+            Fact::Heard(_) => {}
+        }
+        // Every job needs a row by which it expires, also one whose publication is lost.
+        if published.is_none() {
+            self.put(
+                key::numbered(key::JOBS, arrival),
+                codec::encode(&JobRow {
+                    job,
+                    born: entry.born,
+                    ttl,
+                }),
+            );
+        }
+        Ok(place)
+    }
+
+    fn put(&mut self, key: Vec<u8>, value: Vec<u8>) {
+        self.rows.insert(key, Some(value));
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.rows
+            .get(key)
+            .map_or_else(|| self.history.get_bytes(key), |value| Ok(value.clone()))
+    }
+
+    fn entry(&self, key: &[u8]) -> Result<Option<Entry>> {
+        self.get(key)?
+            .map(|bytes| self.history.decode(&bytes))
+            .transpose()
+    }
+}
+
+/// The key by which its feed finds an entry.
+pub(crate) fn pointer(entry: &Entry) -> Vec<u8> {
+    key::numbered(&key::feed(entry.feed), entry.number)
+}

@@ -1,0 +1,139 @@
+//! Finds a master that will hear a login, and waits there until the key is accepted.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use brine_host::log::{Chain, Repeats};
+use brine_protocol::login::Wait;
+use brine_protocol::{Address, Fingerprint, FleetPath, MinionKey, VerifyingKey};
+use tokio::time::sleep;
+
+use crate::backoff::{self, Backoff};
+use crate::login::{self, Admission, Conversation, LoginError, Turn};
+use crate::masters::Masters;
+
+pub struct Settings {
+    /// A minion, or a branch.
+    pub id: FleetPath,
+    pub key: MinionKey,
+    pub masters: Vec<Address>,
+    /// Where the bus is found when a port forward hides the port that its master announces.
+    pub publish_port: Option<u16>,
+    pub trust: Trust,
+    /// Where the addresses of the other masters are kept across restarts.
+    pub masters_file: Option<PathBuf>,
+    pub longest_pause: Duration,
+    /// Whether to wait, and not give up, when the key is rejected.
+    pub rejected_retry: bool,
+}
+
+/// Which cluster to believe. A `finger` overrules a pin; with neither, it is the first that is met.
+pub enum Trust {
+    Pinned {
+        file: PathBuf,
+        finger: Option<Fingerprint>,
+    },
+    /// For a branch, whose pin is in its ledger.
+    Given {
+        pin: Option<VerifyingKey>,
+        finger: Option<Fingerprint>,
+    },
+    Anyone,
+}
+
+pub struct Dialer {
+    pub settings: Settings,
+    masters: Masters,
+    backoff: Backoff,
+    troubles: Repeats,
+}
+
+impl Dialer {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            masters: Masters::load(settings.masters.clone(), settings.masters_file.clone()),
+            backoff: Backoff::new(settings.longest_pause),
+            troubles: Repeats::default(),
+            settings,
+        }
+    }
+
+    /// One round of all masters, and a pause if none answers.
+    pub async fn reach(&mut self) -> Option<Conversation> {
+        match self.try_masters(None).await {
+            Ok(conversation) => return Some(conversation),
+            Err(causes) => self.report(format!("cannot log in; trying again. {causes}")),
+        }
+        self.pause().await;
+        None
+    }
+
+    /// Looks for a master that has a quorum, about once in `every`, until there is one.
+    pub async fn find_quorum(&self, instead_of: SocketAddr, every: Duration) -> Conversation {
+        loop {
+            sleep(backoff::around(every)).await;
+            if let Ok(conversation) = self.try_masters(Some(instead_of)).await {
+                return conversation;
+            }
+        }
+    }
+
+    /// To replace `instead_of`, a master must have a quorum.
+    async fn try_masters(&self, instead_of: Option<SocketAddr>) -> Result<Conversation, String> {
+        let (addresses, mut causes) = self.masters.resolve().await;
+        for address in addresses
+            .into_iter()
+            .filter(|address| Some(*address) != instead_of)
+        {
+            match Conversation::open(address, &self.settings, instead_of.is_some()).await {
+                Ok(conversation) => return Ok(conversation),
+                Err(error) => causes.push(format!("{address}: {}", Chain(&error))),
+            }
+        }
+        causes.sort();
+        Err(causes.join("; "))
+    }
+
+    pub async fn wait_for_admission(
+        &mut self,
+        mut conversation: Conversation,
+    ) -> Result<Admission, LoginError> {
+        loop {
+            match conversation.next(&self.settings.key).await? {
+                Turn::Wait(Wait::Rejected) if !self.settings.rejected_retry => {
+                    return Err(LoginError::Rejected);
+                }
+                Turn::Wait(wait) => self.report(login::explain(&wait, &self.settings)),
+                Turn::Welcomed(welcome) => return Ok(Admission::Session(welcome)),
+                Turn::Linked => return Ok(Admission::Link(Box::new(conversation.into_channel()))),
+            }
+        }
+    }
+
+    pub fn learn(&self, masters: &[Address]) {
+        self.masters.learn(masters);
+    }
+
+    /// Tries this master last from now on.
+    pub fn avoid(&mut self, master: SocketAddr) {
+        self.masters.avoid(master);
+    }
+
+    /// Each pause is longer than the one before, until [`Dialer::succeeded`].
+    pub async fn pause(&mut self) {
+        sleep(self.backoff.next_pause()).await;
+    }
+
+    pub fn succeeded(&mut self) {
+        self.backoff.reset();
+        self.troubles.clear();
+    }
+
+    /// Logs a trouble, unless it is the one before.
+    pub fn report(&mut self, trouble: String) {
+        if self.troubles.is_new(&trouble) {
+            tracing::warn!("{trouble}");
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! The tier above: answers what an upper master asks through the syndic beside this one.
+
+mod follow;
+mod roster;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use brine_ledger::Action;
+use brine_protocol::branch::{Down, MAX_QUESTIONS, PULSE, Question, QuestionId, Up, UplinkKey};
+use brine_protocol::operator::Response;
+use brine_protocol::session::MISSED_HEARTBEATS;
+use brine_protocol::{MinionKey, RequestId, VerifyingKey};
+use brine_wire::{Channel, Receiving, WireError};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, spawn_blocking};
+
+use self::roster::Upward;
+use crate::master::Master;
+use crate::operator::{self, Operator};
+
+/// Ends the name of an operator of a higher tier, which thus never passes for a local one.
+pub(crate) const FROM_ABOVE: &str = " from above";
+
+const MAX_NAME_CHARS: usize = 256;
+
+/// How many messages wait for the link, before their senders do.
+const QUEUE: usize = 4;
+
+/// For how long after its last message a link is waited for.
+pub(crate) fn live_limit(master: &Master) -> Duration {
+    master
+        .config
+        .heartbeat_interval
+        .clamp(3 * PULSE, 10 * PULSE)
+}
+
+/// For how long a silent link is kept.
+pub(crate) fn silence_limit(master: &Master) -> Duration {
+    (master.config.heartbeat_interval * MISSED_HEARTBEATS).clamp(4 * PULSE, 30 * PULSE)
+}
+
+/// What a syndic logs in with. The key is made on first use, and `pin` is recorded first.
+pub(crate) async fn credentials(
+    master: &Master,
+    pin: Option<(VerifyingKey, bool)>,
+) -> anyhow::Result<Response> {
+    let propose = |action| master.propose(RequestId::random(), "brine-syndic", action);
+    if master.keys.read().uplink_key().is_none() {
+        operator::require_current(master, false).await?;
+    }
+    if master.keys.read().uplink_key().is_none() {
+        let key = spawn_blocking(|| MinionKey::generate(*MinionKey::BITS.start())).await??;
+        let sealed = UplinkKey(key.to_pem()?).seal(&master.root.ledger_key());
+        propose(Action::MakeUplinkKey {
+            fingerprint: key.public().fingerprint(),
+            sealed,
+        })
+        .await?;
+    }
+    if let Some((key, replace)) = pin {
+        propose(Action::PinUplink { key, replace }).await?;
+    }
+    let ledger = master.keys.read();
+    let key = ledger
+        .uplink_key()
+        .context("the branch's key is not applied here yet")?
+        .open(&master.root.ledger_key())?;
+    Ok(Response::Uplink {
+        key,
+        pin: ledger.uplink_pin(),
+    })
+}
+
+struct Uplink {
+    master: Arc<Master>,
+    outgoing: mpsc::Sender<Up>,
+    roster: Upward,
+    manage_keys: bool,
+}
+
+pub(crate) async fn serve(
+    master: Arc<Master>,
+    mut channel: Channel<UnixStream>,
+    manage_keys: bool,
+) -> Result<(), WireError> {
+    channel
+        .send(&Up::Open {
+            identity: master.identity(),
+            master: master.name(),
+        })
+        .await?;
+    let (mut sending, receiving) = channel.split();
+    let ((outgoing, mut queue), (pulses, mut answered)) = (mpsc::channel(QUEUE), mpsc::channel(1));
+    let uplink = Arc::new(Uplink {
+        roster: Upward::new(master.clone(), outgoing.clone()),
+        master,
+        outgoing,
+        manage_keys,
+    });
+    let write = async {
+        loop {
+            let message = tokio::select! {
+                biased;
+                pulse = answered.recv() => pulse,
+                message = queue.recv() => message,
+            };
+            sending.send(&message.ok_or(WireError::Closed)?).await?;
+        }
+    };
+    let Err(ended): Result<Infallible, _> = tokio::select! {
+        ended = write => ended,
+        ended = uplink.read(receiving, pulses) => ended,
+        never = uplink.roster.keep_current() => Ok(never),
+    };
+    if matches!(ended, WireError::Timeout(_)) {
+        tracing::warn!("the tier above is silent; the syndic looks for another master");
+    }
+    Err(ended)
+}
+
+impl Uplink {
+    /// Never waits for the other direction, so the two masters cannot block each other.
+    async fn read(
+        self: &Arc<Self>,
+        mut receiving: Receiving<UnixStream>,
+        pulses: mpsc::Sender<Up>,
+    ) -> Result<Infallible, WireError> {
+        let (mut tasks, mut open) = (JoinSet::new(), HashMap::new());
+        loop {
+            let message =
+                WireError::within(silence_limit(&self.master), receiving.receive()).await?;
+            while let Some(ended) = tasks.try_join_next() {
+                ended.into_iter().for_each(|id| drop(open.remove(&id)));
+            }
+            match message {
+                Down::Pulse { clock: echo, .. } => {
+                    let has_quorum = self.master.has_quorum.load(Ordering::Relaxed);
+                    drop(pulses.try_send(Up::Pulse {
+                        echo,
+                        clock: self.master.clock.now(),
+                        has_quorum,
+                    }));
+                }
+                // Twice the limit, as a question that has just been answered may still count here.
+                Down::Ask(id, _) if open.len() >= 2 * MAX_QUESTIONS || open.contains_key(&id) => {
+                    return Err(WireError::Protocol);
+                }
+                Down::Ask(id, question) => {
+                    drop(open.insert(id, tasks.spawn(self.clone().send_answers(id, question))))
+                }
+                Down::Cancel(id) => open.remove(&id).into_iter().for_each(|task| task.abort()),
+                Down::Refused(_) => return Err(WireError::Closed),
+            }
+        }
+    }
+
+    async fn send_answers(self: Arc<Self>, id: QuestionId, question: Question) -> QuestionId {
+        let who = match &question {
+            Question::Follow(relayed) => &relayed.who,
+            Question::Keys { who, .. } => who,
+            Question::Tree => "",
+        };
+        let name = who.chars().take(MAX_NAME_CHARS).collect::<String>() + FROM_ABOVE;
+        let uplink = self.clone();
+        let mut answers = Operator::answer(name, async move |operator| {
+            uplink.answer(&operator, question).await
+        });
+        while let Some(response) = answers.outgoing.recv().await
+            && self.outgoing.send(Up::Answer(id, response)).await.is_ok()
+        {}
+        id
+    }
+
+    async fn answer(&self, operator: &Operator, question: Question) -> anyhow::Result<()> {
+        let master = &self.master;
+        match question {
+            Question::Follow(relayed) => follow::answer(master, operator, relayed).await,
+            Question::Tree => operator::tree::answer(master, operator, true).await,
+            Question::Keys {
+                branch, request, ..
+            } => {
+                if branch.is_none() && !self.manage_keys {
+                    tracing::warn!(
+                        "refused {} access to the keys",
+                        operator.name.escape_debug()
+                    );
+                }
+                ensure!(
+                    branch.is_some() || self.manage_keys,
+                    "its keys are closed to the tiers above; `syndic_manage_keys: True` on its masters opens them"
+                );
+                operator::keys::answer(master, operator, branch, request).await?;
+                // The next job from above then has the change in its targets.
+                self.roster.send_changes().await;
+                Ok(())
+            }
+        }
+    }
+}

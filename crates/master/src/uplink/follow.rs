@@ -1,0 +1,85 @@
+//! Runs a job from the tier above as a job of this cluster, under the same identity and jid.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use brine_history::Job;
+use brine_jobs::Matcher;
+use brine_protocol::branch::Relayed;
+use brine_protocol::operator::{MAX_TTL, Matched, Response};
+
+use crate::master::Master;
+use crate::operator::publish::{self, MAJORITY_LIMIT};
+use crate::operator::{NO_QUORUM, Operator, require_current, watch};
+
+pub(super) async fn answer(
+    master: &Arc<Master>,
+    operator: &Operator,
+    mut relayed: Relayed,
+) -> anyhow::Result<()> {
+    relayed.targets.retain(|(minion, _)| !minion.is_branch());
+    relayed.targets.sort();
+    relayed.targets.dedup_by(|(a, _), (b, _)| a == b);
+
+    let mut known = master.feeds.job(relayed.job).await?;
+    if known.is_none() && relayed.age_if_sent.is_some() {
+        ensure!(
+            master.catch_up(MAJORITY_LIMIT).await? || relayed.allow_stale,
+            "{NO_QUORUM}"
+        );
+        known = master.feeds.job(relayed.job).await?;
+    }
+    let (job, born) = match known {
+        Some(known) => known,
+        None => {
+            require_current(master, relayed.allow_stale).await?;
+            let now = master.clock.now();
+            // A job that comes too late is recorded all the same: the usual account then shows
+            // who never got it, through this link or any other.
+            let ttl = relayed.deadline.since(now).unwrap_or_default().min(MAX_TTL);
+            if let Some(age) = relayed.age_if_sent
+                && ttl.is_zero()
+                && publish::may_be_forgotten(master, now.minus(age).minus(relayed.slack)).await?
+            {
+                return operator.tell(Response::Forgotten).await;
+            }
+            let job = Arc::new(adopt(master, operator, &relayed, ttl));
+            publish::check_limits(master, &job)?;
+            publish::record(master, &job, now).await?;
+            (job, now)
+        }
+    };
+    watch::follow(
+        master,
+        operator,
+        &job,
+        born,
+        Duration::ZERO,
+        Some(&relayed.targets),
+    )
+    .await
+}
+
+/// The targets stay as the tier above named them. Each is sent the job only if this ledger has
+/// held the very key that it names without a break, and is reported as revoked otherwise.
+fn adopt(master: &Master, operator: &Operator, relayed: &Relayed, ttl: Duration) -> Job {
+    let (roster, ledger_index) = master.whole_roster();
+    let shared_ids = Matcher::shared_ids(&relayed.targets, &roster);
+    Job {
+        id: relayed.job,
+        jid: relayed.jid,
+        call: relayed.call.clone(),
+        target: relayed.target.clone(),
+        matched: Matched {
+            targets: relayed.targets.clone(),
+            unknown: Vec::new(),
+            shared_ids,
+        },
+        ledger_index,
+        ttl,
+        slack: Some(relayed.slack.min(MAX_TTL)),
+        who: operator.name.clone(),
+        allow_stale: relayed.allow_stale,
+    }
+}

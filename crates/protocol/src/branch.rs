@@ -1,0 +1,125 @@
+//! What an upper and a lower master say to each other, through a syndic.
+//!
+//! The upper master asks, and the lower one answers. No message upward can carry a job, and every
+//! path in one is relative to the lower cluster, so none can name another branch.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use zeroize::Zeroizing;
+
+use crate::operator::{KeyRequest, Response};
+use crate::roster::Listing;
+use crate::seal::{self, Purpose};
+use crate::{
+    Address, Call, Fingerprint, FleetPath, Jid, JobId, OpenError, Secret, Target, Timestamp,
+};
+
+/// How often the upper master sends [`Down::Pulse`].
+pub const PULSE: Duration = Duration::from_secs(1);
+
+/// The most questions that one link has open.
+pub const MAX_QUESTIONS: usize = 8192;
+
+/// Tells the answers to questions that are open at once apart.
+pub type QuestionId = u64;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Down {
+    Pulse {
+        clock: Timestamp,
+        has_quorum: bool,
+        /// The login address of every upper master.
+        masters: Vec<Address>,
+    },
+    Ask(QuestionId, Question),
+    Cancel(QuestionId),
+    /// The last message, with a whole sentence on why.
+    Refused(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Up {
+    /// The first message.
+    Open {
+        identity: Fingerprint,
+        /// The lower master, beside which the syndic runs.
+        master: String,
+    },
+    Pulse {
+        echo: Timestamp,
+        clock: Timestamp,
+        has_quorum: bool,
+    },
+    /// At first the whole roster, and then what changes. `None` strikes a path.
+    Roster {
+        changes: Vec<(FleetPath, Option<Listing>)>,
+        /// Whether these bring it up to date.
+        is_last: bool,
+    },
+    /// As an operator would get it, up to [`Response::Done`] or [`Response::Failed`].
+    Answer(QuestionId, Response),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// Runs the job, unless it is known already, and reports the outcomes of its targets.
+    Follow(Relayed),
+    /// Answered by [`Response::Tree`].
+    Tree,
+    Keys {
+        /// A branch further down, if the request is not for the lower cluster itself.
+        branch: Option<FleetPath>,
+        who: String,
+        request: KeyRequest,
+    },
+}
+
+/// A job on its way down.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Relayed {
+    pub job: JobId,
+    pub jid: Jid,
+    pub call: Arc<Call>,
+    pub target: Target,
+    /// The targets of which the upper cluster lacks an outcome, each with its `since`. After a cut
+    /// this is all it takes to carry on.
+    pub targets: Vec<(FleetPath, u64)>,
+    /// The earliest that its deadline can be on the lower master's clock. It is not a span, as
+    /// the message may be held up for any time.
+    pub deadline: Timestamp,
+    /// How much later than that the deadline can be.
+    pub slack: Duration,
+    /// How old it is, if it may have been sent down before.
+    pub age_if_sent: Option<Duration>,
+    pub who: String,
+    pub allow_stale: bool,
+}
+
+/// The private key with which all of a cluster's syndics log in, as the ledger holds it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SealedUplinkKey(ByteBuf);
+
+/// That key, in PEM.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct UplinkKey(pub Zeroizing<String>);
+
+impl UplinkKey {
+    pub fn seal(&self, key: &Secret) -> SealedUplinkKey {
+        SealedUplinkKey(seal::seal(key, Purpose::UplinkKey, self).into())
+    }
+}
+
+impl SealedUplinkKey {
+    pub fn open(&self, key: &Secret) -> Result<UplinkKey, OpenError> {
+        seal::open(key, Purpose::UplinkKey, &self.0)
+    }
+}
+
+impl std::fmt::Debug for UplinkKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("UplinkKey(..)")
+    }
+}

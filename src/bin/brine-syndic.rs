@@ -1,0 +1,7 @@
+fn main() -> std::process::ExitCode {
+    brine_cli::daemon::main(
+        "brine-syndic",
+        "Links the master beside it to the tier above",
+        brine_syndic::run,
+    )
+}
