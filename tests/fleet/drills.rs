@@ -115,6 +115,16 @@ fn rotation_storm() -> Result {
 }
 
 #[test]
+fn uplink_cut() -> Result {
+    passes("uplink-cut", &["kept"]).map(drop)
+}
+
+#[test]
+fn syndic_kill() -> Result {
+    passes("syndic-kill", &["no_failed_command"]).map(drop)
+}
+
+#[test]
 fn chaos() -> Result {
     passes("chaos", &["durable", "kept"]).map(drop)
 }

@@ -42,6 +42,8 @@ pub struct History {
     pub masters: Vec<String>,
     /// Minions whose keys are accepted throughout.
     pub steady: Vec<String>,
+    /// Those of them whose keys are in the ledger of a branch.
+    pub below: Vec<String>,
     /// Minions whose keys are accepted at first, and then changed.
     pub churned: Vec<String>,
     /// In order of their ends.

@@ -86,13 +86,16 @@ pub(super) fn outcomes(ran: &Ran) -> Option<Outcomes> {
         _ => ran.json(),
     };
     let each = printed.as_object()?.iter();
-    Some(each.map(|(id, said)| (id.clone(), outcome(said))).collect())
+    let known = each.filter_map(|(id, said)| Some((id.clone(), outcome(said)?)));
+    Some(known.collect())
 }
 
-fn outcome(said: &Value) -> Outcome {
+/// `None` for a minion that may yet get the job.
+fn outcome(said: &Value) -> Option<Outcome> {
     let text = said.as_str().map_or_else(|| said.to_string(), Into::into);
     let cause = text.strip_prefix("Minion did not return. [");
-    match cause.and_then(|cause| cause.split(':').next()) {
+    Some(match cause.and_then(|cause| cause.split(':').next()) {
+        Some("pending") => return None,
         Some("running") => Outcome::Running,
         Some("offline") => Outcome::Offline,
         Some("unreachable") => Outcome::Unreachable,
@@ -101,7 +104,7 @@ fn outcome(said: &Value) -> Outcome {
         Some("unknown") => Outcome::Unknown,
         _ if text.starts_with("ERROR: the job did not start") => Outcome::Declined,
         _ => Outcome::Returned(text),
-    }
+    })
 }
 
 pub(super) fn found(ran: &Ran) -> Found {

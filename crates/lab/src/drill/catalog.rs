@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use brine_verdict::Expectation::{Calm, NoFailedCommand, SteadyLeader};
+use brine_verdict::{Outcome, Promise};
 use rand::RngExt;
+use rand::seq::SliceRandom;
 
 use super::chaos;
 use super::harm::{Harm, Reach};
+use super::operator::Order;
 use super::stage::{Round, Stage};
 use super::troupe::Layout;
 use crate::{Condition, Rule};
@@ -23,6 +26,7 @@ const DEFAULTS: Layout = Layout {
     is_quick: false,
     is_patient: false,
     loses_power: false,
+    has_branch: false,
 };
 
 const QUICK: Layout = Layout {
@@ -49,9 +53,9 @@ pub(super) const DRILLS: &[Drill] = &[
     },
     Drill {
         name: "leader-pause",
-        about: "freezes the leader, and wakes it once another leads",
+        about: "freezes the leader, and wakes it when another has long taken over",
         layout: QUICK,
-        round: |stage| lose_leader(stage, Harm::Pause),
+        round: leader_pause,
     },
     Drill {
         name: "partition",
@@ -93,9 +97,30 @@ pub(super) const DRILLS: &[Drill] = &[
         round: rotation_storm,
     },
     Drill {
+        name: "uplink-cut",
+        about: "cuts a branch off in the middle of a job",
+        layout: Layout {
+            has_branch: true,
+            ..QUICK
+        },
+        round: uplink_cut,
+    },
+    Drill {
+        name: "syndic-kill",
+        about: "kills one syndic in the middle of a job, and then all",
+        layout: Layout {
+            has_branch: true,
+            ..PATIENT
+        },
+        round: syndic_kill,
+    },
+    Drill {
         name: "chaos",
         about: "mixes the faults at random, several at a time",
-        layout: POWERED,
+        layout: Layout {
+            has_branch: true,
+            ..POWERED
+        },
         round: chaos::round,
     },
 ];
@@ -106,6 +131,10 @@ const WARM_UP: f64 = 1.5;
 /// The site of each master of five, and of the steady minion that starts at it.
 const SITES: [&[usize]; 3] = [&[0, 1], &[2, 3], &[4]];
 const SITE_DELAY: Duration = Duration::from_millis(75);
+
+/// Seconds. It is longer than a command's patience with its master, and than a job's default ttl.
+const PAUSE: f64 = 7.0;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 const STORM_ROTATIONS: usize = 20;
 
@@ -120,7 +149,40 @@ fn lose(stage: &mut Stage, master: usize, harm: Harm) -> anyhow::Result<()> {
 
 fn lose_leader(stage: &mut Stage, harm: Harm) -> anyhow::Result<()> {
     stage.hold(WARM_UP)?;
-    lose(stage, stage.leader()?, harm)?;
+    let leader = stage.leader()?;
+    stage.start_job(leader)?;
+    lose(stage, leader, harm)?;
+    stage.hold(1.0)
+}
+
+fn leader_pause(stage: &mut Stage) -> anyhow::Result<()> {
+    stage.hold(WARM_UP)?;
+    let leader = stage.leader()?;
+    let wound = stage.inflict(Harm::Pause, &[stage.name(leader)])?;
+    stage.hold(PAUSE)?;
+    stage.carry_on_without(&[leader])?;
+    stage.mend(wound)?;
+
+    // The others must not add the length of the pause to the age of the sleeper's next job.
+    let (operator, woke) = (&stage.operator, stage.operator.now());
+    let order = Order {
+        targets: Some(stage.troupe.steady()),
+        work: Some("true".into()),
+        timeout: Some(DEFAULT_TIMEOUT),
+    };
+    let outcomes = operator.publish(leader, order).outcomes;
+    if let Some(outcomes) = outcomes.filter(|_| !stage.watch.has_stalled_since(woke)) {
+        let is_missed = outcomes.values().any(|one| *one == Outcome::Offline);
+        operator.probe(
+            Promise::Once,
+            "a job at a master that has just woken",
+            || {
+                anyhow::ensure!(!is_missed, "minions in reach did not get it: {outcomes:?}");
+                Ok(())
+            },
+        )?;
+    }
+    stage.recover()?;
     stage.hold(1.0)
 }
 
@@ -251,5 +313,38 @@ fn rotation_storm(stage: &mut Stage) -> anyhow::Result<()> {
         stage.close_fault(fault);
         stage.recover()?;
         stage.hold(WARM_UP)
+    })
+}
+
+fn uplink_cut(stage: &mut Stage) -> anyhow::Result<()> {
+    // Seconds. The first is long enough for both ends to give the link up.
+    for (condition, seconds) in [(Condition::Silence, 6.0), (Condition::Reset, 3.0)] {
+        stage.hold(WARM_UP)?;
+        stage.start_job(0)?;
+        let cut = Harm::Cut(condition, Reach::Masters);
+        let wound = stage.inflict(cut, &stage.troupe.branch_masters())?;
+        stage.hold(seconds)?;
+        stage.mend(wound)?;
+        stage.recover()?;
+    }
+    Ok(())
+}
+
+fn syndic_kill(stage: &mut Stage) -> anyhow::Result<()> {
+    let mut syndics = stage.troupe.syndics();
+    syndics.shuffle(&mut stage.rng);
+    stage.expecting(&[NoFailedCommand], |stage| {
+        stage.hold(WARM_UP)?;
+        stage.start_job(0)?;
+        let first = stage.inflict(Harm::Kill, &syndics[..1])?;
+        stage.carry_on_without(&[])?;
+        stage.start_job(1)?;
+        let rest = stage.inflict(Harm::Kill, &syndics[1..])?;
+        stage.hold(2.5)?;
+        stage.mend(first)?;
+        stage.mend(rest)?;
+        stage.recover()?;
+        stage.finish_commands();
+        Ok(())
     })
 }

@@ -63,10 +63,13 @@ pub(super) fn round(stage: &mut Stage) -> anyhow::Result<()> {
 
 fn choose(stage: &mut Stage) -> (Harm, Vec<String>) {
     let masters = stage.troupe.masters();
-    let minions = stage
+    let minions = stage.troupe.minions().map(|one| one.name.clone()).collect();
+    let relayed = stage
         .troupe
-        .minions()
-        .map(|one| one.1.name.clone())
+        .fleet
+        .minions
+        .iter()
+        .map(|one| one.name.clone())
         .collect();
     let (master, minion) = (any(stage, masters.clone()), any(stage, minions));
     let (condition, other) = (any(stage, CONDITIONS.into()), any(stage, stage.all()));
@@ -77,18 +80,27 @@ fn choose(stage: &mut Stage) -> (Harm, Vec<String>) {
         Reach::Master(_) if stage.name(other) == master => Reach::Masters,
         reach => reach,
     };
-    match stage.rng.random_range(0..22) {
+    match stage.rng.random_range(0..26) {
         0..3 => (Harm::Kill, vec![master]),
         3..5 => (Harm::Pause, vec![master]),
         5..7 => (Harm::PowerCut, vec![master]),
         7 => (Harm::PowerCut, masters),
         8..10 => (Harm::BusCrash, vec![master]),
         10..16 => (Harm::Cut(condition, reach), vec![master]),
-        16 => (Harm::Cut(condition, Reach::Everyone), vec![minion]),
+        16 => (
+            Harm::Cut(condition, Reach::Everyone),
+            vec![any(stage, relayed)],
+        ),
         17 => (Harm::Pause, vec![minion]),
         18 => (Harm::Kill, vec![minion]),
         19 => (Harm::PowerCut, vec![minion]),
-        _ => (Harm::SlowDisk, vec![master]),
+        20..22 => (Harm::SlowDisk, vec![master]),
+        22 => (Harm::Kill, vec![any(stage, stage.troupe.syndics())]),
+        23 => (Harm::Kill, vec![any(stage, stage.troupe.branch_masters())]),
+        _ => (
+            Harm::Cut(condition, Reach::Masters),
+            stage.troupe.branch_masters(),
+        ),
     }
 }
 

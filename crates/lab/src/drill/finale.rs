@@ -20,7 +20,12 @@ pub(super) fn play(stage: &mut Stage) -> anyhow::Result<()> {
             let ran = operator.run(master, "brine-key", &["--log", "--out=json"]);
             serde_json::from_str::<Vec<Event>>(&ran.stdout).ok()
         });
-        ledgers.insert(stage.name(master), ledger?);
+        let mut ledger = ledger?;
+        // The log ends a branch's name with a slash, and a listing does not.
+        for key in ledger.iter_mut().flat_map(|event| &mut event.minion) {
+            key.truncate(key.trim_end_matches('/').len());
+        }
+        ledgers.insert(stage.name(master), ledger);
     }
     operator.history.lock().ledgers = ledgers;
     Ok(())

@@ -88,8 +88,15 @@ impl Operator {
         });
     }
 
+    pub(super) fn next_number(&self) -> u64 {
+        self.jobs.fetch_add(1, Ordering::Relaxed)
+    }
+
     pub(super) fn publish(&self, master: usize, order: Order) -> Job {
-        let number = self.jobs.fetch_add(1, Ordering::Relaxed);
+        self.publish_as(self.next_number(), master, order)
+    }
+
+    pub(super) fn publish_as(&self, number: u64, master: usize, order: Order) -> Job {
         let ttl = order.timeout.unwrap_or(LONG_TTL);
         let mut args = vec![format!("--ttl={}", ttl.as_secs_f64())];
         args.extend(match order.timeout {
@@ -138,7 +145,7 @@ impl Operator {
 
     pub(super) fn look_up(&self, master: usize, job: &Job) -> Found {
         let jid = job.jid.as_deref().unwrap_or_default();
-        let args = ["jobs.lookup_jid", jid, "--out=json"];
+        let args = ["jobs.lookup_jid", jid, "missing=True", "--out=json"];
         answers::found(&self.record(master, "brine-run", &args, |ran| Act::Lookup {
             job: job.number,
             found: answers::found(ran),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::panic::resume_unwind;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::{self, sleep};
+use std::thread::{self, JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -35,6 +35,7 @@ pub(super) struct Stage {
     pub(super) round: u32,
     is_patient: bool,
     workload: Crew,
+    waiters: Vec<JoinHandle<()>>,
     _watchers: Crew,
 }
 
@@ -50,6 +51,7 @@ impl Stage {
         let cast = History {
             masters: troupe.masters(),
             steady: troupe.steady(),
+            below: troupe.below(),
             churned: troupe.churned(),
             ..History::default()
         };
@@ -65,6 +67,7 @@ impl Stage {
             round: 0,
             is_patient: layout.is_patient,
             workload: Crew::default(),
+            waiters: Vec::new(),
             _watchers: watchers,
         })
     }
@@ -79,6 +82,7 @@ impl Stage {
             self.round += 1;
         }
         self.workload = Crew::default();
+        self.finish_commands();
         finale::play(self)
     }
 
@@ -107,8 +111,11 @@ impl Stage {
         Ok(())
     }
 
-    /// Waits for the workload's commands that are under way, so that the next fault spares them.
-    pub(super) fn finish_commands(&self) {
+    /// Waits for the commands that are under way, so that the next fault spares them.
+    pub(super) fn finish_commands(&mut self) {
+        for waiter in self.waiters.drain(..) {
+            waiter.join().unwrap_or_else(|panic| resume_unwind(panic));
+        }
         let desks = self.operator.desks.iter();
         drop(desks.map(|desk| desk.in_use.write()).collect::<Vec<_>>());
     }
@@ -151,10 +158,10 @@ impl Stage {
     /// Requires that the other masters serve every minion.
     pub(super) fn carry_on_without(&mut self, lost: &[usize]) -> anyhow::Result<()> {
         let (operator, others) = (self.operator.clone(), self.all_but(lost));
-        operator.probe(Promise::Recovers, "carrying on with a majority", || {
+        operator.probe(Promise::Recovers, "carrying on during the fault", || {
             self.wait_for_service(&others)
         })?;
-        self.narrate("the other masters serve every minion")
+        self.narrate("every minion is served all the same")
     }
 
     /// Requires that every master votes, and serves every minion.
@@ -193,6 +200,25 @@ impl Stage {
             served.with_context(|| format!("the last outcomes were {last:?}"))??;
         }
         Ok(())
+    }
+
+    /// Returns once every steady minion is at work on a job, for which a command waits.
+    pub(super) fn start_job(&mut self, master: usize) -> anyhow::Result<()> {
+        let (operator, steady) = (self.operator.clone(), self.troupe.steady());
+        let (number, minions) = (operator.next_number(), steady.len());
+        let order = Order {
+            targets: Some(steady),
+            work: Some("sleep 2".into()),
+            timeout: Some(workload::PATIENT),
+        };
+        let waiter = operator.clone();
+        self.waiters.push(thread::spawn(move || {
+            drop(waiter.publish_as(number, master, order))
+        }));
+        wait_until("a job to start", || {
+            let history = operator.history.lock();
+            history.runs.iter().filter(|run| run.job == number).count() >= minions
+        })
     }
 
     /// Asks more of the fleet while `during` runs.

@@ -13,6 +13,9 @@ use crate::{Daemon, Fleet, Network};
 /// Minions whose keys the workload changes.
 const CHURNED: usize = 3;
 
+const BRANCH: &str = "eu";
+const BRANCH_SIZE: usize = 2;
+
 /// Where a daemon keeps what it needs after a restart.
 const STORED: [&str; 3] = ["etc", "var/lib", "var/cache"];
 
@@ -32,10 +35,15 @@ pub(super) struct Layout {
     /// Whether the workload waits for its jobs for so long that all should return.
     pub(super) is_patient: bool,
     pub(super) loses_power: bool,
+    /// Whether a cluster of two masters hangs below, with two syndics and two steady minions.
+    pub(super) has_branch: bool,
 }
 
 pub(super) struct Troupe {
     pub(super) fleet: Fleet,
+    /// Empty if there is no branch.
+    branch: Fleet,
+    syndics: Vec<Daemon>,
     pub(super) network: Network,
     pub(super) disks: HashMap<String, Disk>,
 }
@@ -45,33 +53,77 @@ impl Troupe {
     pub(super) fn start(programs: &Path, root: &Path, layout: &Layout) -> anyhow::Result<Self> {
         let (mut fleet, network) = (Fleet::new(programs, root), Network::new()?);
         let quick = |options| if layout.is_quick { options } else { "" };
-        let options = [MASTER, quick(QUICK_MASTER)].concat();
-        network.add_cluster(&mut fleet, layout.masters, &options)?;
+        let master = [MASTER, quick(QUICK_MASTER)].concat();
+        let minion = [MINION, quick(QUICK_MINION)].concat();
+        let order = format!("{master}order_masters: {}\n", layout.has_branch);
+        network.add_cluster(&mut fleet, layout.masters, &order)?;
         let steady = (1..=layout.masters).map(|n| format!("web{n}"));
         let churned = (1..=CHURNED).map(|n| format!("temp{n}"));
-        let options = [MINION, quick(QUICK_MINION)].concat();
         for (index, id) in steady.chain(churned).enumerate() {
             let master = Network::FRONT + index % layout.masters;
-            equip(fleet.add_minion(&id, master, &options)?, &id);
+            equip(fleet.add_minion(&id, master, &minion)?);
         }
 
-        let daemons = || fleet.masters.iter().chain(&fleet.minions);
+        let mut branch = Fleet::new(programs, &root.join(BRANCH));
+        let options = format!(
+            "{}{master}{}syndic_master: {}\nsyndic_id: {BRANCH}\n",
+            branch.cluster_options(BRANCH_SIZE),
+            quick(QUICK_MINION),
+            fleet.address(Network::FRONT)
+        );
+        for n in (1..=BRANCH_SIZE).filter(|_| layout.has_branch) {
+            branch.add_master(&options)?.name = format!("{BRANCH}-master{n}");
+            equip(branch.add_minion(&format!("{BRANCH}{n}"), n - 1, &minion)?);
+        }
+
+        let daemons = (fleet.masters.iter())
+            .chain(&fleet.minions)
+            .chain(&branch.minions);
         let disk = |one: &Daemon| Disk::new(STORED.map(|folder| one.dir.join(folder)).into());
-        let powered = daemons().filter(|_| layout.loses_power);
+        let powered = daemons.filter(|_| layout.loses_power);
         let mut troupe = Self {
             disks: powered.map(|one| (one.name.clone(), disk(one))).collect(),
+            syndics: branch.masters.iter().map(Daemon::syndic).collect(),
             fleet,
+            branch,
             network,
         };
-        for master in troupe.masters() {
-            troupe.launch(&master)?;
-        }
-        (0..layout.masters).try_for_each(|n| troupe.fleet.wait_for_keys(n, "minions", 0))?;
-        for minion in names(&troupe.fleet.minions) {
-            troupe.launch(&minion)?;
-        }
-        accept_all(&mut troupe.fleet)?;
+        troupe.enrol()?;
         Ok(troupe)
+    }
+
+    fn enrol(&mut self) -> anyhow::Result<()> {
+        for master in [self.masters(), self.branch_masters()].concat() {
+            self.launch(&master)?;
+        }
+        for fleet in [&mut self.fleet, &mut self.branch] {
+            (0..fleet.masters.len()).try_for_each(|n| fleet.wait_for_keys(n, "minions", 0))?;
+        }
+        for minion in [self.steady(), self.churned()].concat() {
+            self.launch(&minion)?;
+        }
+        accept_all(&mut self.fleet)?;
+        if !self.syndics.is_empty() {
+            accept_all(&mut self.branch)?;
+            self.syndics.iter_mut().try_for_each(Daemon::start)?;
+            self.fleet.accept_branch(BRANCH)?;
+            let minions = self.minions().count();
+            (0..self.fleet.masters.len())
+                .try_for_each(|n| self.fleet.wait_for_roster(n, minions))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn branch_masters(&self) -> Vec<String> {
+        names(&self.branch.masters)
+    }
+
+    pub(super) fn syndics(&self) -> Vec<String> {
+        names(&self.syndics)
+    }
+
+    pub(super) fn below(&self) -> Vec<String> {
+        names(&self.branch.minions)
     }
 
     pub(super) fn masters(&self) -> Vec<String> {
@@ -79,16 +131,16 @@ impl Troupe {
     }
 
     pub(super) fn steady(&self) -> Vec<String> {
-        names(&self.fleet.minions[..self.fleet.masters.len()])
+        let own = names(&self.fleet.minions[..self.fleet.masters.len()]);
+        [own, self.below()].concat()
     }
 
     pub(super) fn churned(&self) -> Vec<String> {
         names(&self.fleet.minions[self.fleet.masters.len()..])
     }
 
-    /// With the names under which commands show them.
-    pub(super) fn minions(&self) -> impl Iterator<Item = (String, &Daemon)> {
-        self.fleet.minions.iter().map(|one| (one.name.clone(), one))
+    pub(super) fn minions(&self) -> impl Iterator<Item = &Daemon> {
+        self.fleet.minions.iter().chain(&self.branch.minions)
     }
 
     pub(super) fn front(&self, master: usize) -> Ipv4Addr {
@@ -96,7 +148,9 @@ impl Troupe {
     }
 
     pub(super) fn daemons(&mut self) -> impl Iterator<Item = &mut Daemon> {
-        self.fleet.masters.iter_mut().chain(&mut self.fleet.minions)
+        let fleets = [&mut self.fleet, &mut self.branch].into_iter();
+        let members = fleets.flat_map(|fleet| fleet.masters.iter_mut().chain(&mut fleet.minions));
+        members.chain(&mut self.syndics)
     }
 
     pub(super) fn daemon(&mut self, name: &str) -> anyhow::Result<&mut Daemon> {
@@ -140,10 +194,10 @@ fn names(daemons: &[Daemon]) -> Vec<String> {
 }
 
 /// Tells a minion's jobs where to leave their trace, and how to sign.
-fn equip(minion: &mut Daemon, name: &str) {
+fn equip(minion: &mut Daemon) {
     minion.env = vec![
         ("DRILL_RUNS", runs_file(minion).into()),
-        ("DRILL_MINION", name.into()),
+        ("DRILL_MINION", minion.name.clone().into()),
     ];
 }
 

@@ -37,16 +37,15 @@ pub(super) fn runs_file(minion: &Daemon) -> PathBuf {
 }
 
 impl Watch {
-    /// `minions` come with the names under which commands show them.
     pub(super) fn start<'a>(
         crew: &mut Crew,
         operator: &Arc<Operator>,
-        minions: impl Iterator<Item = (String, &'a Daemon)>,
+        minions: impl Iterator<Item = &'a Daemon>,
     ) -> anyhow::Result<Arc<Self>> {
-        let open = |(name, minion): (String, &Daemon)| {
+        let open = |minion: &Daemon| {
             File::create(runs_file(minion))?;
             anyhow::Ok(Traces {
-                minion: name,
+                minion: minion.name.clone(),
                 runs: Tail::open(runs_file(minion))?,
                 console: Tail::open(minion.console_file())?,
             })

@@ -9,7 +9,11 @@ use crate::model::{self, States, Step};
 use crate::{Act, Action, Change, Command, Effect, History, Published};
 
 pub(super) fn linearizable(history: &History, check: &mut Check) {
-    for key in history.churned.iter().chain(&history.steady) {
+    let own = history
+        .steady
+        .iter()
+        .filter(|id| !history.below.contains(id));
+    for key in history.churned.iter().chain(own) {
         if let Some(misfit) = first_misfit(Accepted, &model::steps(&history.commands, key)) {
             check.violate(format!("{key}: {misfit}"));
         }
