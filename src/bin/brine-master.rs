@@ -1,7 +1,8 @@
 fn main() -> std::process::ExitCode {
-    brine_cli::daemon::main(
-        "brine-master",
+    brine_cli::daemon::master_main(
         "Authenticates minions and publishes jobs",
         brine_master::run,
+        brine_master::restore,
+        |config_dir, confirm| brine_master::recover(config_dir, confirm),
     )
 }

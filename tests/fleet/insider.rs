@@ -30,7 +30,7 @@ pub(crate) async fn knock(master: Ipv4Addr, id: &str, key: &MinionKey) -> Result
     let (mut channel, binding, _) =
         tls::connect_to_log_in::<WireError>(SocketAddr::from((master, 4506)), |_| Ok(())).await?;
     channel
-        .send(&Hello::new(id.parse()?, key, &binding, false)?)
+        .send(&Hello::new(id.parse()?, key, &binding, false, 0)?)
         .await?;
     Ok(channel.receive().await?)
 }

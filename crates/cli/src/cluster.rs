@@ -1,23 +1,33 @@
 //! `brine-cluster`: operates the masters.
 
+mod backup;
+mod membership;
 mod status;
 mod tree;
+mod verify;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use brine_protocol::operator::{Request, Response};
+use brine_protocol::Value;
+use brine_protocol::operator::{ClusterStatus, Operation, Request, Response};
 use clap::{Parser, Subcommand};
 
 use crate::console;
 use crate::master::{Master, MasterError};
+use crate::output::Style;
 use crate::program::{self, Shared};
 
-/// Operates the cluster of masters
+/// Operates the cluster of masters. A MASTER is named as `status` shows it
 #[derive(Debug, Parser)]
 #[command(name = "brine-cluster")]
 struct Options {
     #[command(subcommand)]
     action: Action,
+    /// Accepted for scripts; no action here asks
+    #[arg(short, long, global = true, hide = true)]
+    yes: bool,
     #[command(flatten)]
     shared: Shared,
 }
@@ -32,15 +42,56 @@ enum Action {
         #[arg(long)]
         allow_stale: bool,
     },
+    /// Move minions, syndics and leadership away from a master, and keep them away
+    Drain {
+        /// [default: this one]
+        master: Option<String>,
+        /// How long to wait until they have moved; 0 does not wait
+        #[arg(short, long, value_name = "SECONDS", default_value_t = 120)]
+        timeout: u32,
+    },
+    /// Let a drained master take minions and lead again
+    Undrain {
+        /// [default: this one]
+        master: Option<String>,
+    },
+    /// Have another master lead
+    TransferLeader {
+        /// [default: any that is fit]
+        master: Option<String>,
+    },
+    /// Take a master out of the cluster for good
+    Remove { master: String },
+    /// Write the root key and the ledger to a sealed file
+    Backup {
+        file: PathBuf,
+        /// Seal it under this file's first line, or that of standard input for - [default: under cluster_secret]
+        #[arg(long, value_name = "FILE")]
+        passphrase_file: Option<PathBuf>,
+        /// Without a quorum, back up what this master knows
+        #[arg(long)]
+        allow_stale: bool,
+    },
+    /// Have every master replay its events, and compare the results
+    Verify,
 }
 
 pub fn main() -> ExitCode {
     program::command(run)
 }
 
-async fn run(Options { action, shared }: Options) -> anyhow::Result<ExitCode> {
-    let master = Master::locate(&shared.config_dir.path)?;
-    match action {
+async fn run(Options { action, shared, .. }: Options) -> anyhow::Result<ExitCode> {
+    let (master, style) = (&Master::locate(&shared.config_dir.path)?, shared.style);
+    let operate = async |operation, name| membership::operate(master, operation, name).await;
+    let (name, sentence) = match action {
+        Action::Status => {
+            let cluster = fetch_status(master).await?;
+            return show(
+                style,
+                &status::document(&cluster),
+                &status::layout(&cluster),
+            );
+        }
         Action::Tree { allow_stale } => {
             let Some(Response::Tree(tree)) = master
                 .ask(&Request::Tree { allow_stale })
@@ -50,37 +101,61 @@ async fn run(Options { action, shared }: Options) -> anyhow::Result<ExitCode> {
             else {
                 return Err(MasterError::Unexpected.into());
             };
-            console::print(&if shared.style.is_chosen() {
-                shared.style.render(&tree::document(&tree))
-            } else {
-                tree::layout(&tree)
-            })?;
+            return show(style, &tree::document(&tree), &tree::layout(&tree));
         }
-        Action::Status => {
-            let response = master.ask(&Request::Status).await?.next().await?;
-            let Some(Response::Status(cluster)) = response else {
-                return Err(MasterError::Unexpected.into());
-            };
-            console::print(&if shared.style.is_chosen() {
-                shared.style.render(&status::document(&cluster))
-            } else {
-                status::layout(&cluster)
-            })?;
+        Action::Backup {
+            file,
+            passphrase_file,
+            allow_stale,
+        } => {
+            return backup::run(
+                master,
+                &file,
+                passphrase_file.as_deref(),
+                allow_stale,
+                style,
+            )
+            .await;
         }
-    }
-    Ok(ExitCode::SUCCESS)
+        Action::Verify => return verify::run(master, style).await,
+        Action::Drain {
+            master: name,
+            timeout,
+        } => {
+            let name = operate(Operation::Drain, name).await?;
+            membership::wait_until_drained(master, &name, Duration::from_secs(timeout.into()))
+                .await?;
+            (name, "is drained")
+        }
+        Action::Undrain { master: name } => {
+            (operate(Operation::Undrain, name).await?, "is not drained")
+        }
+        Action::TransferLeader { master: name } => {
+            (operate(Operation::TransferLeader, name).await?, "leads")
+        }
+        Action::Remove { master: name } => {
+            (operate(Operation::Remove, Some(name)).await?, "is removed")
+        }
+    };
+    show(
+        style,
+        &serde_json::json!({ "master": name }),
+        &format!("{name} {sentence}.\n"),
+    )
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn options_stand_before_or_after_the_subcommand() {
-        for line in ["x -c conf status --out json", "x --out json status -c conf"] {
-            let shared = Options::parse_from(line.split(' ')).shared;
-            assert_eq!(shared.config_dir.path.to_str(), Some("conf"));
-            assert!(shared.style.is_chosen());
-        }
+async fn fetch_status(master: &Master) -> Result<ClusterStatus, MasterError> {
+    match master.ask(&Request::Status).await?.next().await? {
+        Some(Response::Status(cluster)) => Ok(cluster),
+        _ => Err(MasterError::Unexpected),
     }
+}
+
+fn show(style: Style, document: &Value, layout: &str) -> anyhow::Result<ExitCode> {
+    if style.is_chosen() {
+        style.print(document)
+    } else {
+        console::print(layout)
+    }
+    .map(|()| ExitCode::SUCCESS)
 }

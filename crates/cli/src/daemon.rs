@@ -1,4 +1,4 @@
-//! The command line of `brine-master` and `brine-minion`.
+//! The command line of the daemons.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -7,7 +7,8 @@ use brine_config::{LogLevel, MasterConfig, MinionConfig};
 use brine_host::log;
 use clap::{CommandFactory, Parser};
 
-use crate::console;
+use crate::console::{self, Answer};
+use crate::passphrase;
 use crate::program::{self, ConfigDir};
 
 #[derive(Debug, Parser)]
@@ -32,15 +33,80 @@ pub fn main(
     run: impl FnOnce(&Path, Option<LogLevel>) -> anyhow::Result<ExitCode>,
 ) -> ExitCode {
     let command = Options::command().name(name).about(about);
-    program::run(command, |options: Options| {
-        if options.check_config {
-            return check(name, &options.config_dir.path);
+    program::run(command, |options: Options| options.start(name, run))
+}
+
+#[derive(Debug, Parser)]
+struct MasterOptions {
+    #[command(flatten)]
+    daemon: Options,
+    /// Restore a backup into this master, which must be empty, and exit
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["recover", "check_config"])]
+    restore: Option<PathBuf>,
+    /// The file whose first line opens the backup, or - for standard input
+    #[arg(long, value_name = "FILE", requires = "restore")]
+    passphrase_file: Option<PathBuf>,
+    /// Make this master a cluster of one, when a majority is lost for good, and exit
+    #[arg(long, conflicts_with = "check_config")]
+    recover: bool,
+    /// Do not ask before a recovery
+    #[arg(short, long)]
+    yes: bool,
+}
+
+/// Shows a warning, and fails unless the operator goes on.
+pub type Confirm<'a> = &'a dyn Fn(&str) -> anyhow::Result<()>;
+
+/// As [`main`], with the two rescues that only a master has. Each returns a report to print.
+pub fn master_main(
+    about: &'static str,
+    run: impl FnOnce(&Path, Option<LogLevel>) -> anyhow::Result<ExitCode>,
+    restore: impl FnOnce(&Path, &Path, Option<&str>) -> anyhow::Result<String>,
+    recover: impl FnOnce(&Path, Confirm<'_>) -> anyhow::Result<String>,
+) -> ExitCode {
+    const NAME: &str = "brine-master";
+    program::run(
+        MasterOptions::command().name(NAME).about(about),
+        |options: MasterOptions| {
+            let dir = &options.daemon.config_dir.path;
+            let confirm = |warning: &str| {
+                console::print(warning)?;
+                anyhow::ensure!(
+                    options.yes || console::confirm(Answer::No)? == Answer::Yes,
+                    "nothing was changed"
+                );
+                Ok(())
+            };
+            let report = match &options.restore {
+                Some(file) => restore(
+                    dir,
+                    file,
+                    passphrase::read(options.passphrase_file.as_deref())?
+                        .as_ref()
+                        .map(|text| text.as_str()),
+                )?,
+                None if options.recover => recover(dir, &confirm)?,
+                None => return options.daemon.start(NAME, run),
+            };
+            console::print(&report).map(|()| ExitCode::SUCCESS)
+        },
+    )
+}
+
+impl Options {
+    fn start(
+        self,
+        name: &str,
+        run: impl FnOnce(&Path, Option<LogLevel>) -> anyhow::Result<ExitCode>,
+    ) -> anyhow::Result<ExitCode> {
+        if self.check_config {
+            return check(name, &self.config_dir.path);
         }
-        if let Some(path) = options.log_file {
+        if let Some(path) = self.log_file {
             log::redirect(path);
         }
-        run(&options.config_dir.path, options.log_level)
-    })
+        run(&self.config_dir.path, self.log_level)
+    }
 }
 
 /// Every daemon but the minion reads the master's files.

@@ -77,6 +77,7 @@ async fn fetch(
         globs: globs.to_vec(),
         with_public_keys,
         allow_stale: options.allow_stale,
+        at: options.at,
     };
     let mut responses = master.ask(&options.address(request)).await?;
     let Some(Response::ClusterKey(cluster_key)) = responses.next().await? else {

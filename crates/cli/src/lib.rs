@@ -13,5 +13,7 @@ mod arguments;
 mod console;
 mod job;
 mod master;
+mod moment;
 mod output;
+mod passphrase;
 mod program;

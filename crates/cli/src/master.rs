@@ -14,6 +14,8 @@ use tokio::net::UnixStream;
 
 use crate::console;
 
+const RESTART_WAIT: Duration = Duration::from_secs(8);
+
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 
 /// How long a master may be silent.
@@ -69,7 +71,8 @@ impl MasterError {
 /// The master that runs on this host with a given config folder.
 pub(crate) struct Master {
     socket: PathBuf,
-    config_dir: PathBuf,
+    stopping_marker: PathBuf,
+    pub(crate) config_dir: PathBuf,
     /// Its `timeout` option.
     pub(crate) timeout: Duration,
 }
@@ -79,6 +82,7 @@ impl Master {
         let config = MasterConfig::load(config_dir)?.config;
         Ok(Self {
             socket: config.operator_socket(),
+            stopping_marker: config.stopping_marker(),
             config_dir: config_dir.to_owned(),
             timeout: config.timeout,
         })
@@ -86,7 +90,7 @@ impl Master {
 
     /// If this fails, the master did not get the whole request, and will not act on it.
     pub(crate) async fn ask(&self, request: &Request) -> Result<Responses, MasterError> {
-        let stream = brine_wire::unix::connect(&self.socket).await;
+        let stream = self.connect().await;
         let stream = stream.map_err(|error| self.explain(error))?;
         let mut channel = Channel::new(stream, MAX_MESSAGE_BYTES);
         WireError::within(PATIENCE, channel.send(request)).await?;
@@ -107,6 +111,33 @@ impl Master {
         WireError::within(PATIENCE, channel.send(&ticket.sealed)).await?;
         WireError::within(PATIENCE, channel.send(publish)).await?;
         Ok(Responses::Remote(Box::new(channel)))
+    }
+
+    /// Waits for a master that was told to stop a moment ago, as it is most likely being restarted.
+    async fn connect(&self) -> io::Result<UnixStream> {
+        let stopped_for = || {
+            self.stopping_marker
+                .metadata()
+                .ok()?
+                .modified()
+                .ok()?
+                .elapsed()
+                .ok()
+        };
+        let mut has_waited = false;
+        loop {
+            // Looked at first, as a master that starts takes the marker away after it listens.
+            let is_restarting = stopped_for().is_some_and(|span| span < RESTART_WAIT);
+            match brine_wire::unix::connect(&self.socket).await {
+                Err(_)
+                    if is_restarting || stopped_for().is_some_and(|span| span < RESTART_WAIT) => {}
+                outcome => return outcome,
+            }
+            if !std::mem::replace(&mut has_waited, true) {
+                console::note("brine-master has just stopped; waiting for it to start again.");
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
     }
 
     fn explain(&self, error: io::Error) -> MasterError {
@@ -171,6 +202,7 @@ mod tests {
         );
         let master = Master {
             socket,
+            stopping_marker: PathBuf::new(),
             config_dir: "conf".into(),
             timeout: Duration::ZERO,
         };

@@ -65,6 +65,11 @@ impl MasterConfig {
         Ok(options.finish(config))
     }
 
+    /// Made by a master that stops in good order, so that commands wait for its restart.
+    pub fn stopping_marker(&self) -> PathBuf {
+        self.sock_dir.join("stopping")
+    }
+
     pub fn operator_socket(&self) -> PathBuf {
         self.sock_dir.join("operator.sock")
     }

@@ -81,6 +81,11 @@ impl History {
             .collect()
     }
 
+    /// What the jobs take.
+    pub fn bytes(&self) -> u64 {
+        self.header.read().bytes
+    }
+
     /// The birth of the youngest job that has expired here.
     pub fn forgotten_until(&self) -> Option<Timestamp> {
         self.header.read().forgotten_until

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, PersistError};
 
 /// Starts the name of a file that is still being written.
 pub const UNFINISHED_PREFIX: &str = ".unfinished-";
@@ -69,35 +69,61 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>, FileError> {
 
 /// Replaces the file in one step. The new content survives a power cut once this returns.
 pub fn replace(path: &Path, content: &[u8], readers: Readers) -> Result<(), FileError> {
-    let written = stage(path, content, readers).and_then(|staged| {
-        staged.persist(path)?;
-        File::open(folder_of(path))?.sync_all()
-    });
-    written.about("write", path)
+    Staged::holding(path, content, readers)?.commit()
 }
 
 /// As [`replace`], but leaves a file that exists alone, and then returns false.
 pub fn create(path: &Path, content: &[u8], readers: Readers) -> Result<bool, FileError> {
-    let written = stage(path, content, readers).and_then(|staged| {
-        staged.persist_noclobber(path)?;
-        File::open(folder_of(path))?.sync_all()
-    });
-    match written {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        other => other.map(|()| true).about("write", path),
+    match Staged::holding(path, content, readers)?.finish(|file| file.persist_noclobber(path)) {
+        Err(error) if error.source.kind() == ErrorKind::AlreadyExists => Ok(false),
+        other => other.map(|()| true),
     }
 }
 
-fn stage(path: &Path, content: &[u8], readers: Readers) -> io::Result<NamedTempFile> {
-    let mut staged = NamedTempFile::with_prefix_in(UNFINISHED_PREFIX, folder_of(path))?;
-    staged.write_all(content)?;
-    if let Readers::Everyone = readers {
-        staged
-            .as_file()
-            .set_permissions(Permissions::from_mode(0o644))?;
+/// A file that is written beside its place. It is removed if it is dropped.
+pub struct Staged<'a> {
+    path: &'a Path,
+    file: NamedTempFile,
+}
+
+impl<'a> Staged<'a> {
+    pub fn new(path: &'a Path, readers: Readers) -> Result<Self, FileError> {
+        let file = NamedTempFile::with_prefix_in(UNFINISHED_PREFIX, folder_of(path))
+            .about("write", path)?;
+        if let Readers::Everyone = readers {
+            file.as_file()
+                .set_permissions(Permissions::from_mode(0o644))
+                .about("write", path)?;
+        }
+        Ok(Self { path, file })
     }
-    staged.as_file().sync_all()?;
-    Ok(staged)
+
+    fn holding(path: &'a Path, content: &[u8], readers: Readers) -> Result<Self, FileError> {
+        let staged = Self::new(path, readers)?;
+        staged.file().write_all(content).about("write", path)?;
+        Ok(staged)
+    }
+
+    pub fn file(&self) -> &File {
+        self.file.as_file()
+    }
+
+    /// Puts it in its place, for good.
+    pub fn commit(self) -> Result<(), FileError> {
+        let path = self.path;
+        self.finish(|file| file.persist(path))
+    }
+
+    fn finish(
+        self,
+        rename: impl FnOnce(NamedTempFile) -> Result<File, PersistError>,
+    ) -> Result<(), FileError> {
+        let done = self.file().sync_all().and_then(|()| {
+            rename(self.file)?;
+            File::open(folder_of(self.path))?.sync_all()
+        });
+        done.about("write", self.path)
+    }
 }
 
 fn folder_of(path: &Path) -> &Path {

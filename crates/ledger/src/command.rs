@@ -27,7 +27,9 @@ pub struct Origin {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     /// Names the cluster's public key, and starts the first epoch.
-    Found { identity: Fingerprint },
+    Found {
+        identity: Fingerprint,
+    },
     /// A minion has proved that it holds `key`.
     Request {
         id: FleetPath,
@@ -39,14 +41,33 @@ pub enum Action {
         keys: Vec<KeyRef>,
     },
     /// With `from`, only if that is still the epoch, so that timers on several masters rotate once.
-    Rotate { from: Option<Epoch> },
+    Rotate {
+        from: Option<Epoch>,
+    },
+    /// Only if at least `needed` of the `others` are not drained, so that two drains at once
+    /// cannot both count on each other's master.
+    Drain {
+        node: u64,
+        name: String,
+        others: Vec<u64>,
+        needed: usize,
+    },
+    Undrain {
+        node: u64,
+        name: String,
+    },
+    /// The first command after a restore or a recovery.
+    Restore,
     /// Gives the cluster the key with which its syndics log in, unless it has one.
     MakeUplinkKey {
         fingerprint: Fingerprint,
         sealed: SealedUplinkKey,
     },
     /// Pins the cluster above, unless one is pinned and not to be replaced.
-    PinUplink { key: VerifyingKey, replace: bool },
+    PinUplink {
+        key: VerifyingKey,
+        replace: bool,
+    },
 }
 
 /// What the key policy of the master that was asked makes of a request.

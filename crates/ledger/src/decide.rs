@@ -32,6 +32,36 @@ impl Ledger {
             Action::Change { action, keys } => self.change(*action, keys),
             Action::Rotate { from: Some(from) } if *from != self.epoch() => return None,
             Action::Rotate { .. } => (Vec::new(), Vec::new()),
+            Action::Drain {
+                node,
+                others,
+                needed,
+                ..
+            } if self.is_drained(*node)
+                || others
+                    .iter()
+                    .filter(|other| !self.is_drained(**other))
+                    .count()
+                    < *needed =>
+            {
+                return None;
+            }
+            Action::Drain { node, name, .. } => (
+                vec![Event::MasterDrained {
+                    node: *node,
+                    name: name.clone(),
+                }],
+                Vec::new(),
+            ),
+            Action::Undrain { node, .. } if !self.is_drained(*node) => return None,
+            Action::Undrain { node, name } => (
+                vec![Event::MasterUndrained {
+                    node: *node,
+                    name: name.clone(),
+                }],
+                Vec::new(),
+            ),
+            Action::Restore => (vec![Event::ClusterRestored], Vec::new()),
             Action::MakeUplinkKey { .. } if self.uplink_key().is_some() => return None,
             Action::MakeUplinkKey {
                 fingerprint,
@@ -50,7 +80,10 @@ impl Ledger {
             }
             Action::PinUplink { key, .. } => (vec![Event::UplinkPinned { key: *key }], Vec::new()),
         };
-        let asked = matches!(command.action, Action::Found { .. } | Action::Rotate { .. });
+        let asked = matches!(
+            command.action,
+            Action::Found { .. } | Action::Rotate { .. } | Action::Restore
+        );
         if asked || events.iter().any(|event| self.revokes(event)) {
             events.push(Event::AesRotated {
                 epoch: self.epoch().next(),

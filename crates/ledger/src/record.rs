@@ -47,6 +47,16 @@ pub enum Event {
         epoch: Epoch,
         salt: Salt,
     },
+    MasterDrained {
+        node: u64,
+        name: String,
+    },
+    MasterUndrained {
+        node: u64,
+        name: String,
+    },
+    /// The masters before this are of another incarnation.
+    ClusterRestored,
     UplinkKeyMade {
         fingerprint: Fingerprint,
         sealed: SealedUplinkKey,
@@ -96,6 +106,9 @@ impl Event {
             Self::KeyRejected { .. } => "KeyRejected",
             Self::KeyDeleted { .. } => "KeyDeleted",
             Self::AesRotated { .. } => "AesRotated",
+            Self::MasterDrained { .. } => "MasterDrained",
+            Self::MasterUndrained { .. } => "MasterUndrained",
+            Self::ClusterRestored => "ClusterRestored",
             Self::UplinkKeyMade { .. } => "UplinkKeyMade",
             Self::UplinkPinned { .. } => "UplinkPinned",
         }
@@ -123,7 +136,18 @@ impl Event {
             | Self::UplinkKeyMade { fingerprint, .. }
             | Self::KeyDeleted { fingerprint, .. } => Some(*fingerprint),
             Self::UplinkPinned { key } => Some(key.fingerprint()),
-            Self::AesRotated { .. } => None,
+            Self::AesRotated { .. }
+            | Self::MasterDrained { .. }
+            | Self::MasterUndrained { .. }
+            | Self::ClusterRestored => None,
+        }
+    }
+
+    /// The master that it is about.
+    pub fn master(&self) -> Option<&str> {
+        match self {
+            Self::MasterDrained { name, .. } | Self::MasterUndrained { name, .. } => Some(name),
+            _ => None,
         }
     }
 

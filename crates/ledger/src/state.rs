@@ -1,12 +1,15 @@
 //! The state that the events add up to.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::operator::KeyState;
 use brine_protocol::{
     Epoch, Fingerprint, FleetPath, MinionPublicKey, RequestId, Salt, Timestamp, VerifyingKey,
 };
+
+use brine_protocol::codec;
+use sha2::{Digest, Sha256};
 
 use crate::{Event, Receipt, Record};
 
@@ -21,6 +24,8 @@ pub struct Ledger {
     epoch: Epoch,
     salt: Salt,
     rotated_at: Option<Timestamp>,
+    /// By Raft id.
+    drained: BTreeSet<u64>,
     uplink_key: Option<SealedUplinkKey>,
     uplink_pin: Option<VerifyingKey>,
     index: u64,
@@ -131,6 +136,9 @@ impl Ledger {
                 Event::KeyDeleted { id, fingerprint } => {
                     self.edit(id, |slot| drop(slot.take(*fingerprint)));
                 }
+                Event::MasterDrained { node, .. } => drop(self.drained.insert(*node)),
+                Event::MasterUndrained { node, .. } => drop(self.drained.remove(node)),
+                Event::ClusterRestored => self.drained.clear(),
                 Event::UplinkKeyMade { sealed, .. } => self.uplink_key = Some(sealed.clone()),
                 Event::UplinkPinned { key } => self.uplink_pin = Some(*key),
                 Event::AesRotated { epoch, salt } => {
@@ -201,6 +209,57 @@ impl Ledger {
         self.slots
             .iter()
             .flat_map(|(id, slot)| slot.keys().map(move |key| (id, key)))
+    }
+
+    pub fn is_drained(&self, node: u64) -> bool {
+        self.drained.contains(&node)
+    }
+
+    /// Equal for two ledgers that are in one state.
+    pub fn digest(&self) -> [u8; 32] {
+        // Spelt out, so that a new field cannot be forgotten here.
+        let Self {
+            slots,
+            unaccepted,
+            identity,
+            epoch,
+            salt,
+            rotated_at,
+            drained,
+            uplink_key,
+            uplink_pin,
+            index,
+            receipts: _,
+            receipt_order,
+        } = self;
+        let mut digest = Sha256::new_with_prefix(codec::encode(&(
+            unaccepted,
+            identity,
+            epoch,
+            salt,
+            rotated_at,
+            drained,
+            uplink_key,
+            uplink_pin,
+            index,
+            receipt_order,
+        )));
+        for (
+            id,
+            Slot {
+                held,
+                denied,
+                denials,
+            },
+        ) in slots
+        {
+            let keys = [held, denied].map(|key| {
+                key.as_ref()
+                    .map(|key| (&key.public, key.fingerprint, key.state, key.since))
+            });
+            digest.update(codec::encode(&(id, keys, denials)));
+        }
+        digest.finalize().into()
     }
 
     pub fn uplink_key(&self) -> Option<&SealedUplinkKey> {

@@ -295,3 +295,23 @@ fn the_first_pin_holds_until_it_is_replaced() {
         assert_eq!(history.ledger.uplink_pin(), Some(pinned));
     }
 }
+
+#[test]
+fn two_drains_cannot_count_on_each_other() {
+    let mut history = History::default();
+    let drain = |node, others: [u64; 2]| Action::Drain {
+        node,
+        name: String::new(),
+        others: others.into(),
+        needed: 2,
+    };
+    let before = history.ledger.digest();
+    assert_eq!(history.run(drain(1, [2, 3])), Ok(vec!["MasterDrained"]));
+    assert_ne!(history.ledger.digest(), before);
+    assert_eq!(history.run(drain(2, [1, 3])), Ok(Vec::new()));
+    assert_eq!(
+        history.run(Action::Restore),
+        Ok(vec!["ClusterRestored", "AesRotated"])
+    );
+    assert_eq!(history.run(drain(2, [1, 3])), Ok(vec!["MasterDrained"]));
+}

@@ -56,8 +56,8 @@ impl Attachment {
         self.masters.take()
     }
 
-    pub(crate) fn lacks_quorum(&self) -> bool {
-        self.pulse.is_some_and(|(pulse, _)| !pulse.has_quorum)
+    pub(crate) fn is_unfit(&self) -> bool {
+        self.pulse.is_some_and(|(pulse, _)| !pulse.is_fit)
     }
 
     pub(crate) fn handle(&mut self, message: Down, now: Duration) -> Result<Vec<Event>, Dismissal> {
@@ -66,7 +66,7 @@ impl Attachment {
             Down::Stored(job) => return Ok(vec![Event::Stored(job)]),
             Down::Job(order) => return Ok(Vec::from_iter(self.assign(order, now))),
             Down::AesKey(key) if key.epoch > self.epoch() => push_bounded(&mut self.keys, key),
-            Down::AesKey(_) | Down::SendGrains | Down::ChunkStored(..) => {}
+            Down::AesKey(_) | Down::Probe | Down::SendGrains | Down::ChunkStored(..) => {}
             Down::Masters(masters) => self.masters = Some(masters),
             Down::Pulse(pulse) => {
                 let known = self.pulse.map(|(_, clock)| clock);
@@ -176,7 +176,7 @@ mod tests {
                 echo: seconds(0),
                 clock: START,
                 serial: 2,
-                has_quorum: true,
+                is_fit: true,
             };
             assert_eq!(
                 minion.handle(Down::Pulse(pulse), seconds(0)),

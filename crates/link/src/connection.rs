@@ -27,7 +27,7 @@ pub(crate) enum Ended {
     Silent,
     #[error(transparent)]
     Dismissed(#[from] Dismissal),
-    #[error("another master has a quorum")]
+    #[error("another master is fit to serve")]
     Moved(Box<Conversation>),
 }
 
@@ -36,6 +36,7 @@ pub(crate) struct Connection {
     session: Session,
     attachment: Attachment,
     heartbeat: Duration,
+    next_heartbeat: Duration,
 }
 
 impl Connection {
@@ -80,14 +81,15 @@ impl Connection {
             session,
             attachment,
             heartbeat: grant.heartbeat,
+            next_heartbeat: Duration::ZERO,
         })
     }
 
-    /// While the master has no quorum, `find_quorum` runs beside the session.
+    /// While the master is unfit, `find_fit_master` runs beside the session.
     pub(crate) async fn serve<F: Future<Output = Conversation>>(
         mut self,
         link: &Link,
-        find_quorum: impl Fn() -> F,
+        find_fit_master: impl Fn() -> F,
     ) -> Result<Infallible, Ended> {
         let Link {
             outbox,
@@ -98,14 +100,14 @@ impl Connection {
         let mut direct = self.subscribe(subject::down(self.session.id())).await?;
         let mut broadcasts = self.subscribe(subject::BROADCAST.into()).await?;
         outbox.start_over();
-        let (mut next_heartbeat, mut search) = (Duration::ZERO, None);
+        let mut search = None;
         loop {
             let now = uptime();
             if now >= self.attachment.silent_at() {
                 return Err(Ended::Silent);
             }
-            if now >= next_heartbeat {
-                next_heartbeat = now.saturating_add(self.heartbeat);
+            if now >= self.next_heartbeat {
+                self.next_heartbeat = now.saturating_add(self.heartbeat);
                 let (epoch, open) = (self.attachment.epoch(), outbox.open_jobs());
                 self.send(&Up::Heartbeat {
                     sent: now,
@@ -121,10 +123,11 @@ impl Connection {
             }
             search = self
                 .attachment
-                .lacks_quorum()
-                .then(|| search.unwrap_or_else(|| Box::pin(find_quorum())));
+                .is_unfit()
+                .then(|| search.unwrap_or_else(|| Box::pin(find_fit_master())));
 
-            let wake = next_heartbeat
+            let wake = self
+                .next_heartbeat
                 .min(next_resend)
                 .min(self.attachment.silent_at());
             let news = tokio::select! {
@@ -149,6 +152,7 @@ impl Connection {
 
     fn read_direct(&mut self, sealed: &[u8], outbox: &Outbox) -> Result<Vec<Event>, Dismissal> {
         match self.session.open_down(sealed) {
+            Ok(Down::Probe) => self.next_heartbeat = Duration::ZERO,
             Ok(Down::SendGrains) => outbox.send_grains(),
             Ok(Down::ChunkStored(job, index)) => outbox.confirm_chunk(job, index),
             Ok(message) => return self.attachment.handle(message, uptime()),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use brine_host::log::{Chain, Repeats};
-use brine_protocol::login::Wait;
+use brine_protocol::login::{Instance, Wait};
 use brine_protocol::{Address, Fingerprint, FleetPath, MinionKey, VerifyingKey};
 use tokio::time::sleep;
 
@@ -44,6 +44,7 @@ pub enum Trust {
 
 pub struct Dialer {
     pub settings: Settings,
+    instance: Instance,
     masters: Masters,
     backoff: Backoff,
     troubles: Repeats,
@@ -55,6 +56,7 @@ impl Dialer {
             masters: Masters::load(settings.masters.clone(), settings.masters_file.clone()),
             backoff: Backoff::new(settings.longest_pause),
             troubles: Repeats::default(),
+            instance: rand::random(),
             settings,
         }
     }
@@ -69,8 +71,8 @@ impl Dialer {
         None
     }
 
-    /// Looks for a master that has a quorum, about once in `every`, until there is one.
-    pub async fn find_quorum(&self, instead_of: SocketAddr, every: Duration) -> Conversation {
+    /// Looks for a master that has a quorum and is not draining, about once in `every`, until there is one.
+    pub async fn find_fit_master(&self, instead_of: SocketAddr, every: Duration) -> Conversation {
         loop {
             sleep(backoff::around(every)).await;
             if let Ok(conversation) = self.try_masters(Some(instead_of)).await {
@@ -79,14 +81,16 @@ impl Dialer {
         }
     }
 
-    /// To replace `instead_of`, a master must have a quorum.
+    /// To replace `instead_of`, a master must be fit.
     async fn try_masters(&self, instead_of: Option<SocketAddr>) -> Result<Conversation, String> {
         let (addresses, mut causes) = self.masters.resolve().await;
         for address in addresses
             .into_iter()
             .filter(|address| Some(*address) != instead_of)
         {
-            match Conversation::open(address, &self.settings, instead_of.is_some()).await {
+            match Conversation::open(address, &self.settings, instead_of.is_some(), self.instance)
+                .await
+            {
                 Ok(conversation) => return Ok(conversation),
                 Err(error) => causes.push(format!("{address}: {}", Chain(&error))),
             }

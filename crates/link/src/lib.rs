@@ -81,7 +81,7 @@ impl Link {
             match self.attend(conversation).await {
                 Ok(Ended::Moved(to)) => {
                     tracing::warn!(
-                        "the master at {at} has no quorum; moving to {}",
+                        "the master at {at} has no quorum or is draining; moving to {}",
                         to.address()
                     );
                     next = Some(*to);
@@ -126,7 +126,7 @@ impl Link {
         self.dialer.succeeded();
 
         let Err(ended) = connection
-            .serve(self, || self.dialer.find_quorum(at, grant.heartbeat))
+            .serve(self, || self.dialer.find_fit_master(at, grant.heartbeat))
             .await;
         Ok(ended)
     }

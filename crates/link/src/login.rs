@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use brine_protocol::login::{Grant, Hello, KEEPALIVE, Reply, Wait, WelcomeError};
+use brine_protocol::login::{Grant, Hello, Instance, KEEPALIVE, Reply, Wait, WelcomeError};
 use brine_protocol::session::Session;
 use brine_protocol::{KeyError, MinionKey, VerifyingKey};
 use brine_wire::WireError;
@@ -58,11 +58,18 @@ impl Conversation {
     pub(crate) async fn open(
         address: SocketAddr,
         settings: &Settings,
-        needs_quorum: bool,
+        is_choosy: bool,
+        instance: Instance,
     ) -> Result<Self, LoginError> {
         let trust = |key| settings.trust.check(key).map_err(LoginError::Pin);
         let (mut channel, binding, cluster_key) = tls::connect_to_log_in(address, trust).await?;
-        let hello = Hello::new(settings.id.clone(), &settings.key, &binding, needs_quorum)?;
+        let hello = Hello::new(
+            settings.id.clone(),
+            &settings.key,
+            &binding,
+            is_choosy,
+            instance,
+        )?;
         WireError::within(REPLY_LIMIT, channel.send(&hello)).await?;
         match WireError::within(REPLY_LIMIT, channel.receive()).await? {
             Reply::Unavailable(cause) => Err(LoginError::Unavailable(cause)),
@@ -118,6 +125,9 @@ pub(crate) fn explain(wait: &Wait, settings: &Settings) -> String {
         Wait::Denied { held } => format!(
             "this key ({own}) is denied, because another ({held}) holds the id {id}. If this host \
              replaces the other, run `{accept} --include-denied` on a master"
+        ),
+        Wait::Duplicate => format!(
+            "another live minion has the id {id} and this key, and gets the jobs. If this host is a clone, give it an id of its own, and delete its minion.pem"
         ),
         Wait::Rejected => {
             format!("the id {id} is rejected; waiting for `{accept} --include-rejected`")

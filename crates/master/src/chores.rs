@@ -8,55 +8,26 @@ use std::time::Duration;
 use brine_host::log::Repeats;
 use brine_ledger::Action;
 use brine_protocol::{RequestId, Timestamp};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::master::Master;
+use crate::{seat, storage};
 
 const QUORUM_CHECK: Duration = Duration::from_secs(1);
 const ROTATION_CHECK: Duration = Duration::from_secs(1);
 const EXPIRY_CHECK: Duration = Duration::from_secs(10);
 const ROSTER_SWEEP: Duration = Duration::from_secs(600);
 const PEER_CHECK: Duration = Duration::from_secs(60);
-const SEAT_CHECK: Duration = Duration::from_secs(1);
-const SEAT_RETRY: Duration = Duration::from_millis(100);
-
-/// A join that takes no longer than this is not worth a warning.
-const QUIET_JOIN: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(master: &Arc<Master>) -> anyhow::Result<Infallible> {
     tokio::select! {
         never = watch_quorum(master) => Ok(never),
         never = rotate_on_time(master) => Ok(never),
         never = watch_peers(master) => Ok(never),
+        never = seat::shed_leadership(master) => Ok(never),
+        failure = storage::keep_mark(master) => failure,
         failure = expire_jobs(master) => failure,
         failure = sweep_roster(master) => failure,
-    }
-}
-
-/// Joins as a learner, becomes a voter, and keeps the cluster told of this master's address.
-pub(crate) async fn keep_seat(master: Arc<Master>) -> anyhow::Result<Infallible> {
-    let seeds = master
-        .config
-        .cluster
-        .as_ref()
-        .map_or(&[][..], |cluster| &cluster.peers);
-    let (mut seated_at, mut repeats) = (Instant::now(), Repeats::default());
-    loop {
-        if master.node.is_seated(&master.contact) {
-            sleep(SEAT_CHECK).await;
-            seated_at = Instant::now();
-            continue;
-        }
-        if let Err(cause) = master.node.ask_for_seat(&master.contact, seeds).await
-            && seated_at.elapsed() > QUIET_JOIN
-            && repeats.is_new(&cause)
-        {
-            tracing::warn!(
-                "this master is no voter at {} yet: {cause}",
-                master.contact.address
-            );
-        }
-        sleep(SEAT_RETRY).await;
     }
 }
 
@@ -90,7 +61,7 @@ async fn rotate_on_time(master: &Master) -> Infallible {
         let is_due = age
             .zip(master.config.publish_session)
             .is_some_and(|(age, limit)| age >= limit);
-        if is_due && master.view().leader == Some(master.node.id()) {
+        if is_due && master.leads() {
             let rotate = Action::Rotate { from: Some(epoch) };
             if let Err(error) = master
                 .propose(RequestId::random(), "publish_session", rotate)

@@ -10,31 +10,34 @@ mod sessions;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use brine_history::Job;
-use brine_protocol::login::{Applicant, Grant};
+use brine_protocol::login::{Applicant, Grant, Instance};
 use brine_protocol::{Fingerprint, FleetPath, JobId, Secret, Timestamp};
 use tokio::sync::{mpsc, oneshot};
 
+use self::courier::Courier;
 pub(crate) use self::driver::run;
 
 const QUEUE: usize = 1024;
 
 enum Input {
-    Invite {
-        minion: FleetPath,
-        key: Fingerprint,
-        session_key: Secret,
-        reply: oneshot::Sender<Option<Grant>>,
-    },
+    Invite(Invitee, oneshot::Sender<Option<Grant>>),
     Job(Arc<Job>, Timestamp),
-    Running(JobId, oneshot::Sender<Vec<FleetPath>>),
-    OpenJobs(oneshot::Sender<HashSet<JobId>>),
+    Courier(Box<dyn FnOnce(&mut Courier) + Send>),
+}
+
+struct Invitee {
+    minion: FleetPath,
+    key: Fingerprint,
+    instance: Instance,
+    session_key: Secret,
 }
 
 pub(crate) struct Dispatch {
     inputs: mpsc::Sender<Input>,
+    has_bus: AtomicBool,
     attached: AtomicUsize,
     startable_jobs: AtomicUsize,
 }
@@ -47,6 +50,7 @@ impl Dispatch {
         (
             Self {
                 inputs,
+                has_bus: true.into(),
                 attached: 0.into(),
                 startable_jobs: 0.into(),
             },
@@ -60,32 +64,43 @@ impl Dispatch {
         applicant: &Applicant,
         session_key: Secret,
     ) -> Result<Option<Grant>, String> {
-        let (minion, key) = (applicant.id().clone(), applicant.key().fingerprint());
-        let grant = self
-            .ask(|reply| Input::Invite {
-                minion,
-                key,
-                session_key,
-                reply,
-            })
-            .await;
+        let invitee = Invitee {
+            minion: applicant.id().clone(),
+            key: applicant.key().fingerprint(),
+            instance: applicant.instance,
+            session_key,
+        };
+        let grant = self.ask(|reply| Input::Invite(invitee, reply)).await;
         grant.ok_or("this master's bus is down".into())
     }
 
     /// The minions here that are at work on the job, or whose return is on its way.
     pub(crate) async fn running(&self, job: JobId) -> Vec<FleetPath> {
-        self.ask(|reply| Input::Running(job, reply))
+        self.courier(move |courier| courier.running(job))
             .await
             .unwrap_or_default()
     }
 
     pub(crate) async fn open_jobs(&self) -> HashSet<JobId> {
-        self.ask(Input::OpenJobs).await.unwrap_or_default()
+        self.courier(Courier::open_jobs).await.unwrap_or_default()
+    }
+
+    /// Runs `work` in the task that owns the sessions. `None` while the master stops.
+    pub(crate) async fn courier<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Courier) -> T + Send + 'static,
+    ) -> Option<T> {
+        self.ask(|reply| Input::Courier(Box::new(|courier| drop(reply.send(work(courier))))))
+            .await
     }
 
     pub(crate) fn announce_blocking(&self, job: Arc<Job>, born: Timestamp) {
         // This fails only while the master stops, and the next start reads the job from disk.
         let _ = self.inputs.blocking_send(Input::Job(job, born));
+    }
+
+    pub(crate) fn has_bus(&self) -> bool {
+        self.has_bus.load(Ordering::Relaxed)
     }
 
     pub(crate) fn attached(&self) -> usize {

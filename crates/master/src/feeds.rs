@@ -9,13 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_history::{Body, Cursors, Entry, Fact, FeedId, History, HistoryError, Job};
+use brine_host::log::Chain;
 use brine_protocol::{JobId, Timestamp};
 use brine_raft::{Member, NodeId};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -52,12 +53,17 @@ pub(crate) struct Pulled {
     held: Duration,
     entries: Vec<Entry>,
     has_more: bool,
+    /// Whether the sender is a member, as far as the answering master knows.
+    is_member: bool,
 }
 
 pub(crate) struct Feeds {
     history: Arc<History>,
     by_job: Waiters<JobId>,
     changes: watch::Sender<()>,
+    failure: watch::Sender<Option<String>>,
+    /// Notified when another master does not count this one as a member.
+    pub(crate) disowned: Notify,
     /// What each other master holds.
     copies: watch::Sender<HashMap<NodeId, Cursors>>,
     /// The feed of each master that answers pulls, and when it last did.
@@ -72,6 +78,8 @@ impl Feeds {
             history: Arc::new(history),
             by_job: Waiters::default(),
             changes: watch::Sender::default(),
+            failure: watch::Sender::default(),
+            disowned: Notify::new(),
             copies: watch::Sender::default(),
             direct: Mutex::default(),
             last_jid: tokio::sync::Mutex::default(),
@@ -83,7 +91,32 @@ impl Feeds {
         work: impl FnOnce(&History) -> Result<T, HistoryError> + Send + 'static,
     ) -> anyhow::Result<T> {
         let history = self.history.clone();
-        Ok(spawn_blocking(move || work(&history)).await??)
+        let outcome = spawn_blocking(move || work(&history)).await?;
+        Ok(outcome
+            .inspect_err(|error| drop(self.failure.send_replace(Some(Chain(error).to_string()))))?)
+    }
+
+    /// Waits until any use of the history has failed.
+    pub(crate) async fn failure(&self) -> anyhow::Error {
+        let mut failures = self.failure.subscribe();
+        let cause = failures
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|cause| cause.clone());
+        anyhow::Error::msg(cause.unwrap_or_default()).context(crate::storage::STOPPED)
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.history.bytes()
+    }
+
+    /// Whether that master has answered lately.
+    pub(crate) fn is_in_touch(&self, member: NodeId, now: Timestamp) -> bool {
+        self.direct
+            .lock()
+            .get(&member)
+            .is_some_and(|(_, at)| now < at.plus(3 * HOLD))
     }
 
     pub(crate) fn own_feed(&self) -> FeedId {
@@ -291,6 +324,9 @@ impl Master {
             .direct
             .lock()
             .insert(member.id, (pulled.own_feed, self.clock.now()));
+        if !pulled.is_member {
+            feeds.disowned.notify_one();
+        }
         Some((sent, pulled))
     }
 
@@ -328,6 +364,7 @@ impl Master {
             held: self.clock.age(received),
             entries: page.entries,
             has_more: page.is_full,
+            is_member: self.view().member(pull.from).is_some(),
         })
     }
 }

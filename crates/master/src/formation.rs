@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use brine_config::ClusterConfig;
 use brine_host::log::{Chain, Repeats};
-use brine_protocol::{Address, Fingerprint, Secret, SigningKey};
+use brine_protocol::{Address, Fingerprint, Salt, Secret, SigningKey};
 use brine_raft::{Contact, NodeId};
 use brine_wire::WireError;
 use brine_wire::tls::{Caller, Fellowship, HANDSHAKE_LIMIT};
@@ -19,10 +19,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use zeroize::Zeroizing;
 
 use self::decide::{Answer, Step};
 use crate::master::Stage;
+use crate::root_key::RootKey;
 
 /// Served only by a master that is in a cluster. The answer is the root key.
 const JOIN: &str = "brine-join/1";
@@ -31,6 +31,7 @@ const JOIN: &str = "brine-join/1";
 const FORM: &str = "brine-form/1";
 
 const PROBE_LIMIT: Duration = Duration::from_secs(3);
+const SURVEY_LIMIT: Duration = Duration::from_millis(1500);
 const ROUND_PAUSE: Duration = Duration::from_millis(100);
 
 /// Masters that are started together find each other within this time, and say nothing of it.
@@ -52,7 +53,7 @@ pub(crate) struct Intent {
 }
 
 pub(crate) enum Outcome {
-    Join(Secret),
+    Join(RootKey),
     Found(BTreeMap<NodeId, Contact>),
 }
 
@@ -64,21 +65,18 @@ pub(crate) struct Formation {
 }
 
 impl Formation {
-    pub(crate) fn new(cluster: &ClusterConfig) -> anyhow::Result<Self> {
-        // Whoever reaches the port sees the public key, and can test guesses against it. Argon2
-        // makes each guess slow. Its parameters are part of the protocol.
-        let params = argon2::Params::new(19 * 1024, 2, 1, None).map_err(anyhow::Error::msg)?;
-        let salt = Sha256::digest(format!("brine cluster {}", cluster.id));
-        let mut seed = Zeroizing::new([0; 32]);
-        argon2::Argon2::new(argon2::Algorithm::Argon2id, argon2::Version::V0x13, params)
-            .hash_password_into(cluster.secret.expose().as_bytes(), &salt, &mut *seed)
-            .map_err(anyhow::Error::msg)?;
-        let key = SigningKey::from_seed(&Secret::from(*seed));
-        Ok(Self {
+    pub(crate) fn new(cluster: &ClusterConfig) -> Self {
+        // Whoever reaches the port sees the public key, and can test guesses against it.
+        let salt = Salt(Sha256::digest(format!("brine cluster {}", cluster.id)).into());
+        let key = SigningKey::from_seed(&Secret::from_password(
+            cluster.secret.expose().as_bytes(),
+            &salt,
+        ));
+        Self {
             peers: cluster.peers.clone(),
             secret_fingerprint: key.public().fingerprint(),
             fellowship: Fellowship::new(&key),
-        })
+        }
     }
 
     /// Asks the peers until it is clear what to do. A master that is not `is_empty`, and has only
@@ -181,11 +179,15 @@ impl Formation {
         .await
     }
 
-    /// The listed peers that share the secret and are in a cluster other than `root`'s.
-    pub(crate) async fn peers_elsewhere(&self, root: &Secret, limit: Duration) -> Vec<&Address> {
-        let asked = self.peers.iter().map(async |address| {
-            let theirs: Secret = self.hear(address, JOIN, limit).await.ok()?;
-            (theirs.expose() != root.expose()).then_some(address)
+    /// Those of the listed peers and of `more` that share the secret and are in a cluster, each
+    /// with its root key.
+    pub(crate) async fn peers_in_clusters(&self, more: Vec<Address>) -> Vec<(Address, RootKey)> {
+        let addresses: BTreeSet<_> = self.peers.iter().cloned().chain(more).collect();
+        let asked = addresses.into_iter().map(async |address| {
+            Some((
+                address.clone(),
+                self.hear(&address, JOIN, SURVEY_LIMIT).await.ok()?,
+            ))
         });
         join_all(asked).await.into_iter().flatten().collect()
     }
@@ -193,9 +195,7 @@ impl Formation {
     /// Hangs up on a caller whose protocol is not the one for this stage.
     pub(crate) async fn answer(&self, caller: Caller, stage: Stage) -> Result<(), WireError> {
         match (stage.master(), stage) {
-            (Some(master), _) if caller.wants(JOIN) => {
-                self.tell(caller, master.root.secret()).await
-            }
+            (Some(master), _) if caller.wants(JOIN) => self.tell(caller, &master.root).await,
             (_, Stage::Forming(intent)) if caller.wants(FORM) => self.tell(caller, &intent).await,
             _ => Ok(()),
         }

@@ -8,6 +8,7 @@
 mod branches;
 mod chores;
 mod clock;
+mod clones;
 mod contact;
 mod dispatch;
 mod feeds;
@@ -16,12 +17,16 @@ mod keys;
 mod listen;
 mod login;
 mod master;
+mod metrics;
 mod operator;
 mod peers;
 mod policy;
+mod rescue;
 mod root_key;
 mod roster;
+mod seat;
 mod startup;
+mod storage;
 mod uplink;
 mod waiters;
 
@@ -29,11 +34,46 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use brine_config::{Loaded, LogLevel, MasterConfig};
-use brine_host::files::FolderLock;
+use brine_host::files::{About, FolderLock};
 use brine_host::{log, process};
 
 /// Runs until it is told to stop, or can no longer keep its promises.
 pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<ExitCode> {
+    // The caller prints an error; this is for the log file.
+    let serve = async |config| {
+        startup::run(config)
+            .await
+            .inspect_err(|error| tracing::error!(target: log::FILE_ONLY, "{error:#}"))
+    };
+    as_the_master(config_dir, log_level, serve).map(|()| ExitCode::SUCCESS)
+}
+
+/// Restores a backup into an empty master, and returns a report for the operator.
+pub fn restore(config_dir: &Path, file: &Path, passphrase: Option<&str>) -> anyhow::Result<String> {
+    // Opened first, as the master's user may not be able to read it.
+    let backup = std::fs::File::open(file).about("read", file)?;
+    as_the_master(config_dir, None, async |config| {
+        rescue::restore(&config, file, backup, passphrase).await
+    })
+}
+
+/// Makes a stopped master a cluster of one, if `confirm` accepts the warning that it is shown.
+/// Returns a report for the operator.
+pub fn recover(
+    config_dir: &Path,
+    confirm: impl FnOnce(&str) -> anyhow::Result<()>,
+) -> anyhow::Result<String> {
+    as_the_master(config_dir, None, async |config| {
+        rescue::recover(&config, confirm).await
+    })
+}
+
+/// Does `work` as the master's user, and as the only process on its data.
+fn as_the_master<T>(
+    config_dir: &Path,
+    log_level: Option<LogLevel>,
+    work: impl AsyncFnOnce(MasterConfig) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let Loaded { config, warnings } = MasterConfig::load(config_dir)?;
     let daemon = &config.daemon;
     let log_file = log::open(&daemon.log_file)?;
@@ -60,9 +100,5 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .build()?;
-    // The caller prints an error; this is for the log file.
-    runtime
-        .block_on(startup::run(config))
-        .inspect_err(|error| tracing::error!(target: log::FILE_ONLY, "{error:#}"))?;
-    Ok(ExitCode::SUCCESS)
+    runtime.block_on(work(config))
 }

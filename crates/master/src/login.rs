@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,10 +12,11 @@ use brine_wire::WireError;
 use brine_wire::tls::{Caller, HANDSHAKE_LIMIT, LoginServer, TlsChannel};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::master::{Master, Stage};
+use crate::waiters::Waiter;
 use crate::{branches, listen, operator};
 
 const MAX_CONNECTIONS: u64 = 200_000;
@@ -90,14 +90,16 @@ impl Door {
         }
         let hello: Hello = WireError::within(HANDSHAKE_LIMIT, channel.receive()).await?;
 
-        let needs_quorum = hello.needs_quorum;
+        let is_choosy = hello.is_choosy;
         let last = match hello.verify(&binding) {
             Err(error) => Err(format!("the key is refused: {error}")),
-            Ok(_) if needs_quorum && !has_quorum(&master).await => Err(NO_QUORUM.into()),
+            Ok(_) if is_choosy && !(master.is_fit() && has_quorum(&master).await) => {
+                Err("this master has no quorum or is draining".into())
+            }
             Ok(applicant) if applicant.id().is_branch() && !master.config.order_masters => {
                 Err("this master takes no branches; set `order_masters: True` on it".into())
             }
-            Ok(applicant) => self.attend(&master, &applicant, &mut channel).await,
+            Ok(applicant) => self.attend(&master, &applicant, from, &mut channel).await,
         };
         let reply = match last {
             Ok(Admission::Minion(welcome)) => Reply::Welcome(welcome),
@@ -118,17 +120,32 @@ impl Door {
         &self,
         master: &Master,
         applicant: &Applicant,
+        from: SocketAddr,
         channel: &mut TlsChannel,
     ) -> Result<Admission, String> {
         let (id, fingerprint) = (applicant.id(), applicant.key().fingerprint());
         let mut changes = master.keys.watch_minion(id);
         let (mut is_current, mut place) = (false, None);
-        let mut has_asked = false;
+        let (mut has_asked, mut had_rival) = (false, false);
         loop {
             let standing = master.keys.read().standing(id, fingerprint);
             if let Standing::Accepted { since } = standing {
                 if id.is_branch() {
                     return Ok(Admission::Branch(id.clone(), since));
+                }
+                // A rival that is only changing masters is out of sight for a moment, so one that has
+                // been seen must be missed twice.
+                let has_rival = master.clones.has_live_rival(applicant).await;
+                if has_rival || had_rival {
+                    if has_rival {
+                        master
+                            .clones
+                            .note_conflict(id, from.ip(), master.clock.now());
+                    }
+                    had_rival = has_rival;
+                    self.keep_waiting(Wait::Duplicate, channel, &mut place, &mut changes)
+                        .await?;
+                    continue;
                 }
                 match welcome(master, applicant).await? {
                     Some(welcome) => return Ok(Admission::Minion(welcome)),
@@ -136,7 +153,7 @@ impl Door {
                 }
             }
             // Any other answer must rest on a current ledger: a rejected minion exits.
-            if !is_current || !master.has_quorum.load(Ordering::Relaxed) {
+            if !is_current || !master.has_quorum() {
                 is_current = has_quorum(master).await.then_some(true).ok_or(NO_QUORUM)?;
                 if master.keys.read().standing(id, fingerprint) != standing {
                     continue;
@@ -168,21 +185,33 @@ impl Door {
                 }
                 Standing::Unknown | Standing::Accepted { .. } => continue,
             };
-            let sent = WireError::within(KEEPALIVE, channel.send(&Reply::Wait(wait))).await;
-            sent.map_err(|error| error.to_string())?;
-            if place.is_none() {
-                place = Some(
-                    self.waiting_room
-                        .try_acquire()
-                        .map_err(|_| "too many minions wait at this master")?,
-                );
-            }
-            tokio::select! {
-                biased;
-                () = channel.closed() => return Err("the minion hung up".into()),
-                () = changes.woken() => {}
-                () = sleep(KEEPALIVE) => {}
-            }
+            self.keep_waiting(wait, channel, &mut place, &mut changes)
+                .await?;
+        }
+    }
+
+    /// Tells the applicant why it waits, and returns when that is worth another look.
+    async fn keep_waiting<'a>(
+        &'a self,
+        wait: Wait,
+        channel: &mut TlsChannel,
+        place: &mut Option<SemaphorePermit<'a>>,
+        changes: &mut Waiter<'_, FleetPath>,
+    ) -> Result<(), String> {
+        let sent = WireError::within(KEEPALIVE, channel.send(&Reply::Wait(wait))).await;
+        sent.map_err(|error| error.to_string())?;
+        if place.is_none() {
+            *place = Some(
+                self.waiting_room
+                    .try_acquire()
+                    .map_err(|_| "too many minions wait at this master")?,
+            );
+        }
+        tokio::select! {
+            biased;
+            () = channel.closed() => Err("the minion hung up".into()),
+            () = changes.woken() => Ok(()),
+            () = sleep(KEEPALIVE) => Ok(()),
         }
     }
 
@@ -240,7 +269,7 @@ impl Door {
 
 /// The hint saves a minion a wait, when it has other masters to try.
 async fn has_quorum(master: &Master) -> bool {
-    master.has_quorum.load(Ordering::Relaxed) && master.confirm_current().await.is_ok()
+    master.has_quorum() && master.confirm_current().await.is_ok()
 }
 
 /// `None` if the key was revoked just now.
@@ -254,6 +283,7 @@ async fn welcome(master: &Master, applicant: &Applicant) -> Result<Option<Welcom
         return Ok(None);
     };
     tracing::info!("{} logged in", applicant.id());
+    master.counters.logins.add(1);
     Welcome::new(applicant, &session_key, &grant)
         .map(Some)
         .map_err(|error| error.to_string())

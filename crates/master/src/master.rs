@@ -1,7 +1,7 @@
 //! What the parts of a running master share.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use brine_config::MasterConfig;
 use brine_protocol::{Address, Fingerprint};
@@ -9,10 +9,12 @@ use brine_raft::{Contact, Member, Node, View};
 
 use crate::branches::Branches;
 use crate::clock::Clock;
+use crate::clones::Clones;
 use crate::dispatch::Dispatch;
 use crate::feeds::Feeds;
 use crate::formation::{Formation, Intent};
 use crate::keys::Keys;
+use crate::metrics::Counters;
 use crate::peers::Peers;
 use crate::policy::Policy;
 use crate::root_key::RootKey;
@@ -35,6 +37,10 @@ pub(crate) struct Master {
     pub(crate) formation: Option<Arc<Formation>>,
     /// Whether a leader has confirmed a quorum to this master lately. Only ever a hint.
     pub(crate) has_quorum: AtomicBool,
+    /// Whether it has been told to stop.
+    pub(crate) is_leaving: AtomicBool,
+    pub(crate) clones: Clones,
+    pub(crate) counters: Counters,
 }
 
 /// How far a master has come since it started.
@@ -79,6 +85,23 @@ impl Stage {
 impl Master {
     pub(crate) fn view(&self) -> View {
         self.node.view().borrow().clone()
+    }
+
+    pub(crate) fn has_quorum(&self) -> bool {
+        self.has_quorum.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn leads(&self) -> bool {
+        self.node.view().borrow().leader == Some(self.node.id())
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.keys.read().is_drained(self.node.id())
+    }
+
+    /// Whether minions and syndics should stay here, and come here, if they have a choice.
+    pub(crate) fn is_fit(&self) -> bool {
+        self.has_quorum() && !self.is_leaving.load(Ordering::Relaxed) && !self.is_drained()
     }
 
     /// Every member but this one.

@@ -2,6 +2,8 @@
 
 mod jobs;
 pub(crate) mod keys;
+mod ledger;
+mod membership;
 pub(crate) mod publish;
 mod status;
 pub(crate) mod tree;
@@ -29,7 +31,8 @@ const MAX_CONNECTIONS: usize = 2048;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 
-/// How long a request waits for a master that has just started.
+/// How long a request waits for a master to read its disk, and then to find its cluster.
+const OPENING_WAIT: Duration = Duration::from_secs(60);
 const START_WAIT: Duration = Duration::from_secs(4);
 
 /// Keys, events and outcomes are sent at most this many to a message.
@@ -85,6 +88,21 @@ impl Operator {
     }
 }
 
+/// Counts the commands that would fail if the master stopped now.
+#[derive(Clone, Default)]
+pub(crate) struct Commands(sync::watch::Sender<()>);
+
+type UnderWay = sync::watch::Receiver<()>;
+
+impl Commands {
+    /// Gives up on those that take longer than any key change does.
+    pub(crate) async fn finished(&self) {
+        // A command that has just connected is not counted until it is accepted.
+        sleep(Duration::from_millis(20)).await;
+        drop(timeout(Duration::from_secs(10), self.0.closed()).await);
+    }
+}
+
 pub(crate) struct Answers {
     pub(crate) outgoing: mpsc::Receiver<Response>,
     _task: JoinSet<()>,
@@ -94,6 +112,7 @@ impl Answers {
     async fn send_over<S: AsyncRead + AsyncWrite + Unpin>(
         mut self,
         mut channel: Channel<S>,
+        mut under_way: Option<UnderWay>,
     ) -> Result<(), WireError> {
         loop {
             let response = tokio::select! {
@@ -102,7 +121,11 @@ impl Answers {
                 () = channel.closed() => None,
             };
             match response {
-                Some(response) => channel.send(&response).await?,
+                Some(response) => {
+                    channel.send(&response).await?;
+                    // From here on the job is safe, and its command can move to another master.
+                    under_way.take_if(|_| matches!(response, Response::Job { .. }));
+                }
                 None => return Ok(()),
             }
         }
@@ -112,12 +135,17 @@ impl Answers {
 pub(crate) async fn listen(
     listener: UnixListener,
     stages: sync::watch::Receiver<Stage>,
+    commands: Commands,
 ) -> anyhow::Result<Infallible> {
-    let handle = |(stream, _)| serve(stream, stages.clone());
+    let handle = |(stream, _)| serve(stream, stages.clone(), commands.0.subscribe());
     Ok(listen::serve(MAX_CONNECTIONS, || listener.accept(), handle).await)
 }
 
-async fn serve(stream: UnixStream, stages: sync::watch::Receiver<Stage>) -> Result<(), WireError> {
+async fn serve(
+    stream: UnixStream,
+    stages: sync::watch::Receiver<Stage>,
+    under_way: UnderWay,
+) -> Result<(), WireError> {
     let uid = Uid::from_raw(stream.peer_cred()?.uid());
     let mut channel = Channel::new(stream, MAX_MESSAGE_BYTES);
     if !uid.is_root() && uid != Uid::effective() {
@@ -136,6 +164,7 @@ async fn serve(stream: UnixStream, stages: sync::watch::Receiver<Stage>) -> Resu
         }
     };
     if let Request::Link { manage_keys } = request {
+        drop(under_way);
         let master = stages.borrow().serving().map_err(|_| WireError::Closed)?;
         return uplink::serve(master, channel, manage_keys).await;
     }
@@ -148,7 +177,7 @@ async fn serve(stream: UnixStream, stages: sync::watch::Receiver<Stage>) -> Resu
     let answers = Operator::answer(name, async |operator| {
         answer(&operator, request, stages).await
     });
-    answers.send_over(channel).await
+    answers.send_over(channel, Some(under_way)).await
 }
 
 /// Serves a command whose own master has died, for the one job that its ticket names.
@@ -165,7 +194,7 @@ pub(crate) async fn serve_ticket(
     let answers = Operator::answer(terms.who.clone(), async move |operator| {
         publish::resume(&master, &operator, terms, publish).await
     });
-    answers.send_over(channel).await
+    answers.send_over(channel, None).await
 }
 
 async fn answer(
@@ -177,6 +206,13 @@ async fn answer(
         Request::Status => !matches!(stage, Stage::Opening),
         _ => stage.serving().is_ok(),
     };
+    drop(
+        timeout(
+            OPENING_WAIT,
+            stages.wait_for(|stage| !matches!(stage, Stage::Opening)),
+        )
+        .await,
+    );
     drop(timeout(START_WAIT, stages.wait_for(is_ready)).await);
     let stage = stages.borrow().clone();
     let master = stage
@@ -202,6 +238,12 @@ async fn answer(
         }
         Request::ListJobs { allow_stale } => jobs::list(&master?, operator, allow_stale).await,
         Request::ActiveJobs { allow_stale } => jobs::active(&master?, operator, allow_stale).await,
+        Request::Operate {
+            operation,
+            master: name,
+        } => membership::operate(&master?, operator, operation, name).await,
+        Request::Verify => ledger::verify(&master?, operator).await,
+        Request::Backup { allow_stale } => ledger::back_up(&master?, operator, allow_stale).await,
         Request::UplinkKey => {
             operator
                 .tell(uplink::credentials(&*master?, None).await?)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_protocol::branch::Question;
-use brine_protocol::operator::{self, MasterReport};
+use brine_protocol::operator::{self, MasterReport, Replay};
 use brine_protocol::{FleetPath, JobId};
 use brine_raft::{Member, NodeId};
 use brine_wire::tls::{Caller, Fellowship, HANDSHAKE_LIMIT};
@@ -17,6 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
 use crate::branches::AskError;
+use crate::clones::Claim;
 use crate::feeds::{Pull, Pulled};
 use crate::formation::Formation;
 use crate::listen;
@@ -34,6 +35,9 @@ pub(crate) enum Request {
     /// Who is at work on the job, as far as that master sees.
     Work(JobId),
     OpenJobs,
+    Rivals(Vec<Claim>),
+    /// Replays the events up to this index.
+    Replay(u64),
     /// Puts a question to a branch that is linked there.
     Branch(FleetPath, Box<Question>),
     Pull(Pull),
@@ -44,6 +48,8 @@ pub(crate) enum Response {
     Report(Report),
     Work(Work),
     OpenJobs(HashSet<JobId>),
+    Rivals(Vec<Claim>),
+    Replay(Result<Replay, String>),
     Branch(Result<Vec<operator::Response>, AskError>),
     Pulled(Pulled),
 }
@@ -51,6 +57,8 @@ pub(crate) enum Response {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Report {
     pub(crate) figures: MasterReport,
+    pub(crate) members: Vec<NodeId>,
+    pub(crate) is_leaving: bool,
     /// The options that should be the same on every master, each with its value or a digest.
     pub(crate) settings: BTreeMap<String, String>,
     pub(crate) troubles: Vec<String>,
@@ -161,6 +169,13 @@ async fn answer(master: &Master, to: NodeId, request: Request) -> Option<Respons
     Some(match request {
         Request::Report => Response::Report(master.report()),
         Request::Work(job) => Response::Work(master.work_on(job).await),
+        Request::Rivals(claims) => Response::Rivals(master.rivals_here(claims).await),
+        Request::Replay(index) => Response::Replay(
+            master
+                .replay(index)
+                .await
+                .map_err(|error| format!("{error:#}")),
+        ),
         Request::OpenJobs => Response::OpenJobs(master.open_jobs().await),
         Request::Branch(branch, question) => {
             Response::Branch(master.ask_own_links(&branch, &question).await)

@@ -6,79 +6,109 @@ use anyhow::Context;
 use brine_host::files::{self, Readers};
 use brine_ledger::Ledger;
 use brine_protocol::session::AesKey;
-use brine_protocol::{Secret, SigningKey, codec};
+use brine_protocol::{Secret, SigningKey, Timestamp, codec};
 use brine_wire::tls::Fellowship;
+use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-#[derive(Clone)]
-pub(crate) struct RootKey(Secret);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RootKey {
+    secret: Secret,
+    /// When the cluster was last restored or recovered, in microseconds, or 0. Masters of two
+    /// incarnations cannot talk to each other.
+    incarnation: i64,
+}
 
 impl RootKey {
+    pub(crate) fn new(secret: Secret) -> Self {
+        Self {
+            secret,
+            incarnation: 0,
+        }
+    }
+
+    pub(crate) fn next_incarnation(self) -> Self {
+        Self {
+            incarnation: Timestamp::now().micros().max(self.incarnation + 1),
+            ..self
+        }
+    }
+
+    /// Whether this is a later incarnation of `other`'s cluster.
+    pub(crate) fn succeeds(&self, other: &Self) -> bool {
+        self.is_related_to(other) && self.incarnation > other.incarnation
+    }
+
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.is_related_to(other) && self.incarnation == other.incarnation
+    }
+
+    fn is_related_to(&self, other: &Self) -> bool {
+        self.identity().public() == other.identity().public()
+    }
+
     pub(crate) fn path(pki_dir: &Path) -> PathBuf {
         pki_dir.join("cluster_root.key")
     }
 
     pub(crate) fn load(pki_dir: &Path) -> anyhow::Result<Option<Self>> {
         let path = Self::path(pki_dir);
-        let Some(bytes) = files::read(&path)?.map(Zeroizing::new) else {
-            return Ok(None);
-        };
-        let secret = codec::decode(&bytes)
-            .with_context(|| format!("cannot use the root key in {}", path.display()))?;
-        Ok(Some(Self(secret)))
+        let bytes = files::read(&path)?.map(Zeroizing::new);
+        bytes
+            .map(|bytes| codec::decode(&bytes))
+            .transpose()
+            .with_context(|| format!("cannot use the root key in {}", path.display()))
     }
 
-    /// Stores `secret`, and beside it the public key that minions pin. Never replaces another key.
-    pub(crate) fn keep(pki_dir: &Path, secret: Secret) -> anyhow::Result<Self> {
-        let (path, key) = (Self::path(pki_dir), Self(secret));
-        let identity = key.identity().public();
-        if !files::create(
-            &path,
-            &Zeroizing::new(codec::encode(&key.0)),
-            Readers::Owner,
-        )? {
-            let held = Self::load(pki_dir)?.map(|held| held.identity().public());
-            anyhow::ensure!(
-                held == Some(identity),
-                "{} is the root key of another cluster; move it away for this master to join",
-                path.display()
-            );
+    /// Stores it, and beside it the public key that minions pin. Never replaces another cluster's.
+    pub(crate) fn keep(&self, pki_dir: &Path) -> anyhow::Result<()> {
+        let (path, held) = (Self::path(pki_dir), Self::load(pki_dir)?);
+        anyhow::ensure!(
+            held.as_ref().is_none_or(|held| held.is_related_to(self)),
+            "{} is the root key of another cluster; move it away for this master to join",
+            path.display()
+        );
+        if !held.is_some_and(|held| held.is_same_as(self)) {
+            files::replace(&path, &Zeroizing::new(codec::encode(self)), Readers::Owner)?;
         }
-        files::replace(
+        Ok(files::replace(
             &pki_dir.join("master.pub"),
-            identity.to_pem().as_bytes(),
+            self.identity().public().to_pem().as_bytes(),
             Readers::Everyone,
-        )?;
-        Ok(key)
+        )?)
     }
 
     pub(crate) fn secret(&self) -> &Secret {
-        &self.0
+        &self.secret
     }
 
     /// What every master proves to minions.
     pub(crate) fn identity(&self) -> SigningKey {
-        SigningKey::from_seed(&self.0.derive("brine cluster identity", &[]))
+        SigningKey::from_seed(&self.secret.derive("brine cluster identity", &[]))
     }
 
     /// What masters prove to each other.
     pub(crate) fn fellowship(&self) -> Fellowship {
-        Fellowship::new(&SigningKey::from_seed(&self.0.derive("brine masters", &[])))
+        Fellowship::new(&SigningKey::from_seed(
+            &self
+                .secret
+                .derive("brine masters", &self.incarnation.to_be_bytes()),
+        ))
     }
 
     pub(crate) fn ticket_key(&self) -> Secret {
-        self.0.derive("brine tickets", &[])
+        self.secret.derive("brine tickets", &[])
     }
 
     /// Seals what the ledger holds in secret.
     pub(crate) fn ledger_key(&self) -> Secret {
-        self.0.derive("brine ledger secrets", &[])
+        self.secret.derive("brine ledger secrets", &[])
     }
 
     pub(crate) fn aes_key(&self, ledger: &Ledger) -> AesKey {
         AesKey {
             epoch: ledger.epoch(),
-            key: self.0.derive("brine aes key", &ledger.salt().0),
+            key: self.secret.derive("brine aes key", &ledger.salt().0),
         }
     }
 }

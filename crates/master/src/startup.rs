@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::Context;
 use brine_bus::Bus;
 use brine_config::MasterConfig;
-use brine_history::History;
 use brine_host::log::Repeats;
 use brine_host::process::{self, StopSignals};
 use brine_ledger::Action;
 use brine_protocol::{RequestId, Secret};
-use brine_raft::{Contact, Node, Settings, Store};
+use brine_raft::{Contact, Node, Settings};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -29,7 +29,7 @@ use crate::peers::Peers;
 use crate::policy::Policy;
 use crate::root_key::RootKey;
 use crate::roster::Notes;
-use crate::{chores, contact, listen, login, operator, peers};
+use crate::{chores, clones, contact, listen, login, metrics, operator, peers, seat, storage};
 
 /// For a master alone, where no node can lag.
 const SNAPSHOT_EVERY: u64 = 10_000;
@@ -41,6 +41,8 @@ type Parts = JoinSet<anyhow::Result<Infallible>>;
 
 pub(crate) async fn run(config: MasterConfig) -> anyhow::Result<()> {
     let mut stop = StopSignals::listen()?;
+    // A write past a limit on file size then fails as on a full disk, and is reported.
+    let _ignored = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
     let open_files =
         process::raise_open_file_limit().context("cannot raise the limit on open files")?;
 
@@ -54,45 +56,76 @@ pub(crate) async fn run(config: MasterConfig) -> anyhow::Result<()> {
     let pool = match &config.cluster {
         Some(cluster) => {
             let listener = listen::bind(config.interface, cluster.pool_port, "cluster_pool_port")?;
-            Some((listener, Arc::new(Formation::new(cluster)?)))
+            Some((listener, Arc::new(Formation::new(cluster))))
         }
         None => None,
     };
     let socket = config.operator_socket();
     let operators = brine_wire::unix::listen(&socket)
         .with_context(|| format!("cannot listen on {}", socket.display()))?;
+    let watchers = config
+        .metrics_port
+        .map(|port| listen::bind(config.interface, port, "metrics_port"))
+        .transpose()?;
     let bus = Bus::start(&bus_settings).await?;
+    let (commands, stopping) = (operator::Commands::default(), config.stopping_marker());
+    drop(std::fs::remove_file(&stopping));
 
     let (stage, stages) = watch::channel(Stage::Opening);
     let formation = pool.as_ref().map(|(_, formation)| formation.clone());
     let mut parts = Parts::new();
     parts.spawn(login::listen(logins, open_files, stages.clone()));
-    parts.spawn(operator::listen(operators, stages.clone()));
+    parts.spawn(operator::listen(
+        operators,
+        stages.clone(),
+        commands.clone(),
+    ));
+    if let Some(listener) = watchers {
+        parts.spawn(metrics::listen(listener, stages.clone()));
+    }
     if let Some((listener, formation)) = pool {
         parts.spawn(peers::listen(listener, formation, stages.clone()));
     }
     parts.spawn(async move {
-        let (master, inbox) = assemble(config, formation, &stage).await?;
+        let (master, inbox, claims) = assemble(config, formation, &stage).await?;
         stage.send_replace(Stage::CatchingUp(master.clone()));
         let mut parts = Parts::new();
         parts.spawn(dispatch::run(master.clone(), inbox, bus, bus_settings));
         parts.spawn(feeds::follow_all(master.clone()));
-        parts.spawn(chores::keep_seat(master.clone()));
+        parts.spawn(seat::keep(master.clone()));
+        parts.spawn(clones::watch(master.clone(), claims));
         parts.spawn(async move {
             tokio::select! {
                 failure = master.node.failure() => Err(failure.into()),
+                failure = master.feeds.failure() => Err(failure),
                 failure = serve(&master, &stage) => failure,
             }
         });
-        first_failure(&mut parts).await
+        first_failure(&mut parts).await.map_err(storage::explain)
     });
 
     let outcome = tokio::select! {
         failure = first_failure(&mut parts) => failure.map(|never| match never {}),
         () = stop.received() => Ok(()),
     };
-    parts.shutdown().await;
     let master = stages.borrow().master();
+    match &outcome {
+        Ok(()) => {
+            // New commands wait for the next start from here on, and those under way end in peace.
+            let mark = || drop(std::fs::write(&stopping, "\n"));
+            mark();
+            drop(std::fs::remove_file(&socket));
+            if let Some(master) = &master {
+                seat::leave(master).await;
+            }
+            commands.finished().await;
+            mark();
+        }
+        // The command that removed this master may be one of its own.
+        Err(failure) if failure.is::<seat::LeftBehind>() => commands.finished().await,
+        Err(_) => {}
+    }
+    parts.shutdown().await;
     if let Some(master) = master {
         master.node.shut_down().await;
     }
@@ -111,14 +144,14 @@ async fn assemble(
     config: MasterConfig,
     formation: Option<Arc<Formation>>,
     stage: &watch::Sender<Stage>,
-) -> anyhow::Result<(Arc<Master>, dispatch::Inbox)> {
+) -> anyhow::Result<(Arc<Master>, dispatch::Inbox, clones::Claims)> {
     let pki_dir = &config.daemon.pki_dir;
-    let store = Store::open(&config.data_dir.join("ledger"))?;
-    let history = History::open(&config.data_dir.join("jobs"))?;
+    let store = storage::open_ledger(&config)?;
+    let history = storage::open_history(&config)?;
     let (is_empty, held) = (store.is_empty()?, RootKey::load(pki_dir)?);
 
     let outcome = match (&held, &formation) {
-        (Some(held), _) if !is_empty => Outcome::Join(held.secret().clone()),
+        (Some(held), _) if !is_empty => Outcome::Join(held.clone()),
         (_, Some(formation)) => {
             formation
                 .run(
@@ -138,15 +171,15 @@ async fn assemble(
             config.data_dir.display()
         ),
     };
-    let (secret, founders) = match outcome {
-        Outcome::Join(secret) => (secret, None),
+    let (root, founders) = match outcome {
+        Outcome::Join(root) => (root, None),
         // A key that outlived its ledger is kept, so the pins of the minions still hold.
         Outcome::Found(founders) => (
-            held.map_or_else(Secret::random, |held| held.secret().clone()),
+            held.map_or_else(|| RootKey::new(Secret::random()), RootKey::next_incarnation),
             Some(founders),
         ),
     };
-    let root = RootKey::keep(pki_dir, secret)?;
+    root.keep(pki_dir)?;
 
     let keys = Keys::default();
     let snapshot_every = config
@@ -159,7 +192,8 @@ async fn assemble(
         root.fellowship(),
         Settings { snapshot_every },
     )
-    .await?;
+    .await
+    .context(storage::DAMAGED_LEDGER)?;
     if let Some(founders) = founders {
         tracing::info!("founding a cluster of {}", founders.len());
         node.found(founders).await?;
@@ -177,7 +211,11 @@ async fn assemble(
     };
 
     let (clock, (dispatch, inbox)) = (Clock::start(), Dispatch::new());
+    let (clones, claims) = clones::Clones::new();
     let master = Master {
+        clones,
+        counters: metrics::Counters::default(),
+        is_leaving: false.into(),
         contact,
         clock,
         node: Arc::new(node),
@@ -194,10 +232,10 @@ async fn assemble(
         config,
     };
     check_identity(&master)?;
-    Ok((Arc::new(master), inbox))
+    Ok((Arc::new(master), inbox, claims))
 }
 
-async fn wait_for_contact(config: &MasterConfig) -> Contact {
+pub(crate) async fn wait_for_contact(config: &MasterConfig) -> Contact {
     let mut repeats = Repeats::default();
     loop {
         if let Some(contact) = contact::find(config).await {

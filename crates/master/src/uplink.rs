@@ -6,7 +6,6 @@ mod roster;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -140,7 +139,7 @@ impl Uplink {
             }
             match message {
                 Down::Pulse { clock: echo, .. } => {
-                    let has_quorum = self.master.has_quorum.load(Ordering::Relaxed);
+                    let has_quorum = self.master.has_quorum();
                     drop(pulses.try_send(Up::Pulse {
                         echo,
                         clock: self.master.clock.now(),

@@ -30,7 +30,8 @@ pub type QuestionId = u64;
 pub enum Down {
     Pulse {
         clock: Timestamp,
-        has_quorum: bool,
+        /// As for a minion; see [`crate::session::Pulse`].
+        is_fit: bool,
         /// The login address of every upper master.
         masters: Vec<Address>,
     },

@@ -16,7 +16,7 @@ mod minion_key;
 pub mod operator;
 mod path;
 pub mod roster;
-mod seal;
+pub mod seal;
 mod secret;
 pub mod session;
 mod signing;

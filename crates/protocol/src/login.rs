@@ -27,18 +27,23 @@ pub const KEEPALIVE: Duration = Duration::from_secs(5);
 /// A value that only the two ends of one TLS session can compute (RFC 8446, section 7.5).
 pub type ChannelBinding = [u8; 32];
 
+/// Random for each process, so that a clone can be told from a minion that changes masters.
+pub type Instance = u64;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {
     id: FleetPath,
     key: MinionPublicKey,
     signature: ByteBuf,
-    /// The minion has a master already, and wants this one only if it has a quorum.
-    pub needs_quorum: bool,
+    /// The minion has a master already, and wants this one only if it is fit to serve.
+    pub is_choosy: bool,
+    pub instance: Instance,
 }
 
 /// A peer that holds the private key to `key`, and asks to be known as `id`.
 #[derive(Debug)]
 pub struct Applicant {
+    pub instance: Instance,
     id: FleetPath,
     key: MinionPublicKey,
 }
@@ -52,25 +57,31 @@ impl Hello {
         id: FleetPath,
         key: &MinionKey,
         binding: &ChannelBinding,
-        needs_quorum: bool,
+        is_choosy: bool,
+        instance: Instance,
     ) -> Result<Self, KeyError> {
         Ok(Self {
             signature: key.sign(&statement(binding, &id))?.into(),
             id,
             key: key.public().clone(),
-            needs_quorum,
+            is_choosy,
+            instance,
         })
     }
 
     pub fn verify(self, binding: &ChannelBinding) -> Result<Applicant, KeyError> {
         let Self {
-            id, key, signature, ..
+            id,
+            key,
+            signature,
+            instance,
+            ..
         } = self;
         if !id.is_local() {
             return Err(KeyError::Signature);
         }
         key.verify(&statement(binding, &id), &signature)?;
-        Ok(Applicant { id, key })
+        Ok(Applicant { id, key, instance })
     }
 }
 
@@ -103,6 +114,8 @@ pub enum Wait {
         held: Fingerprint,
     },
     Rejected,
+    /// A live minion is logged in with this id and key.
+    Duplicate,
 }
 
 /// A session key under RSA-OAEP, and a [`Grant`] sealed with it.
@@ -178,7 +191,7 @@ mod tests {
     #[test]
     fn a_proof_holds_for_one_connection_one_id_and_one_key() {
         let [key, other] = [(); 2].map(|()| MinionKey::generate(2048).unwrap());
-        let hello = || Hello::new("web1".parse().unwrap(), &key, &[1; 32], false).unwrap();
+        let hello = || Hello::new("web1".parse().unwrap(), &key, &[1; 32], false, 0).unwrap();
         assert_eq!(hello().verify(&[1; 32]).unwrap().id().as_str(), "web1");
 
         let replayed = hello().verify(&[2; 32]);

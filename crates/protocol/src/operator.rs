@@ -13,7 +13,7 @@ use crate::branch::UplinkKey;
 use crate::ticket::Ticket;
 use crate::{
     Call, Chunk, Epoch, Fingerprint, FleetPath, Jid, JobId, MinionPublicKey, Outcome, RequestId,
-    Target, Timestamp, VerifyingKey,
+    Secret, Target, Timestamp, VerifyingKey,
 };
 
 /// The most that one request or response may take.
@@ -50,6 +50,15 @@ pub enum Request {
     ListJobs { allow_stale: bool },
     /// Answered by [`Response::Active`].
     ActiveJobs { allow_stale: bool },
+    /// Answered by [`Response::Operated`]. Without a name it is for the master that is asked.
+    Operate {
+        operation: Operation,
+        master: Option<String>,
+    },
+    /// Answered by [`Response::Verified`].
+    Verify,
+    /// Answered by [`Response::Backup`], and then all [`Response::Records`] in order.
+    Backup { allow_stale: bool },
     /// From a syndic. Answered by [`Response::Uplink`].
     UplinkKey,
     /// From a syndic: pins the upper cluster, unless one is pinned and not to be replaced.
@@ -70,6 +79,8 @@ pub enum KeyRequest {
         globs: Vec<String>,
         with_public_keys: bool,
         allow_stale: bool,
+        /// As they were at this time.
+        at: Option<Timestamp>,
     },
     /// Answered by [`Response::Changed`].
     Change {
@@ -100,6 +111,12 @@ pub enum Response {
     Log(Vec<LogLine>),
     Status(ClusterStatus),
     Tree(Tree),
+    /// The master that it was done to.
+    Operated(String),
+    /// Each master, and what its replay gave or why there is none.
+    Verified(Vec<(String, Result<Replay, String>)>),
+    Backup(BackupHeading),
+    Records(Vec<StoredRecord>),
     Uplink {
         key: UplinkKey,
         pin: Option<VerifyingKey>,
@@ -177,7 +194,7 @@ pub struct LogLine {
     pub epoch: Option<Epoch>,
     /// An operator's name, or what acted by itself, such as `autosign_file`.
     pub who: String,
-    /// The address of the master that was asked.
+    /// The master that was asked, or that was drained or undrained.
     pub master: String,
 }
 
@@ -186,6 +203,8 @@ pub struct ClusterStatus {
     pub cluster_id: Option<String>,
     /// The leader's address. `None` unless it has just confirmed a quorum.
     pub leader: Option<String>,
+    /// Raft's term, which every election raises.
+    pub term: u64,
     /// As applied on the master that was asked.
     pub aes_epoch: Epoch,
     pub masters: Vec<MasterStatus>,
@@ -197,6 +216,7 @@ pub struct ClusterStatus {
 pub struct MasterStatus {
     pub address: String,
     pub role: Role,
+    pub is_drained: bool,
     /// Whether this is the master that was asked.
     pub asked: bool,
     /// `None` if it did not answer.
@@ -215,6 +235,7 @@ pub struct MasterReport {
     pub applied_index: u64,
     pub aes_epoch: Epoch,
     pub minions_connected: usize,
+    pub syndics_connected: usize,
     pub version: String,
 }
 
@@ -229,6 +250,40 @@ pub struct Publish {
     /// answer ends after [`Response::Job`].
     pub timeout: Option<Duration>,
     pub allow_stale: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operation {
+    Drain,
+    Undrain,
+    Remove,
+    /// Without a name, to any fit master.
+    TransferLeader,
+}
+
+/// What one master's stored events come to, up to an index that all masters were given.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replay {
+    pub index: u64,
+    pub events: u64,
+    /// Of the events and of the state that they give, in hex.
+    pub hash: String,
+    /// Whether the state that the master serves from is the one that its events give.
+    pub matches_memory: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BackupHeading {
+    pub root_key: Secret,
+    pub taken: Timestamp,
+}
+
+/// What a command left in the ledger, and the log index of that command.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredRecord {
+    pub index: u64,
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
 }
 
 /// What a target resolves to.

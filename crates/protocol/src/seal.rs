@@ -23,9 +23,11 @@ pub enum OpenError {
 
 /// The associated data: what a message is, and between whom.
 #[derive(Clone, Copy, Serialize)]
-pub(crate) enum Purpose {
+pub enum Purpose {
     Grant,
     Ticket,
+    /// A part of a backup, by its place.
+    Backup(u64),
     UplinkKey,
     Up(SessionId),
     Down(SessionId),
@@ -36,7 +38,7 @@ fn cipher(key: &Secret, salt: &[u8]) -> Aes256Gcm {
     Aes256Gcm::new(key.derive("brine message", salt).expose().into())
 }
 
-pub(crate) fn seal<T: Serialize>(key: &Secret, purpose: Purpose, message: &T) -> Vec<u8> {
+pub fn seal<T: Serialize>(key: &Secret, purpose: Purpose, message: &T) -> Vec<u8> {
     let salt = Salt::random().0;
     let msg = &Zeroizing::new(codec::encode(message));
     let aad = &codec::encode(&purpose);
@@ -46,7 +48,7 @@ pub(crate) fn seal<T: Serialize>(key: &Secret, purpose: Purpose, message: &T) ->
     [&[codec::VERSION][..], &salt, &ciphertext].concat()
 }
 
-pub(crate) fn open<T: DeserializeOwned>(
+pub fn open<T: DeserializeOwned>(
     key: &Secret,
     purpose: Purpose,
     sealed: &[u8],

@@ -24,6 +24,18 @@ impl Secret {
         Self(rand::random())
     }
 
+    /// Argon2id, which makes each guess at a password slow. Its parameters are part of every format
+    /// that uses it.
+    pub fn from_password(password: &[u8], salt: &Salt) -> Self {
+        let params =
+            argon2::Params::new(19 * 1024, 2, 1, None).expect("these are within Argon2's ranges");
+        let mut key = Self([0; 32]);
+        argon2::Argon2::new(argon2::Algorithm::Argon2id, argon2::Version::V0x13, params)
+            .hash_password_into(password, &salt.0, &mut key.0)
+            .expect("no password here has 4 GiB");
+        key
+    }
+
     pub fn from_slice(bytes: &[u8]) -> Option<Self> {
         bytes.try_into().ok().map(Self)
     }

@@ -78,6 +78,8 @@ pub enum Down {
     /// The login address of every master, when that has changed.
     Masters(Vec<Address>),
     Job(Order),
+    /// Asks for a heartbeat now: another process has come with this minion's id and key.
+    Probe,
     /// The masters lack the grains that the heartbeat named.
     SendGrains,
     ChunkStored(JobId, u32),
@@ -94,7 +96,8 @@ pub struct Pulse {
     pub clock: Timestamp,
     /// The minion's place in the order of attachment; see [`Announcement::attached`].
     pub serial: u64,
-    pub has_quorum: bool,
+    /// False without a quorum, or while it is drained. The minion then looks for a fit master.
+    pub is_fit: bool,
 }
 
 /// Why a master ended a session.

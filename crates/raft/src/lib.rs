@@ -12,9 +12,10 @@ mod rpc;
 mod store;
 mod types;
 
+pub use brine_protocol::operator::StoredRecord as Record;
 pub use node::{Node, NodeError, ProposeError, Settings};
 pub use rpc::PROTOCOL;
-pub use store::{Record, Store, StoreError};
+pub use store::{Store, StoreError};
 pub use types::{Contact, Member, NodeId, View};
 
 pub type MachineError = Box<dyn std::error::Error + Send + Sync>;

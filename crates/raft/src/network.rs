@@ -8,7 +8,8 @@ use brine_wire::Pool;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 
 use crate::rpc::{Envelope, Request, Response};
@@ -142,6 +143,22 @@ impl RaftNetworkV2<Types> for Peer {
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         self.ballot(Request::PreVote(request.into())).await
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let request = Request::Succession {
+            vote: (*request.from_leader()).into(),
+            to: *request.to_node_id(),
+            last: request.last_log_id().map(|id| (*id).into()),
+        };
+        match self.call(request, CALL_LIMIT).await? {
+            Response::Done => Ok(Ok(())),
+            other => Err(unexpected(other).into()),
+        }
     }
 
     async fn full_snapshot(

@@ -1,5 +1,6 @@
 //! One node, as the rest of Brine sees it.
 
+mod departure;
 mod membership;
 mod serve;
 
@@ -83,6 +84,8 @@ impl Node {
             // A leader that resumed its term after a crash could reuse the id of an entry that
             // it had sent and not flushed.
             enable_leader_restore: Some(false),
+            // A follower whose disk has lost entries must not stop the leader.
+            allow_log_reversion: Some(true),
             snapshot_policy: SnapshotPolicy::LogsSinceLast(settings.snapshot_every),
             max_in_snapshot_log_to_keep: settings.snapshot_every / 2,
             ..Config::default()
@@ -120,6 +123,10 @@ impl Node {
 
     pub fn view(&self) -> watch::Receiver<View> {
         self.view.clone()
+    }
+
+    pub fn term(&self) -> u64 {
+        self.raft.metrics().borrow_watched().current_term
     }
 
     pub fn applied_index(&self) -> u64 {

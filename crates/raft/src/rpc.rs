@@ -35,13 +35,27 @@ pub(crate) enum Request {
         vote: Vote,
         position: Position,
     },
+    /// From a leader that steps down for `to`.
+    Succession {
+        vote: Vote,
+        to: NodeId,
+        last: Option<LogId>,
+    },
     /// The rest are for the leader.
+    HandOver(NodeId),
+    /// Only if the members are still `seen`.
+    Remove {
+        node: NodeId,
+        seen: Vec<NodeId>,
+    },
     Propose(Command),
     ReadIndex,
     /// Takes the node one step towards being a voter at this contact.
     Admit {
         node: NodeId,
         contact: Contact,
+        /// A node that has voted and is no member was removed, and stays out.
+        is_new: bool,
     },
 }
 
@@ -58,7 +72,7 @@ pub(crate) enum Response {
         index: u64,
         reply: ByteBuf,
     },
-    Admitted,
+    Done,
     /// Nothing was done. The leader, if known, is at this address.
     NotLeader(Option<brine_protocol::Address>),
     /// Something may have been done.
@@ -67,6 +81,8 @@ pub(crate) enum Response {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Ballot {
+    /// The leader has asked for this election, so its lease is no reason to refuse.
+    is_succession: bool,
     vote: Vote,
     last: Option<LogId>,
 }
@@ -74,6 +90,7 @@ pub(crate) struct Ballot {
 impl From<VoteRequest<Types>> for Ballot {
     fn from(request: VoteRequest<Types>) -> Self {
         Self {
+            is_succession: request.leadership_transfer,
             vote: request.vote.into(),
             last: request.last_log_id.map(Into::into),
         }
@@ -82,7 +99,10 @@ impl From<VoteRequest<Types>> for Ballot {
 
 impl From<Ballot> for VoteRequest<Types> {
     fn from(ballot: Ballot) -> Self {
-        Self::new(ballot.vote.into(), ballot.last.map(Into::into))
+        Self {
+            leadership_transfer: ballot.is_succession,
+            ..Self::new(ballot.vote.into(), ballot.last.map(Into::into))
+        }
     }
 }
 
@@ -99,6 +119,7 @@ impl Ballot {
 impl From<VoteResponse<Types>> for Response {
     fn from(response: VoteResponse<Types>) -> Self {
         let ballot = Ballot {
+            is_succession: false,
             vote: response.vote.into(),
             last: response.last_log_id.map(Into::into),
         };

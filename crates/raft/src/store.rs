@@ -4,6 +4,7 @@
 pub(crate) mod format;
 mod log;
 mod machine;
+mod rebuild;
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -12,12 +13,12 @@ use std::sync::Arc;
 
 use brine_protocol::codec::{self, DecodeError};
 use rocksdb::{DB, DBRecoveryMode, IteratorMode, Options, ReadOptions, WriteBatch, WriteOptions};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 pub(crate) use self::log::LogStore;
 pub(crate) use self::machine::StateMachine;
-use crate::NodeId;
+use crate::{NodeId, Record};
 
 /// The layout that this release writes, and the newest that it opens.
 const FORMAT: u32 = 1;
@@ -69,14 +70,6 @@ impl From<StoreError> for io::Error {
     }
 }
 
-/// What a command left behind, and the log index of that command.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
-    pub index: u64,
-    #[serde(with = "serde_bytes")]
-    pub bytes: Vec<u8>,
-}
-
 #[derive(Clone)]
 pub struct Store {
     db: Arc<DB>,
@@ -108,6 +101,33 @@ impl Store {
             None => store.put_durably(key::NODE_ID, &store.node_id)?,
         }
         Ok(store)
+    }
+
+    /// The index of the last entry that is applied on disk.
+    pub fn applied_index(&self) -> Result<u64, StoreError> {
+        let position = self.get::<format::Position>(key::APPLIED)?;
+        Ok(position
+            .and_then(|position| position.applied)
+            .map_or(0, |id| id.index))
+    }
+
+    /// The other members, as last applied.
+    pub fn other_members(&self) -> Result<Vec<crate::Contact>, StoreError> {
+        let membership = self
+            .get::<format::Position>(key::APPLIED)?
+            .and_then(|position| position.membership);
+        let seats = membership
+            .into_iter()
+            .flat_map(|(_, members)| members.seats);
+        Ok(seats
+            .filter(|(id, _)| *id != self.node_id)
+            .map(|(_, seat)| seat.contact)
+            .collect())
+    }
+
+    /// Every record up to `last`, in order.
+    pub fn all_records(&self, last: u64) -> impl Iterator<Item = Result<Record, StoreError>> {
+        self.scan(key::RECORD, 0..=last, IteratorMode::Start)
     }
 
     pub fn node_id(&self) -> NodeId {

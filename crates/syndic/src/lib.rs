@@ -109,7 +109,7 @@ async fn serve(config: &MasterConfig, syndic: &SyndicConfig) -> Infallible {
         match attend(&mut dialer, conversation, &lower, syndic).await {
             Ok(Ended::Moved(to)) => {
                 tracing::warn!(
-                    "the master at {at} cannot serve; moving to {}",
+                    "the master at {at} has no quorum or is draining; moving to {}",
                     to.address()
                 );
                 next = Some(*to);

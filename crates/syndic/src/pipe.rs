@@ -35,7 +35,7 @@ pub(crate) async fn run(
     upper.set_limit(MAX_MESSAGE_BYTES);
     let ((mut to_upper, mut from_upper), (mut to_lower, mut from_lower)) =
         (upper.split(), lower.split());
-    let (quorum, mut has_quorum) = watch::channel(true);
+    let (fitness, mut is_fit) = watch::channel(true);
     let mut pulses = 0;
 
     let downward = async {
@@ -47,15 +47,13 @@ pub(crate) async fn run(
             match (frame.len() <= MAX_READ_BYTES).then(|| codec::decode(&frame)) {
                 Some(Ok(Down::Refused(cause))) => return Ok(Ended::Refused(cause)),
                 Some(Ok(Down::Pulse {
-                    has_quorum,
-                    masters,
-                    ..
+                    is_fit, masters, ..
                 })) => {
                     pulses += 1;
                     if pulses == 2 {
                         tracing::info!("linked to the master at {at}");
                     }
-                    quorum.send_replace(has_quorum);
+                    fitness.send_replace(is_fit);
                     dialer.learn(&masters);
                 }
                 _ => {}
@@ -80,10 +78,10 @@ pub(crate) async fn run(
     };
     let search = async {
         loop {
-            drop(has_quorum.wait_for(|has_quorum| !has_quorum).await);
+            drop(is_fit.wait_for(|is_fit| !is_fit).await);
             tokio::select! {
-                other = dialer.find_quorum(at, PULSE) => return Ended::Moved(Box::new(other)),
-                _ = has_quorum.wait_for(|has_quorum| *has_quorum) => {}
+                other = dialer.find_fit_master(at, PULSE) => return Ended::Moved(Box::new(other)),
+                _ = is_fit.wait_for(|is_fit| *is_fit) => {}
             }
         }
     };

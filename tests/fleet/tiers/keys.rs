@@ -132,7 +132,7 @@ async fn confined_holds_for_a_branch() -> Result {
     let key = MinionKey::generate(2048)?;
     let (mut link, binding, cluster) =
         tls::connect_to_log_in::<WireError>((top.address(0), 4506).into(), |_| Ok(())).await?;
-    link.send(&Hello::new("eu/".parse()?, &key, &binding, false)?)
+    link.send(&Hello::new("eu/".parse()?, &key, &binding, false, 0)?)
         .await?;
     top.accept_branch("eu")?;
     while !matches!(link.receive().await?, Reply::Linked) {}

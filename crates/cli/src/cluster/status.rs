@@ -15,6 +15,7 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
             "address": master.address,
             "role": role_name(master.role),
             "reachable": report.is_some(),
+            "drained": master.is_drained,
             "applied_index": report.map(|report| report.applied_index),
             "aes_epoch": report.map(|report| report.aes_epoch.0),
             "minions_connected": report.map(|report| report.minions_connected),
@@ -24,6 +25,7 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
     json!({
         "cluster_id": cluster.cluster_id,
         "leader": cluster.leader,
+        "term": cluster.term,
         "aes_epoch": cluster.aes_epoch.0,
         "masters": masters.collect::<Value>(),
         "warnings": cluster.warnings,
@@ -66,7 +68,11 @@ fn row(master: &MasterStatus) -> [String; 7] {
             master.address,
             if master.asked { " (asked)" } else { "" }
         ),
-        role_name(master.role).to_owned(),
+        format!(
+            "{}{}",
+            role_name(master.role),
+            if master.is_drained { ", drained" } else { "" }
+        ),
         if report.is_some() { "yes" } else { "no" }.to_owned(),
         optional(report.map(|report| report.applied_index)),
         optional(report.map(|report| report.aes_epoch)),
@@ -95,17 +101,20 @@ mod tests {
             applied_index: 41,
             aes_epoch: Epoch(3),
             minions_connected: 2,
+            syndics_connected: 0,
             version: "0.1.0".into(),
         };
         let master = |address: &str, role, report: Option<_>| MasterStatus {
             address: address.into(),
             role,
+            is_drained: false,
             asked: report.is_some(),
             report,
         };
         ClusterStatus {
             cluster_id: Some("prod".into()),
             leader: None,
+            term: 2,
             aes_epoch: Epoch(3),
             masters: vec![
                 master("a", Role::Follower, Some(report)),
@@ -132,11 +141,11 @@ Warning: Key policies differ.
     #[test]
     fn the_document_has_null_for_what_is_unknown() {
         let expected = json!({
-            "cluster_id": "prod", "leader": null, "aes_epoch": 3,
+            "cluster_id": "prod", "leader": null, "term": 2, "aes_epoch": 3,
             "masters": [
-                {"address": "a", "role": "follower", "reachable": true, "applied_index": 41,
+                {"address": "a", "role": "follower", "reachable": true, "drained": false, "applied_index": 41,
                  "aes_epoch": 3, "minions_connected": 2, "version": "0.1.0"},
-                {"address": "b", "role": "learner", "reachable": false, "applied_index": null,
+                {"address": "b", "role": "learner", "reachable": false, "drained": false, "applied_index": null,
                  "aes_epoch": null, "minions_connected": null, "version": null},
             ],
             "warnings": ["Key policies differ."],

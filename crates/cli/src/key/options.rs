@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use brine_protocol::operator::{KeyAction, KeyRequest, KeyState, Request};
-use brine_protocol::{FleetPath, MinionKey, PathError};
+use brine_protocol::{FleetPath, MinionKey, PathError, Timestamp};
 use clap::{ArgGroup, Args, Parser};
 
 use super::globs::Globs;
@@ -25,6 +25,9 @@ pub(super) struct Options {
     /// Read without a quorum, from what this master knows
     #[arg(long, conflicts_with_all = ["accept", "accept_all", "reject", "reject_all", "deletion", "rotate"])]
     pub(super) allow_stale: bool,
+    /// Show the keys as they were at this time, such as '2026-01-31 12:00' (UTC) or '2h ago'
+    #[arg(long, value_name = "TIME", value_parser = time, conflicts_with_all = ["accept", "accept_all", "reject", "reject_all", "deletion", "rotate", "log", "gen_keys"])]
+    pub(super) at: Option<Timestamp>,
     /// Mean the keys of branches. Only with this does -a accept one
     #[arg(long, conflicts_with = "accept_all")]
     pub(super) as_syndic: bool,
@@ -163,6 +166,19 @@ fn states(word: &str) -> Result<&'static [KeyState], &'static str> {
 
 fn branch(path: &str) -> Result<FleetPath, PathError> {
     format!("{}/", path.trim_matches('/')).parse()
+}
+
+/// The log shows whole seconds, so a whole second means its end.
+fn time(text: &str) -> Result<Timestamp, String> {
+    let time = crate::moment::parse(text)?;
+    Ok(Timestamp::from_micros(
+        time.as_microsecond()
+            + if time.subsec_microsecond() == 0 {
+                999_999
+            } else {
+                0
+            },
+    ))
 }
 
 fn key_size(text: &str) -> Result<usize, String> {

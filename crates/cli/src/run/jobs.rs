@@ -192,22 +192,8 @@ fn search(globs: Option<&Value>) -> Result<impl Fn(&str) -> bool + use<>, UsageE
     Ok(move |text: &str| patterns.iter().any(|pattern| pattern.matches(text)))
 }
 
-/// A time as `StartTime` shows it, or as ISO 8601. Without an offset it is UTC, as jids are.
 fn moment(value: &Value) -> Result<jiff::Timestamp, UsageError> {
-    let text = text(value);
-    let mut civil = ["%Y, %b %d %H:%M:%S%.f", "%Y, %b %d %H:%M"]
-        .into_iter()
-        .filter_map(|form| jiff::civil::DateTime::strptime(form, &text).ok());
-    let in_utc = || {
-        jiff::tz::TimeZone::UTC
-            .to_timestamp(civil.next().or(text.parse().ok())?)
-            .ok()
-    };
-    text.parse().ok().or_else(in_utc).ok_or_else(|| {
-        UsageError(format!(
-            "{text:?} is not a time; write one such as '2026-01-31 12:00'"
-        ))
-    })
+    crate::moment::parse(&text(value)).map_err(UsageError)
 }
 
 pub(super) async fn list_jobs(runner: &Runner) -> anyhow::Result<Value> {
@@ -279,26 +265,4 @@ pub(super) async fn active(runner: &Runner) -> anyhow::Result<Value> {
         jobs.insert(summary.jid.to_string(), job.into());
     }
     Ok(jobs.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_time_is_read_in_every_usual_form() {
-        for form in [
-            "2026, Jan 31 12:00",
-            "2026, Jan 31 12:00:00.000000",
-            "2026-01-31 12:00",
-            "2026-01-31T13:00:00+01:00",
-        ] {
-            assert_eq!(
-                moment(&form.into()).unwrap().to_string(),
-                "2026-01-31T12:00:00Z",
-                "{form}"
-            );
-        }
-        assert!(moment(&"noon".into()).is_err());
-    }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use brine_host::log::Chain;
@@ -130,10 +129,9 @@ async fn watch_key(master: &Master, link: &Link) -> Result<Infallible, Ended> {
 
 async fn pulse(master: &Master, link: &Link) -> Infallible {
     loop {
-        let has_quorum = master.has_quorum.load(Ordering::Relaxed);
         drop(link.outgoing.try_send(Down::Pulse {
             clock: master.clock.now(),
-            has_quorum,
+            is_fit: master.is_fit(),
             masters: master.masters_to_announce(),
         }));
         sleep(PULSE).await;

@@ -2,6 +2,7 @@
 
 mod batch;
 mod inbound;
+mod rivals;
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use brine_history::Job;
 use brine_ledger::Ledger;
+use brine_protocol::login::Instance;
 use brine_protocol::session::{AesKey, Announcement, Dismissal, Down, MISSED_HEARTBEATS, Session};
 use brine_protocol::{Address, FleetPath, JobId, SessionId, Timestamp};
 
@@ -30,7 +32,7 @@ pub(super) enum Effect {
     Search(JobId),
 }
 
-pub(super) struct Courier {
+pub(crate) struct Courier {
     /// These two are of one state of the ledger, in which every session's key is accepted.
     aes_key: AesKey,
     ledger_index: u64,
@@ -111,6 +113,7 @@ impl Courier {
         &mut self,
         minion: FleetPath,
         since: u64,
+        instance: Instance,
         session: Session,
         now: Timestamp,
     ) -> (AesKey, Vec<Address>) {
@@ -119,6 +122,7 @@ impl Courier {
         self.sessions.invite(Member {
             minion,
             since,
+            instance,
             session,
             serial: None,
             heard: now,

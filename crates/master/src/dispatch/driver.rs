@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use brine_bus::{Bus, BusError, Event};
-use brine_history::{Body, Cursors};
+use brine_history::{Body, Cursors, Fact};
 use brine_host::log::{Chain, Repeats};
 use brine_protocol::login::Grant;
 use brine_protocol::roster::Listing;
 use brine_protocol::session::{Broadcast, Session, subject};
-use brine_protocol::{Fingerprint, FleetPath, JobId, Secret, SessionId, SigningKey};
+use brine_protocol::{JobId, Secret, SessionId, SigningKey};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::courier::{Courier, Effect, Finding, Followup, Surroundings};
-use super::{Inbox, Input};
+use super::{Inbox, Input, Invitee};
 use crate::master::Master;
 
 /// How often resends and timeouts are looked at.
@@ -67,7 +67,18 @@ pub(crate) async fn run(
         bus.stop().await;
         driver.courier.drop_sessions();
         driver.master.dispatch.attached.store(0, Ordering::Relaxed);
+        driver.master.counters.bus_restarts.add(1);
+        driver
+            .master
+            .dispatch
+            .has_bus
+            .store(false, Ordering::Relaxed);
         bus = driver.restart(&settings).await;
+        driver
+            .master
+            .dispatch
+            .has_bus
+            .store(true, Ordering::Relaxed);
     }
 }
 
@@ -152,9 +163,9 @@ impl Driver {
         match event {
             Event::Disconnected(session) => self.courier.disconnected(session),
             Event::Message(session, sealed) => {
-                let has_quorum = self.master.has_quorum.load(Ordering::Relaxed);
+                let is_fit = self.master.is_fit();
                 let surroundings = Surroundings {
-                    has_quorum,
+                    is_fit,
                     roster: &self.master.roster.read(),
                 };
                 self.courier
@@ -166,20 +177,11 @@ impl Driver {
     fn take(&mut self, input: Input, bus: Option<&Bus>) {
         match (input, bus) {
             (Input::Job(job, born), _) => self.courier.learn(job, born, self.master.clock.now()),
-            (Input::OpenJobs(reply), _) => drop(reply.send(self.courier.open_jobs())),
-            (Input::Running(job, reply), _) => drop(reply.send(self.courier.running(job))),
-            (
-                Input::Invite {
-                    minion,
-                    key,
-                    session_key,
-                    reply,
-                },
-                Some(bus),
-            ) => {
-                drop(reply.send(self.invite(bus, minion, key, session_key)));
+            (Input::Courier(work), _) => work(&mut self.courier),
+            (Input::Invite(invitee, reply), Some(bus)) => {
+                drop(reply.send(self.invite(bus, invitee)))
             }
-            (Input::Invite { .. }, None) => {}
+            (Input::Invite(..), None) => {}
         }
     }
 
@@ -198,9 +200,12 @@ impl Driver {
     fn invite(
         &mut self,
         bus: &Bus,
-        minion: FleetPath,
-        key: Fingerprint,
-        session_key: Secret,
+        Invitee {
+            minion,
+            key,
+            instance,
+            session_key,
+        }: Invitee,
     ) -> Option<Grant> {
         let master = self.master.clone();
         let ledger = master.keys.read();
@@ -219,6 +224,7 @@ impl Driver {
         let (aes_key, masters) = self.courier.invite(
             minion,
             since,
+            instance,
             Session::new(session, session_key),
             master.clock.now(),
         );
@@ -270,6 +276,11 @@ impl Driver {
                             since,
                         )
                     });
+                for (_, fact) in &batch.facts {
+                    if let Fact::Heard(returns) = fact {
+                        master.counters.returns.add(returns.len() as u64);
+                    }
+                }
                 let facts = batch
                     .facts
                     .into_iter()

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_protocol::login::Instance;
 use brine_protocol::session::Session;
 use brine_protocol::{Address, Epoch, FleetPath, JobId, SessionId, Timestamp};
 
@@ -14,6 +15,7 @@ pub(super) struct Member {
     pub(super) minion: FleetPath,
     /// The ledger index at which its key was accepted.
     pub(super) since: u64,
+    pub(super) instance: Instance,
     pub(super) session: Session,
     /// Its place in the order of attachment, once it has attached.
     pub(super) serial: Option<u64>,

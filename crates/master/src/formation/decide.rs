@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use brine_protocol::{Address, Secret};
+use brine_protocol::Address;
 use brine_raft::{Contact, NodeId};
 
 use super::Intent;
+use crate::root_key::RootKey;
 
 pub(super) enum Answer {
-    InCluster(Secret),
+    InCluster(RootKey),
     Empty(Intent),
     OtherSecret { in_cluster: bool },
     Silent(String),
@@ -16,7 +17,7 @@ pub(super) enum Answer {
 
 #[derive(Debug)]
 pub(super) enum Step {
-    Join(Secret),
+    Join(RootKey),
     Found(BTreeMap<NodeId, Contact>),
     Wait {
         founders: Option<BTreeSet<NodeId>>,
@@ -32,9 +33,15 @@ pub(super) enum Step {
 pub(super) fn next_step(own: &Intent, answers: BTreeMap<Address, Answer>) -> Step {
     let (mut empty, mut silent, mut strangers, mut outvoted) =
         (Vec::new(), Vec::new(), Vec::new(), false);
+    let mut joinable = None;
     for (address, answer) in answers {
         match answer {
-            Answer::InCluster(root) => return Step::Join(root),
+            Answer::InCluster(root)
+                if joinable.as_ref().is_none_or(|first| root.succeeds(first)) =>
+            {
+                joinable = Some(root)
+            }
+            Answer::InCluster(_) => {}
             Answer::Empty(intent) if intent.node == own.node => {}
             Answer::Empty(intent) => empty.push(intent),
             Answer::Silent(cause) => silent.push(format!("{address} does not answer ({cause})")),
@@ -43,6 +50,9 @@ pub(super) fn next_step(own: &Intent, answers: BTreeMap<Address, Answer>) -> Ste
                 outvoted |= in_cluster;
             }
         }
+    }
+    if let Some(root) = joinable {
+        return Step::Join(root);
     }
     // Of two empty masters that disagree, either may be right until a third has spoken.
     if empty.is_empty() && !strangers.is_empty() && (outvoted || silent.is_empty()) {
@@ -161,7 +171,13 @@ mod tests {
     #[test]
     fn one_member_is_enough_to_join() {
         assert!(matches!(
-            step(1, [silent(), Answer::InCluster(Secret::random())]),
+            step(
+                1,
+                [
+                    silent(),
+                    Answer::InCluster(RootKey::new(brine_protocol::Secret::random()))
+                ]
+            ),
             Step::Join(_)
         ));
     }

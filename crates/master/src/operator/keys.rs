@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use brine_jobs::{Glob, TargetError};
-use brine_ledger::{Action, Event, Record};
+use brine_ledger::{Action, Event, Ledger, Record};
 use brine_protocol::branch::Question;
 use brine_protocol::operator::{
     KeyAction, KeyEntry, KeyRef, KeyRequest, LogLine, MAX_KEYS_PER_CHANGE, Response,
 };
-use brine_protocol::{FleetPath, RequestId, codec};
+use brine_protocol::{FleetPath, RequestId, Timestamp, codec};
 use brine_raft::ProposeError;
 
 use super::{NO_QUORUM, Operator, require_current};
@@ -58,7 +58,8 @@ pub(crate) async fn answer(
             globs,
             with_public_keys,
             allow_stale,
-        } => list(master, operator, &globs, with_public_keys, allow_stale).await,
+            at,
+        } => list(master, operator, &globs, with_public_keys, allow_stale, at).await,
         KeyRequest::Change {
             request,
             action,
@@ -132,6 +133,7 @@ async fn list(
     globs: &[String],
     with_public_keys: bool,
     allow_stale: bool,
+    at: Option<Timestamp>,
 ) -> anyhow::Result<()> {
     let selection = Selection::new(globs)?;
     require_current(master, allow_stale).await?;
@@ -143,13 +145,17 @@ async fn list(
         },
         public_key: with_public_keys.then(|| key.public.clone()),
     };
-    let entries = master
-        .keys
-        .read()
-        .keys()
-        .filter(|(id, _)| selection.holds(id))
-        .map(entry)
-        .collect();
+    let select = |ledger: &Ledger| {
+        ledger
+            .keys()
+            .filter(|(id, _)| selection.holds(id))
+            .map(entry)
+            .collect()
+    };
+    let entries = match at {
+        Some(time) => select(&master.ledger_at(time).await?),
+        None => select(&master.keys.read()),
+    };
     operator
         .tell(Response::ClusterKey(master.root.identity().public()))
         .await?;
@@ -244,7 +250,7 @@ fn describe(index: u64, record: &Record, selection: Option<&Selection>) -> Vec<L
         fingerprint: event.fingerprint(),
         epoch: event.epoch(),
         who: record.origin.who.clone(),
-        master: record.origin.master.clone(),
+        master: event.master().unwrap_or(&record.origin.master).to_owned(),
     };
     shown.map(line).collect()
 }

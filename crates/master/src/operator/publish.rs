@@ -231,6 +231,7 @@ pub(crate) async fn record(
         job.call.function.escape_debug(),
         job.matched.targets.len()
     );
+    master.counters.jobs.add(1);
     let published = Body::Fact(job.id, Fact::Published(job.clone()));
     let end = master
         .append_as_of(vec![published], !job.call.is_read_only(), born)

@@ -1,18 +1,20 @@
 //! The state of the cluster, as its masters report it.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use brine_protocol::Epoch;
 use brine_protocol::operator::{ClusterStatus, MasterReport, MasterStatus, Role};
+use brine_protocol::{Address, Epoch};
 use brine_raft::Member;
 use futures_util::future::{join, join_all};
 use tokio::time::Instant;
 
 use crate::master::{self, Master, Stage};
 use crate::peers::Report;
+use crate::root_key::RootKey;
 
-/// How long the leader has to confirm its quorum, and a peer to name its cluster.
+/// How long the leader has to confirm its quorum.
 const ANSWER_LIMIT: Duration = Duration::from_millis(1500);
 
 pub(super) async fn of(stage: &Stage) -> ClusterStatus {
@@ -21,6 +23,7 @@ pub(super) async fn of(stage: &Stage) -> ClusterStatus {
         None => ClusterStatus {
             cluster_id: None,
             leader: None,
+            term: 0,
             aes_epoch: Epoch(0),
             masters: Vec::new(),
             warnings: Vec::new(),
@@ -58,6 +61,7 @@ async fn gather(master: &Master) -> ClusterStatus {
             true => Role::Follower,
             false => Role::Learner,
         },
+        is_drained: master.keys.read().is_drained(member.id),
         asked: member.id == master.node.id(),
         report: report.map(|report| report.figures),
     };
@@ -67,6 +71,7 @@ async fn gather(master: &Master) -> ClusterStatus {
             .cluster
             .as_ref()
             .map(|cluster| cluster.id.clone()),
+        term: master.node.term(),
         leader: leader.and_then(|id| view.member(id)).map(name),
         aes_epoch: master.keys.read().epoch(),
         masters: view.members.iter().zip(reports).map(row).collect(),
@@ -121,6 +126,7 @@ impl Master {
             applied_index: self.node.applied_index(),
             aes_epoch: self.keys.read().epoch(),
             minions_connected: self.dispatch.attached(),
+            syndics_connected: self.branches.live(self.clock.now()).len(),
             version: env!("CARGO_PKG_VERSION").into(),
         };
         settings.insert(
@@ -129,8 +135,11 @@ impl Master {
         );
         let (refusals, mut troubles) = (self.refusals(), self.policy.troubles());
         troubles.extend(refusals.iter().map(|(_, cause)| cause.clone()));
+        troubles.extend(self.clones.conflicts(self.clock.now()).1);
         Report {
             figures,
+            members: self.view().members.iter().map(|member| member.id).collect(),
+            is_leaving: self.is_leaving.load(Ordering::Relaxed),
             settings,
             troubles,
             refusals,
@@ -138,19 +147,36 @@ impl Master {
         }
     }
 
+    /// The peers and members that are in any cluster, each with its root key.
+    pub(crate) async fn peers_in_clusters(&self) -> Vec<(Address, RootKey)> {
+        match &self.formation {
+            Some(formation) => {
+                formation
+                    .peers_in_clusters(
+                        self.others()
+                            .into_iter()
+                            .map(|member| member.contact.address)
+                            .collect(),
+                    )
+                    .await
+            }
+            None => Vec::new(),
+        }
+    }
+
     pub(crate) async fn peers_in_other_clusters(&self) -> Vec<String> {
-        let Some(formation) = &self.formation else {
-            return Vec::new();
-        };
-        let peers = formation
-            .peers_elsewhere(self.root.secret(), ANSWER_LIMIT)
-            .await;
+        let peers = self
+            .peers_in_clusters()
+            .await
+            .into_iter()
+            .filter(|(_, root)| !root.is_same_as(&self.root))
+            .map(|(peer, _)| peer);
         let describe = |peer| {
             format!(
                 "{peer} is in cluster_peers and has a cluster of its own. Two clusters never merge: \
                  for one master to join the other, stop it and move its data_dir and pki_dir away"
             )
         };
-        peers.into_iter().map(describe).collect()
+        peers.map(describe).collect()
     }
 }

@@ -13,7 +13,7 @@ use crate::types::{Membership, Seat};
 use crate::{Contact, MachineError, NodeId};
 
 /// How long the leader waits for a learner to reach the commit index before it tries again.
-const CATCH_UP_WAIT: Duration = Duration::from_secs(1);
+pub(super) const CATCH_UP_WAIT: Duration = Duration::from_secs(1);
 
 impl Node {
     /// Starts a cluster whose voters are `founders`, this node among them. Only one may call it.
@@ -48,6 +48,10 @@ impl Node {
         let request = Request::Admit {
             node: self.id(),
             contact: contact.clone(),
+            is_new: !self
+                .store()
+                .has_caught_up()
+                .map_err(|error| error.to_string())?,
         };
         let mut answer = self.ask_leader(request.clone()).await;
         let envelope = Envelope { to: None, request };
@@ -64,7 +68,7 @@ impl Node {
                 answer = ask(&leader).await;
             }
             answer = match (answer, seeds.next()) {
-                (Some(Response::Admitted), _) => return Ok(()),
+                (Some(Response::Done), _) => return Ok(()),
                 (Some(Response::Failed(cause)), _) => return Err(cause),
                 (_, Some(seed)) => ask(seed).await,
                 (_, None) => return Err("no leader can be reached".into()),
@@ -72,10 +76,18 @@ impl Node {
         }
     }
 
-    pub(super) async fn admit(&self, node: NodeId, contact: Contact) -> Result<(), MachineError> {
+    pub(super) async fn admit(
+        &self,
+        node: NodeId,
+        contact: Contact,
+        is_new: bool,
+    ) -> Result<(), MachineError> {
         let _one_at_a_time = self.admitting.lock().await;
         let metrics = self.raft.metrics().borrow_watched().clone();
         let stored = metrics.membership_config;
+        if !is_new && stored.membership().get_node(&node).is_none() {
+            return Err("it was removed from the cluster".into());
+        }
         let change = match next_step(stored.membership(), node, &contact) {
             Step::Done => return Ok(()),
             Step::Full => {

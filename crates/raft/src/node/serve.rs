@@ -3,7 +3,7 @@
 use brine_wire::WireError;
 use brine_wire::tls::TlsChannel;
 use openraft::ReadPolicy;
-use openraft::raft::AppendEntriesRequest;
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest};
 
 use super::Node;
 use crate::MachineError;
@@ -61,6 +61,15 @@ impl Node {
                 tracing::info!("received a snapshot up to entry {index}");
                 Response::Installed(response.vote.into())
             }
+            Request::Succession { vote, to, last } => {
+                raft.handle_transfer_leader(TransferLeaderRequest::new(
+                    vote.into(),
+                    to,
+                    last.map(Into::into),
+                ))
+                .await??;
+                Response::Done
+            }
             _ if !raft.is_leader() => {
                 let view = self.view.borrow();
                 let leader = view.leader.and_then(|id| view.member(id));
@@ -76,9 +85,21 @@ impl Node {
             Request::ReadIndex => {
                 Response::Index(raft.get_read_log_id(ReadPolicy::ReadIndex).await?.0.index())
             }
-            Request::Admit { node, contact } => {
-                self.admit(node, contact).await?;
-                Response::Admitted
+            Request::HandOver(to) => {
+                self.step_down_for(to).await?;
+                Response::Done
+            }
+            Request::Remove { node, seen } => {
+                self.unseat(node, &seen).await?;
+                Response::Done
+            }
+            Request::Admit {
+                node,
+                contact,
+                is_new,
+            } => {
+                self.admit(node, contact, is_new).await?;
+                Response::Done
             }
         })
     }

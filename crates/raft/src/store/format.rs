@@ -12,9 +12,9 @@ use crate::types::{self, Command, NodeId, RecordCount, Seat};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Vote {
-    term: u64,
-    node: NodeId,
-    committed: bool,
+    pub(super) term: u64,
+    pub(super) node: NodeId,
+    pub(super) committed: bool,
 }
 
 impl From<types::Vote> for Vote {
@@ -48,8 +48,8 @@ impl From<Vote> for types::Vote {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct LogId {
-    term: u64,
-    node: NodeId,
+    pub(super) term: u64,
+    pub(super) node: NodeId,
     pub(crate) index: u64,
 }
 
@@ -82,8 +82,8 @@ impl From<LogId> for types::LogId {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Membership {
     /// Two sets while a change is under way.
-    voters: Vec<BTreeSet<NodeId>>,
-    seats: BTreeMap<NodeId, Seat>,
+    pub(super) voters: Vec<BTreeSet<NodeId>>,
+    pub(super) seats: BTreeMap<NodeId, Seat>,
 }
 
 impl From<&types::Membership> for Membership {

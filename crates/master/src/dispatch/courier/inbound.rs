@@ -19,7 +19,7 @@ const MAX_FORGOTTEN: usize = 65_536;
 
 /// What the courier is told of the rest of the master.
 pub(in crate::dispatch) struct Surroundings<'a> {
-    pub(in crate::dispatch) has_quorum: bool,
+    pub(in crate::dispatch) is_fit: bool,
     pub(in crate::dispatch) roster: &'a Roster,
 }
 
@@ -33,7 +33,7 @@ impl Courier {
         &mut self,
         session: SessionId,
         sealed: &[u8],
-        Surroundings { has_quorum, roster }: &Surroundings<'_>,
+        Surroundings { is_fit, roster }: &Surroundings<'_>,
         now: Timestamp,
     ) {
         let Some(member) = self.sessions.get(session) else {
@@ -51,7 +51,7 @@ impl Courier {
                     self.effects
                         .push_back(Effect::Send(member.session.clone(), Down::SendGrains));
                 }
-                self.heartbeat(session, sent, epoch, open, *has_quorum, now)
+                self.heartbeat(session, sent, epoch, open, *is_fit, now)
             }
             Ok(_) if member.serial.is_none() => {}
             Ok(Up::Grains(grains))
@@ -77,7 +77,7 @@ impl Courier {
         echo: Duration,
         epoch: Epoch,
         mut open: Vec<JobId>,
-        has_quorum: bool,
+        is_fit: bool,
         now: Timestamp,
     ) {
         let is_first = self
@@ -99,7 +99,7 @@ impl Courier {
             echo,
             clock: now,
             serial: member.serial.unwrap_or(u64::MAX),
-            has_quorum,
+            is_fit,
         };
         self.effects
             .push_back(Effect::Send(member.session.clone(), Down::Pulse(pulse)));

@@ -103,7 +103,7 @@ impl Bench {
         let session = Session::new(SessionId::random(), Secret::random());
         let epoch = self
             .courier
-            .invite(id(name), since, session.clone(), self.now)
+            .invite(id(name), since, 0, session.clone(), self.now)
             .0
             .epoch;
         self.sessions.retain(|_, (held, _)| *held != name);
@@ -129,7 +129,7 @@ impl Bench {
             session.id(),
             &session.seal_up(message),
             &Surroundings {
-                has_quorum: true,
+                is_fit: true,
                 roster: &Roster::default(),
             },
             self.now,
@@ -188,7 +188,7 @@ impl Bench {
                     .get(&session.id())
                     .map_or("an old session", |(name, _)| name);
                 match message {
-                    Down::Pulse(_) | Down::Masters(_) | Down::SendGrains => None,
+                    Down::Pulse(_) | Down::Masters(_) | Down::Probe | Down::SendGrains => None,
                     Down::ChunkStored(_, index) => Some(format!("chunk {index} stored to {to}")),
                     Down::AesKey(key) => Some(format!("key {} to {to}", key.epoch)),
                     Down::Job(_) => Some(format!("job to {to}")),

@@ -1,0 +1,69 @@
+//! Draining, removing, and moving leadership.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use brine_protocol::operator::{Operation, Request, Response, Role};
+
+use crate::master::{Master, MasterError};
+
+const POLL: Duration = Duration::from_millis(200);
+
+/// Returns the name of the master that it was done to.
+pub(super) async fn operate(
+    master: &Master,
+    operation: Operation,
+    name: Option<String>,
+) -> anyhow::Result<String> {
+    match master
+        .ask(&Request::Operate {
+            operation,
+            master: name,
+        })
+        .await?
+        .next()
+        .await
+    {
+        Ok(Some(Response::Operated(name))) => Ok(name),
+        Ok(_) => Err(MasterError::Unexpected.into()),
+        Err(error @ MasterError::Failed(_)) => Err(error.into()),
+        Err(error) => {
+            Err(error.and("It may still take effect; `brine-cluster status` shows whether it did."))
+        }
+    }
+}
+
+pub(super) async fn wait_until_drained(
+    master: &Master,
+    name: &str,
+    limit: Duration,
+) -> anyhow::Result<()> {
+    let give_up = Instant::now() + limit;
+    while !limit.is_zero() {
+        let status = super::fetch_status(master).await?;
+        let drained = status
+            .masters
+            .iter()
+            .find(|master| master.address == name && master.is_drained);
+        let drained =
+            drained.with_context(|| format!("{name} was undrained or removed meanwhile"))?;
+        let left = drained.report.as_ref().map_or(0, |report| {
+            report.minions_connected + report.syndics_connected
+        });
+        if left == 0 && drained.role != Role::Leader && status.leader.is_some() {
+            break;
+        }
+        ensure!(
+            Instant::now() < give_up,
+            "{name} stays marked as drained, but after {} s it {}",
+            limit.as_secs(),
+            if left > 0 {
+                format!("still has {left} minions or syndics, which may reach no other master")
+            } else {
+                "has not handed leadership over".into()
+            }
+        );
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
