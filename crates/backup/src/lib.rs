@@ -205,6 +205,12 @@ impl<R: Read> Reader<R> {
     }
 }
 
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    codec::fuzz::<Preface>(bytes);
+    codec::fuzz::<Part>(bytes);
+}
+
 #[cfg(test)]
 mod tests {
     use brine_protocol::Timestamp;

@@ -207,3 +207,9 @@ fn reachable(listen: SocketAddr) -> SocketAddr {
         _ => listen,
     }
 }
+
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    drop(serde_json::from_slice(bytes).map(|tags| claims::read_tags(&tags)));
+    str::from_utf8(bytes).ok().and_then(subject::sender);
+}

@@ -17,3 +17,11 @@ pub use store::{History, HistoryError};
 
 #[cfg(test)]
 mod tests;
+
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    use brine_protocol::codec::fuzz;
+    fuzz::<Entry>(bytes);
+    fuzz::<key::Header>(bytes);
+    fuzz::<key::JobRow>(bytes);
+}

@@ -102,3 +102,15 @@ fn as_the_master<T>(
         .build()?;
     runtime.block_on(work(config))
 }
+
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    use brine_protocol::codec::fuzz;
+    fuzz::<(brine_raft::NodeId, peers::Request)>(bytes);
+    fuzz::<Option<peers::Response>>(bytes);
+    fuzz::<formation::Intent>(bytes);
+    fuzz::<root_key::RootKey>(bytes).map(root_key::RootKey::next_incarnation);
+}
+
+#[cfg(fuzzing)]
+pub use policy::fuzz as fuzz_name_list;

@@ -236,6 +236,11 @@ impl Policy {
     }
 }
 
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    drop(NameList::parse(bytes).map(|list| list.matches(&"web1".parse().unwrap())));
+}
+
 const OPEN_MODE: &str =
     "OPEN MODE: this master accepts ANY key under ANY id, also in place of an accepted one";
 

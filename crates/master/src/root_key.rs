@@ -29,7 +29,9 @@ impl RootKey {
 
     pub(crate) fn next_incarnation(self) -> Self {
         Self {
-            incarnation: Timestamp::now().micros().max(self.incarnation + 1),
+            incarnation: Timestamp::now()
+                .micros()
+                .max(self.incarnation.saturating_add(1)),
             ..self
         }
     }

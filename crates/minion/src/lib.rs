@@ -108,3 +108,8 @@ async fn report_grains(host: &Host, outbox: &Outbox) {
         ),
     }
 }
+
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    brine_protocol::codec::fuzz::<journal::Note>(bytes);
+}

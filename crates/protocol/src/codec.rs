@@ -27,6 +27,14 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     bytes
 }
 
+/// Decodes, and requires that what was understood survives another trip.
+#[cfg(fuzzing)]
+pub fn fuzz<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    let value = decode(&[&[VERSION], bytes].concat()).ok()?;
+    assert!(decode::<T>(&encode(&value)).is_ok());
+    Some(value)
+}
+
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     let body = match bytes.split_first() {
         None => return Err(DecodeError::Empty),

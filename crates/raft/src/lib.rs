@@ -35,3 +35,14 @@ pub struct Decision {
     /// For whoever proposed the command.
     pub reply: Vec<u8>,
 }
+
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    use brine_protocol::codec::fuzz;
+    use store::format;
+    fuzz::<rpc::Envelope>(bytes);
+    fuzz::<rpc::Response>(bytes);
+    fuzz::<format::Vote>(bytes);
+    fuzz::<format::Entry>(bytes).map(types::Entry::try_from);
+    fuzz::<format::Position>(bytes).map(format::Position::into_snapshot);
+}

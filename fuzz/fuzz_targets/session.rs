@@ -1,0 +1,26 @@
+//! What travels on the bus, sealed and opened.
+
+#![no_main]
+
+use brine_protocol::codec::fuzz;
+use brine_protocol::session::{Announcement, Broadcast, Down, Session, Up};
+use brine_protocol::{Address, Completion, SessionId};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    drop(Session::new(SessionId([0; 16]), [0; 32].into()).open_up(bytes));
+    match fuzz::<Up>(bytes) {
+        Some(Up::Completed(_, Completion::Returned(returned))) => drop(returned.value()),
+        Some(Up::Grains(grains)) => drop(grains.decode()),
+        _ => {}
+    }
+    fuzz::<Down>(bytes);
+    fuzz::<Broadcast>(bytes);
+    fuzz::<Announcement>(bytes).map(|announcement| {
+        (
+            announcement.order.jid.to_string(),
+            announcement.order.call.parts(),
+        )
+    });
+    fuzz::<(Vec<Address>, Vec<Address>)>(bytes);
+    brine_bus::fuzz(bytes);
+});
