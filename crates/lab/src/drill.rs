@@ -6,6 +6,7 @@ mod chaos;
 mod finale;
 mod harm;
 mod operator;
+mod rounds;
 mod stage;
 mod troupe;
 mod watch;
@@ -81,6 +82,7 @@ fn perform(programs: &Path, drill: &Drill, seed: u64, options: &Options) -> anyh
     let mut history = stage.strike();
     check_interrupt()?;
     (history.drill, history.seed) = (drill.name.into(), Some(seed));
+    history.broke_off = outcome.err().map(|error| format!("{error:#}"));
 
     let report = Report::judge(history);
     let stem = format!("drill-{}-{seed}", drill.name);
@@ -88,13 +90,9 @@ fn perform(programs: &Path, drill: &Drill, seed: u64, options: &Options) -> anyh
         let file = format!("{stem}.{ending}");
         fs::write(&file, content).with_context(|| format!("cannot write {file}"))?;
     }
-    if outcome.is_err() || !report.passed {
+    if !report.passed {
         let kept = folder.keep();
         say(&format!("The logs and stores stay in {}", kept.display()))?;
-    }
-    // A drill that broke off may prove a violation, but never a pass.
-    if report.passed {
-        outcome.context("the drill broke off")?;
     }
     say(&format!(
         "\n{}Reports: {stem}.html, {stem}.json\n",

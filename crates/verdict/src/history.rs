@@ -39,6 +39,8 @@ pub struct History {
     pub drill: String,
     pub seed: Option<u64>,
     pub end: Time,
+    /// Why it did not run to its end. Such a drill can show a violation, but never pass.
+    pub broke_off: Option<String>,
     pub masters: Vec<String>,
     /// Minions whose keys are accepted throughout.
     pub steady: Vec<String>,

@@ -25,7 +25,7 @@ impl Report {
         let checks = check::all(&history);
         let recover = |fault| Recovery::of(fault, &history);
         Self {
-            passed: checks.iter().all(|one| one.standing != Standing::Violated),
+            passed: history.broke_off.is_none() && !is_violated(&checks),
             checks,
             recoveries: history.faults.iter().map(recover).collect(),
             history,
@@ -68,21 +68,30 @@ impl Report {
     }
 
     pub(crate) fn verdict(&self) -> &'static str {
-        if self.passed { "PASSED" } else { "FAILED" }
+        match (self.passed, is_violated(&self.checks)) {
+            (true, _) => "PASSED",
+            (false, true) => "FAILED",
+            (false, false) => "INCOMPLETE",
+        }
     }
 
     pub(crate) fn summary(&self) -> String {
         let history = &self.history;
         let seed = history.seed.map(|seed| format!(", seed {seed}"));
+        let cause = history
+            .broke_off
+            .as_ref()
+            .map(|cause| format!(". It broke off: {cause}"));
         let violations: usize = self.checks.iter().map(|one| one.violations.len()).sum();
         format!(
-            "{}{}, {}, {} and {} in {:.0} s",
+            "{}{}, {}, {} and {} in {:.0} s{}",
             history.drill,
             seed.unwrap_or_default(),
             counted(history.faults.len(), "fault"),
             counted(history.commands.len(), "command"),
             counted(violations, "violation"),
-            history.end.seconds()
+            history.end.seconds(),
+            cause.unwrap_or_default().replace(char::is_control, " ")
         )
     }
 
@@ -98,6 +107,10 @@ impl Report {
         };
         kinds.into_iter().map(row).collect()
     }
+}
+
+fn is_violated(checks: &[Check]) -> bool {
+    checks.iter().any(|one| one.standing == Standing::Violated)
 }
 
 pub(crate) fn evidence(check: &Check) -> String {

@@ -116,6 +116,15 @@ fn what_was_not_tried_is_not_reported_as_held() {
 }
 
 #[test]
+fn a_drill_that_broke_off_does_not_pass() {
+    let report = Report::judge(History {
+        broke_off: Some("no disk".into()),
+        ..history(Vec::new())
+    });
+    assert!(!report.passed && report.text().contains("INCOMPLETE"));
+}
+
+#[test]
 fn recovery_counts_only_commands_that_began_after_the_fault() {
     let answered = || listing(KeyState::Accepted);
     let mut history = history(vec![

@@ -13,6 +13,9 @@ pub(super) fn play(stage: &mut Stage) -> anyhow::Result<()> {
     look_up_jobs(stage)?;
     visit_masters(stage)?;
     let operator = &stage.operator;
+    let verified = operator.probe(Promise::SameState, "brine-cluster verify", || {
+        operator.operate(0, "verify")
+    });
     let mut ledgers = BTreeMap::new();
     for master in stage.all() {
         operator.list(master);
@@ -28,7 +31,7 @@ pub(super) fn play(stage: &mut Stage) -> anyhow::Result<()> {
         ledgers.insert(stage.name(master), ledger);
     }
     operator.history.lock().ledgers = ledgers;
-    Ok(())
+    verified
 }
 
 /// Waits for the returns that are still due. The checker judges those that never come.

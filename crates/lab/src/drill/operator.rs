@@ -172,6 +172,17 @@ impl Operator {
         (sample, status)
     }
 
+    /// Runs `brine-cluster`, which has to succeed.
+    pub(super) fn operate(&self, master: usize, action: &str) -> anyhow::Result<()> {
+        let Ran {
+            code,
+            stdout,
+            stderr,
+        } = self.run(master, "brine-cluster", &[action]);
+        anyhow::ensure!(code == Some(0), "{action} failed: {stdout}{stderr}");
+        Ok(())
+    }
+
     /// Records how an attempt went, and passes its failure on.
     pub(super) fn probe(
         &self,
