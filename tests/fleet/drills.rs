@@ -1,13 +1,15 @@
-//! One seeded round of each drill.
+//! One seeded round of each drill, and the rehearsal for production.
 
 use std::fs;
 use std::process::Command;
 
-use brine_lab::Ran;
-use serde_json::Value;
+use brine_lab::{Ran, wait_until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
 
 use crate::Result;
-use crate::lab::programs;
+use crate::lab::{Lab, column, finish, logins, programs};
 
 /// Every drill puts these to the test, whatever its timing.
 const ALWAYS: [&str; 7] = [
@@ -115,6 +117,11 @@ fn rotation_storm() -> Result {
 }
 
 #[test]
+fn rolling_restart() -> Result {
+    passes("rolling-restart", &["no_failed_command"]).map(drop)
+}
+
+#[test]
 fn uplink_cut() -> Result {
     passes("uplink-cut", &["kept"]).map(drop)
 }
@@ -127,4 +134,74 @@ fn syndic_kill() -> Result {
 #[test]
 fn chaos() -> Result {
     passes("chaos", &["durable", "kept"]).map(drop)
+}
+
+fn rehearsal(lab: &Lab, options: &[&str]) -> Result<Command> {
+    fs::create_dir_all(lab.file("reports"))?;
+    let mut command = lab.masters[0].command("brine-cluster", &["drill"]);
+    command.args(options).current_dir(lab.file("reports"));
+    Ok(command)
+}
+
+/// The leader, and who is drained.
+fn posture(lab: &Lab) -> (Value, Value) {
+    let status = lab.masters[0].status();
+    (status["leader"].clone(), column(&status, "drained"))
+}
+
+#[test]
+fn a_rehearsal_asks_first_drains_every_master_and_puts_all_back() -> Result {
+    let mut lab = Lab::start_with(3, "timeout: 60\n", &["web1", "web 2", "db1"])?;
+    let (before, log) = (posture(&lab), lab.key(0, &["--log"])?);
+    let unanswered = finish(rehearsal(&lab, &[])?.spawn()?)?;
+    assert!(unanswered.code == Some(1) && unanswered.stdout.contains("Proceed?"));
+    assert_eq!(lab.key(0, &["--log"])?, log);
+
+    let ran = finish(rehearsal(&lab, &["-y", "--out=json"])?.spawn()?)?;
+    let summary = ran.json();
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    assert_eq!(standing(&summary, "no_failed_command"), Some("held"));
+    assert_eq!(standing(&summary, "durable"), Some("not_exercised"));
+    let page = fs::read_to_string(
+        lab.file("reports")
+            .join(summary["report"].as_str().unwrap()),
+    )?;
+    for master in 0..3 {
+        assert!(page.contains(&format!("drain: {}", lab.address(master))));
+    }
+    assert!(lab.minions.iter().all(|minion| logins(minion) > 1));
+    assert_eq!(posture(&lab), before);
+
+    lab.masters[2].kill();
+    let refused = finish(rehearsal(&lab, &["-y"])?.spawn()?)?;
+    assert!(
+        refused.code == Some(1) && refused.stderr.contains("does not answer"),
+        "{refused:?}"
+    );
+    Ok(())
+}
+
+#[test]
+fn ctrl_c_during_a_rehearsal_puts_all_back() -> Result {
+    let lab = Lab::start_with(3, "timeout: 60\n", &["web1"])?;
+    let before = posture(&lab);
+    let drill = rehearsal(&lab, &["-y"])?.spawn()?;
+    let pid = Pid::from_raw(drill.id().try_into()?);
+    // The report is made just before the first drain. A frozen minion then holds the drill up.
+    wait_until("the drill to begin", || {
+        fs::read_dir(lab.file("reports")).is_ok_and(|mut files| files.next().is_some())
+    })?;
+    lab.minions[0].signal(Signal::SIGSTOP)?;
+    wait_until("a drain", || {
+        lab.key(0, &["--log"])
+            .is_ok_and(|log| log.contains("Drained"))
+    })?;
+    kill(pid, Signal::SIGINT)?;
+    let ran = finish(drill)?;
+    assert!(
+        ran.code == Some(130) && ran.stdout.contains("INCOMPLETE"),
+        "{ran:?}"
+    );
+    assert_eq!(posture(&lab), (before.0, json!([false, false, false])));
+    Ok(())
 }

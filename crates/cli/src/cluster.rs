@@ -1,6 +1,7 @@
 //! `brine-cluster`: operates the masters.
 
 mod backup;
+mod drill;
 mod membership;
 mod status;
 mod tree;
@@ -25,8 +26,8 @@ use crate::program::{self, Shared};
 struct Options {
     #[command(subcommand)]
     action: Action,
-    /// Accepted for scripts; no action here asks
-    #[arg(short, long, global = true, hide = true)]
+    /// Do not ask; only `drill` does
+    #[arg(short, long, global = true)]
     yes: bool,
     #[command(flatten)]
     shared: Shared,
@@ -74,13 +75,26 @@ enum Action {
     },
     /// Have every master replay its events, and compare the results
     Verify,
+    /// Rehearse: drain each master in turn, measure with test.ping, and put everything back
+    Drill {
+        /// How long each drain may take
+        #[arg(short, long, value_name = "SECONDS", default_value_t = 120)]
+        #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+        timeout: u32,
+    },
 }
 
 pub fn main() -> ExitCode {
     program::command(run)
 }
 
-async fn run(Options { action, shared, .. }: Options) -> anyhow::Result<ExitCode> {
+async fn run(
+    Options {
+        action,
+        yes,
+        shared,
+    }: Options,
+) -> anyhow::Result<ExitCode> {
     let (master, style) = (&Master::locate(&shared.config_dir.path)?, shared.style);
     let operate = async |operation, name| membership::operate(master, operation, name).await;
     let (name, sentence) = match action {
@@ -116,6 +130,9 @@ async fn run(Options { action, shared, .. }: Options) -> anyhow::Result<ExitCode
                 style,
             )
             .await;
+        }
+        Action::Drill { timeout } => {
+            return drill::run(master, Duration::from_secs(timeout.into()), yes, style).await;
         }
         Action::Verify => return verify::run(master, style).await,
         Action::Drain {

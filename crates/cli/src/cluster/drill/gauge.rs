@@ -1,0 +1,260 @@
+//! Measures a cluster with `test.ping` and its status, and writes the history of a rehearsal.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use brine_protocol::operator::Publish;
+use brine_protocol::{Call, JobId, Outcome, Target, TargetKind};
+use brine_verdict::{self as verdict, Act, Expectation, History, Promise, Time};
+use tokio::time::sleep;
+
+use crate::cluster::fetch_status;
+use crate::job::{Feed, Published};
+use crate::master::Master;
+
+/// The most minions that are pinged all along. It bounds the load, and the size of the report.
+const SAMPLE: usize = 500;
+
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// How long minions that answered before have to answer again.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The most minions that an error names.
+const MAX_NAMED: usize = 5;
+
+/// By path.
+type Outcomes = BTreeMap<String, Outcome>;
+
+pub(super) struct Gauge<'a> {
+    master: &'a Master,
+    began: Instant,
+    /// The minions that answered before the drill. Others are not its business.
+    everyone: Vec<String>,
+    sample: Vec<String>,
+    history: RefCell<History>,
+}
+
+impl<'a> Gauge<'a> {
+    pub(super) async fn calibrate(
+        master: &'a Master,
+        masters: Vec<String>,
+    ) -> anyhow::Result<Self> {
+        let mut outcomes = ping(master, Target::new(TargetKind::Glob, "*")).await?;
+        outcomes.retain(|_, outcome| matches!(outcome, Outcome::Returned(_)));
+        let everyone: Vec<_> = outcomes.into_keys().collect();
+        ensure!(
+            !everyone.is_empty(),
+            "no minion answers test.ping, so a drill would show nothing"
+        );
+        let spread = everyone.iter().step_by(everyone.len().div_ceil(SAMPLE));
+        let sample: Vec<_> = spread.cloned().collect();
+        let history = History {
+            drill: "rehearsal".into(),
+            masters,
+            steady: sample.clone(),
+            ..History::default()
+        };
+        Ok(Self {
+            master,
+            began: Instant::now(),
+            everyone,
+            sample,
+            history: history.into(),
+        })
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.began.elapsed().into()
+    }
+
+    pub(super) fn finish(self, broke_off: Option<String>) -> History {
+        let end = self.now();
+        History {
+            end,
+            broke_off,
+            spans: vec![verdict::Span {
+                expect: Expectation::NoFailedCommand,
+                start: Time(0),
+                end,
+            }],
+            ..self.history.into_inner()
+        }
+    }
+
+    pub(super) fn note_drain(&self, name: &str, start: Time) {
+        self.history.borrow_mut().faults.push(verdict::Fault {
+            kind: "drain".into(),
+            what: format!("drain: {name}"),
+            victims: vec![name.into()],
+            start,
+            end: self.now(),
+        });
+    }
+
+    /// Records how an attempt went, and passes its failure on.
+    pub(super) async fn probe(
+        &self,
+        promise: Promise,
+        what: &str,
+        attempt: impl Future<Output = anyhow::Result<()>>,
+    ) -> anyhow::Result<()> {
+        let (start, outcome) = (self.now(), attempt.await);
+        self.history.borrow_mut().probes.push(verdict::Probe {
+            promise,
+            what: what.into(),
+            start,
+            end: self.now(),
+            failure: outcome.as_ref().err().map(|error| format!("{error:#}")),
+        });
+        outcome
+    }
+
+    pub(super) async fn keep_measuring(&self) -> Infallible {
+        loop {
+            tokio::join!(self.ping_sample(), self.look());
+            sleep(PAUSE).await;
+        }
+    }
+
+    pub(super) async fn wait_for_sample(&self) -> anyhow::Result<()> {
+        self.look().await;
+        let missing = self.ping_sample().await;
+        self.wait_for(missing).await
+    }
+
+    pub(super) async fn wait_for_everyone(&self) -> anyhow::Result<()> {
+        self.wait_for(self.everyone.clone()).await
+    }
+
+    async fn wait_for(&self, mut missing: Vec<String>) -> anyhow::Result<()> {
+        let give_up = Instant::now() + PATIENCE;
+        while !missing.is_empty() {
+            ensure!(
+                Instant::now() < give_up,
+                "{} minions no longer answer, such as {}",
+                missing.len(),
+                missing[..missing.len().min(MAX_NAMED)].join(", ")
+            );
+            match ping(self.master, list(&missing)).await {
+                Ok(outcomes) => missing.retain(|path| !has_returned(&outcomes, path)),
+                Err(error) if Instant::now() >= give_up => return Err(error),
+                Err(_) => {}
+            }
+            if !missing.is_empty() {
+                sleep(PAUSE).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the minions that did not answer.
+    async fn ping_sample(&self) -> Vec<String> {
+        let start = self.now();
+        let pinged = ping(self.master, list(&self.sample)).await;
+        let (end, mut history) = (self.now(), self.history.borrow_mut());
+        let judged = |all: &Outcomes| {
+            all.iter()
+                .map(|(id, one)| (id.clone(), judged(one)))
+                .collect()
+        };
+        let job = verdict::Job {
+            number: history.commands.len() as u64 + 1,
+            targets: Some(self.sample.clone()),
+            has_effects: false,
+            deadline: start,
+            published: match pinged {
+                Ok(_) => verdict::Published::Yes,
+                Err(_) => verdict::Published::Unknown,
+            },
+            jid: None,
+            outcomes: pinged.as_ref().ok().map(judged),
+        };
+        history.commands.push(verdict::Command {
+            master: "this master".into(),
+            start,
+            end,
+            act: Act::Job(job),
+            error: pinged.as_ref().err().map(|error| format!("{error:#}")),
+        });
+        let outcomes = pinged.unwrap_or_default();
+        let missing = self
+            .sample
+            .iter()
+            .filter(|path| !has_returned(&outcomes, path));
+        missing.cloned().collect()
+    }
+
+    /// A status that fails leaves a gap in the timeline. The pings report the cause.
+    async fn look(&self) {
+        let asked = self.now();
+        let Ok(status) = fetch_status(self.master).await else {
+            return;
+        };
+        let samples = status.masters.iter().map(|row| verdict::Sample {
+            master: row.address.clone(),
+            asked,
+            at: self.now(),
+            leader: row.report.as_ref().and(status.leader.clone()),
+            term: Some(status.term),
+            epoch: row.report.as_ref().map(|report| report.aes_epoch.0),
+            minions: (row.report.as_ref()).map_or(0, |report| report.minions_connected as u64),
+        });
+        self.history.borrow_mut().samples.extend(samples);
+    }
+}
+
+/// A bare id would match in every tier.
+fn list(paths: &[String]) -> Target {
+    let entry = |path: &String| format!("{}{path},", if path.contains('/') { "" } else { "/" });
+    Target::new(
+        TargetKind::List,
+        paths.iter().map(entry).collect::<String>(),
+    )
+}
+
+async fn ping(master: &Master, target: Target) -> anyhow::Result<Outcomes> {
+    let publish = Publish {
+        job: JobId::random(),
+        target,
+        call: Call {
+            function: "test.ping".into(),
+            ..Call::default()
+        },
+        ttl: master.timeout,
+        timeout: Some(master.timeout),
+        allow_stale: false,
+    };
+    let mut feed = match Feed::publish(master, publish).await? {
+        Published::Job(_, feed) => feed,
+        Published::NoMatch => return Ok(Outcomes::new()),
+        Published::BadTarget(cause) => bail!("the master refuses the target: {cause}"),
+    };
+    let mut outcomes = Outcomes::new();
+    while let Some(more) = feed.next().await? {
+        outcomes.extend(
+            more.into_iter()
+                .map(|(path, one)| (path.as_str().into(), one)),
+        );
+    }
+    Ok(outcomes)
+}
+
+fn has_returned(outcomes: &Outcomes, path: &str) -> bool {
+    matches!(outcomes.get(path), Some(Outcome::Returned(_)))
+}
+
+fn judged(outcome: &Outcome) -> verdict::Outcome {
+    match outcome {
+        Outcome::Returned(_) => verdict::Outcome::Returned(String::new()),
+        Outcome::Running => verdict::Outcome::Running,
+        Outcome::Offline(_) | Outcome::Unheard => verdict::Outcome::Offline,
+        Outcome::Unreachable(_) => verdict::Outcome::Unreachable,
+        Outcome::Interrupted => verdict::Outcome::Interrupted,
+        Outcome::Revoked => verdict::Outcome::Revoked,
+        Outcome::Unknown => verdict::Outcome::Unknown,
+    }
+}
