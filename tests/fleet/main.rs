@@ -1,8 +1,11 @@
 //! End-to-end tests: the real programs, RocksDB and nats-server, on loopback.
 
+mod batches;
 mod cluster;
 mod commands;
+mod copies;
 mod drills;
+mod events;
 mod failover;
 mod functions;
 mod insider;

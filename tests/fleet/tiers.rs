@@ -1,5 +1,6 @@
 //! Branches below branches.
 
+mod batches;
 mod faults;
 mod keys;
 

@@ -1,5 +1,6 @@
 //! Turns the words of a command line into a call, with Salt's typing.
 
+mod optional;
 mod scalar;
 mod several;
 mod yaml;
@@ -8,6 +9,8 @@ use brine_protocol::{Call, Value};
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
+
+pub(crate) use self::optional::{OptionalWords, needed_unless};
 
 /// The call on a command line. Words that make none are a usage error.
 #[derive(Debug)]

@@ -1,37 +1,43 @@
 //! `brine`: runs a function on minions.
 
+mod batch;
+mod wave;
+mod window;
+
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::bail;
-use brine_protocol::operator::{MAX_TTL, Matched, Publish, Request, Response};
-use brine_protocol::{JobId, Target, TargetKind};
-use clap::{Args, Parser};
+use anyhow::{bail, ensure};
+use brine_protocol::operator::MAX_TTL;
+use brine_protocol::{Call, Target};
+use clap::{Arg, Parser};
+use rand::seq::SliceRandom;
 
-use crate::arguments::Words;
+use self::batch::Batching;
+use self::window::Size;
+use crate::arguments::{OptionalWords, needed_unless};
 use crate::console;
-use crate::job::{self, Feed, Labels, Pace, Published};
-use crate::master::{Master, MasterError};
+use crate::job::{self, Display, Labels, Report, RollCall, Sender, Targeting};
+use crate::master::Master;
 use crate::program::{self, Shared};
 
 const ASYNC_TTL: Duration = Duration::from_secs(60);
-const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-const NO_MATCH: u8 = 2;
 
 /// Runs a function on the minions that match a target
 #[derive(Debug, Parser)]
-#[command(name = "brine")]
+#[command(name = "brine", mut_args = needed_unless(&["doc", "preview_target"]), mut_args = all_for_doc)]
 struct Options {
     #[command(flatten)]
     target: Targeting,
     #[command(flatten)]
-    words: Words,
+    words: OptionalWords,
     /// How long to wait for a minion that is not known to be running the job [default: the
     /// master's `timeout`]
-    #[arg(short, long, value_name = "SECONDS", value_parser = timeout)]
+    #[arg(short, long, value_name = "SECONDS", value_parser = job::timeout)]
     timeout: Option<Duration>,
     /// How long from now the job may still start [default: the timeout, or 60 with --async]
-    #[arg(long, value_name = "SECONDS", value_parser = ttl)]
+    #[arg(long, value_name = "SECONDS", value_parser = job::ttl)]
     ttl: Option<Duration>,
     /// Print the minions that the target matches, and run nothing
     #[arg(long)]
@@ -39,9 +45,16 @@ struct Options {
     /// Print the jid, and do not wait for returns
     #[arg(long = "async")]
     detach: bool,
-    /// Print all returns as one document, at the end
-    #[arg(short = 's', long = "static")]
-    gather: bool,
+    /// Run on this many of the minions that answer a ping, chosen at random
+    #[arg(long, value_name = "N")]
+    subset: Option<NonZeroUsize>,
+    /// Print the minions' manual of a module or function, or of all
+    #[arg(short, long, alias = "documentation", conflicts_with = "detach")]
+    doc: bool,
+    #[command(flatten)]
+    display: Display,
+    #[command(flatten)]
+    batching: Batching,
     /// Publish without a quorum, to the minions that this master last knew as accepted
     #[arg(long)]
     allow_stale: bool,
@@ -49,138 +62,137 @@ struct Options {
     shared: Shared,
 }
 
-#[derive(Debug, Args)]
-pub(crate) struct Targeting {
-    /// A glob of minion ids, such as 'web*', unless an option says otherwise
-    target: String,
-    /// Read the target as a list of ids, such as web1,db1
-    #[arg(short = 'L', long, group = "kind")]
-    list: bool,
-    /// Read the target as a regular expression
-    #[arg(short = 'E', long, group = "kind")]
-    pcre: bool,
-    /// Read the target as GRAIN:GLOB, such as os:Debian or branch:eu
-    #[arg(short = 'G', long, group = "kind")]
-    grain: bool,
-    /// Read the target as GRAIN:REGEX
-    #[arg(short = 'P', long, group = "kind")]
-    grain_pcre: bool,
-    /// Read the target as an IP address or a subnet
-    #[arg(short = 'S', long, group = "kind")]
-    ipcidr: bool,
-    /// Read the target as one of the master's nodegroups
-    #[arg(short = 'N', long, group = "kind")]
-    nodegroup: bool,
-    /// Read the target as an expression, such as 'G@os:Debian and not db*'
-    #[arg(short = 'C', long, group = "kind")]
-    compound: bool,
-    /// What separates the parts of a grain's name
-    #[arg(long, value_name = "TEXT", default_value = ":", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    delimiter: String,
-}
-
-impl Targeting {
-    pub(crate) fn to_target(&self) -> Target {
-        let kinds = [
-            (self.list, TargetKind::List),
-            (self.pcre, TargetKind::Pcre),
-            (self.grain, TargetKind::Grain),
-            (self.grain_pcre, TargetKind::GrainPcre),
-            (self.ipcidr, TargetKind::Ipcidr),
-            (self.nodegroup, TargetKind::Nodegroup),
-            (self.compound, TargetKind::Compound),
-        ];
-        let kind = kinds
-            .into_iter()
-            .find(|(is_chosen, _)| *is_chosen)
-            .map_or(TargetKind::Glob, |(_, kind)| kind);
-        Target {
-            kind,
-            expression: self.target.clone(),
-            delimiter: self.delimiter.clone(),
-        }
+fn all_for_doc(arg: Arg) -> Arg {
+    match arg.get_id().as_str() {
+        "target" => arg
+            .required(false)
+            .required_unless_present("doc")
+            .default_value_if("doc", "true", "*"),
+        _ => arg,
     }
 }
 
 pub fn main() -> ExitCode {
-    program::command(run)
+    program::command(async |options: Options| {
+        let is_job = !options.preview_target;
+        job::explain_target(run(options).await, is_job)
+    })
 }
 
 async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let target = options.target.to_target();
     let master = Master::locate(&options.shared.config_dir.path)?;
-    if options.preview_target {
-        return preview(&master, target, &options).await;
-    }
     let (timeout, ttl) = options.timing(master.timeout);
-    let publish = Publish {
-        job: JobId::random(),
-        target,
-        call: options.words.into_call(),
+    let sender = Sender {
         ttl,
-        timeout,
-        allow_stale: options.allow_stale,
+        ..Sender::new(&master, timeout, options.allow_stale)
     };
+    let (mut target, style) = (options.target.to_target(), options.shared.style);
+    if options.preview_target {
+        let matched = sender.resolve(&target).await?;
+        let labels = Labels(matched.shared_ids);
+        style.print(
+            &matched
+                .targets
+                .iter()
+                .map(|(minion, _)| labels.of(minion))
+                .collect(),
+        )?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let call = match &options.words.0 {
+        Some(call) if !options.doc || call.function == "sys.doc" => call.clone(),
+        _ => Call::from_list("sys.doc", &options.words.to_names()),
+    };
+    let mut report = Report::new(options.display, style, options.doc);
+    let size = options.batch_size(sender, &target).await?;
+    if size.is_some() || options.subset.is_some() {
+        let Some(roll) = options.choose(sender, &target).await? else {
+            let code = job::no_match()?;
+            if size.is_some() && report.is_streamed() {
+                report.remark("No minions matched the target.\n")?;
+            }
+            return Ok(code);
+        };
+        if let Some(size) = size {
+            let mut ctrl_c = job::listen_for_ctrl_c()?;
+            return batch::run(
+                &options.batching,
+                size,
+                sender,
+                roll,
+                &call,
+                &mut report,
+                &mut ctrl_c,
+            )
+            .await;
+        }
+        target = job::exactly(&roll.present);
+    }
     let mut ctrl_c = job::listen_for_ctrl_c()?;
     let published = tokio::select! {
-        published = Feed::publish(&master, publish) => published?,
+        published = sender.publish(target, call, !options.detach) => published?,
         _ = ctrl_c.recv() => bail!("stopped before the master gave a jid. The job may have been published, and may run."),
     };
-    let Published::Job(heading, feed) = published else {
-        if let Published::BadTarget(cause) = published {
-            console::note(&format!("The target is malformed: {cause}"));
-        }
-        console::print(
-            "No minions matched the target. No command was sent, no jid was assigned.\n",
-        )?;
-        console::note("ERROR: No return received");
-        return Ok(ExitCode::from(NO_MATCH));
+    let Some((heading, feed)) = published else {
+        return job::no_match();
     };
     if options.detach {
         console::print(&format!("Executed command with job ID: {}\n", heading.jid))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let pace = if options.gather {
-        Pace::Gathered
-    } else {
-        Pace::Streamed
-    };
-    job::follow(&heading, *feed, &mut ctrl_c, options.shared.style, pace).await
-}
-
-async fn preview(master: &Master, target: Target, options: &Options) -> anyhow::Result<ExitCode> {
-    match master
-        .ask(&Request::Resolve {
-            target,
-            allow_stale: options.allow_stale,
-        })
-        .await?
-        .next()
-        .await?
-    {
-        Some(Response::Matched(Matched {
-            targets,
-            shared_ids,
-            ..
-        })) => {
-            let labels = Labels(shared_ids);
-            options.shared.style.print(
-                &targets
-                    .iter()
-                    .map(|(minion, _)| labels.of(minion))
-                    .collect(),
-            )?;
-            Ok(ExitCode::SUCCESS)
-        }
-        Some(Response::BadTarget(cause)) => {
-            console::note(&format!("The target is malformed: {cause}"));
-            Ok(ExitCode::from(NO_MATCH))
-        }
-        _ => Err(MasterError::Unexpected.into()),
-    }
+    job::follow(&heading, feed, &mut ctrl_c, &mut report).await
 }
 
 impl Options {
+    /// `None` unless this is to be a batch run.
+    async fn batch_size(
+        &self,
+        sender: Sender<'_>,
+        target: &Target,
+    ) -> anyhow::Result<Option<Size>> {
+        let (None, Some(limit @ 2..)) = (self.batching.batch, self.batching.batch_safe_limit)
+        else {
+            return Ok(self.batching.batch);
+        };
+        if sender.resolve(target).await?.targets.len() < limit {
+            return Ok(None);
+        }
+        console::note("NOTICE: Too many minions targeted, switching to batch execution.");
+        Ok(Some(self.batching.batch_safe_size))
+    }
+
+    /// Finds out who answers, and keeps only `--subset` of them.
+    async fn choose(
+        &self,
+        sender: Sender<'_>,
+        target: &Target,
+    ) -> anyhow::Result<Option<RollCall>> {
+        let mut roll = sender.call_roll(target).await?;
+        if let (
+            Some(RollCall {
+                present, absent, ..
+            }),
+            Some(count),
+        ) = (&mut roll, self.subset)
+        {
+            ensure!(
+                !present.is_empty(),
+                "none of the {} minions that match answered a ping, so no job was sent",
+                absent.len()
+            );
+            if present.len() < count.get() && !absent.is_empty() {
+                console::note(&format!(
+                    "Only {} of the minions that match answered a ping.",
+                    present.len()
+                ));
+            }
+            present.shuffle(&mut rand::rng());
+            present.truncate(count.get());
+            absent.clear();
+        }
+        Ok(roll)
+    }
+
     /// How long to wait, if at all, and how long the job may take to start.
     fn timing(&self, configured: Duration) -> (Option<Duration>, Duration) {
         let timeout = self
@@ -195,28 +207,10 @@ impl Options {
     }
 }
 
-fn timeout(text: &str) -> Result<Duration, String> {
-    seconds(text, MAX_TIMEOUT)
-}
-
-fn ttl(text: &str) -> Result<Duration, String> {
-    match seconds(text, MAX_TTL)? {
-        Duration::ZERO => Err("with 0 the job could never start".into()),
-        ttl => Ok(ttl),
-    }
-}
-
-fn seconds(text: &str, most: Duration) -> Result<Duration, String> {
-    let span = text
-        .parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    span.filter(|span| *span <= most)
-        .ok_or_else(|| format!("expected a number of seconds, at most {}", most.as_secs()))
-}
-
 #[cfg(test)]
 mod tests {
+    use brine_protocol::TargetKind;
+
     use super::*;
 
     fn parse(line: &str) -> Result<Options, clap::Error> {
@@ -232,11 +226,25 @@ mod tests {
         );
         assert!(parse("-G -L a test.ping").is_err());
         assert_eq!(options.shared.config_dir.path.to_str(), Some("conf"));
-        assert!(options.gather && options.shared.style.is_chosen());
+        assert!(options.display.gather && options.shared.style.is_chosen());
         assert_eq!(
             serde_json::json!([-1, "b", "-x"]),
-            serde_json::json!(options.words.into_call().args)
+            serde_json::json!(options.words.0.unwrap().args)
         );
+    }
+
+    #[test]
+    fn only_some_flags_do_without_a_function() {
+        assert_eq!(parse("-d").unwrap().target.to_target().expression, "*");
+        assert!(parse("a --preview-target").is_ok());
+        for line in [
+            "a",
+            "--preview-target",
+            "a f -b 1 --async",
+            "a f --subset 0",
+        ] {
+            assert!(parse(line).is_err(), "{line}");
+        }
     }
 
     #[test]

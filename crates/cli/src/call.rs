@@ -7,14 +7,14 @@ use brine_config::MinionConfig;
 use brine_host::process::StopSignals;
 use brine_modules::{Host, Reply};
 use brine_protocol::{Call, Value};
-use clap::{ArgMatches, Args, Command, FromArgMatches, Parser};
+use clap::Parser;
 
-use crate::arguments::Words;
+use crate::arguments::{OptionalWords, needed_unless};
 use crate::program::{self, CANCELLED, Shared};
 
 /// Runs a function on this host, with the minion's config
 #[derive(Debug, Parser)]
-#[command(name = "brine-call")]
+#[command(name = "brine-call", mut_args = needed_unless(&["grains", "doc"]))]
 struct Options {
     #[command(flatten)]
     words: OptionalWords,
@@ -34,38 +34,6 @@ struct Options {
     shared: Shared,
 }
 
-/// `--grains` and `--doc` need no function.
-#[derive(Debug)]
-struct OptionalWords(Option<Call>);
-
-impl FromArgMatches for OptionalWords {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let words = matches
-            .contains_id("function")
-            .then(|| Words::from_arg_matches(matches));
-        Ok(Self(words.transpose()?.map(Words::into_call)))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|words| *self = words)
-    }
-}
-
-impl Args for OptionalWords {
-    fn augment_args(command: Command) -> Command {
-        Words::augment_args(command).mut_args(|arg| match arg.get_id().as_str() {
-            "function" => arg
-                .required(false)
-                .required_unless_present_any(["grains", "doc"]),
-            _ => arg,
-        })
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
 pub fn main() -> ExitCode {
     program::command(run)
 }
@@ -73,10 +41,7 @@ pub fn main() -> ExitCode {
 async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let config = MinionConfig::load_local(&options.shared.config_dir.path)?.config;
     let call = match options.words.0 {
-        call if options.doc => {
-            let names = call.map(|call| [vec![call.function.into()], call.args].concat());
-            Call::from_list("sys.doc", &names.unwrap_or_default())
-        }
+        _ if options.doc => Call::from_list("sys.doc", &options.words.to_names()),
         Some(call) => call,
         None => Call::from_list("grains.items", &[]),
     };

@@ -6,6 +6,7 @@ use std::io::{self, BufRead, ErrorKind, IsTerminal, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
 use brine_host::log;
@@ -20,6 +21,10 @@ const MAX_ANSWER_BYTES: u64 = 1024;
 const MAX_SHOWN_BYTES: usize = 16 << 20;
 
 static CONSOLE: OnceLock<Console> = OnceLock::new();
+
+static SHOWS_STATUS: AtomicBool = AtomicBool::new(false);
+
+static IS_UNREAD: AtomicBool = AtomicBool::new(false);
 
 struct Console {
     out_file: Option<OutFile>,
@@ -103,6 +108,7 @@ pub(crate) fn print(text: &str) -> anyhow::Result<()> {
 }
 
 fn show(text: &str) -> anyhow::Result<()> {
+    clear_status();
     write(io::stdout().lock(), text).context("cannot write the output")
 }
 
@@ -110,15 +116,45 @@ fn show(text: &str) -> anyhow::Result<()> {
 /// half made nor alters the exit code.
 fn write(mut to: impl Write, text: &str) -> io::Result<()> {
     match to.write_all(text.as_bytes()).and_then(|()| to.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+            IS_UNREAD.store(true, Ordering::Relaxed);
+            Ok(())
+        }
         written => written,
     }
+}
+
+/// Whether the output has met a closed pipe.
+pub(crate) fn is_unread() -> bool {
+    IS_UNREAD.load(Ordering::Relaxed)
 }
 
 /// Writes one line to stderr.
 pub(crate) fn note(message: &str) {
     let line = message.lines().map(str::trim).collect::<Vec<_>>().join(" ");
-    let line = text::harmless(&line);
+    note_line(&line);
+}
+
+/// Writes lines to stderr, as they are laid out.
+pub(crate) fn note_lines(lines: &str) {
+    lines.lines().for_each(note_line);
+}
+
+/// Shows a line on stderr, which must be a terminal, until anything else is written.
+pub(crate) fn status(line: &str) {
+    SHOWS_STATUS.store(true, Ordering::Relaxed);
+    let _ = io::stderr().write_all(format!("\r{line}\x1b[K").as_bytes());
+}
+
+pub(crate) fn clear_status() {
+    if SHOWS_STATUS.swap(false, Ordering::Relaxed) {
+        let _ = io::stderr().write_all(b"\r\x1b[K");
+    }
+}
+
+fn note_line(line: &str) {
+    clear_status();
+    let line = text::harmless(line);
     if CONSOLE.get().is_some_and(|console| console.logs_notes) {
         tracing::warn!(target: log::FILE_ONLY, "{line}");
     }

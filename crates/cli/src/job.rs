@@ -1,27 +1,25 @@
 //! Follows a job, and prints what comes of it.
 
 mod feed;
+mod report;
+mod seconds;
+mod sender;
 mod tally;
+mod target;
 
 use std::process::ExitCode;
 
 use anyhow::Context;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub(crate) use self::feed::{Feed, Heading, Labels, Published};
+pub(crate) use self::feed::{Feed, Heading, Labels};
+pub(crate) use self::report::{Display, Report};
+pub(crate) use self::seconds::{timeout, ttl};
+pub(crate) use self::sender::{Member, RollCall, Sender};
 pub(crate) use self::tally::{Shown, Tally, lookup_command};
+pub(crate) use self::target::{Targeting, exactly, explain_target, no_match};
 use crate::master::MasterError;
-use crate::output::Style;
 use crate::{console, program};
-
-/// When results are printed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Pace {
-    /// One document for each minion, as it arrives.
-    Streamed,
-    /// One document at the end.
-    Gathered,
-}
 
 /// Why a job was not followed to its end.
 enum Cut {
@@ -38,11 +36,11 @@ pub(crate) async fn follow(
     heading: &Heading,
     mut feed: Feed,
     ctrl_c: &mut Signal,
-    style: Style,
-    pace: Pace,
+    report: &mut Report,
 ) -> anyhow::Result<ExitCode> {
     let mut tally = Tally::new(heading.clone());
-    let mut results = Vec::new();
+    report.announce(heading.jid)?;
+    report.expect(heading.targets);
     let cut = loop {
         let news = tokio::select! {
             outcomes = feed.next() => match outcomes {
@@ -52,26 +50,24 @@ pub(crate) async fn follow(
             },
             _ = ctrl_c.recv() => break Some(Cut::CtrlC),
         };
-        results.extend(news.results);
-        if pace == Pace::Streamed {
-            print(std::mem::take(&mut results), style, pace)?;
-        }
         if let Some(note) = news.running {
             console::note(&note);
         }
+        report.add(news.results, None)?;
         if tally.open() == 0 {
             break None;
         }
     };
-    results.extend(tally.unsettled());
-    print(results, style, pace)?;
-    conclude(heading, &tally, cut)
+    report.add(tally.unsettled(), None)?;
+    report.finish()?;
+    conclude(heading, &tally, cut, report)
 }
 
 fn conclude(
     Heading { jid, targets, .. }: &Heading,
     tally: &Tally,
     cut: Option<Cut>,
+    report: &Report,
 ) -> anyhow::Result<ExitCode> {
     let advice = format!(
         "The outcome of job {jid} is unknown for {} of {targets} minions. Look it up with: {}",
@@ -87,28 +83,5 @@ fn conclude(
         None if tally.unnamed() > 0 => console::note(&advice),
         None => {}
     }
-    if tally.all_succeeded() {
-        return Ok(ExitCode::SUCCESS);
-    }
-    console::note("ERROR: Minions returned with non-zero exit code");
-    Ok(ExitCode::FAILURE)
-}
-
-fn print(mut results: Vec<Shown>, style: Style, pace: Pace) -> anyhow::Result<()> {
-    match pace {
-        Pace::Streamed => results.into_iter().try_for_each(|shown| {
-            style
-                .failed(!shown.succeeded())
-                .print_under(&shown.label, shown.value)
-        }),
-        Pace::Gathered => {
-            results.sort_unstable_by(|a, b| a.label.cmp(&b.label));
-            style.print(
-                &results
-                    .into_iter()
-                    .map(|shown| (shown.label, shown.value))
-                    .collect(),
-            )
-        }
-    }
+    Ok(report.exit_code())
 }

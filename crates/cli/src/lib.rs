@@ -5,6 +5,7 @@
 pub mod brine;
 pub mod call;
 pub mod cluster;
+pub mod cp;
 pub mod daemon;
 pub mod key;
 pub mod run;

@@ -62,6 +62,20 @@ impl Style {
         self.format.is_some()
     }
 
+    /// Whether the output is for a program to parse, so that no other line may stand in it.
+    pub(crate) fn is_data(self) -> bool {
+        matches!(self.format, Some(Format::Json | Format::Yaml))
+    }
+
+    /// JSON, on one line unless it is to be pretty.
+    pub(crate) fn as_json(self, pretty: bool) -> Self {
+        Self {
+            format: Some(Format::Json),
+            indent: (!pretty).then_some(-1),
+            ..self
+        }
+    }
+
     /// The style for one result: a failed one is red, where there is colour.
     pub(crate) fn failed(self, failed: bool) -> Self {
         Self { failed, ..self }

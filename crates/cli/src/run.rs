@@ -1,23 +1,34 @@
 //! `brine-run`: functions that run on the master.
 
+mod events;
 mod jobs;
+mod manage;
+mod manual;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use brine_protocol::{Call, Value};
 use clap::Parser;
 
-use crate::arguments::Words;
+use crate::arguments::{OptionalWords, needed_unless};
+use crate::job;
 use crate::master::Master;
 use crate::output::Style;
 use crate::program::{self, Shared, UsageError};
 
-/// Runs a function on the master: jobs.lookup_jid JID, jobs.list_job JID, jobs.list_jobs, jobs.active
+/// Runs a function on the master, such as manage.up, jobs.lookup_jid JID or state.event
 #[derive(Debug, Parser)]
-#[command(name = "brine-run")]
+#[command(name = "brine-run", mut_args = needed_unless(&["doc"]))]
 struct Options {
     #[command(flatten)]
-    words: Words,
+    words: OptionalWords,
+    /// Print the manual of a module or function, or of all
+    #[arg(short, long, alias = "documentation")]
+    doc: bool,
+    /// How long the manage functions wait for a minion [default: the master's `timeout`]
+    #[arg(short, long, value_name = "SECONDS", value_parser = job::timeout)]
+    timeout: Option<Duration>,
     /// Answer without a quorum, from what this master knows
     #[arg(long)]
     allow_stale: bool,
@@ -29,24 +40,34 @@ struct Options {
 struct Runner {
     master: Master,
     call: Call,
+    timeout: Option<Duration>,
     allow_stale: bool,
     style: Style,
 }
 
 pub fn main() -> ExitCode {
-    program::command(run)
+    program::command(async |options| job::explain_target(run(options).await, false))
 }
 
 async fn run(
     Options {
         words,
+        doc,
+        timeout,
         allow_stale,
         shared,
     }: Options,
 ) -> anyhow::Result<ExitCode> {
+    let Some(call) = words.0.clone().filter(|_| !doc) else {
+        shared
+            .style
+            .print(&manual::of(&words.to_names(), !shared.style.is_chosen())?)?;
+        return Ok(ExitCode::SUCCESS);
+    };
     let runner = Runner {
         master: Master::locate(&shared.config_dir.path)?,
-        call: words.into_call(),
+        call,
+        timeout,
         allow_stale,
         style: shared.style,
     };
@@ -56,6 +77,11 @@ async fn run(
         "jobs.list_jobs" => jobs::list_jobs(&runner).await?,
         "jobs.lookup_jid" => jobs::lookup_jid(&runner).await?,
         "jobs.print_job" => jobs::print_job(&runner).await?,
+        "manage.down" => manage::down(&runner).await?,
+        "manage.status" => manage::status(&runner).await?,
+        "manage.up" => manage::up(&runner).await?,
+        "manage.versions" => manage::versions(&runner).await?,
+        "state.event" => return events::follow(&runner).await.map(|()| ExitCode::SUCCESS),
         other => {
             runner
                 .style
@@ -112,7 +138,8 @@ mod tests {
         let bound = |line: &str| {
             let call = Options::parse_from(format!("brine-run f {line}").split_whitespace())
                 .words
-                .into_call();
+                .0
+                .unwrap();
             bind(&call, ["a", "b"]).ok().map(|values| json!(values))
         };
         assert_eq!(bound("1 b=x"), Some(json!([1, "x"])));

@@ -8,7 +8,7 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
-use brine_protocol::operator::Matched;
+use brine_protocol::operator::{Matched, TargetFault};
 use brine_protocol::roster::{BranchListing, Grains, Listing};
 use brine_protocol::{FleetPath, Map, Target, TargetKind, Value};
 use ipnet::IpNet;
@@ -41,6 +41,22 @@ impl TargetError {
     /// Places an error in a part, which starts at `start`, in the whole.
     fn within(self, whole: &str, start: usize) -> Self {
         Self::new(whole, start + self.offset, self.cause)
+    }
+}
+
+impl From<TargetError> for TargetFault {
+    fn from(
+        TargetError {
+            expression,
+            offset,
+            cause,
+        }: TargetError,
+    ) -> Self {
+        Self {
+            cause,
+            expression,
+            offset,
+        }
     }
 }
 

@@ -181,6 +181,7 @@ impl Master {
                 Body::Fact(job, fact) => {
                     end.insert(feed, number);
                     jobs.push(job);
+                    self.keys.events().fact(job, &fact);
                     if let Fact::Published(job) = fact {
                         published.push((job, born));
                     }

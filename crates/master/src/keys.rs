@@ -10,6 +10,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::events::Events;
 use crate::master::Master;
 use crate::waiters::{Waiter, Waiters};
 
@@ -27,6 +28,7 @@ struct Replica {
     ledger: RwLock<Ledger>,
     by_minion: Waiters<FleetPath>,
     changes: watch::Sender<()>,
+    events: Events,
     last_accept: Mutex<Option<Instant>>,
 }
 
@@ -44,6 +46,10 @@ impl Keys {
         self.0.by_minion.subscribe(id.clone())
     }
 
+    pub(crate) fn events(&self) -> &Events {
+        &self.0.events
+    }
+
     /// When an accept was last applied here.
     pub(crate) fn last_accept(&self) -> Option<Instant> {
         *self.0.last_accept.lock()
@@ -55,6 +61,7 @@ impl Keys {
             .by_minion
             .wake(record.events.iter().filter_map(Event::minion));
         self.0.changes.send_replace(());
+        self.0.events.record(record);
     }
 }
 

@@ -11,6 +11,7 @@ mod clock;
 mod clones;
 mod contact;
 mod dispatch;
+mod events;
 mod feeds;
 mod formation;
 mod keys;

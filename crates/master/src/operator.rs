@@ -124,7 +124,10 @@ impl Answers {
                 Some(response) => {
                     channel.send(&response).await?;
                     // From here on the job is safe, and its command can move to another master.
-                    under_way.take_if(|_| matches!(response, Response::Job { .. }));
+                    // A stream of events has no end to wait for.
+                    under_way.take_if(|_| {
+                        matches!(response, Response::Job { .. } | Response::Events(_))
+                    });
                 }
                 None => return Ok(()),
             }
@@ -244,6 +247,7 @@ async fn answer(
         } => membership::operate(&master?, operator, operation, name).await,
         Request::Verify => ledger::verify(&master?, operator).await,
         Request::Backup { allow_stale } => ledger::back_up(&master?, operator, allow_stale).await,
+        Request::Events => crate::events::stream(&master?, operator).await,
         Request::UplinkKey => {
             operator
                 .tell(uplink::credentials(&*master?, None).await?)

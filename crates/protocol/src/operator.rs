@@ -13,7 +13,7 @@ use crate::branch::UplinkKey;
 use crate::ticket::Ticket;
 use crate::{
     Call, Chunk, Epoch, Fingerprint, FleetPath, Jid, JobId, MinionPublicKey, Outcome, RequestId,
-    Secret, Target, Timestamp, VerifyingKey,
+    Return, Secret, Target, Timestamp, Value, VerifyingKey,
 };
 
 /// The most that one request or response may take.
@@ -59,6 +59,8 @@ pub enum Request {
     Verify,
     /// Answered by [`Response::Backup`], and then all [`Response::Records`] in order.
     Backup { allow_stale: bool },
+    /// Answered by [`Response::Events`] without end. The first is empty, and none is missed after it.
+    Events,
     /// From a syndic. Answered by [`Response::Uplink`].
     UplinkKey,
     /// From a syndic: pins the upper cluster, unless one is pinned and not to be replaced.
@@ -122,8 +124,7 @@ pub enum Response {
         pin: Option<VerifyingKey>,
     },
     NoMatch,
-    /// What is wrong with the target, and where.
-    BadTarget(String),
+    BadTarget(TargetFault),
     Matched(Matched),
     /// A whole sentence that the operator should see, though nothing failed.
     Notice(String),
@@ -136,6 +137,7 @@ pub enum Response {
     },
     Jobs(Vec<JobSummary>),
     Active(ActiveJob),
+    Events(Vec<Event>),
     /// All chunks of a return come in order, directly before it.
     Chunk(FleetPath, Chunk),
     /// From a branch: it has had time to forget the job, so no outcome will ever be known.
@@ -295,6 +297,24 @@ pub struct Matched {
     pub unknown: Vec<FleetPath>,
     /// The ids of targets that stand in more than one cluster, in order.
     pub shared_ids: Vec<String>,
+}
+
+/// One of Salt's events.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub tag: String,
+    pub data: Value,
+    /// What belongs under `return` in the data. Masters do not decode it.
+    pub returned: Option<Return>,
+}
+
+/// What is wrong with a target, and where.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TargetFault {
+    pub cause: String,
+    pub expression: String,
+    /// In characters.
+    pub offset: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,6 +8,8 @@ use brine_protocol::ticket::Ticket;
 use brine_protocol::{FleetPath, Jid, MAX_RETURN_BYTES, Outcome};
 use tokio::time::sleep;
 
+use super::Shown;
+use super::target::Malformed;
 use crate::console;
 use crate::master::{Master, MasterError, Responses};
 
@@ -28,6 +30,16 @@ pub(crate) struct Heading {
 pub(crate) struct Labels(pub(crate) Vec<String>);
 
 impl Labels {
+    /// Accounts for a minion of which no job says anything.
+    pub(crate) fn missing(&self, minion: &FleetPath, word: &'static str, meaning: &str) -> Shown {
+        Shown {
+            minion: minion.clone(),
+            label: self.of(minion).to_owned(),
+            value: format!("Minion did not return. [{word}: {meaning}]").into(),
+            retcode: Err(word),
+        }
+    }
+
     pub(crate) fn of<'a>(&self, path: &'a FleetPath) -> &'a str {
         let is_shared = self
             .0
@@ -39,13 +51,6 @@ impl Labels {
             path.name()
         }
     }
-}
-
-pub(crate) enum Published {
-    Job(Heading, Box<Feed>),
-    NoMatch,
-    /// What is wrong with the target.
-    BadTarget(String),
 }
 
 pub(crate) struct Feed {
@@ -65,7 +70,11 @@ impl Feed {
         }
     }
 
-    pub(crate) async fn publish(master: &Master, publish: Publish) -> anyhow::Result<Published> {
+    /// `None` if the target matches nothing.
+    pub(crate) async fn publish(
+        master: &Master,
+        publish: Publish,
+    ) -> anyhow::Result<Option<(Heading, Self)>> {
         let sent = Instant::now();
         let mut feed = Self::new(master.ask(&Request::Publish(publish.clone())).await?);
         loop {
@@ -79,17 +88,17 @@ impl Feed {
                     targets,
                     shared_ids,
                 })) => {
-                    return Ok(Published::Job(
+                    return Ok(Some((
                         Heading {
                             jid,
                             targets,
                             labels: Labels(shared_ids),
                         },
-                        Box::new(feed),
-                    ));
+                        feed,
+                    )));
                 }
-                Ok(Some(Response::NoMatch)) => return Ok(Published::NoMatch),
-                Ok(Some(Response::BadTarget(cause))) => return Ok(Published::BadTarget(cause)),
+                Ok(Some(Response::NoMatch)) => return Ok(None),
+                Ok(Some(Response::BadTarget(fault))) => return Err(Malformed(fault).into()),
                 Ok(_) => MasterError::Unexpected,
                 Err(error @ MasterError::Failed(_)) => return Err(error.into()),
                 Err(error) => error,

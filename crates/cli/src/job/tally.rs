@@ -11,7 +11,6 @@ const MAX_NAMED: usize = 5;
 
 pub(crate) struct Tally {
     heading: Heading,
-    succeeded: usize,
     settled: HashSet<FleetPath>,
     /// Outcomes that a later one may replace.
     held: BTreeMap<FleetPath, Outcome>,
@@ -20,6 +19,7 @@ pub(crate) struct Tally {
 /// One minion's outcome, ready to print.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Shown {
+    pub(crate) minion: FleetPath,
     pub(crate) label: String,
     pub(crate) value: Value,
     /// Or the word for why it did not return.
@@ -45,7 +45,6 @@ impl Tally {
     pub(crate) fn new(heading: Heading) -> Self {
         Self {
             heading,
-            succeeded: 0,
             settled: HashSet::new(),
             held: BTreeMap::new(),
         }
@@ -63,7 +62,6 @@ impl Tally {
             }
             if outcome.is_final() {
                 let shown = self.show(&id, &outcome);
-                self.succeeded += usize::from(shown.succeeded());
                 self.settled.insert(id);
                 results.push(shown);
             } else {
@@ -98,6 +96,7 @@ impl Tally {
     fn show(&self, id: &FleetPath, outcome: &Outcome) -> Shown {
         let (value, retcode) = describe(outcome, self.heading.jid);
         Shown {
+            minion: id.clone(),
             label: self.heading.labels.of(id).to_owned(),
             value,
             retcode,
@@ -117,10 +116,6 @@ impl Tally {
     /// How many targets the master has said nothing of.
     pub(crate) fn unnamed(&self) -> usize {
         self.open().saturating_sub(self.held.len())
-    }
-
-    pub(crate) fn all_succeeded(&self) -> bool {
-        self.open() == 0 && self.held.is_empty() && self.succeeded == self.settled.len()
     }
 }
 
@@ -207,6 +202,7 @@ mod tests {
         assert_eq!(
             tally.record(vec![(id("a"), returned(0))]).results,
             [Shown {
+                minion: id("a"),
                 label: "a".into(),
                 value: "done".into(),
                 retcode: Ok(0)
@@ -214,7 +210,7 @@ mod tests {
         );
         assert_eq!(tally.record(vec![(id("a"), returned(0))]), News::default());
         assert_eq!(tally.unsettled().count(), 0);
-        assert!(tally.all_succeeded());
+        assert_eq!(tally.open(), 0);
     }
 
     #[test]
@@ -247,22 +243,18 @@ mod tests {
                 text.ends_with(JID),
                 matches!(word, "running" | "unreachable")
             );
-            assert!(!tally.all_succeeded());
+            assert!(!results[0].succeeded());
         }
     }
 
     #[test]
     fn a_retcode_or_a_missing_target_is_a_failure() {
         let mut failed = tally(1);
-        failed.record(vec![(id("a"), returned(3))]);
-        assert!(!failed.all_succeeded());
+        assert!(!failed.record(vec![(id("a"), returned(3))]).results[0].succeeded());
 
         let mut short = tally(3);
         short.record(vec![(id("a"), returned(0)), (id("b"), Outcome::Running)]);
-        assert_eq!(
-            (short.open(), short.unnamed(), short.all_succeeded()),
-            (2, 1, false)
-        );
+        assert_eq!((short.open(), short.unnamed()), (2, 1));
     }
 
     #[test]

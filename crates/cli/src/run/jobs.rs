@@ -32,11 +32,12 @@ async fn find(runner: &Runner, jid: Option<&Value>) -> anyhow::Result<Found> {
         results.extend(tally.record(outcomes).results);
     }
     results.extend(tally.unsettled());
-    let awaited = summary.minions.iter().map(|minion| Shown {
-        label: heading.labels.of(minion).to_owned(),
-        value: "Minion did not return. [pending: it may yet get the job, until the deadline]"
-            .into(),
-        retcode: Err("pending"),
+    let awaited = summary.minions.iter().map(|minion| {
+        heading.labels.missing(
+            minion,
+            "pending",
+            "it may yet get the job, until the deadline",
+        )
     });
     results.extend(awaited);
     // The sort is stable, so "pending" stays only for a minion of which nothing else is said.

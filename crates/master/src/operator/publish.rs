@@ -106,7 +106,7 @@ async fn resolve(
         Ok(matcher) => matcher,
         Err(error) => {
             return operator
-                .tell(Response::BadTarget(error.to_string()))
+                .tell(Response::BadTarget(error.into()))
                 .await
                 .map(|()| None);
         }

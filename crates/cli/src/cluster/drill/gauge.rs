@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use brine_protocol::operator::Publish;
 use brine_protocol::{Call, JobId, Outcome, Target, TargetKind};
 use brine_verdict::{self as verdict, Act, Expectation, History, Promise, Time};
 use tokio::time::sleep;
 
 use crate::cluster::fetch_status;
-use crate::job::{Feed, Published};
+use crate::job::Feed;
 use crate::master::Master;
 
 /// The most minions that are pinged all along. It bounds the load, and the size of the report.
@@ -228,10 +228,8 @@ async fn ping(master: &Master, target: Target) -> anyhow::Result<Outcomes> {
         timeout: Some(master.timeout),
         allow_stale: false,
     };
-    let mut feed = match Feed::publish(master, publish).await? {
-        Published::Job(_, feed) => feed,
-        Published::NoMatch => return Ok(Outcomes::new()),
-        Published::BadTarget(cause) => bail!("the master refuses the target: {cause}"),
+    let Some((_, mut feed)) = Feed::publish(master, publish).await? else {
+        return Ok(Outcomes::new());
     };
     let mut outcomes = Outcomes::new();
     while let Some(more) = feed.next().await? {

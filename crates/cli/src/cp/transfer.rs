@@ -1,0 +1,222 @@
+//! Sends files a chunk at a time, each as one job for all minions that have not failed.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use brine_protocol::{Call, Map, Value};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::plan::Item;
+use crate::console;
+use crate::job::{Labels, Member, RollCall, Sender, Shown, exactly};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+
+pub(super) struct Transfer<'a> {
+    sender: Sender<'a>,
+    labels: Labels,
+    /// Those that have taken everything so far.
+    members: Vec<Member>,
+    absent: Vec<Shown>,
+    /// For each minion and path, true or what went wrong.
+    results: BTreeMap<String, Map<String, Value>>,
+}
+
+impl<'a> Transfer<'a> {
+    pub(super) fn new(
+        sender: Sender<'a>,
+        RollCall {
+            labels,
+            present,
+            absent,
+        }: RollCall,
+    ) -> Self {
+        Self {
+            sender,
+            labels,
+            members: present,
+            absent,
+            results: BTreeMap::new(),
+        }
+    }
+
+    pub(super) async fn copy_all(
+        &mut self,
+        items: &[Item],
+        is_cancelled: &Cell<bool>,
+    ) -> anyhow::Result<()> {
+        for item in items {
+            if self.members.is_empty() {
+                break;
+            }
+            let (path, id) = (item.path(), hex::encode(rand::random::<[u8; 16]>()));
+            let which = [json!(item.dest), json!(item.name), json!(id)];
+            let starters = self.members.clone();
+            let copied = match &item.file {
+                Some(source) => self.copy(source, item, &which, is_cancelled).await,
+                None => {
+                    self.send(
+                        Call::from_list("cp.recv_folder", &[json!(path), json!(item.mode)]),
+                        &path,
+                    )
+                    .await
+                }
+            };
+            match &copied {
+                Ok(arrivals) => arrivals.iter().for_each(|shown| {
+                    self.note(
+                        &shown.label,
+                        shown.value.as_str().unwrap_or(&path),
+                        true.into(),
+                    )
+                }),
+                Err(error) => {
+                    for (minion, _) in std::mem::take(&mut self.members) {
+                        let label = self.labels.of(&minion).to_owned();
+                        self.note(&label, &path, format!("ERROR: {error:#}").into());
+                    }
+                }
+            }
+            if item.file.is_some() {
+                self.abort(starters, &which, copied.is_err()).await;
+            }
+            copied?;
+        }
+        Ok(())
+    }
+
+    /// Returns the answers to the last chunk.
+    async fn copy(
+        &mut self,
+        source: &Path,
+        item: &Item,
+        which: &[Value],
+        is_cancelled: &Cell<bool>,
+    ) -> anyhow::Result<Vec<Shown>> {
+        let unreadable = || format!("cannot read {}", source.display());
+        let file = File::open(source).with_context(unreadable)?;
+        let version = || {
+            file.metadata()
+                .and_then(|found| Ok((found.len(), found.modified()?)))
+        };
+        let (first_version, mut digest, mut offset) = (version()?, Sha256::new(), 0);
+        loop {
+            ensure!(!is_cancelled.get(), "the copy was cancelled");
+            let mut bytes = Vec::new();
+            let length = (&file)
+                .take(CHUNK_BYTES)
+                .read_to_end(&mut bytes)
+                .with_context(unreadable)? as u64;
+            ensure!(
+                version()? == first_version,
+                "{} changed while it was copied",
+                source.display()
+            );
+            digest.update(&bytes);
+            let mut call = Call::from_list("cp.recv_chunk", which);
+            call.args
+                .extend([offset.into(), BASE64_STANDARD.encode(bytes).into()]);
+            call.kwargs
+                .insert("makedirs".into(), item.dest.ends_with('/').into());
+            offset += length;
+            let is_last = length < CHUNK_BYTES;
+            if is_last {
+                call.kwargs.insert("size".into(), offset.into());
+                call.kwargs.insert(
+                    "sha256".into(),
+                    hex::encode(digest.clone().finalize()).into(),
+                );
+                call.kwargs.insert("mode".into(), item.mode.as_str().into());
+            }
+            let answers = self.send(call, &item.path()).await?;
+            if is_last || self.members.is_empty() {
+                return Ok(answers);
+            }
+        }
+    }
+
+    /// Returns the answers of those that succeeded. The others get nothing more.
+    async fn send(&mut self, call: Call, path: &str) -> anyhow::Result<Vec<Shown>> {
+        let (same, mut answers) = self
+            .sender
+            .confirm(self.members.clone(), &self.labels)
+            .await?;
+        if !same.is_empty() {
+            answers.extend(self.sender.gather(exactly(&same), call).await?);
+        }
+        let mut answers: BTreeMap<_, _> = answers
+            .into_iter()
+            .map(|shown| (shown.minion.clone(), shown))
+            .collect();
+        let mut succeeded = Vec::new();
+        for member in std::mem::take(&mut self.members) {
+            let label = self.labels.of(&member.0).to_owned();
+            match answers.remove(&member.0) {
+                Some(shown) if shown.succeeded() => {
+                    succeeded.push(Shown { label, ..shown });
+                    self.members.push(member);
+                }
+                failed => self.note(
+                    &label,
+                    path,
+                    failed.map_or("ERROR: no outcome is known".into(), |shown| shown.value),
+                ),
+            }
+        }
+        Ok(succeeded)
+    }
+
+    /// Removes the partial file from those of `starters` that have dropped out. Unless all have, it
+    /// does not wait: one that is down would hold the others up.
+    async fn abort(&self, mut starters: Vec<Member>, which: &[Value], waits: bool) {
+        starters.retain(|member| self.members.binary_search(member).is_err());
+        if starters.is_empty() {
+            return;
+        }
+        let (target, call) = (exactly(&starters), Call::from_list("cp.abort", which));
+        let sent = if waits {
+            self.sender.gather(target, call).await.map(drop)
+        } else {
+            self.sender.publish(target, call, false).await.map(drop)
+        };
+        if let Err(error) = sent {
+            console::note(&format!(
+                "A partial file may be left on the minions, for a later copy to remove: {error:#}"
+            ));
+        }
+    }
+
+    fn note(&mut self, label: &str, path: &str, result: Value) {
+        self.results
+            .entry(label.to_owned())
+            .or_default()
+            .insert(path.to_owned(), result);
+    }
+
+    /// The results by minion, and whether every minion got everything.
+    pub(super) fn finish(self) -> (Value, bool) {
+        let all_succeeded = self.absent.is_empty()
+            && self
+                .results
+                .values()
+                .flat_map(Map::values)
+                .all(|result| *result == true);
+        let mut results: BTreeMap<_, Value> = self
+            .results
+            .into_iter()
+            .map(|(label, paths)| (label, paths.into()))
+            .collect();
+        results.extend(
+            self.absent
+                .into_iter()
+                .map(|shown| (shown.label, shown.value)),
+        );
+        (results.into_iter().collect(), all_succeeded)
+    }
+}
