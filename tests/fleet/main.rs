@@ -19,6 +19,7 @@ mod promises;
 mod rescue;
 mod rotation;
 mod startup;
+mod swarm;
 mod tiers;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

@@ -1,7 +1,9 @@
 //! Local fleets of real processes, for the demo, for play, for drills and for the end-to-end tests.
 //!
 //! The lab knows the programs only as their users do: by config files, commands and output.
+//! Only the swarm is made of the minion's own code.
 
+mod bench;
 mod daemon;
 mod demo;
 mod disk;
@@ -10,6 +12,7 @@ mod fleet;
 mod network;
 mod playground;
 mod process;
+mod swarm;
 mod tiers;
 mod wait;
 
@@ -47,6 +50,10 @@ enum Command {
     Down,
     /// Injects faults into a fleet of its own under load, and judges what happened
     Drill(drill::Options),
+    /// Runs thousands of minions in one process, with keys that are worthless as secrets
+    Swarm(swarm::Options),
+    /// Measures speed and memory beside Salt, etcd and the bare bus
+    Bench(bench::Options),
 }
 
 pub fn main() -> ExitCode {
@@ -73,6 +80,8 @@ fn run(Arguments { dir, command }: Arguments) -> anyhow::Result<()> {
         Command::Demo => demo::run(&programs),
         Command::Up(shape) => playground::up(&programs, &playground::folder(dir)?, shape),
         Command::Drill(options) => drill::run(&programs, &options),
+        Command::Swarm(options) => swarm::run(&options),
+        Command::Bench(options) => bench::run(&programs, &options),
         Command::Down => playground::down(&playground::folder(dir)?),
     }
 }

@@ -24,15 +24,24 @@ pub(crate) fn check_interrupt() -> anyhow::Result<()> {
 }
 
 /// Polls until `look` finds something.
-pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> anyhow::Result<T> {
-    let give_up = Instant::now() + PATIENCE;
+pub fn wait_for<T>(what: &str, look: impl FnMut() -> Option<T>) -> anyhow::Result<T> {
+    poll(what, PATIENCE, POLL, look)
+}
+
+pub(crate) fn poll<T>(
+    what: &str,
+    patience: Duration,
+    pause: Duration,
+    mut look: impl FnMut() -> Option<T>,
+) -> anyhow::Result<T> {
+    let give_up = Instant::now() + patience;
     loop {
         if let Some(found) = look() {
             return Ok(found);
         }
         check_interrupt()?;
         anyhow::ensure!(Instant::now() < give_up, "gave up waiting for {what}");
-        sleep(POLL);
+        sleep(pause);
     }
 }
 

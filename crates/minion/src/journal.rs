@@ -1,6 +1,7 @@
 //! One file for each job with side effects. It is what makes a job start at most once.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use brine_host::files::{self, About, FileError, Readers};
 use brine_protocol::codec::{self, DecodeError};
 use brine_protocol::operator::MAX_TTL;
 use brine_protocol::{Completion, JobId};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
 /// Names are permanent.
@@ -36,19 +38,27 @@ pub(crate) enum JournalError {
 
 #[derive(Clone)]
 pub(crate) struct Journal {
-    folder: PathBuf,
+    /// `None` for a minion without a disk, whose runner alone remembers its jobs.
+    folder: Option<PathBuf>,
 }
 
 impl Journal {
+    pub(crate) const DISKLESS: Self = Self { folder: None };
+
     pub(crate) fn open(folder: PathBuf) -> Result<Self, FileError> {
         files::writable_folder(&folder)?;
-        Ok(Self { folder })
+        Ok(Self {
+            folder: Some(folder),
+        })
     }
 
     pub(crate) fn read_all(&self) -> Result<Vec<(JobId, Note)>, JournalError> {
         let mut notes = Vec::new();
-        for file in fs::read_dir(&self.folder).about("list", &self.folder)? {
-            let file = file.about("list", &self.folder)?;
+        let Some(folder) = &self.folder else {
+            return Ok(notes);
+        };
+        for file in fs::read_dir(folder).about("list", folder)? {
+            let file = file.about("list", folder)?;
             let (name, path) = (file.file_name().to_string_lossy().into_owned(), file.path());
             if name.starts_with(files::UNFINISHED_PREFIX) {
                 fs::remove_file(&path).about("remove", &path)?;
@@ -78,7 +88,10 @@ impl Journal {
 
     /// The note survives a power cut once this returns.
     pub(crate) async fn write(&self, job: JobId, note: &Note) -> anyhow::Result<()> {
-        let (path, bytes) = (self.folder.join(job.to_string()), codec::encode(note));
+        let Some(folder) = &self.folder else {
+            return Ok(());
+        };
+        let (path, bytes) = (folder.join(job.to_string()), codec::encode(note));
         Ok(
             tokio::task::spawn_blocking(move || files::replace(&path, &bytes, Readers::Owner))
                 .await??,
@@ -87,28 +100,32 @@ impl Journal {
 
     /// Keeps the chunks of a large return, so that they take no memory while they wait.
     pub(crate) async fn write_chunks(&self, job: JobId, chunks: Vec<u8>) -> anyhow::Result<File> {
-        let path = self.chunks_path(job);
-        tokio::task::spawn_blocking(move || files::replace(&path, &chunks, Readers::Owner))
+        let Some(path) = self.chunks_path(job) else {
+            let mut memory = File::from(memfd_create("chunks", MFdFlags::MFD_CLOEXEC)?);
+            memory.write_all(&chunks)?;
+            return Ok(memory);
+        };
+        let written = path.clone();
+        tokio::task::spawn_blocking(move || files::replace(&written, &chunks, Readers::Owner))
             .await??;
-        Ok(self.open_chunks(job)?)
+        Ok(File::open(&path).about("read", &path)?)
     }
 
-    pub(crate) fn open_chunks(&self, job: JobId) -> Result<File, FileError> {
-        let path = self.chunks_path(job);
-        File::open(&path).about("read", &path)
+    pub(crate) fn open_chunks(&self, job: JobId) -> Option<File> {
+        File::open(self.chunks_path(job)?).ok()
     }
 
     pub(crate) fn forget_chunks(&self, job: JobId) -> Result<(), FileError> {
-        remove(&self.chunks_path(job))
+        self.chunks_path(job).as_deref().map_or(Ok(()), remove)
     }
 
     pub(crate) fn forget(&self, job: JobId) -> Result<(), FileError> {
         self.forget_chunks(job)?;
-        remove(&self.folder.join(job.to_string()))
+        (self.folder.as_ref()).map_or(Ok(()), |folder| remove(&folder.join(job.to_string())))
     }
 
-    fn chunks_path(&self, job: JobId) -> PathBuf {
-        self.folder.join(format!("{job}.chunks"))
+    fn chunks_path(&self, job: JobId) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join(format!("{job}.chunks")))
     }
 }
 

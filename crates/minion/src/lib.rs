@@ -1,5 +1,6 @@
 //! The daemon that runs jobs.
 
+mod diskless;
 mod journal;
 mod runner;
 
@@ -14,8 +15,9 @@ use brine_host::{log, minion_key};
 use brine_link::{Link, Outbox, Settings, Trust};
 use brine_modules::Host;
 use brine_protocol::roster::Grains;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
+pub use self::diskless::Diskless;
 use self::journal::Journal;
 use self::runner::Runner;
 
@@ -77,7 +79,8 @@ async fn serve(config: MinionConfig) -> anyhow::Result<ExitCode> {
     };
     let (outbox, (sender, events)) = (Arc::new(Outbox::default()), mpsc::channel(EVENT_QUEUE));
     let journal = Journal::open(config.state_dir.join("jobs"))?;
-    let runner = Runner::resume(host.clone(), journal, outbox.clone(), &config)?;
+    let slots = Arc::new(Semaphore::new(config.process_count_max));
+    let runner = Runner::resume(host.clone(), journal, outbox.clone(), slots, &config)?;
     report_grains(&host, &outbox).await;
     let watch_grains = async {
         loop {

@@ -41,15 +41,17 @@ struct Worker {
     max_return_bytes: usize,
     journal: Journal,
     outbox: Arc<Outbox>,
-    slots: Semaphore,
+    slots: Arc<Semaphore>,
 }
 
 impl Runner {
-    /// Takes up what an earlier process left in the journal.
+    /// Takes up what an earlier process left in the journal. A job with side effects takes one of
+    /// the `slots` while it runs.
     pub(crate) fn resume(
         host: Arc<Host>,
         journal: Journal,
         outbox: Arc<Outbox>,
+        slots: Arc<Semaphore>,
         config: &MinionConfig,
     ) -> Result<Self, JournalError> {
         let mut known = HashMap::new();
@@ -65,7 +67,7 @@ impl Runner {
             match stage {
                 Stage::Started => outbox.complete(job, Completion::Interrupted, None),
                 Stage::Completed(completion) => {
-                    outbox.complete(job, completion, journal.open_chunks(job).ok())
+                    outbox.complete(job, completion, journal.open_chunks(job))
                 }
                 Stage::Delivered => {}
             }
@@ -74,7 +76,7 @@ impl Runner {
             host,
             journal,
             outbox,
-            slots: Semaphore::new(config.process_count_max),
+            slots,
             max_return_bytes: config.max_return_bytes,
         });
         Ok(Self {

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_nats::{Client, ConnectError, ConnectOptions, Event};
 use brine_protocol::Address;
 use brine_protocol::login::BusAccess;
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::tls::HANDSHAKE_LIMIT;
@@ -33,10 +34,7 @@ pub struct BusConnection {
 impl BusConnection {
     /// Each subscription will queue at most `queue` messages, and drop the rest.
     pub async fn open(access: &BusAccess, queue: usize) -> Result<Self, BusConnectError> {
-        // async-nats takes roots only from a file, and a full disk must not keep a minion away.
-        let memory = memfd_create("bus certificate", MFdFlags::MFD_CLOEXEC);
-        let mut certificate = File::from(memory.map_err(io::Error::from)?);
-        certificate.write_all(access.certificate.as_bytes())?;
+        let certificate = certificate_file(&access.certificate)?;
         let path = format!("/proc/self/fd/{}", certificate.as_raw_fd());
 
         let (breaker, broken) = watch::channel(false);
@@ -67,4 +65,21 @@ impl BusConnection {
         // An error means that the client has ended, which is a break as well.
         let _ = self.broken.clone().wait_for(|broken| *broken).await;
     }
+}
+
+/// async-nats takes roots only from a file, and a full disk must not keep a minion away.
+/// Connections to one bus share the file, so that each takes one descriptor.
+fn certificate_file(pem: &str) -> io::Result<Arc<File>> {
+    static OPEN: Mutex<Vec<(String, Weak<File>)>> = Mutex::new(Vec::new());
+    let mut open = OPEN.lock();
+    open.retain(|(_, file)| file.strong_count() > 0);
+    let same = open.iter().find(|(held, _)| held == pem);
+    if let Some(file) = same.and_then(|(_, file)| file.upgrade()) {
+        return Ok(file);
+    }
+    let mut file = File::from(memfd_create("bus certificate", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(pem.as_bytes())?;
+    let file = Arc::new(file);
+    open.push((pem.to_owned(), Arc::downgrade(&file)));
+    Ok(file)
 }

@@ -1,0 +1,150 @@
+//! A swarm on three masters.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+
+use super::crowd::{Crowd, PREFIX};
+use super::usage::{self, Group};
+use super::{Bench, expect_answers, rest, salt, soak, time};
+use crate::swarm;
+
+/// Two rounds of heartbeats.
+const IDLE: Duration = Duration::from_secs(10);
+
+/// Between jobs, so that what one leaves behind does not count for the next.
+pub(super) const BREATHER: Duration = Duration::from_millis(500);
+
+pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
+    let (sheet, sizes, all) = (&bench.sheet, bench.sizes, bench.sizes.minions);
+    sheet.say("A swarm on three masters");
+    let mut crowd = Crowd::gather(bench, folder, 3, 1..all + 1)?;
+    sheet.record("accept-all", time(|| crowd.key(&["-A"]))?);
+    crowd.wait_for_connected(all)?;
+    crowd.ping(all)?;
+
+    sheet.repeat("ping", sizes.repeats, || {
+        rest(BREATHER)?;
+        time(|| crowd.ping(all))
+    })?;
+    sheet.repeat("memory", 1, || {
+        Ok(usage::memory(&crowd.master_pids())? / f64::from(all))
+    })?;
+    sheet.repeat("list", sizes.repeats, || {
+        time(|| salt::expect_keys(crowd.master().command("brine-key", &["-L"]), all))
+    })?;
+    if sheet.wants_any(&["idle", "idle-swarm"]) {
+        idle(bench, &crowd)?;
+    }
+    sheet.repeat("rotate", sizes.repeats, || rotate(&crowd))?;
+
+    let rounds = if sheet.wants_any(&["start", "failover"]) {
+        sizes.slow_repeats()
+    } else {
+        1
+    };
+    for round in 1..=rounds {
+        // A failover leaves the minions on two masters, and only a start spreads them again.
+        if sheet.wants_any(&["start"]) || round > 1 {
+            sheet.record(
+                "start",
+                start(&mut crowd).inspect_err(|error| sheet.fail("start", error))?,
+            );
+        }
+        // These come after the last start, as a new swarm has no journal and would run them again.
+        if round == rounds {
+            sheet.repeat("cmd", sizes.slow_repeats(), || {
+                let job = ["--timeout=120", "*", "cmd.run", "echo True"];
+                time(|| expect_answers(crowd.master().command("brine", &job), all))
+            })?;
+            if sheet.wants_any(&["soak", "soak-memory"]) {
+                soak::play(bench, &crowd).inspect_err(|error| sheet.fail("soak", error))?;
+            }
+        }
+        sheet.repeat("failover", 1, || fail_over(&mut crowd))?;
+    }
+    sheet.repeat("delete-all", 1, || time(|| crowd.key(&["-D"])))
+}
+
+fn idle(bench: &Bench, crowd: &Crowd) -> anyhow::Result<()> {
+    let (masters, swarms) = (
+        crowd.master_pids(),
+        Vec::from_iter(crowd.swarms.iter().map(Group::pid)),
+    );
+    let used = || anyhow::Ok([usage::cpu_seconds(&masters)?, usage::cpu_seconds(&swarms)?]);
+    let (start, before) = (Instant::now(), used()?);
+    rest(IDLE)?;
+    for (name, (before, after)) in ["idle", "idle-swarm"]
+        .into_iter()
+        .zip(before.into_iter().zip(used()?))
+    {
+        bench
+            .sheet
+            .record(name, (after - before) / start.elapsed().as_secs_f64());
+    }
+    Ok(())
+}
+
+fn rotate(crowd: &Crowd) -> anyhow::Result<f64> {
+    rest(BREATHER)?;
+    let victim = swarm::id(PREFIX, rand::random_range(crowd.numbers.clone()));
+    let (logins, epochs) = (crowd.logins(), crowd.figures("aes_epoch"));
+    let seconds = time(|| {
+        crowd.key(&["-d", &victim])?;
+        crowd.ping(crowd.size() - 1)
+    })?;
+    ensure!(
+        crowd.figures("aes_epoch") > epochs,
+        "the AES key did not rotate"
+    );
+    ensure!(
+        logins >= crowd.size() as usize,
+        "the masters' logs do not show the logins"
+    );
+    ensure!(
+        crowd.logins() == logins,
+        "the rotation made minions log in again"
+    );
+    crowd.readmit(&victim)?;
+    Ok(seconds)
+}
+
+fn start(crowd: &mut Crowd) -> anyhow::Result<f64> {
+    crowd.prepare_swarms()?;
+    crowd.wait_for_connected(0)?;
+    // A login writes nothing to Raft, and a new leader does.
+    let applied = |crowd: &Crowd| {
+        crowd
+            .figures("applied_index")
+            .and_then(|all| all.into_iter().max())
+            .context("no master gave its status")
+    };
+    let before = applied(crowd)?;
+    let seconds = time(|| {
+        crowd.cue()?;
+        all_answer(crowd)
+    })?;
+    ensure!(applied(crowd)? == before, "there was an election");
+    Ok(seconds)
+}
+
+/// The leader is the worst master to lose.
+fn fail_over(crowd: &mut Crowd) -> anyhow::Result<f64> {
+    rest(BREATHER)?;
+    let leader = crowd.fleet.leader(0)?;
+    let seconds = time(|| {
+        crowd.fleet.masters[leader].kill();
+        all_answer(crowd)
+    })?;
+    crowd.fleet.masters[leader].start()?;
+    crowd
+        .fleet
+        .wait_for_keys(leader, "minions", crowd.size() as usize)?;
+    Ok(seconds)
+}
+
+fn all_answer(crowd: &Crowd) -> anyhow::Result<()> {
+    crowd.wait_for_connected(crowd.size())?;
+    crowd.ping(crowd.size())
+}

@@ -1,0 +1,77 @@
+//! What is measured, against what, and how near it must come.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Unit {
+    Seconds,
+    Bytes,
+    Cores,
+    Count,
+}
+
+pub(super) struct Row {
+    /// Also the name of its series.
+    pub(super) name: &'static str,
+    /// `{few}`, `{many}`, `{branches}`, `{all}`, `{events}` and `{soak}` stand for the sizes.
+    pub(super) work: &'static str,
+    pub(super) unit: Unit,
+    /// The series that it is compared with, and the most that it may be as a multiple of that.
+    pub(super) target: Option<(&'static str, f64)>,
+}
+
+impl Row {
+    const fn new(name: &'static str, unit: Unit, work: &'static str) -> Self {
+        Self {
+            name,
+            work,
+            unit,
+            target: None,
+        }
+    }
+
+    const fn at_most(mut self, times: f64, baseline: &'static str) -> Self {
+        self.target = Some((baseline, times));
+        self
+    }
+}
+
+#[rustfmt::skip]
+pub(super) const ROWS: &[Row] = {
+    use Unit::{Bytes, Cores, Count, Seconds};
+    &[
+        Row::new("ping-few", Seconds, "'*' test.ping, {few} real minions")
+            .at_most(1.0 / 200.0, "salt ping-few"),
+        Row::new("accept", Seconds, "Accept, until the first answer")
+            .at_most(1.0 / 100.0, "salt accept"),
+        Row::new("list", Seconds, "brine-key -L, {many} keys")
+            .at_most(1.0 / 50.0, "salt list"),
+        Row::new("minion-memory", Bytes, "Idle minion's memory")
+            .at_most(1.0 / 10.0, "salt minion-memory"),
+        Row::new("master-memory", Bytes, "Master's and bus's memory, {few} minions")
+            .at_most(1.0 / 4.0, "salt master-memory"),
+        Row::new("ping", Seconds, "'*' test.ping, {many} on three masters")
+            .at_most(2.0, "floor ping"),
+        Row::new("rotate", Seconds, "Delete one of {many}, until the rest answer")
+            .at_most(4.0, "floor ping"),
+        Row::new("start", Seconds, "{many} start at once, until all answer")
+            .at_most(2.5, "floor connect"),
+        Row::new("failover", Seconds, "Master killed under {many}, until all answer")
+            .at_most(1.0, "floor connect"),
+        Row::new("election", Seconds, "Leader killed, until a key change commits")
+            .at_most(1.0, "etcd election"),
+        Row::new("memory", Bytes, "Masters' and buses' memory for each of {many}")
+            .at_most(2.0, "floor memory"),
+        Row::new("tiers", Seconds, "'*' test.ping, {all} under {branches} branches")
+            .at_most(6.0, "ping"),
+        Row::new("cmd", Seconds, "'*' cmd.run, {many} minions"),
+        Row::new("accept-all", Seconds, "brine-key -A, {many} keys"),
+        Row::new("delete-all", Seconds, "brine-key -D, {many} keys"),
+        Row::new("idle", Cores, "Masters' and buses' CPU, {many} idle"),
+        Row::new("idle-swarm", Cores, "Minions' CPU together, {many} idle"),
+        Row::new("replay", Seconds, "Master's restart with {events} events"),
+        Row::new("soak", Count, "Returns missed in {soak} s of jobs and deletes"),
+        Row::new("soak-memory", Bytes, "Masters' and buses' memory in that time"),
+    ]
+};

@@ -1,0 +1,55 @@
+//! A minion that keeps nothing on disk, so that one process can hold thousands.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use brine_config::MinionConfig;
+use brine_link::{Link, Outbox, Settings, Trust};
+use brine_modules::Host;
+use brine_protocol::MinionKey;
+use brine_protocol::roster::Grains;
+use tokio::sync::{Semaphore, mpsc};
+
+use crate::EVENT_QUEUE;
+use crate::journal::Journal;
+use crate::runner::Runner;
+
+/// For load tests only: it has no journal, so after a restart it may start a job again.
+pub struct Diskless {
+    pub config: MinionConfig,
+    pub key: MinionKey,
+    /// What it reports, for as long as it runs.
+    pub grains: Grains,
+    /// Where its cluster's key is pinned.
+    pub pin_file: PathBuf,
+    /// Bounds the jobs with side effects that run at once, on all minions that share it.
+    pub slots: Arc<Semaphore>,
+}
+
+impl Diskless {
+    /// Runs until its key is rejected.
+    pub async fn run(self) -> anyhow::Result<()> {
+        let config = self.config;
+        let settings = Settings {
+            id: config.id.clone().into(),
+            key: self.key,
+            masters: config.masters.clone(),
+            publish_port: config.publish_port,
+            trust: Trust::Pinned {
+                file: self.pin_file,
+                finger: config.master_finger,
+            },
+            masters_file: None,
+            longest_pause: config.acceptance_wait_time,
+            rejected_retry: config.rejected_retry,
+        };
+        let (outbox, (sender, events)) = (Arc::new(Outbox::default()), mpsc::channel(EVENT_QUEUE));
+        let host = Arc::new(Host::new(&config));
+        let runner = Runner::resume(host, Journal::DISKLESS, outbox.clone(), self.slots, &config)?;
+        outbox.set_grains(self.grains);
+        tokio::select! {
+            rejected = Link::new(settings, outbox, sender).run() => Err(rejected.into()),
+            () = runner.run(events) => anyhow::bail!("the link ended"),
+        }
+    }
+}
