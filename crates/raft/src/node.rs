@@ -2,6 +2,7 @@
 
 mod departure;
 mod membership;
+mod reads;
 mod serve;
 
 use std::io;
@@ -15,6 +16,7 @@ use openraft::{Config, SnapshotPolicy};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use self::reads::Reads;
 use crate::network::Network;
 use crate::rpc::{Envelope, PROTOCOL, Request, Response};
 use crate::store::{LogStore, StateMachine};
@@ -66,6 +68,7 @@ pub struct Node {
     view: watch::Receiver<View>,
     /// Held by the leader through one step of an admission.
     admitting: Mutex<()>,
+    reads: Reads,
 }
 
 impl Node {
@@ -110,6 +113,7 @@ impl Node {
             network,
             view,
             admitting: Mutex::default(),
+            reads: Reads::new(),
         })
     }
 
@@ -142,7 +146,13 @@ impl Node {
     pub async fn barrier(&self, deadline: Instant) -> Result<u64, ProposeError> {
         let caught_up = timeout_at(deadline, async {
             loop {
-                if let Some(Response::Index(index)) = self.ask_leader(Request::ReadIndex).await {
+                let ask = async {
+                    match self.ask_leader(Request::ReadIndex).await? {
+                        Response::Index(index) => Some(index),
+                        _ => None,
+                    }
+                };
+                if let Some(index) = self.reads.index(ask).await {
                     return self.applied(index).await.then_some(index);
                 }
                 sleep(RETRY_PAUSE).await;
