@@ -42,9 +42,14 @@ use brine_host::{log, process};
 pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<ExitCode> {
     // The caller prints an error; this is for the log file.
     let serve = async |config| {
-        startup::run(config)
-            .await
-            .inspect_err(|error| tracing::error!(target: log::FILE_ONLY, "{error:#}"))
+        // Logins have threads of their own, so that Raft never queues behind a storm of them.
+        let logins = tokio::runtime::Builder::new_multi_thread()
+            .thread_name("login")
+            .enable_all()
+            .build()?;
+        let outcome = startup::run(config, logins.handle()).await;
+        tokio::task::block_in_place(|| drop(logins));
+        outcome.inspect_err(|error| tracing::error!(target: log::FILE_ONLY, "{error:#}"))
     };
     as_the_master(config_dir, log_level, serve).map(|()| ExitCode::SUCCESS)
 }

@@ -1,5 +1,7 @@
 //! The master's side of a login.
 
+mod turnstile;
+
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -15,6 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use self::turnstile::Turnstile;
 use crate::master::{Master, Stage};
 use crate::waiters::Waiter;
 use crate::{branches, listen, operator};
@@ -27,9 +30,13 @@ const REQUEST_SPACING: Duration = Duration::from_micros(500);
 /// A request that would have to queue for longer is sent away, and comes again.
 const REQUEST_QUEUE: Duration = Duration::from_secs(4);
 
+/// The most requests on their way to the leader, each on a connection of its own.
+const MAX_PROPOSALS: usize = 128;
+
 /// How long a minion is kept waiting for a master that is about to serve.
 const START_WAIT: Duration = Duration::from_secs(1);
 
+const BUSY: &str = "this master is busy with other new keys";
 const NO_QUORUM: &str = "this master has no quorum";
 
 enum Admission {
@@ -44,14 +51,17 @@ struct Door {
     /// Places for minions that wait to be accepted. There are fewer than connections, so that
     /// those minions cannot keep accepted ones out.
     waiting_room: Semaphore,
+    turnstile: Turnstile,
     next_request: Mutex<Instant>,
+    proposals: Semaphore,
 }
 
 pub(crate) async fn listen(
-    listener: TcpListener,
+    listener: std::net::TcpListener,
     open_files: u64,
     stages: watch::Receiver<Stage>,
 ) -> anyhow::Result<Infallible> {
+    let listener = TcpListener::from_std(listener)?;
     // The rest of the open files are for the stores, the peers and the operators.
     let most = MAX_CONNECTIONS.min(open_files / 4 * 3) as usize;
     let waiting_room = Semaphore::new(most / 4 * 3);
@@ -59,6 +69,8 @@ pub(crate) async fn listen(
         stages,
         tls: OnceLock::new(),
         waiting_room,
+        turnstile: Turnstile::new(),
+        proposals: Semaphore::new(MAX_PROPOSALS),
         next_request: Instant::now().into(),
     });
     let handle = |(stream, from)| door.clone().serve(stream, from);
@@ -72,23 +84,24 @@ impl Door {
         let Ok(master) = stages.borrow().serving() else {
             return Ok(());
         };
-        let (mut channel, binding, is_login) = WireError::within(HANDSHAKE_LIMIT, async {
-            let caller = Caller::greet(stream).await?;
-            let is_login = caller.wants(login::PROTOCOL);
-            if !is_login && !caller.wants(ticket::PROTOCOL) {
-                return Err(WireError::Protocol);
-            }
-            let tls = self
-                .tls
-                .get_or_init(|| LoginServer::new(&master.root.identity()));
-            let (channel, binding) = tls.accept(caller).await?;
-            Ok((channel, binding, is_login))
-        })
-        .await?;
-        if !is_login {
+        let caller = WireError::within(HANDSHAKE_LIMIT, Caller::greet(stream)).await?;
+        let tls = self
+            .tls
+            .get_or_init(|| LoginServer::new(&master.root.identity()));
+        if caller.wants(ticket::PROTOCOL) {
+            let (channel, _) = WireError::within(HANDSHAKE_LIMIT, tls.accept(caller)).await?;
             return operator::serve_ticket(master, channel).await;
         }
-        let hello: Hello = WireError::within(HANDSHAKE_LIMIT, channel.receive()).await?;
+        if !caller.wants(login::PROTOCOL) {
+            return Err(WireError::Protocol);
+        }
+        let handshake = async {
+            let (mut channel, binding) = tls.accept(caller).await?;
+            let hello: Hello = channel.receive().await?;
+            Ok((channel, binding, hello))
+        };
+        let (mut channel, binding, hello) =
+            self.turnstile.pass(from.ip(), Box::pin(handshake)).await?;
 
         let is_choosy = hello.is_choosy;
         let last = match hello.verify(&binding) {
@@ -227,11 +240,10 @@ impl Door {
         {
             return Ok(false);
         }
-        sleep_until(
-            self.take_turn()
-                .ok_or("this master is busy with other new keys")?,
-        )
-        .await;
+        sleep_until(self.take_turn().ok_or(BUSY)?).await;
+        let _place = timeout(REQUEST_QUEUE, self.proposals.acquire())
+            .await
+            .map_err(|_| BUSY)?;
         let fingerprint = key.fingerprint();
         let request = Action::Request {
             id: id.clone(),

@@ -13,6 +13,7 @@ use brine_host::process::{self, StopSignals};
 use brine_ledger::Action;
 use brine_protocol::{RequestId, Secret};
 use brine_raft::{Contact, Node, Settings};
+use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -39,7 +40,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// The parts of a master. None ends unless it fails, and then the master does.
 type Parts = JoinSet<anyhow::Result<Infallible>>;
 
-pub(crate) async fn run(config: MasterConfig) -> anyhow::Result<()> {
+pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow::Result<()> {
     let mut stop = StopSignals::listen()?;
     // A write past a limit on file size then fails as on a full disk, and is reported.
     let _ignored = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
@@ -74,7 +75,10 @@ pub(crate) async fn run(config: MasterConfig) -> anyhow::Result<()> {
     let (stage, stages) = watch::channel(Stage::Opening);
     let formation = pool.as_ref().map(|(_, formation)| formation.clone());
     let mut parts = Parts::new();
-    parts.spawn(login::listen(logins, open_files, stages.clone()));
+    parts.spawn_on(
+        login::listen(logins.into_std()?, open_files, stages.clone()),
+        login_runtime,
+    );
     parts.spawn(operator::listen(
         operators,
         stages.clone(),

@@ -13,8 +13,8 @@ use crate::tls::{Fellowship, TlsChannel};
 /// How long an unused connection is kept.
 pub(crate) const MAX_IDLE: Duration = Duration::from_secs(60);
 
-/// How many unused connections are kept to one address.
-const MAX_KEPT: usize = 16;
+/// How many unused connections are kept to one address. A rollout of new keys uses 128 at once.
+const MAX_KEPT: usize = 144;
 
 /// Requests and answers over reused connections. Each call has a connection to itself, so a slow
 /// one delays no other.

@@ -1,0 +1,89 @@
+//! Admits a few handshakes at a time. In a storm of logins those that have begun then finish,
+//! where otherwise all would crawl along and time out together.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::pin::pin;
+use std::time::Duration;
+
+use brine_wire::WireError;
+use brine_wire::tls::HANDSHAKE_LIMIT;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+/// An address always takes the same lane, so one host that floods holds up few others.
+const LANES: usize = 16;
+const LANE_WIDTH: usize = 64;
+
+/// A handshake that takes longer goes on, and gives its place to the next.
+const LEASE: Duration = Duration::from_secs(2);
+
+/// A minion that has waited for longer could not finish in time. It is dropped, and comes again.
+const QUEUE_LIMIT: Duration = HANDSHAKE_LIMIT.saturating_sub(LEASE);
+
+pub(super) struct Turnstile {
+    lanes: [Semaphore; LANES],
+    hasher: RandomState,
+}
+
+impl Turnstile {
+    pub(super) fn new() -> Self {
+        Self {
+            lanes: [(); LANES].map(|()| Semaphore::new(LANE_WIDTH)),
+            hasher: RandomState::new(),
+        }
+    }
+
+    pub(super) async fn pass<T>(
+        &self,
+        from: IpAddr,
+        handshake: impl Future<Output = Result<T, WireError>>,
+    ) -> Result<T, WireError> {
+        let lane = &self.lanes[self.hasher.hash_one(from) as usize % LANES];
+        let place = WireError::within(QUEUE_LIMIT, async { Ok(lane.acquire().await) }).await?;
+        let mut handshake = pin!(WireError::within(HANDSHAKE_LIMIT, handshake));
+        if let Ok(done) = timeout(LEASE, &mut handshake).await {
+            return done;
+        }
+        drop(place);
+        handshake.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::future::pending;
+
+    use futures_util::FutureExt;
+    use tokio::task::unconstrained;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_flood_from_one_address_fills_only_its_own_lane() {
+        let (turnstile, begun) = (Turnstile::new(), Cell::new(0));
+        let host = |number| IpAddr::from([10, 0, 0, number]);
+        let stall = |_| {
+            Box::pin(turnstile.pass(host(0), async {
+                begun.set(begun.get() + 1);
+                pending::<Result<(), _>>().await
+            }))
+        };
+        let mut flood: Vec<_> = (0..2 * LANE_WIDTH).map(stall).collect();
+        for caller in &mut flood {
+            assert!(unconstrained(caller).now_or_never().is_none());
+        }
+        assert_eq!(begun.get(), LANE_WIDTH);
+
+        let passes = |number: &u8| {
+            unconstrained(turnstile.pass(host(*number), async { Ok(()) }))
+                .now_or_never()
+                .is_some()
+        };
+        assert!((1..=200).filter(passes).count() > 100);
+        assert!(!passes(&0));
+        drop(flood);
+        assert!(passes(&0));
+    }
+}
