@@ -13,6 +13,9 @@ use super::sessions::Member;
 /// The first and the longest wait for a minion's answer, before the job is sent again.
 const RESEND_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
 
+/// How long the answers must have stopped, before the silent minions count as having missed a job.
+const LULL: Duration = Duration::from_millis(750);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Progress {
     /// The intent to send is on its way to the job history.
@@ -34,6 +37,8 @@ pub(super) struct Delivery {
     pub(super) touched: Timestamp,
     resend_at: Timestamp,
     resend_pause: Duration,
+    /// Halfway to the deadline. No answer puts a resend off beyond this.
+    resend_by: Timestamp,
 }
 
 impl Delivery {
@@ -46,6 +51,7 @@ impl Delivery {
             chunks: HashMap::new(),
             touched: now,
             resend_at: now,
+            resend_by: now,
             resend_pause: RESEND_AFTER.0,
         }
     }
@@ -82,6 +88,13 @@ impl Delivery {
 
     pub(super) fn sent(&mut self, now: Timestamp) {
         (self.resend_at, self.resend_pause) = (now.plus(RESEND_AFTER.0), RESEND_AFTER.0);
+        self.resend_by = now.plus(self.deadline.since(now).unwrap_or_default() / 2);
+    }
+
+    /// While answers pour in, the others are most likely queued behind them, and to send the job
+    /// again would only double the load.
+    pub(super) fn answered(&mut self, now: Timestamp) {
+        self.resend_at = self.resend_at.max(now.plus(LULL).min(self.resend_by));
     }
 
     /// The minions to send it to again, if it is time.

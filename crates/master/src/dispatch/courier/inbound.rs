@@ -61,7 +61,7 @@ impl Courier {
                     .grains(member.minion.clone(), member.since, grains)
             }
             Ok(Up::Chunk(job, chunk)) => self.chunk(session, job, chunk, now),
-            Ok(Up::Started(job)) => self.started(session, job),
+            Ok(Up::Started(job)) => self.started(session, job, now),
             Ok(Up::Completed(job, completion)) => self.completed(session, job, completion, now),
             Err(error) => tracing::debug!(
                 "dropped a message from {}: {}",
@@ -124,13 +124,14 @@ impl Courier {
         }
     }
 
-    fn started(&mut self, session: SessionId, job: JobId) {
+    fn started(&mut self, session: SessionId, job: JobId, now: Timestamp) {
         if let Some(member) = self.sessions.get(session)
             && let Some(delivery) = self.deliveries.get_mut(&job)
             && let Some(progress @ Progress::Sent) = delivery.progress.get_mut(&member.minion)
         {
             *progress = Progress::Started;
             member.open.insert(job);
+            delivery.answered(now);
         }
     }
 
@@ -189,9 +190,12 @@ impl Courier {
             && let Some(member) = self.sessions.get(session)
             && let Some(delivery) = self.deliveries.get_mut(&job)
         {
-            delivery
+            let before = delivery
                 .progress
                 .insert(member.minion.clone(), Progress::Completing);
+            if before == Some(Progress::Sent) {
+                delivery.answered(now);
+            }
             self.pending
                 .completed(delivery, member.minion.clone(), completion.into());
         }

@@ -347,3 +347,19 @@ fn a_chunk_is_stored_once_and_confirmed_only_then() {
     assert_eq!(bench.effects(), ["chunk 0 stored to a"; 2]);
     assert!(bench.store().is_empty());
 }
+
+#[test]
+fn answers_put_a_resend_off_but_never_beyond_half_the_ttl() {
+    let names = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "silent"];
+    let mut bench = Bench::with(&names);
+    let job = bench.publish("*", "cmd.run");
+    bench.store();
+    bench.effects();
+    for (index, name) in names[..10].iter().enumerate() {
+        assert_eq!(bench.effects(), NOTHING, "after {index} answers");
+        bench.now = bench.now.plus(Duration::from_millis(500));
+        bench.say(name, &Up::Started(job));
+        bench.courier.tick(bench.now);
+    }
+    assert_eq!(bench.effects(), ["job to silent"]);
+}
