@@ -17,6 +17,9 @@ use crate::console;
 
 const MAX_INDENT: i64 = 16;
 
+/// How much is gathered for one write, when many small documents are printed.
+const WRITE_BYTES: usize = 32 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Format {
     Nested,
@@ -105,6 +108,27 @@ impl Style {
         };
         let last = self.write(Page::read_by(&mut reader), value);
         printed.and_then(|()| console::print(&last))
+    }
+
+    /// As [`Self::print_under`] for each, in few writes.
+    pub(crate) fn print_each(
+        documents: impl Iterator<Item = (Self, String, Value)>,
+    ) -> anyhow::Result<()> {
+        let (mut held, mut printed) = (String::new(), Ok(()));
+        let mut reader = |piece: &str| {
+            held += piece;
+            if held.len() >= WRITE_BYTES {
+                let full = std::mem::take(&mut held);
+                if printed.is_ok() {
+                    printed = console::print(&full);
+                }
+            }
+        };
+        for (style, name, value) in documents {
+            let last = style.write(Page::read_by(&mut reader), &under(&name, value));
+            reader(&last);
+        }
+        printed.and_then(|()| console::print(&held))
     }
 
     /// Prints what [`Self::render_under`] gives, without ever holding all of it.

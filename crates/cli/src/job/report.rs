@@ -113,6 +113,7 @@ impl Report {
         results: impl IntoIterator<Item = Shown>,
         batch_jid: Option<Jid>,
     ) -> anyhow::Result<()> {
+        let mut streamed = Vec::new();
         for shown in results {
             match shown.retcode {
                 Ok(0) => self.succeeded += 1,
@@ -134,8 +135,11 @@ impl Report {
                     document.entry("jid").or_insert(jid.to_string().into());
                     style.print(&document.into())?;
                 }
-                _ => style.print_under(&shown.label, shown.value)?,
+                _ => streamed.push((style, shown.label, shown.value)),
             }
+        }
+        if !streamed.is_empty() {
+            Style::print_each(streamed.into_iter())?;
         }
         self.draw_bar();
         Ok(())
