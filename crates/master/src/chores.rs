@@ -17,6 +17,7 @@ const QUORUM_CHECK: Duration = Duration::from_secs(1);
 const ROTATION_CHECK: Duration = Duration::from_secs(1);
 const EXPIRY_CHECK: Duration = Duration::from_secs(10);
 const ROSTER_SWEEP: Duration = Duration::from_secs(600);
+const OPEN_FILES_CHECK: Duration = Duration::from_secs(30);
 const PEER_CHECK: Duration = Duration::from_secs(60);
 
 pub(crate) async fn run(master: &Arc<Master>) -> anyhow::Result<Infallible> {
@@ -24,6 +25,7 @@ pub(crate) async fn run(master: &Arc<Master>) -> anyhow::Result<Infallible> {
         never = watch_quorum(master) => Ok(never),
         never = rotate_on_time(master) => Ok(never),
         never = watch_peers(master) => Ok(never),
+        never = watch_open_files(master) => Ok(never),
         never = seat::shed_leadership(master) => Ok(never),
         failure = storage::keep_mark(master) => failure,
         failure = expire_jobs(master) => failure,
@@ -81,6 +83,19 @@ async fn watch_peers(master: &Master) -> Infallible {
             tracing::error!("{troubles}");
         }
         sleep(PEER_CHECK).await;
+    }
+}
+
+async fn watch_open_files(master: &Master) -> Infallible {
+    let mut repeats = Repeats::default();
+    loop {
+        if let Some(lack) = master
+            .lack_of_open_files()
+            .filter(|lack| repeats.is_new(lack))
+        {
+            tracing::error!("{lack}");
+        }
+        sleep(OPEN_FILES_CHECK).await;
     }
 }
 

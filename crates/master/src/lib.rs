@@ -19,6 +19,7 @@ mod listen;
 mod login;
 mod master;
 mod metrics;
+mod open_files;
 mod operator;
 mod peers;
 mod policy;

@@ -135,6 +135,7 @@ impl Master {
         );
         let (refusals, mut troubles) = (self.refusals(), self.policy.troubles());
         troubles.extend(refusals.iter().map(|(_, cause)| cause.clone()));
+        troubles.extend(self.lack_of_open_files());
         troubles.extend(self.clones.conflicts(self.clock.now()).1);
         Report {
             figures,
