@@ -28,8 +28,8 @@ use crate::{Machine, Member, NodeId, Store, View};
 const HEARTBEAT_MS: u64 = 250;
 
 /// A follower stands for election after the upper bound (the leader's lease) and then a random
-/// time in this range.
-const ELECTION_MS: (u64, u64) = (500, 800);
+/// time in this range. The lease must outlast a heartbeat interval and a round trip.
+const ELECTION_MS: (u64, u64) = (400, 650);
 
 /// The longest that one call to the leader may take.
 const LEADER_CALL_LIMIT: Duration = Duration::from_secs(10);
