@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -236,7 +237,6 @@ async fn concurrent_publishes_on_skewed_masters_get_unique_jids() -> Result {
 
 #[test]
 fn a_job_that_outlasts_the_timeout_is_shown_as_running_and_then_returns() -> Result {
-    use std::io::{BufRead, BufReader};
     let lab = Lab::start(3, &["near", "far"])?;
     let mut waiting = lab.spawn_job(
         0,
@@ -294,6 +294,55 @@ fn a_minion_whose_clock_is_off_or_steps_runs_jobs() -> Result {
     assert_eq!(
         (finish(waiting)?.json(), lab.starts("job")),
         (json!({ "a": "done" }), 1)
+    );
+    Ok(())
+}
+
+#[test]
+fn a_job_that_was_called_offline_stays_so_when_its_master_restarts_on_an_earlier_clock() -> Result {
+    let mut lab = Lab::empty()?;
+    let clock = skew(lab.add_master("")?, "+7")?;
+    lab.masters[0].start()?;
+    lab.enrol("a", 0, "minions_pre")?;
+    lab.minions[0].kill();
+    lab.key(0, &["-A"])?;
+    lab.release("job")?;
+    assert_eq!(
+        cause(
+            &lab.job(0, &["-t7", "a", "cmd.run", &lab.held_command("job")])?
+                .json()["a"]
+        ),
+        Some("offline")
+    );
+
+    fs::write(clock, "+0")?;
+    lab.masters[0].start()?;
+    lab.minions[0].start()?;
+    lab.wait_for_keys(0, "minions", 1)?;
+    // A minion starts its jobs in the order in which they come.
+    assert_eq!(
+        lab.job(0, &[PATIENT, "a", "cmd.run", "true"])?.code,
+        Some(0)
+    );
+    assert_eq!(lab.starts("job"), 0);
+    Ok(())
+}
+
+#[test]
+fn a_command_outlasts_a_master_that_goes_silent_after_the_deadline() -> Result {
+    let lab = Lab::start_with(3, "heartbeat_interval: 4\n", &["a"])?;
+    let mut waiting = lab.spawn_job(0, &["-t3", "a", "cmd.run", &lab.held_command("job")])?;
+    BufReader::new(waiting.stderr.as_mut().unwrap())
+        .lines()
+        .next()
+        .unwrap()?;
+    lab.masters[0].signal(nix::sys::signal::Signal::SIGSTOP)?;
+    lab.release("job")?;
+    let ran = finish(waiting)?;
+    assert_eq!(
+        (ran.json(), ran.code),
+        (json!({ "a": "done" }), Some(0)),
+        "{ran:?}"
     );
     Ok(())
 }

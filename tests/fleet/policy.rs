@@ -119,3 +119,17 @@ fn open_mode_lets_a_new_key_take_an_id_and_says_so_loudly() -> Result {
     assert_eq!(answer, json!({"web1": fingerprint(&lab.minions[0])}));
     Ok(())
 }
+
+#[test]
+fn a_one_time_file_is_used_up_on_every_master() -> Result {
+    let mut lab = Lab::start(3, &[])?;
+    for master in &lab.masters {
+        let folder = master.pki_dir().join("minions_autosign");
+        fs::create_dir(&folder)?;
+        fs::write(folder.join("web1"), "")?;
+    }
+    lab.enrol("web1", 0, "minions")?;
+    lab.minions[0].kill();
+    lab.key(0, &["-d", "web1"])?;
+    lab.enrol("web1", 1, "minions_pre").map(drop)
+}

@@ -95,7 +95,9 @@ fn a_master_alone_seals_its_backup_under_a_passphrase() -> Result {
         &["backup", &file, "--passphrase-file", &right],
     )?;
 
-    lab.masters[0].wipe()?;
+    lab.masters[0].kill();
+    fs::remove_dir_all(data(&lab.masters[0]))?;
+    assert_fails(lab.masters[0].run("brine-master", &[])?, "is gone");
     let restore = |passphrase| {
         lab.masters[0].run(
             "brine-master",
@@ -143,6 +145,12 @@ fn a_lone_survivor_recovers_and_an_old_peer_cannot_come_back_as_it_was() -> Resu
             .console()
             .contains("recovered without this master")
     );
+    // The minion whose config names a dead master still finds the survivor after a restart.
+    lab.ping(2, &["b", "c"])?;
+    lab.masters[2].start()?;
+    lab.wait_for_keys(2, "minions", 2)?;
+    lab.ping(2, &["b", "c"])?;
+
     fs::remove_dir_all(data(&lab.masters[0]))?;
     for master in [0, 1] {
         lab.masters[master].start()?;

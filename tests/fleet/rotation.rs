@@ -51,6 +51,8 @@ async fn deletes_on_two_masters_while_the_leader_dies_leave_one_key_for_each_epo
     lab.wait_for_keys(leader, "minions", 0)?;
     lab.ping(leader, &minions)?;
 
+    // A login beside the live minion would be a clone's.
+    lab.minions[0].kill();
     let (key, mut issued) = (key_of(&lab.minions[0])?, Vec::new());
     for master in 0..3 {
         assert_eq!(lab.key(master, &["--log"])?, lab.key(leader, &["--log"])?);

@@ -4,9 +4,11 @@ use std::fs;
 use std::net::TcpListener;
 
 use brine_lab::Daemon;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::Result;
-use crate::lab::{Lab, wait_for_words};
+use crate::lab::{Lab, bus_pid, wait_for_words};
 
 /// The master exits with 1, and its only message above the `info` level holds `words`.
 #[track_caller]
@@ -113,5 +115,13 @@ fn a_second_daemon_on_the_same_folders_is_refused_and_an_unknown_option_only_war
             "{ran:?}"
         );
     }
+    lab.ping(0, &["web1"])
+}
+
+#[test]
+fn a_bus_that_hangs_is_replaced() -> Result {
+    let lab = Lab::start(1, &["web1"])?;
+    kill(Pid::from_raw(bus_pid(&lab.masters[0])?), Signal::SIGSTOP)?;
+    wait_for_words(&lab.masters[0], "nats-server has stopped answering")?;
     lab.ping(0, &["web1"])
 }

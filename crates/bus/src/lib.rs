@@ -20,7 +20,7 @@ use brine_protocol::login::BusAccess;
 use brine_protocol::session::subject;
 use brine_wire::nats::{BusConnectError, BusConnection};
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -34,6 +34,9 @@ const QUEUE: usize = 1 << 18;
 /// How long the server may take to start, or to answer.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+const HUNG_AFTER_PROBES: u32 = 20;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub program: PathBuf,
@@ -45,10 +48,10 @@ pub struct Settings {
 #[derive(Debug, thiserror::Error)]
 pub enum BusError {
     #[error(
-        "cannot find nats-server in PATH or /usr/sbin; install it (Debian: `apt-get install \
-         nats-server`), or name it with the option `nats_server`"
+        "cannot find {} in PATH or /usr/sbin; install it (Debian: `apt-get install \
+         nats-server`), or name it with the option `nats_server`", .0.display()
     )]
-    NotInstalled,
+    NotInstalled(PathBuf),
     #[error("cannot run {} as nats-server", .0.display())]
     Spawn(PathBuf, #[source] std::io::Error),
     #[error("cannot listen on {0} (publish_port)")]
@@ -57,6 +60,8 @@ pub enum BusError {
     Ended(String),
     #[error("the connection to nats-server broke")]
     Broken,
+    #[error("nats-server has stopped answering")]
+    Hung,
     #[error("nats-server did not take a revocation: {0}")]
     Revocation(String),
     #[error("cannot make the bus's certificate")]
@@ -80,7 +85,7 @@ pub struct Bus {
     system: BusConnection,
     messages: Subscriber,
     notices: Subscriber,
-    revoker: JoinSet<BusError>,
+    chores: JoinSet<BusError>,
 }
 
 impl Bus {
@@ -113,8 +118,9 @@ impl Bus {
         for connection in [&jobs, &system] {
             round_trip(connection).await.ok_or(BusError::Broken)?;
         }
-        let mut revoker = JoinSet::new();
-        revoker.spawn(access.clone().push_revocations(system.client.clone()));
+        let mut chores = JoinSet::new();
+        chores.spawn(access.clone().push_revocations(system.client.clone()));
+        chores.spawn(watch_for_hang(system.client.clone()));
         Ok(Self {
             server,
             access,
@@ -122,7 +128,7 @@ impl Bus {
             system,
             messages,
             notices,
-            revoker,
+            chores,
         })
     }
 
@@ -139,7 +145,7 @@ impl Bus {
                 ended = self.server.ended() => return Err(ended),
                 () = self.jobs.broken() => return Err(BusError::Broken),
                 () = self.system.broken() => return Err(BusError::Broken),
-                Some(failed) = self.revoker.join_next() => return Err(failed.unwrap_or(BusError::Broken)),
+                Some(failed) = self.chores.join_next() => return Err(failed.unwrap_or(BusError::Broken)),
                 message = self.messages.next() => {
                     let Message { subject, payload, .. } = message.ok_or(BusError::Broken)?;
                     subject::sender(&subject).map(|session| Event::Message(session, payload))
@@ -198,6 +204,24 @@ async fn round_trip(connection: &BusConnection) -> Option<()> {
         .await
         .ok()?
         .map(drop)
+}
+
+/// Counts probes and not time, so that a pause of this process is not blamed on the server.
+async fn watch_for_hang(client: async_nats::Client) -> BusError {
+    let inbox = client.new_inbox();
+    let Ok(mut echoes) = client.subscribe(inbox.clone()).await else {
+        return BusError::Broken;
+    };
+    let mut unanswered = 0;
+    while unanswered < HUNG_AFTER_PROBES {
+        drop(tokio::time::timeout(PROBE_EVERY, client.publish(inbox.clone(), Bytes::new())).await);
+        sleep(PROBE_EVERY).await;
+        unanswered += 1;
+        while let Some(Some(_)) = echoes.next().now_or_never() {
+            unanswered = 0;
+        }
+    }
+    BusError::Hung
 }
 
 fn reachable(listen: SocketAddr) -> SocketAddr {

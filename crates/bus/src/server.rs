@@ -30,7 +30,7 @@ pub fn find_program(configured: Option<&Path>) -> Result<PathBuf, BusError> {
         .chain(["/usr/sbin".into()])
         .map(|folder| folder.join(name))
         .find(|program| program.is_absolute() && program.is_file())
-        .ok_or(BusError::NotInstalled)
+        .ok_or_else(|| BusError::NotInstalled(name.to_owned()))
 }
 
 pub(crate) struct Server {

@@ -86,7 +86,19 @@ impl History {
         self.header.read().bytes
     }
 
-    /// The birth of the youngest job that has expired here.
+    /// A new history may stand in the place of one that was lost, so all before `now` counts as
+    /// forgotten. One that has begun stays as it is.
+    pub fn begin(&self, now: Timestamp) -> Result<()> {
+        self.write(true, |header, batch| {
+            if header.forgotten_until.is_none() {
+                header.forgotten_until = Some(now);
+                batch.put(key::HEADER, codec::encode(header));
+            }
+            Ok(())
+        })
+    }
+
+    /// Jobs that were born until then may have been here, and be gone.
     pub fn forgotten_until(&self) -> Option<Timestamp> {
         self.header.read().forgotten_until
     }

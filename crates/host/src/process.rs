@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, umask};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{self, Uid, User};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -21,13 +22,15 @@ pub enum UserError {
     NotRoot(String),
     #[error("cannot become the user {0:?}")]
     Switch(String, #[source] nix::Error),
+    #[error("the user {0:?} must own {1}; give them to it with `chown -R`")]
+    NotOwner(String, String, #[source] FileError),
     #[error(transparent)]
     File(#[from] FileError),
 }
 
 /// Makes the daemon's `folders`, becomes `user` if one is named, and checks that it can write there.
 ///
-/// Only a folder made here is given to the user: root does not follow paths that the user
+/// Call it before any thread is started. Only a folder made here is given to the user: root does not follow paths that the user
 /// controls in order to change owners.
 pub fn settle(user: Option<&str>, folders: &[&Path]) -> Result<(), UserError> {
     if let Some(name) = user {
@@ -37,12 +40,30 @@ pub fn settle(user: Option<&str>, folders: &[&Path]) -> Result<(), UserError> {
             if !Uid::effective().is_root() {
                 return Err(UserError::NotRoot(name.to_owned()));
             }
+            // The user must be able to pass through the parents that root makes.
+            let mask = umask(Mode::S_IWGRP | Mode::S_IWOTH);
             for folder in folders.iter().filter(|folder| !folder.exists()) {
                 files::private_folder(folder)?;
                 let (uid, gid) = (Some(user.uid.as_raw()), Some(user.gid.as_raw()));
                 lchown(folder, uid, gid).about("change the owner of", folder)?;
             }
+            umask(mask);
             switch_to(&user).map_err(|cause| UserError::Switch(name.to_owned(), cause))?;
+            let unwritable = |cause| {
+                UserError::NotOwner(
+                    name.to_owned(),
+                    folders
+                        .iter()
+                        .map(|folder| folder.display().to_string())
+                        .collect::<Vec<_>>()
+                        .join(", "),
+                    cause,
+                )
+            };
+            return folders
+                .iter()
+                .try_for_each(|folder| files::writable_folder(folder))
+                .map_err(unwritable);
         }
     }
     Ok(folders
@@ -50,11 +71,22 @@ pub fn settle(user: Option<&str>, folders: &[&Path]) -> Result<(), UserError> {
         .try_for_each(|folder| files::writable_folder(folder))?)
 }
 
+#[expect(
+    unsafe_code,
+    reason = "jobs inherit the environment, which still describes root"
+)]
 fn switch_to(user: &User) -> nix::Result<()> {
     let name = CString::new(user.name.as_str()).map_err(|_| nix::Error::EINVAL)?;
     unistd::initgroups(&name, user.gid)?;
     unistd::setgid(user.gid)?;
-    unistd::setuid(user.uid)
+    unistd::setuid(user.uid)?;
+    // SAFETY: a daemon settles before it starts its first thread.
+    unsafe {
+        std::env::set_var("HOME", &user.dir);
+        std::env::set_var("USER", &user.name);
+        std::env::set_var("LOGNAME", &user.name);
+    }
+    Ok(())
 }
 
 /// Raises the limit on open files as far as allowed, and returns it.

@@ -13,6 +13,9 @@ pub struct Patience {
     pub timeout: Duration,
     /// How long a minion that was running the job may be out of sight, to change masters.
     pub grace: Duration,
+    /// If the job has late returns: that grace while a master is silent, since its minions take
+    /// a while to notice. One that was sent the job then counts as running when the account began.
+    pub failover: Option<Duration>,
 }
 
 /// What the masters knew at one time.
@@ -26,12 +29,14 @@ pub struct Sighting {
     /// Whether the account has been told of every delivery made before `at`. Only then does the
     /// lack of one show that a minion never got the job.
     pub knows_all_deliveries: bool,
+    pub heard_every_master: bool,
 }
 
 /// The targets that have no final outcome yet.
 #[derive(Debug)]
 pub struct Account {
     patience: Patience,
+    first_sighting: Option<Duration>,
     open: BTreeMap<FleetPath, Open>,
 }
 
@@ -47,7 +52,11 @@ struct Open {
 impl Account {
     pub fn new<'a>(targets: impl Iterator<Item = &'a FleetPath>, patience: Patience) -> Self {
         let open = targets.map(|id| (id.clone(), Open::default())).collect();
-        Self { patience, open }
+        Self {
+            patience,
+            open,
+            first_sighting: None,
+        }
     }
 
     /// To a minion, or to a branch for all of its minions.
@@ -82,7 +91,12 @@ impl Account {
             deadline,
             timeout,
             grace,
+            failover,
         } = self.patience;
+        let grace = failover
+            .filter(|_| !sighting.heard_every_master)
+            .map_or(grace, |failover| failover.max(grace));
+        let first_sighting = *self.first_sighting.get_or_insert(sighting.at);
         let mut news = Vec::new();
         self.open.retain(|id, open| {
             let is_running = sighting.running.contains(id);
@@ -103,6 +117,12 @@ impl Account {
                 }
                 Some(_) => Outcome::Unreachable(branch),
                 None if sighting.at < deadline => return true,
+                None if open.sent
+                    && failover.is_some()
+                    && sighting.at < first_sighting.saturating_add(grace) =>
+                {
+                    return true;
+                }
                 None if open.sent || !sighting.knows_all_deliveries => Outcome::Unreachable(branch),
                 None => Outcome::Offline(branch),
             };
@@ -137,6 +157,7 @@ mod tests {
         deadline: Duration::from_secs(5),
         timeout: Duration::from_secs(5),
         grace: Duration::from_secs(3),
+        failover: None,
     };
 
     fn id(n: usize) -> FleetPath {
@@ -150,6 +171,7 @@ mod tests {
             running,
             followed: HashSet::new(),
             knows_all_deliveries: true,
+            heard_every_master: true,
         }
     }
 
@@ -181,6 +203,31 @@ mod tests {
         assert_eq!(
             account.heard(&id(0), Outcome::Interrupted),
             Some(Outcome::Interrupted)
+        );
+    }
+
+    #[test]
+    fn an_account_that_begins_late_waits_for_the_minions_of_a_silent_master() {
+        let mut account = Account::new(
+            [id(0)].iter(),
+            Patience {
+                failover: Some(Duration::from_secs(20)),
+                ..PATIENCE
+            },
+        );
+        account.sent(&id(0));
+        let mut review = |at| {
+            account.review(
+                &Sighting {
+                    heard_every_master: false,
+                    ..sighting(at, &[])
+                },
+                |_| false,
+            )
+        };
+        assert_eq!(
+            [review(100), review(119), review(120)],
+            [vec![], vec![], vec![(id(0), Outcome::Unreachable(None))]]
         );
     }
 

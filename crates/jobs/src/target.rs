@@ -138,6 +138,31 @@ impl Test {
         }
     }
 
+    /// Whether it holds for the minions of a branch of which nothing is known, if that can be told.
+    /// An exact id is taken to be elsewhere, or one such branch would fail every job.
+    fn holds_in(&self, branch: &FleetPath) -> Option<bool> {
+        let settled_by = |tests: &[Self], decisive: bool| {
+            let each: Vec<_> = tests.iter().map(|test| test.holds_in(branch)).collect();
+            if each.contains(&Some(decisive)) {
+                Some(decisive)
+            } else {
+                (!each.contains(&None)).then_some(!decisive)
+            }
+        };
+        match self {
+            Self::List(_) => Some(false),
+            Self::Id(pattern) => pattern.is_literal().then_some(false),
+            Self::Path(pattern) => {
+                (pattern.is_literal() || !pattern.may_start_with(branch.as_str())).then_some(false)
+            }
+            Self::Grain(test) => test.holds_in(branch),
+            Self::Subnet(_) => None,
+            Self::Not(test) => test.holds_in(branch).map(|holds| !holds),
+            Self::All(tests) => settled_by(tests, false),
+            Self::Any(tests) => settled_by(tests, true),
+        }
+    }
+
     fn needs_grains(&self) -> bool {
         match self {
             Self::Id(_) | Self::Path(_) | Self::List(_) => false,
@@ -221,15 +246,6 @@ impl Matcher {
         self.0.needs_grains()
     }
 
-    /// Whether a minion in a branch of which nothing is known could be meant.
-    fn is_open_ended(&self) -> bool {
-        match &self.0 {
-            Test::List(_) => false,
-            Test::Id(pattern) | Test::Path(pattern) => !pattern.is_literal(),
-            _ => true,
-        }
-    }
-
     pub fn resolve(&self, roster: &[(FleetPath, Listing)]) -> Matched {
         let mut matched = Matched::default();
         for (path, listing) in roster {
@@ -240,7 +256,7 @@ impl Matcher {
                         matched.targets.push((path.clone(), *since));
                     }
                 }
-                Listing::Branch(BranchListing::Unheard) if self.is_open_ended() => {
+                Listing::Branch(BranchListing::Unheard) if self.0.holds_in(path) != Some(false) => {
                     matched.unknown.push(path.clone())
                 }
                 Listing::Branch(_) => {}
@@ -253,6 +269,16 @@ impl Matcher {
         matched.unknown.sort();
         matched.unknown.dedup();
         matched.shared_ids = Self::shared_ids(&matched.targets, roster);
+        // What was not found keeps its path, and so must whatever has its id.
+        matched.shared_ids.extend(
+            matched
+                .unknown
+                .iter()
+                .filter(|path| !path.is_branch())
+                .map(|path| path.name().to_owned()),
+        );
+        matched.shared_ids.sort();
+        matched.shared_ids.dedup();
         matched
     }
 

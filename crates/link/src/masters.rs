@@ -42,7 +42,11 @@ impl Masters {
         }
     }
 
+    /// A master alone names none. What was learned then stays, as it may be all that leads there.
     pub(crate) fn learn(&self, masters: &[Address]) {
+        if masters.is_empty() {
+            return;
+        }
         let known = std::mem::replace(&mut *self.learned.lock(), masters.to_vec());
         if known != masters
             && let Some(file) = &self.file

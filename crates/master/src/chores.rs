@@ -11,7 +11,7 @@ use brine_protocol::{RequestId, Timestamp};
 use tokio::time::sleep;
 
 use crate::master::Master;
-use crate::{seat, storage};
+use crate::{clock, seat, storage};
 
 const QUORUM_CHECK: Duration = Duration::from_secs(1);
 const ROTATION_CHECK: Duration = Duration::from_secs(1);
@@ -28,6 +28,7 @@ pub(crate) async fn run(master: &Arc<Master>) -> anyhow::Result<Infallible> {
         never = watch_open_files(master) => Ok(never),
         never = seat::shed_leadership(master) => Ok(never),
         failure = storage::keep_mark(master) => failure,
+        failure = clock::keep_marked(master) => failure,
         failure = expire_jobs(master) => failure,
         failure = sweep_roster(master) => failure,
     }

@@ -103,6 +103,16 @@ impl Dispatch {
         self.has_bus.load(Ordering::Relaxed)
     }
 
+    /// Only saves memory, so it is dropped when the dispatcher is busy.
+    pub(crate) fn heard(&self, job: JobId, minions: Vec<FleetPath>) {
+        drop(
+            self.inputs
+                .try_send(Input::Courier(Box::new(move |courier| {
+                    courier.heard(job, &minions)
+                }))),
+        );
+    }
+
     pub(crate) fn attached(&self) -> usize {
         self.attached.load(Ordering::Relaxed)
     }

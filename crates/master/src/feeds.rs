@@ -165,6 +165,7 @@ impl Master {
 
     fn announce(&self, entries: Vec<Entry>) -> Cursors {
         self.feeds.changes.send_replace(());
+        let mut heard = Vec::new();
         let (mut notes, mut jobs, mut published, mut end) =
             (Vec::new(), Vec::new(), Vec::new(), Cursors::new());
         for Entry {
@@ -182,8 +183,13 @@ impl Master {
                     end.insert(feed, number);
                     jobs.push(job);
                     self.keys.events().fact(job, &fact);
-                    if let Fact::Published(job) = fact {
-                        published.push((job, born));
+                    match fact {
+                        Fact::Published(job) => published.push((job, born)),
+                        Fact::Heard(outcomes) => heard.push((
+                            job,
+                            outcomes.into_iter().map(|(minion, _)| minion).collect(),
+                        )),
+                        _ => {}
                     }
                 }
             }
@@ -193,6 +199,9 @@ impl Master {
         for (job, born) in published {
             self.branches.announce(&job, born);
             self.dispatch.announce_blocking(job, born);
+        }
+        for (job, minions) in heard {
+            self.dispatch.heard(job, minions);
         }
         end
     }

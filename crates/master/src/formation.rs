@@ -79,13 +79,13 @@ impl Formation {
         }
     }
 
-    /// Asks the peers until it is clear what to do. A master that is not `is_empty`, and has only
-    /// lost its root key, may not found.
+    /// Asks the peers until it is clear what to do. A master that has lost its ledger
+    /// or its root key may only join, and `loss` says which.
     pub(crate) async fn run(
         &self,
         node: NodeId,
         contact: Contact,
-        is_empty: bool,
+        loss: Option<String>,
         stage: &watch::Sender<Stage>,
     ) -> anyhow::Result<Outcome> {
         let waiting_for = "asking its peers".into();
@@ -98,7 +98,7 @@ impl Formation {
         };
         let (started, mut repeats) = (Instant::now(), Repeats::default());
         loop {
-            if is_empty {
+            if loss.is_none() {
                 stage.send_replace(Stage::Forming(intent.clone()));
             }
             (intent.founders, intent.waiting_for) = match decide::next_step(
@@ -106,8 +106,15 @@ impl Formation {
                 self.ask_all(&intent).await,
             ) {
                 Step::Join(root) => return Ok(Outcome::Join(root)),
-                Step::Found(founders) if is_empty => return Ok(Outcome::Found(founders)),
-                Step::Found(_) => (None, "the root key is missing, and no peer has it".into()),
+                Step::Found(founders) => {
+                    return loss.map_or(Ok(Outcome::Found(founders)), |loss| {
+                        Err(anyhow::Error::msg(loss))
+                    });
+                }
+                Step::Wait { .. } if let Some(loss) = &loss => (
+                    None,
+                    format!("waiting for a peer that is in one, as {loss}"),
+                ),
                 Step::Wait { founders, cause } => (founders, cause),
                 Step::Refused(by) => anyhow::bail!(
                     "the cluster_secret or cluster_id here differs from that of {by}; every master \

@@ -1,5 +1,6 @@
 //! The ledger as Raft replicates it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ struct Replica {
     changes: watch::Sender<()>,
     events: Events,
     last_accept: Mutex<Option<Instant>>,
+    /// When each id was last accepted, also if it has been deleted since.
+    accepted_at: Mutex<HashMap<FleetPath, Timestamp>>,
 }
 
 impl Keys {
@@ -55,7 +58,20 @@ impl Keys {
         *self.0.last_accept.lock()
     }
 
+    pub(crate) fn accepted_at(&self, id: &FleetPath) -> Option<Timestamp> {
+        self.0.accepted_at.lock().get(id).copied()
+    }
+
     fn apply(&self, index: u64, record: &Record) {
+        let accepted = record
+            .events
+            .iter()
+            .filter(|event| matches!(event, Event::KeyAccepted { .. }))
+            .filter_map(Event::minion);
+        self.0
+            .accepted_at
+            .lock()
+            .extend(accepted.map(|id| (id.clone(), record.origin.at)));
         self.0.ledger.write().apply(index, record);
         self.0
             .by_minion

@@ -116,6 +116,7 @@ pub fn fuzz(bytes: &[u8]) {
     fuzz::<(brine_raft::NodeId, peers::Request)>(bytes);
     fuzz::<Option<peers::Response>>(bytes);
     fuzz::<formation::Intent>(bytes);
+    fuzz::<clock::Mark>(bytes);
     fuzz::<root_key::RootKey>(bytes).map(root_key::RootKey::next_incarnation);
 }
 

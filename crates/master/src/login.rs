@@ -232,7 +232,7 @@ impl Door {
     /// nothing.
     async fn request(&self, master: &Master, applicant: &Applicant) -> Result<bool, String> {
         let (id, key) = (applicant.id().clone(), applicant.key().clone());
-        let judgement = master.policy.judge(&id);
+        let judgement = master.policy.judge(&id, master.keys.accepted_at(&id));
         if !master
             .keys
             .read()

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use brine_config::KeyPolicy;
 use brine_ledger::Verdict;
-use brine_protocol::FleetPath;
+use brine_protocol::{FleetPath, Timestamp};
 use parking_lot::Mutex;
 
 use self::name_list::NameList;
@@ -61,7 +61,17 @@ impl Policy {
         policy
     }
 
-    pub(crate) fn judge(&self, id: &FleetPath) -> Judgement {
+    /// A one-time file that is older than the id's last accept is used up, on whichever master that was.
+    pub(crate) fn judge(&self, id: &FleetPath, accepted_at: Option<Timestamp>) -> Judgement {
+        let is_unused = |path: &PathBuf| {
+            let made = path.metadata().map(|about| {
+                about
+                    .ctime()
+                    .saturating_mul(1_000_000)
+                    .saturating_add(about.ctime_nsec() / 1000)
+            });
+            made.is_ok_and(|made| Some(Timestamp::from_micros(made)) > accepted_at)
+        };
         let files = self.files();
         let (verdict, who) = match &files.autoreject {
             // Without the list, any automatic accept could let in a name that it holds.
@@ -73,7 +83,7 @@ impl Policy {
             _ if files.autosign.as_ref().is_ok_and(|list| list.matches(id)) => {
                 (Verdict::Accept, "autosign_file")
             }
-            _ if files.one_time_file(id).is_some() => (Verdict::Accept, ONE_TIME),
+            _ if files.one_time_file(id).is_some_and(is_unused) => (Verdict::Accept, ONE_TIME),
             _ => (Verdict::Hold, "minion"),
         };
         Judgement { verdict, who }
@@ -255,6 +265,18 @@ impl Files {
             self.autoreject.as_ref().err(),
             self.one_time.as_ref().err(),
         ];
-        errors.into_iter().flatten().cloned().collect()
+        let lists = [
+            ("autosign_file", &self.autosign),
+            ("autoreject_file", &self.autoreject),
+        ];
+        let doubts = lists.into_iter().filter_map(|(option, list)| {
+            Some(format!("{option}, {}", list.as_ref().ok()?.doubt.as_ref()?))
+        });
+        errors
+            .into_iter()
+            .flatten()
+            .cloned()
+            .chain(doubts)
+            .collect()
     }
 }

@@ -53,6 +53,12 @@ impl RootKey {
         pki_dir.join("cluster_root.key")
     }
 
+    /// Shows that this key has had a ledger. It is beside the key, as the ledger's disk may be
+    /// missing.
+    pub(crate) fn used_marker(pki_dir: &Path) -> PathBuf {
+        pki_dir.join("cluster_root.used")
+    }
+
     pub(crate) fn load(pki_dir: &Path) -> anyhow::Result<Option<Self>> {
         let path = Self::path(pki_dir);
         let bytes = files::read(&path)?.map(Zeroizing::new);
@@ -70,6 +76,10 @@ impl RootKey {
             "{} is the root key of another cluster; move it away for this master to join",
             path.display()
         );
+        if held.is_none() {
+            // It would be that of a key which was moved away.
+            drop(std::fs::remove_file(Self::used_marker(pki_dir)));
+        }
         if !held.is_some_and(|held| held.is_same_as(self)) {
             files::replace(&path, &Zeroizing::new(codec::encode(self)), Readers::Owner)?;
         }

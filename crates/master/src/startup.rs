@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use brine_bus::Bus;
 use brine_config::MasterConfig;
+use brine_host::files::{self, Readers};
 use brine_host::log::Repeats;
 use brine_host::process::{self, StopSignals};
 use brine_ledger::Action;
@@ -154,32 +155,40 @@ async fn assemble(
     let history = storage::open_history(&config)?;
     let (is_empty, held) = (store.is_empty()?, RootKey::load(pki_dir)?);
 
-    let outcome = match (&held, &formation) {
-        (Some(held), _) if !is_empty => Outcome::Join(held.clone()),
-        (_, Some(formation)) => {
+    let (key_file, data_dir) = (RootKey::path(pki_dir), config.data_dir.display());
+    let loss = match (&held, is_empty) {
+        (None, false) => Some(format!(
+            "{} is missing, and the ledger in {data_dir} is of no use without it; restore that file",
+            key_file.display()
+        )),
+        // To found anew would forget every key, under an identity that the minions trust.
+        (Some(_), true) if RootKey::used_marker(pki_dir).exists() => Some(format!(
+            "the ledger in {data_dir} is gone. Mount its disk, name a running master in cluster_peers, or use --restore. To found a new cluster instead, move {} away",
+            key_file.display()
+        )),
+        _ => None,
+    };
+    let outcome = match (&held, &formation, loss) {
+        (Some(held), ..) if !is_empty => Outcome::Join(held.clone()),
+        (_, Some(formation), loss) => {
             formation
                 .run(
                     store.node_id(),
                     wait_for_contact(&config).await,
-                    is_empty,
+                    loss,
                     stage,
                 )
                 .await?
         }
-        (_, None) if is_empty => {
+        (_, None, Some(loss)) => anyhow::bail!(loss),
+        (_, None, None) => {
             Outcome::Found([(store.node_id(), wait_for_contact(&config).await)].into())
         }
-        (_, None) => anyhow::bail!(
-            "{} is missing, and the ledger in {} is of no use without it; restore that file",
-            RootKey::path(pki_dir).display(),
-            config.data_dir.display()
-        ),
     };
     let (root, founders) = match outcome {
         Outcome::Join(root) => (root, None),
-        // A key that outlived its ledger is kept, so the pins of the minions still hold.
         Outcome::Found(founders) => (
-            held.map_or_else(|| RootKey::new(Secret::random()), RootKey::next_incarnation),
+            held.unwrap_or_else(|| RootKey::new(Secret::random())),
             Some(founders),
         ),
     };
@@ -197,7 +206,7 @@ async fn assemble(
         Settings { snapshot_every },
     )
     .await
-    .context(storage::DAMAGED_LEDGER)?;
+    .map_err(|error| storage::unusable(error.into(), storage::DAMAGED_LEDGER))?;
     if let Some(founders) = founders {
         tracing::info!("founding a cluster of {}", founders.len());
         node.found(founders).await?;
@@ -214,7 +223,9 @@ async fn assemble(
         (None, None) => wait_for_contact(&config).await,
     };
 
-    let (clock, (dispatch, inbox)) = (Clock::start(), Dispatch::new());
+    let (clock, (dispatch, inbox)) = (Clock::start(&config)?, Dispatch::new());
+    clock.mark(&config).await?;
+    history.begin(clock.now())?;
     let (clones, claims) = clones::Clones::new();
     let master = Master {
         clones,
@@ -287,6 +298,11 @@ async fn serve(master: &Arc<Master>, stage: &watch::Sender<Stage>) -> anyhow::Re
             }
         }
     }
+    files::create(
+        &RootKey::used_marker(&master.config.daemon.pki_dir),
+        &[],
+        Readers::Owner,
+    )?;
     stage.send_replace(Stage::Serving(master.clone()));
     tracing::info!("serving as {}", master.name());
     chores::run(master).await

@@ -24,6 +24,10 @@ pub(crate) fn ledger_folder(config: &MasterConfig) -> PathBuf {
     config.data_dir.join("ledger")
 }
 
+pub(crate) fn history_folder(config: &MasterConfig) -> PathBuf {
+    config.data_dir.join("jobs")
+}
+
 /// Holds an index that the ledger has reached. RocksDB cannot tell a log that was cut short from
 /// one that ends there, and a voter that has forgotten entries can undo acknowledged changes.
 fn mark_file(config: &MasterConfig) -> PathBuf {
@@ -43,11 +47,21 @@ pub(crate) fn open_ledger(config: &MasterConfig) -> anyhow::Result<Store> {
         );
         Ok(store)
     };
-    open().context(DAMAGED_LEDGER)
+    open().map_err(|error| unusable(error, DAMAGED_LEDGER))
 }
 
 pub(crate) fn open_history(config: &MasterConfig) -> anyhow::Result<History> {
-    History::open(&config.data_dir.join("jobs")).context("the job history is unusable (if it is damaged, move its folder away; the other masters hold the same)")
+    let advice = "the job history is unusable (if it is damaged, move its folder away; the other masters hold the same)";
+    History::open(&history_folder(config)).map_err(|error| unusable(error.into(), advice))
+}
+
+/// A store on a full disk is whole, and must not be moved away. RocksDB names that cause only in words.
+pub(crate) fn unusable(error: anyhow::Error, advice: &'static str) -> anyhow::Error {
+    let words = format!("{error:#}");
+    let is_full = ["No space left", "quota exceeded", "File too large"]
+        .iter()
+        .any(|cause| words.contains(cause));
+    error.context(if is_full { STOPPED } else { advice })
 }
 
 pub(crate) async fn keep_mark(master: &Master) -> anyhow::Result<Infallible> {

@@ -140,8 +140,6 @@ pub enum Response {
     Events(Vec<Event>),
     /// All chunks of a return come in order, directly before it.
     Chunk(FleetPath, Chunk),
-    /// From a branch: it has had time to forget the job, so no outcome will ever be known.
-    Forgotten,
     /// Each minion appears once, except that another outcome may follow [`Outcome::Running`] or
     /// [`Outcome::Unreachable`].
     Outcomes(Vec<(FleetPath, Outcome)>),

@@ -153,3 +153,25 @@ fn a_loop_is_refused_and_shown() -> Result {
     })?;
     top.ping(0, &["hq", "leaf"])
 }
+
+#[test]
+fn a_branch_that_has_lost_its_history_calls_nobody_offline() -> Result {
+    let top = Lab::start_with(1, UPPER, &[])?;
+    let mut eu = Branch::start(&top, "eu", 1, &["a"])?;
+    let jid = top.publish(0, &["--ttl=5", "*", "cmd.run", &top.held_command("job")])?;
+    top.wait_for_starts("job", 1)?;
+    eu.masters[0].kill();
+    eu.minions[0].kill();
+    std::fs::remove_dir_all(eu.masters[0].dir.join("var/lib/brine/master/jobs"))?;
+    wait_until("the deadline", || {
+        cause(&top.look_up(0, &jid)["a"]) == Some("unreachable")
+    })?;
+
+    eu.masters[0].start()?;
+    wait_until("the branch's verdict", || eu.look_up(0, &jid).is_object())?;
+    assert_eq!(cause(&eu.look_up(0, &jid)["a"]), Some("unreachable"));
+    eu.minions[0].start()?;
+    Ok(wait_until("the minion's own word", || {
+        cause(&top.look_up(0, &jid)["a"]) == Some("interrupted")
+    })?)
+}

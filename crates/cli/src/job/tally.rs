@@ -142,7 +142,7 @@ fn describe(outcome: &Outcome, jid: Jid) -> (Value, Result<i32, &'static str>) {
         ),
         Outcome::Interrupted => (
             "interrupted",
-            "it stopped during the job, and will not run it again",
+            "the minion stopped during the job and will not start it again; a command may have run on",
         ),
         Outcome::Revoked => (
             "revoked",

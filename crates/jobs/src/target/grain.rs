@@ -68,6 +68,16 @@ impl GrainTest {
             .all(|(name, _)| matches!(name[0].as_str(), "id" | "branch"))
     }
 
+    /// For all minions of a branch, if its path alone settles that.
+    pub(super) fn holds_in(&self, branch: &FleetPath) -> Option<bool> {
+        match &self.readings[..] {
+            [(name, _)] if name != &["branch"] => None,
+            [_] if self.holds(&built_in(branch)) => Some(true),
+            [(_, pattern)] => (!pattern.may_start_with(branch.as_str())).then_some(false),
+            _ => None,
+        }
+    }
+
     pub(super) fn holds(&self, grains: &Map<String, Value>) -> bool {
         self.readings
             .iter()

@@ -99,6 +99,19 @@ impl Pattern {
         matches!(self, Self::Glob(glob) if glob.literal().is_some())
     }
 
+    /// False only if no text that it matches can start so.
+    pub(super) fn may_start_with(&self, start: &str) -> bool {
+        let (glob, start) = match self {
+            Self::Glob(glob) => (glob.0.as_str(), start.to_owned()),
+            Self::GlobOfAnyCase(glob) => (glob.0.as_str(), start.to_lowercase()),
+            Self::Regex(_) => return true,
+        };
+        match glob.split_once(['*', '?', '[']) {
+            Some((fixed, _)) => fixed.starts_with(&start) || start.starts_with(fixed),
+            None => glob.starts_with(&start),
+        }
+    }
+
     pub(super) fn matches(&self, text: &str) -> bool {
         match self {
             Self::Glob(glob) => glob.matches(text),

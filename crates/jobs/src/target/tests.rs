@@ -98,6 +98,10 @@ fn every_kind_of_target_reaches_every_tier() {
 #[test]
 fn a_shared_id_is_noticed_even_if_only_one_bearer_is_a_target() {
     assert_eq!(resolve(Glob, "eu/*").shared_ids, ["web1"]);
+    assert_eq!(
+        resolve(List, "web2,us/web2,us/typo").shared_ids,
+        ["typo", "web2"]
+    );
 }
 
 #[test]
@@ -110,8 +114,26 @@ fn what_may_be_missed_is_named() {
         "us/".parse().unwrap(),
         Listing::Branch(BranchListing::Unheard),
     )];
-    let unknown = |glob| matcher(Glob, glob).unwrap().resolve(&unheard).unknown.len();
-    assert_eq!([unknown("web*"), unknown("web1")], [1, 0]);
+    for (expression, is_named) in [
+        ("web*", true),
+        ("web1", false),
+        ("/web*", false),
+        ("u*/web*", true),
+        ("G@branch:us/rack7", true),
+        ("G@branch:eu and G@os:*", false),
+        ("not G@branch:*", false),
+        ("not G@branch:eu", true),
+    ] {
+        assert_eq!(
+            matcher(Compound, expression)
+                .unwrap()
+                .resolve(&unheard)
+                .unknown
+                .len(),
+            usize::from(is_named),
+            "{expression}"
+        );
+    }
 }
 
 #[test]

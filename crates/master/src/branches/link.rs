@@ -18,6 +18,9 @@ use super::clock::LowerClock;
 /// How many parts of one answer wait for their reader, before the link does.
 const ANSWER_QUEUE: usize = 4;
 
+/// Of the open questions, those that are no jobs.
+const MAX_OTHERS: usize = 192;
+
 pub(super) struct Link {
     pub(super) branch: FleetPath,
     /// The index at which the branch was accepted.
@@ -31,7 +34,9 @@ pub(super) struct Link {
     /// Until when it counts as live, if no more is heard.
     live_until: Mutex<Option<Timestamp>>,
     questions: Mutex<HashMap<QuestionId, mpsc::Sender<Response>>>,
-    room: Semaphore,
+    /// Jobs can last for a day, so they have places of their own.
+    room_for_jobs: Semaphore,
+    room_for_others: Semaphore,
     last_question: AtomicU64,
 }
 
@@ -55,7 +60,8 @@ impl Link {
             clock: watch::Sender::default(),
             live_until: Mutex::default(),
             questions: Mutex::default(),
-            room: Semaphore::new(MAX_QUESTIONS),
+            room_for_jobs: Semaphore::new(MAX_QUESTIONS - MAX_OTHERS),
+            room_for_others: Semaphore::new(MAX_OTHERS),
             last_question: AtomicU64::default(),
         };
         (link, Queues { jobs, outgoing })
@@ -71,7 +77,12 @@ impl Link {
     }
 
     pub(super) async fn ask(&self, question: Question) -> Result<Answers<'_>, AskError> {
-        let place = self.room.acquire().await.map_err(|_| AskError::NoLink)?;
+        let room = if matches!(question, Question::Follow(_)) {
+            &self.room_for_jobs
+        } else {
+            &self.room_for_others
+        };
+        let place = room.acquire().await.map_err(|_| AskError::NoLink)?;
         let id = self.last_question.fetch_add(1, Ordering::Relaxed);
         let (sender, responses) = mpsc::channel(ANSWER_QUEUE);
         self.questions.lock().insert(id, sender);
@@ -101,7 +112,8 @@ impl Link {
 
     /// Fails every open question.
     pub(super) fn close(&self) {
-        self.room.close();
+        self.room_for_jobs.close();
+        self.room_for_others.close();
         self.questions.lock().clear();
     }
 }

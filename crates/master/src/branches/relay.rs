@@ -188,17 +188,14 @@ impl Relay {
             allow_stale: job.allow_stale,
         };
 
-        link.followed.lock().entry(job.id).or_default();
         let Ok(mut answers) = link.ask(Question::Follow(relayed)).await else {
             return Ok(false);
         };
-        // A job without side effects has no late returns.
-        let mut is_over = job.call.is_read_only();
+        link.followed.lock().entry(job.id).or_default();
         loop {
             match answers.next().await {
                 Ok(Some(Response::Outcomes(outcomes))) => self.take_outcomes(outcomes).await?,
                 Ok(Some(Response::Chunk(minion, chunk))) => self.take_chunk(&minion, chunk).await?,
-                Ok(Some(Response::Forgotten)) => is_over = true,
                 Ok(Some(_)) => {}
                 Ok(None) => break,
                 Err(error) => {
@@ -211,7 +208,8 @@ impl Relay {
                 }
             }
         }
-        if is_over || self.open.is_empty() {
+        // A job without side effects has no late returns.
+        if job.call.is_read_only() || self.open.is_empty() {
             link.followed.lock().remove(&job.id);
             self.settle().await?;
         }

@@ -166,6 +166,13 @@ impl Courier {
         }
     }
 
+    /// These minions have completed the job, here or elsewhere.
+    pub(super) fn heard(&mut self, job: JobId, minions: &[FleetPath]) {
+        if let Some(delivery) = self.deliveries.get_mut(&job) {
+            delivery.heard(minions);
+        }
+    }
+
     pub(super) fn tick(&mut self, now: Timestamp) {
         for session in self.sessions.silent(self.silence_limit, now) {
             self.dismiss(session, Dismissal::Lost);
@@ -179,6 +186,7 @@ impl Courier {
             .filter(|delivery| delivery.may_start(now))
             .count();
         for delivery in self.deliveries.values_mut() {
+            delivery.shed(now);
             for minion in delivery.unanswered(now) {
                 if let Some(member) = self
                     .sessions

@@ -1,14 +1,16 @@
 //! How far one job has come with the minions at this master.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use brine_history::Job;
 use brine_protocol::session::Order;
-use brine_protocol::{FleetPath, TargetKind, Timestamp};
+use brine_protocol::{Call, FleetPath, TargetKind, Timestamp, codec};
 
 use super::sessions::Member;
+
+const LARGE_CALL_BYTES: usize = 64 << 10;
 
 /// The first and the longest wait for a minion's answer, before the job is sent again.
 const RESEND_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
@@ -33,6 +35,8 @@ pub(super) struct Delivery {
     pub(super) progress: HashMap<FleetPath, Progress>,
     /// The chunks that have come, and whether each is stored.
     pub(super) chunks: HashMap<FleetPath, HashMap<u32, bool>>,
+    /// For a job with large arguments: the targets that have yet to complete, at any master.
+    awaited: Option<HashSet<FleetPath>>,
     /// When a minion last spoke of it.
     pub(super) touched: Timestamp,
     resend_at: Timestamp,
@@ -44,7 +48,14 @@ pub(super) struct Delivery {
 impl Delivery {
     /// A job that was born in the future has an unknown age, and is not started.
     pub(super) fn new(job: Arc<Job>, born: Timestamp, now: Timestamp) -> Self {
+        let local = job
+            .matched
+            .targets
+            .iter()
+            .map(|(minion, _)| minion.clone())
+            .filter(FleetPath::is_local);
         Self {
+            awaited: (codec::encode(&job.call).len() > LARGE_CALL_BYTES).then(|| local.collect()),
             deadline: if born <= now { born.plus(job.ttl) } else { now },
             job,
             progress: HashMap::new(),
@@ -53,6 +64,29 @@ impl Delivery {
             resend_at: now,
             resend_by: now,
             resend_pause: RESEND_AFTER.0,
+        }
+    }
+
+    pub(super) fn heard(&mut self, minions: &[FleetPath]) {
+        if let Some(awaited) = &mut self.awaited {
+            for minion in minions {
+                awaited.remove(minion);
+            }
+        }
+    }
+
+    /// Lets go of large arguments that nobody needs any more, or a stream of such jobs would fill
+    /// the memory. The job is then never sent again.
+    pub(super) fn shed(&mut self, now: Timestamp) {
+        let is_over = !self.may_start(now);
+        if self
+            .awaited
+            .take_if(|awaited| is_over || awaited.is_empty())
+            .is_some()
+        {
+            self.deadline = self.deadline.min(now);
+            let call = Arc::new(Call::from_list(&self.job.call.function, &[]));
+            Arc::make_mut(&mut self.job).call = call;
         }
     }
 

@@ -61,7 +61,13 @@ pub(super) async fn operate(
         }
     }
     let label = master::name(&view, &member.contact.address);
-    tracing::warn!("{} has done {operation:?} for {label}", operator.name);
+    let done = match operation {
+        Operation::Drain => "drained",
+        Operation::Undrain => "undrained",
+        Operation::Remove => "removed",
+        Operation::TransferLeader => "moved leadership to",
+    };
+    tracing::warn!("{} has {done} the master {label}", operator.name);
     operator.tell(Response::Operated(label)).await
 }
 

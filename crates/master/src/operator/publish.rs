@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use brine_history::{Body, Fact, Job};
 use brine_jobs::Matcher;
 use brine_protocol::operator::{MAX_TTL, Matched, Publish, Response};
-use brine_protocol::roster::Listing;
+use brine_protocol::roster::{BranchListing, Listing};
 use brine_protocol::ticket::{Terms, Ticket};
 use brine_protocol::{Jid, MAX_CALL_BYTES, Target, Timestamp, codec};
 use tokio::time::timeout;
@@ -17,6 +17,9 @@ use crate::master::Master;
 
 /// The most jobs whose deadline has not passed.
 const MAX_STARTABLE_JOBS: usize = 20_000;
+
+/// They travel to a branch in one message.
+const MAX_TARGET_BYTES: usize = 56 << 20;
 
 /// How long a majority has to store a job, or to give what it holds.
 pub(crate) const MAJORITY_LIMIT: Duration = Duration::from_secs(5);
@@ -61,7 +64,7 @@ pub(super) async fn resume(
         None => {
             // Or a ticket would be a standing licence to run its job again.
             ensure!(
-                !may_be_forgotten(master, terms.issued).await?,
+                !may_be_forgotten(master, master.clock.place(terms.issued)).await?,
                 "job {} has expired",
                 terms.jid
             );
@@ -113,10 +116,20 @@ async fn resolve(
     };
     // This is what keeps a job from a minion whose delete has returned.
     require_current(master, allow_stale).await?;
-    if matcher.needs_grains() && !allow_stale {
-        master.catch_up(MAJORITY_LIMIT).await?;
-    }
+    // Grains and the members of branches are not in the ledger, and this master may have been away.
+    let rests_on_notes =
+        matcher.needs_grains() || master.keys.read().accepted().any(|(id, _)| id.is_branch());
+    ensure!(
+        !rests_on_notes || allow_stale || master.catch_up(MAJORITY_LIMIT).await?,
+        "{NO_QUORUM}"
+    );
     let (roster, index) = master.settled_roster(matcher.needs_grains()).await;
+    for (branch, _) in roster
+        .iter()
+        .filter(|(_, listing)| *listing == Listing::Branch(BranchListing::Refused))
+    {
+        operator.tell(Response::Notice(format!("The branch {branch} would close a loop, and is left out; `brine-cluster tree` shows it."))).await?;
+    }
     if matcher.needs_grains() {
         let mut silent = roster
             .iter()
@@ -173,6 +186,16 @@ pub(crate) fn check_limits(master: &Master, job: &Job) -> anyhow::Result<()> {
         size <= MAX_CALL_BYTES,
         "the arguments take {size} bytes, and the limit is {MAX_CALL_BYTES}"
     );
+    let size: usize = job
+        .matched
+        .targets
+        .iter()
+        .map(|(minion, _)| minion.as_str().len() + 16)
+        .sum();
+    ensure!(
+        size <= MAX_TARGET_BYTES,
+        "the names of the targets take {size} bytes, and the limit is {MAX_TARGET_BYTES}; nothing was sent"
+    );
     ensure!(
         job.ttl <= MAX_TTL,
         "a job's ttl is at most {} seconds",
@@ -210,7 +233,7 @@ async fn carry_out(
     born: Timestamp,
     wait: Option<Duration>,
 ) -> anyhow::Result<()> {
-    record(master, &job, born).await?;
+    record(master, &job, born, None).await?;
     operator.tell(watch::heading(&job)).await?;
     match wait {
         Some(timeout) => watch::follow(master, operator, &job, born, timeout, None).await,
@@ -223,6 +246,7 @@ pub(crate) async fn record(
     master: &Arc<Master>,
     job: &Arc<Job>,
     born: Timestamp,
+    with: Option<Fact>,
 ) -> anyhow::Result<()> {
     let jid = job.jid;
     tracing::info!(
@@ -232,9 +256,12 @@ pub(crate) async fn record(
         job.matched.targets.len()
     );
     master.counters.jobs.add(1);
-    let published = Body::Fact(job.id, Fact::Published(job.clone()));
+    let facts = [Fact::Published(job.clone())]
+        .into_iter()
+        .chain(with)
+        .map(|fact| Body::Fact(job.id, fact));
     let end = master
-        .append_as_of(vec![published], !job.call.is_read_only(), born)
+        .append_as_of(facts.collect(), !job.call.is_read_only(), born)
         .await?;
     ensure!(
         job.allow_stale

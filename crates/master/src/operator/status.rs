@@ -136,6 +136,24 @@ impl Master {
         let (refusals, mut troubles) = (self.refusals(), self.policy.troubles());
         troubles.extend(refusals.iter().map(|(_, cause)| cause.clone()));
         troubles.extend(self.lack_of_open_files());
+        if !self.node.store().has_caught_up().unwrap_or(false) {
+            troubles.push(
+                "it has not caught up with the leader, and serves nothing yet; its log says why"
+                    .into(),
+            );
+        }
+        if self
+            .config
+            .cluster
+            .as_ref()
+            .is_some_and(|cluster| cluster.peers.is_empty())
+            && !self.others().is_empty()
+        {
+            troubles.push(
+                "its cluster_peers is empty, so it could not rejoin after the loss of its disk"
+                    .into(),
+            );
+        }
         troubles.extend(self.clones.conflicts(self.clock.now()).1);
         Report {
             figures,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use brine_history::{Fact, Job};
 use brine_jobs::{Account, Patience, Sighting};
 use brine_protocol::operator::Response;
+use brine_protocol::session::MISSED_HEARTBEATS;
 use brine_protocol::{CHUNK_BYTES, FleetPath, Outcome, Timestamp};
 use futures_util::future::{join, join_all};
 use tokio::time::sleep;
@@ -49,6 +50,8 @@ pub(crate) async fn follow(
         deadline: last_start(job),
         timeout,
         grace: timeout.max(GRACE),
+        failover: (!job.call.is_read_only())
+            .then(|| master.config.heartbeat_interval * MISSED_HEARTBEATS + GRACE),
     };
     let mut report = Report::start(master, operator, job, patience, only).await?;
     // Surveys run beside the reading, so that a master which hangs holds back no return.
@@ -88,6 +91,7 @@ pub(super) async fn as_it_stands(
         deadline: last_start(job),
         timeout: Duration::ZERO,
         grace: Duration::ZERO,
+        failover: None,
     };
     let mut report = Report::start(master, operator, job, patience, None).await?;
     report.read().await?;
@@ -129,9 +133,10 @@ pub(super) async fn survey(
         work.running.extend(more.running);
         work.followed.extend(more.followed);
     }
+    let heard_every_master = heard.len() > others.len();
     // A job published with --allow-stale goes out before any other master knows to whom.
     let knows_all_deliveries = if job.allow_stale {
-        heard.len() > others.len()
+        heard_every_master
     } else {
         view.is_majority(|id| heard.contains(&id))
     };
@@ -140,6 +145,7 @@ pub(super) async fn survey(
         running: work.running.into_iter().collect(),
         followed: work.followed.into_iter().collect(),
         knows_all_deliveries,
+        heard_every_master,
     })
 }
 

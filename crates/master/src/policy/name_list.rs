@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use brine_jobs::Glob;
-use brine_protocol::FleetPath;
+use brine_protocol::{FleetPath, MinionId};
 use regex::Regex;
 use sha2::{Digest, Sha256};
 
@@ -17,6 +17,8 @@ pub(super) struct NameList {
     globs: Vec<Glob>,
     expressions: Vec<Regex>,
     summary: Option<String>,
+    /// The first entry that could be an id, and more likely is a slip.
+    pub(super) doubt: Option<String>,
 }
 
 impl NameList {
@@ -29,7 +31,7 @@ impl NameList {
         let text = text.ok_or("which is not UTF-8 text; save it as UTF-8")?;
         let (mut list, mut entries) = (Self::default(), BTreeSet::new());
         for (number, line) in (1..).zip(
-            text.trim_start_matches('\u{feff}')
+            text.replace('\u{feff}', "")
                 .replace("\r\n", "\n")
                 .split(['\n', '\r']),
         ) {
@@ -37,6 +39,11 @@ impl NameList {
             if !entry.is_empty() && entries.insert(entry.to_owned()) {
                 list.add(entry)
                     .map_err(|cause| format!("line {number}: {cause}"))?;
+                if list.doubt.is_none() && entry.contains([' ', '"', '\'']) {
+                    list.doubt = Some(format!(
+                        "line {number}: the spaces or quotes in {entry:?} count as part of the id; write one bare entry a line"
+                    ));
+                }
             }
         }
         let count = entries.len();
@@ -48,7 +55,7 @@ impl NameList {
 
     fn add(&mut self, entry: &str) -> Result<(), String> {
         let is_surely_expression = entry.contains(['^', '$', '+', '(', ')', '{', '}', '|', '\\']);
-        if is_surely_expression || entry.contains(".*") {
+        if is_surely_expression || entry.contains(".*") || entry.contains(".?") {
             // Checked alone first, since `a)|(b` would break out of the anchors.
             match Regex::new(entry).and_then(|_| Regex::new(&format!("^(?:{entry})$"))) {
                 Ok(expression) => self.expressions.push(expression),
@@ -57,6 +64,13 @@ impl NameList {
                 }
                 Err(_) => {}
             }
+        }
+        if !is_surely_expression
+            && let Err(error) = entry.replace(['*', '?', '[', ']'], "x").parse::<MinionId>()
+        {
+            return Err(format!(
+                "{entry:?} can match no id ({error}); write one entry a line"
+            ));
         }
         match Glob::new(entry) {
             Ok(glob) if glob.literal().is_some() => drop(self.names.insert(entry.to_owned())),
@@ -150,5 +164,25 @@ mod tests {
         let summary = |file: &str| NameList::parse(file.as_bytes()).unwrap().summary();
         assert_eq!(summary("a\nb\n"), summary("# mine\r\nb\r\na"));
         assert_ne!(summary("a\nb\n"), summary("a\nc\n"));
+    }
+
+    #[test]
+    fn an_entry_that_is_likely_to_match_nothing_is_not_passed_over() {
+        assert!(
+            NameList::parse(b"a\ndb1, web2")
+                .unwrap_err()
+                .starts_with("line 2")
+        );
+        for slip in ["- db1", "\"db1\"", "db1 web2"] {
+            assert!(
+                NameList::parse(slip.as_bytes()).unwrap().doubt.is_some(),
+                "{slip}"
+            );
+        }
+        assert!(
+            NameList::parse("a\n\u{feff}db1".as_bytes())
+                .unwrap()
+                .matches(&"db1".parse().unwrap())
+        );
     }
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use brine_history::Job;
+use brine_history::{Fact, Job};
 use brine_jobs::Matcher;
 use brine_protocol::branch::Relayed;
-use brine_protocol::operator::{MAX_TTL, Matched, Response};
+use brine_protocol::operator::{MAX_TTL, Matched};
 
 use crate::master::Master;
 use crate::operator::publish::{self, MAJORITY_LIMIT};
@@ -38,15 +38,22 @@ pub(super) async fn answer(
             // A job that comes too late is recorded all the same: the usual account then shows
             // who never got it, through this link or any other.
             let ttl = relayed.deadline.since(now).unwrap_or_default().min(MAX_TTL);
-            if let Some(age) = relayed.age_if_sent
-                && ttl.is_zero()
-                && publish::may_be_forgotten(master, now.minus(age).minus(relayed.slack)).await?
-            {
-                return operator.tell(Response::Forgotten).await;
-            }
             let job = Arc::new(adopt(master, operator, &relayed, ttl));
             publish::check_limits(master, &job)?;
-            publish::record(master, &job, now).await?;
+            // If it may have been here before, nobody can be said never to have got it.
+            let mut sent = None;
+            if let Some(age) = relayed.age_if_sent
+                && publish::may_be_forgotten(master, now.minus(age).minus(relayed.slack)).await?
+            {
+                let mut recipients: Vec<_> = relayed
+                    .targets
+                    .iter()
+                    .map(|(minion, _)| minion.first_branch().unwrap_or(minion.clone()))
+                    .collect();
+                recipients.dedup();
+                sent = Some(Fact::Sent(recipients));
+            }
+            publish::record(master, &job, now, sent).await?;
             (job, now)
         }
     };

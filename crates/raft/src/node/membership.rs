@@ -62,16 +62,26 @@ impl Node {
                 .await
                 .ok()
         };
-        let mut seeds = seeds.iter();
+        let (mut seeds, mut elusive) = (seeds.iter(), None);
         loop {
             if let Some(Response::NotLeader(Some(leader))) = answer {
                 answer = ask(&leader).await;
+                if matches!(answer, None | Some(Response::NotLeader(_))) {
+                    elusive = Some(leader);
+                }
             }
             answer = match (answer, seeds.next()) {
                 (Some(Response::Done), _) => return Ok(()),
                 (Some(Response::Failed(cause)), _) => return Err(cause),
                 (_, Some(seed)) => ask(seed).await,
-                (_, None) => return Err("no leader can be reached".into()),
+                (_, None) => {
+                    let advice = |leader| {
+                        format!(
+                            "the leader does not answer at {leader}; if that is not its address from here, set `cluster_address` on it"
+                        )
+                    };
+                    return Err(elusive.map_or("no leader can be reached".into(), advice));
+                }
             };
         }
     }

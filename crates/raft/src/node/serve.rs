@@ -14,7 +14,7 @@ impl Node {
     pub async fn serve(&self, channel: TlsChannel) -> Result<(), WireError> {
         let answer = |Envelope { to, request }| async move {
             match to {
-                Some(id) if id != self.id() => Response::Failed("another node is here now".into()),
+                Some(id) if id != self.id() => Response::NotLeader(None),
                 _ => self.answer(request).await,
             }
         };

@@ -363,3 +363,22 @@ fn answers_put_a_resend_off_but_never_beyond_half_the_ttl() {
     }
     assert_eq!(bench.effects(), ["job to silent"]);
 }
+
+#[test]
+fn large_arguments_are_let_go_once_every_target_has_completed() {
+    let mut bench = Bench::with(&["a", "b"]);
+    let small = bench.publish("*", "cmd.run");
+    let call = Arc::new(Call::from_list("cmd.run", &["x".repeat(1 << 20).into()]));
+    let job = Job {
+        id: JobId::random(),
+        call: call.clone(),
+        ..(*bench.courier.deliveries[&small].job).clone()
+    };
+    let large = job.id;
+    bench.courier.learn(Arc::new(job), bench.now, bench.now);
+    for (minion, holders) in [("a", 2), ("b", 1)] {
+        bench.courier.heard(large, &[id(minion)]);
+        bench.pass(0);
+        assert_eq!(Arc::strong_count(&call), holders);
+    }
+}
