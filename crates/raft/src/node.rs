@@ -6,6 +6,7 @@ mod reads;
 mod serve;
 
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -73,7 +74,19 @@ pub struct Node {
 
 impl Node {
     /// Replays the stored records into `machine`, and starts Raft.
-    pub async fn start(
+    ///
+    /// The future is boxed so that openraft is compiled with this crate, and not again with every
+    /// change to its caller.
+    pub fn start(
+        store: Store,
+        machine: Arc<dyn Machine>,
+        fellowship: Fellowship,
+        settings: Settings,
+    ) -> Pin<Box<dyn Future<Output = Result<Self, NodeError>> + Send>> {
+        Box::pin(Self::launch(store, machine, fellowship, settings))
+    }
+
+    async fn launch(
         store: Store,
         machine: Arc<dyn Machine>,
         fellowship: Fellowship,
