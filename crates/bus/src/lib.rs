@@ -90,7 +90,7 @@ pub struct Bus {
 
 impl Bus {
     pub async fn start(settings: &Settings) -> Result<Self, BusError> {
-        let certified = rcgen::generate_simple_self_signed([BusAccess::SERVER_NAME.to_owned()])?;
+        let certified = brine_wire::tls::self_signed(BusAccess::SERVER_NAME)?;
         let access = Arc::new(Access::new(certified.cert.pem()));
         let mut server = Server::start(settings, &access.claims, &certified)?;
 

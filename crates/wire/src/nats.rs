@@ -34,6 +34,7 @@ pub struct BusConnection {
 impl BusConnection {
     /// Each subscription will queue at most `queue` messages, and drop the rest.
     pub async fn open(access: &BusAccess, queue: usize) -> Result<Self, BusConnectError> {
+        crate::tls::set_default_provider();
         let certificate = certificate_file(&access.certificate)?;
         let path = format!("/proc/self/fd/{}", certificate.as_raw_fd());
 

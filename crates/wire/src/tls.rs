@@ -17,7 +17,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{PrivatePkcs8KeyDer, ServerName};
 use rustls::server::{NoServerSessionStorage, ParsedCertificate};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, CommonState, ConnectionCommon, ServerConfig};
+use rustls::{ClientConfig, CommonState, ConnectionCommon, NamedGroup, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{LazyConfigAcceptor, StartHandshake, TlsConnector};
 
@@ -37,8 +37,29 @@ pub const MAX_FELLOW_MESSAGE_BYTES: usize = 128 << 20;
     deprecated,
     reason = "ring lacks post-quantum key exchange; docs/security.md says so"
 )]
-static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-    LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    let mut provider = rustls::crypto::ring::default_provider();
+    // ring's own first choice is P-384, which takes many times as long.
+    provider
+        .kx_groups
+        .sort_by_key(|group| group.name() != NamedGroup::X25519);
+    Arc::new(provider)
+});
+
+/// Gives the NATS client, which takes the process's default, the same key exchange.
+pub fn set_default_provider() {
+    if CryptoProvider::get_default().is_none() {
+        // This fails only if another thread has just done it.
+        let _ = CryptoProvider::clone(&PROVIDER).install_default();
+    }
+}
+
+/// For a bus. P-256 is as strong as the rest, and far quicker than rcgen's own choice of P-384.
+pub fn self_signed(name: &str) -> Result<rcgen::CertifiedKey<rcgen::KeyPair>, rcgen::Error> {
+    let signing_key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    let cert = rcgen::CertificateParams::new([name.to_owned()])?.self_signed(&signing_key)?;
+    Ok(rcgen::CertifiedKey { cert, signing_key })
+}
 
 const HAS_TLS_1_3: &str = "ring's provider has TLS 1.3";
 

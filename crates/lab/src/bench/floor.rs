@@ -1,6 +1,6 @@
 //! The bare bus: one nats-server and its TLS clients, with no Brine code.
 //!
-//! The certificate is of the kind that a master makes. There are no accounts or permissions.
+//! The certificate and the key exchange are a master's. There are no accounts or permissions.
 
 use std::fs;
 use std::net::TcpStream;
@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use async_nats::{Client, ConnectOptions};
 use brine_host::process::raise_open_file_limit;
+use brine_wire::tls;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
@@ -34,7 +35,8 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
     );
     bench.sheet.say("The bare bus");
     let host = Fleet::new(bench.programs, folder).address(0);
-    let certified = rcgen::generate_simple_self_signed([host.to_string()])?;
+    tls::set_default_provider();
+    let certified = tls::self_signed(&host.to_string())?;
     let config = format!(
         "listen: \"{host}:{PORT}\"\nmax_connections: 1000000\ntls: {{ cert_file: bus.crt, key_file: bus.key, timeout: 30 }}\n"
     );

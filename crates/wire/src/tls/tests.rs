@@ -46,3 +46,11 @@ async fn a_copied_certificate_convinces_neither_end() {
     assert!(matches!(meet(&impostor(&ours), &ours).await, [_, Err(_)]));
     assert!(matches!(meet(&ours, &impostor(&ours)).await, [Err(_), _]));
 }
+
+#[test]
+fn every_client_offers_x25519_first() {
+    set_default_provider();
+    for provider in [&*PROVIDER, CryptoProvider::get_default().unwrap()] {
+        assert_eq!(provider.kx_groups[0].name(), NamedGroup::X25519);
+    }
+}
