@@ -3,6 +3,7 @@
 //! One task owns their sessions. In it [`courier`] decides, and [`driver`] does the I/O. This file
 //! is how the rest of the master speaks to that task.
 
+mod arrivals;
 mod courier;
 mod delivery;
 mod driver;
@@ -15,15 +16,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use brine_history::Job;
 use brine_protocol::login::{Applicant, Grant, Instance};
 use brine_protocol::{Fingerprint, FleetPath, JobId, Secret, Timestamp};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
+pub(crate) use self::arrivals::Place;
 use self::courier::Courier;
 pub(crate) use self::driver::run;
 
 const QUEUE: usize = 1024;
 
 enum Input {
-    Invite(Invitee, oneshot::Sender<Option<Grant>>),
+    Invite(Invitee, Place, oneshot::Sender<Option<Grant>>),
     Job(Arc<Job>, Timestamp),
     Courier(Box<dyn FnOnce(&mut Courier) + Send>),
 }
@@ -37,6 +39,7 @@ struct Invitee {
 
 pub(crate) struct Dispatch {
     inputs: mpsc::Sender<Input>,
+    places: Arc<Semaphore>,
     has_bus: AtomicBool,
     attached: AtomicUsize,
     startable_jobs: AtomicUsize,
@@ -50,6 +53,7 @@ impl Dispatch {
         (
             Self {
                 inputs,
+                places: Arc::new(Semaphore::new(arrivals::PLACES)),
                 has_bus: true.into(),
                 attached: 0.into(),
                 startable_jobs: 0.into(),
@@ -58,11 +62,18 @@ impl Dispatch {
         )
     }
 
+    /// Waits until the bus has room for one more handshake.
+    pub(crate) async fn place(&self) -> Place {
+        let place = self.places.clone().acquire_owned().await;
+        place.expect("the semaphore is never closed")
+    }
+
     /// Opens a session, unless the applicant's key is not accepted.
     pub(crate) async fn invite(
         &self,
         applicant: &Applicant,
         session_key: Secret,
+        place: Place,
     ) -> Result<Option<Grant>, String> {
         let invitee = Invitee {
             minion: applicant.id().clone(),
@@ -70,7 +81,7 @@ impl Dispatch {
             instance: applicant.instance,
             session_key,
         };
-        let grant = self.ask(|reply| Input::Invite(invitee, reply)).await;
+        let grant = self.ask(|reply| Input::Invite(invitee, place, reply)).await;
         grant.ok_or("this master's bus is down".into())
     }
 

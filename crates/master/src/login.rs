@@ -160,7 +160,7 @@ impl Door {
                         .await?;
                     continue;
                 }
-                match welcome(master, applicant).await? {
+                match welcome(master, applicant, channel).await? {
                     Some(welcome) => return Ok(Admission::Minion(welcome)),
                     None => continue,
                 }
@@ -285,11 +285,20 @@ async fn has_quorum(master: &Master) -> bool {
 }
 
 /// `None` if the key was revoked just now.
-async fn welcome(master: &Master, applicant: &Applicant) -> Result<Option<Welcome>, String> {
+async fn welcome(
+    master: &Master,
+    applicant: &Applicant,
+    channel: &mut TlsChannel,
+) -> Result<Option<Welcome>, String> {
+    let place = tokio::select! {
+        biased;
+        () = channel.closed() => return Err("the minion hung up".into()),
+        place = master.dispatch.place() => place,
+    };
     let session_key = Secret::random();
     let Some(grant) = master
         .dispatch
-        .invite(applicant, session_key.clone())
+        .invite(applicant, session_key.clone(), place)
         .await?
     else {
         return Ok(None);

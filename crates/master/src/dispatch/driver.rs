@@ -19,6 +19,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
+use super::arrivals::Arrivals;
 use super::courier::{Courier, Effect, Finding, Followup, Surroundings};
 use super::{Inbox, Input, Invitee};
 use crate::master::Master;
@@ -60,12 +61,14 @@ pub(crate) async fn run(
         writing: JoinSet::new(),
         unstored: VecDeque::new(),
         searches: JoinSet::new(),
+        arrivals: Arrivals::default(),
     };
     loop {
         let failure = driver.serve(&mut bus).await?;
         tracing::error!("{}; starting it again", Chain(&failure));
         bus.stop().await;
         driver.courier.drop_sessions();
+        driver.arrivals = Arrivals::default();
         driver.master.dispatch.attached.store(0, Ordering::Relaxed);
         driver.master.counters.bus_restarts.add(1);
         driver
@@ -92,6 +95,7 @@ struct Driver {
     /// Written batches that wait for a majority, oldest first.
     unstored: VecDeque<(Cursors, Vec<Followup>)>,
     searches: JoinSet<anyhow::Result<(JobId, Finding)>>,
+    arrivals: Arrivals,
 }
 
 impl Driver {
@@ -128,7 +132,10 @@ impl Driver {
                 }
                 Ok(()) = ledger_changes.changed() => self.sync(bus, &master.keys.read()),
                 Ok(()) = views.changed() => self.courier.set_masters(master.masters_to_announce()),
-                _ = ticks.tick() => self.courier.tick(master.clock.now()),
+                _ = ticks.tick() => {
+                    self.arrivals.tick(master.clock.now());
+                    self.courier.tick(master.clock.now());
+                }
             }
             if let Err(failure) = self.act(bus).await {
                 return Ok(failure);
@@ -163,6 +170,7 @@ impl Driver {
         match event {
             Event::Disconnected(session) => self.courier.disconnected(session),
             Event::Message(session, sealed) => {
+                self.arrivals.heard(session);
                 let is_fit = self.master.is_fit();
                 let surroundings = Surroundings {
                     is_fit,
@@ -178,8 +186,13 @@ impl Driver {
         match (input, bus) {
             (Input::Job(job, born), _) => self.courier.learn(job, born, self.master.clock.now()),
             (Input::Courier(work), _) => work(&mut self.courier),
-            (Input::Invite(invitee, reply), Some(bus)) => {
-                drop(reply.send(self.invite(bus, invitee)))
+            (Input::Invite(invitee, place, reply), Some(bus)) => {
+                let grant = self.invite(bus, invitee);
+                if let Some(grant) = &grant {
+                    self.arrivals
+                        .expect(grant.session, place, self.master.clock.now());
+                }
+                drop(reply.send(grant));
             }
             (Input::Invite(..), None) => {}
         }
