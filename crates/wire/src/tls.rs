@@ -39,10 +39,10 @@ pub const MAX_FELLOW_MESSAGE_BYTES: usize = 128 << 20;
 )]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     let mut provider = rustls::crypto::ring::default_provider();
-    // ring's own first choice is P-384, which takes many times as long.
+    // Whatever their order, a rustls server picks P-384 if it may, which takes many times as long.
     provider
         .kx_groups
-        .sort_by_key(|group| group.name() != NamedGroup::X25519);
+        .retain(|group| group.name() == NamedGroup::X25519);
     Arc::new(provider)
 });
 

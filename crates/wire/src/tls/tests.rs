@@ -48,9 +48,10 @@ async fn a_copied_certificate_convinces_neither_end() {
 }
 
 #[test]
-fn every_client_offers_x25519_first() {
+fn x25519_is_the_only_key_exchange() {
     set_default_provider();
     for provider in [&*PROVIDER, CryptoProvider::get_default().unwrap()] {
-        assert_eq!(provider.kx_groups[0].name(), NamedGroup::X25519);
+        let groups = provider.kx_groups.iter().map(|group| group.name());
+        assert!(groups.eq([NamedGroup::X25519]));
     }
 }
