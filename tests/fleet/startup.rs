@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 
 use brine_lab::Daemon;
 use nix::sys::signal::{Signal, kill};
@@ -124,4 +125,23 @@ fn a_bus_that_hangs_is_replaced() -> Result {
     kill(Pid::from_raw(bus_pid(&lab.masters[0])?), Signal::SIGSTOP)?;
     wait_for_words(&lab.masters[0], "nats-server has stopped answering")?;
     lab.ping(0, &["web1"])
+}
+
+#[test]
+fn a_bus_that_is_killed_as_it_starts_is_started_again() -> Result {
+    let mut lab = Lab::empty()?;
+    let program = lab.file("dies-once");
+    let script = "#!/bin/sh\nmkdir died 2>/dev/null && kill -9 $$\nPATH=$PATH:/usr/sbin exec nats-server \"$@\"\n";
+    fs::write(&program, script)?;
+    fs::set_permissions(&program, fs::Permissions::from_mode(0o755))?;
+    lab.add_master(&format!("nats_server: {}\n", program.display()))?
+        .start()?;
+    lab.wait_for_keys(0, "minions", 0)?;
+    assert!(
+        lab.masters[0]
+            .dir
+            .join("var/cache/brine/master/bus/died")
+            .exists()
+    );
+    Ok(())
 }

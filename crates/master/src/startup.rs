@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use brine_bus::Bus;
+use brine_bus::{Bus, BusError};
 use brine_config::MasterConfig;
 use brine_host::files::{self, Readers};
 use brine_host::log::Repeats;
@@ -35,6 +35,8 @@ use crate::{chores, clones, contact, listen, login, metrics, operator, peers, se
 
 /// For a master alone, where no node can lag.
 const SNAPSHOT_EVERY: u64 = 10_000;
+
+const BUS_TRIES: usize = 3;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
@@ -69,7 +71,7 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
         .metrics_port
         .map(|port| listen::bind(config.interface, port, "metrics_port"))
         .transpose()?;
-    let bus = Bus::start(&bus_settings).await?;
+    let bus = start_bus(&bus_settings).await?;
     let (commands, stopping) = (operator::Commands::default(), config.stopping_marker());
     drop(std::fs::remove_file(&stopping));
 
@@ -135,6 +137,19 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
         master.node.shut_down().await;
     }
     outcome
+}
+
+/// A server that dies as it starts gets further tries. One that cannot work fails them all.
+async fn start_bus(settings: &brine_bus::Settings) -> Result<Bus, BusError> {
+    for _ in 1..BUS_TRIES {
+        match Bus::start(settings).await {
+            Err(BusError::Ended(_) | BusError::Broken | BusError::Connect(_)) => {
+                sleep(RETRY_PAUSE).await
+            }
+            outcome => return outcome,
+        }
+    }
+    Bus::start(settings).await
 }
 
 async fn first_failure(parts: &mut Parts) -> anyhow::Result<Infallible> {
