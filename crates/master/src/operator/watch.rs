@@ -18,6 +18,8 @@ use crate::peers::{Request, Response as Answer, Work};
 /// How often the masters are asked who is still at work.
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
 
+const FIRST_SURVEY: Duration = Duration::from_millis(100);
+
 /// How long a master has to answer that.
 pub(super) const SURVEY_LIMIT: Duration = Duration::from_secs(3);
 
@@ -60,7 +62,13 @@ pub(crate) async fn follow(
         let milestones = [timeout, patience.deadline]
             .into_iter()
             .filter_map(|at| at.checked_sub(age));
-        let pause = milestones.fold(SURVEY_EVERY, Duration::min);
+        // The tier above learns only from these surveys that a job is running.
+        let every = if only.is_some() && !job.call.is_read_only() {
+            age.clamp(FIRST_SURVEY, SURVEY_EVERY)
+        } else {
+            SURVEY_EVERY
+        };
+        let pause = milestones.fold(every, Duration::min);
         Box::pin(async move {
             sleep(pause).await;
             survey(master, job, born).await
