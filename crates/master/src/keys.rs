@@ -37,8 +37,11 @@ struct Replica {
 
 impl Keys {
     /// The ledger as applied here, which may lag; see [`Master::confirm_current`].
+    ///
+    /// It does not queue behind a waiting writer. If it did, a second read while a guard is alive
+    /// would hang the whole master.
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Ledger> {
-        self.0.ledger.read()
+        self.0.ledger.read_recursive()
     }
 
     pub(crate) fn watch(&self) -> watch::Receiver<()> {
@@ -143,5 +146,23 @@ impl Master {
             .propose(command, Instant::now() + CHANGE_LIMIT)
             .await?;
         codec::decode(&reply).map_err(|_| ProposeError::Unknown)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_read_passes_a_writer_that_waits_for_the_first() {
+        let keys = Keys::default();
+        std::thread::scope(|scope| {
+            let first = keys.read();
+            scope.spawn(|| drop(keys.0.ledger.write()));
+            while keys.0.ledger.try_read().is_some() {
+                std::thread::yield_now();
+            }
+            assert_eq!(keys.read().index(), first.index());
+        });
     }
 }

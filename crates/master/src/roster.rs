@@ -35,8 +35,9 @@ impl Notes {
         notes
     }
 
+    /// May be nested, as [`crate::keys::Keys::read`] may.
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Roster> {
-        self.roster.read()
+        self.roster.read_recursive()
     }
 
     pub(crate) fn watch(&self) -> watch::Receiver<()> {
