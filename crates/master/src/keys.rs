@@ -7,7 +7,7 @@ use std::time::Duration;
 use brine_ledger::{Action, Command, Event, Ledger, Origin, Receipt, Record};
 use brine_protocol::{FleetPath, RequestId, Salt, Timestamp, codec};
 use brine_raft::{Decision, Machine, MachineError, ProposeError};
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RecursiveRwLock, RecursiveRwLockReadGuard};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -26,7 +26,7 @@ pub(crate) struct Keys(Arc<Replica>);
 
 #[derive(Default)]
 struct Replica {
-    ledger: RwLock<Ledger>,
+    ledger: RecursiveRwLock<Ledger>,
     by_minion: Waiters<FleetPath>,
     changes: watch::Sender<()>,
     events: Events,
@@ -40,8 +40,8 @@ impl Keys {
     ///
     /// It does not queue behind a waiting writer. If it did, a second read while a guard is alive
     /// would hang the whole master.
-    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Ledger> {
-        self.0.ledger.read_recursive()
+    pub(crate) fn read(&self) -> RecursiveRwLockReadGuard<'_, Ledger> {
+        self.0.ledger.read()
     }
 
     pub(crate) fn watch(&self) -> watch::Receiver<()> {
@@ -157,12 +157,14 @@ mod tests {
     fn a_second_read_passes_a_writer_that_waits_for_the_first() {
         let keys = Keys::default();
         std::thread::scope(|scope| {
-            let first = keys.read();
-            scope.spawn(|| drop(keys.0.ledger.write()));
-            while keys.0.ledger.try_read().is_some() {
+            let writer = scope.spawn(|| (0..200).for_each(|_| drop(keys.0.ledger.write())));
+            while !writer.is_finished() {
+                let first = keys.read();
+                std::thread::yield_now();
+                assert_eq!(keys.read().index(), first.index());
+                drop(first);
                 std::thread::yield_now();
             }
-            assert_eq!(keys.read().index(), first.index());
         });
     }
 }

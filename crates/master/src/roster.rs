@@ -7,7 +7,7 @@ use brine_history::Body;
 use brine_jobs::Roster;
 use brine_protocol::FleetPath;
 use brine_protocol::roster::{BranchListing, Listing, Note};
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{RecursiveRwLock, RecursiveRwLockReadGuard};
 use tokio::sync::watch;
 use tokio::time::timeout_at;
 
@@ -21,14 +21,14 @@ const NEWCOMER_WAIT: Duration = Duration::from_secs(3);
 const KEEP_STRUCK: Duration = Duration::from_hours(7 * 24);
 
 pub(crate) struct Notes {
-    roster: RwLock<Roster>,
+    roster: RecursiveRwLock<Roster>,
     changes: watch::Sender<()>,
 }
 
 impl Notes {
     pub(crate) fn new(stored: Vec<Note>) -> Self {
         let notes = Self {
-            roster: RwLock::default(),
+            roster: RecursiveRwLock::default(),
             changes: watch::Sender::default(),
         };
         notes.apply(stored);
@@ -36,8 +36,8 @@ impl Notes {
     }
 
     /// May be nested, as [`crate::keys::Keys::read`] may.
-    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Roster> {
-        self.roster.read_recursive()
+    pub(crate) fn read(&self) -> RecursiveRwLockReadGuard<'_, Roster> {
+        self.roster.read()
     }
 
     pub(crate) fn watch(&self) -> watch::Receiver<()> {
