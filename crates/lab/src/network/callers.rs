@@ -1,6 +1,6 @@
 //! Which host opened a connection. All dial from 127.0.0.1, so the socket's owner has to tell.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ffi::OsStr;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -18,23 +18,30 @@ const LOOKS: usize = 3;
 /// The caller's end, and the relay's.
 type Ends = (SocketAddr, SocketAddr);
 
-/// The last look and when it began. A new rule has every connection ask at once.
+/// The last looks, newest first, and when each began. All connections share them: if each that had
+/// hung up took its own, a slow machine would never catch up.
 #[derive(Default)]
-pub(super) struct Callers(Mutex<Option<(Instant, HashMap<Ends, PathBuf>)>>);
+pub(super) struct Callers(Mutex<VecDeque<(Instant, Hosts)>>);
+
+type Hosts = HashMap<Ends, PathBuf>;
 
 impl Callers {
     /// `None` for a caller that has hung up, or that the lab did not start.
     pub(super) fn host_of(&self, ends: Ends, accepted: Instant) -> Option<PathBuf> {
-        let mut last = self.0.lock();
-        let fresh = last.as_ref().filter(|(at, _)| *at > accepted);
-        let known = fresh.and_then(|(_, hosts)| hosts.get(&ends).cloned());
-        known.or_else(|| {
-            (0..LOOKS).find_map(|_| last.insert((Instant::now(), look())).1.get(&ends).cloned())
-        })
+        let mut looks = self.0.lock();
+        loop {
+            let fresh = || looks.iter().filter(|(at, _)| *at > accepted);
+            let found = fresh().find_map(|(_, hosts)| hosts.get(&ends));
+            if found.is_some() || fresh().count() == LOOKS {
+                return found.cloned();
+            }
+            looks.truncate(LOOKS - 1);
+            looks.push_front((Instant::now(), look()));
+        }
     }
 }
 
-fn look() -> HashMap<Ends, PathBuf> {
+fn look() -> Hosts {
     let mut owners = HashMap::new();
     for pid in children(std::process::id()) {
         let process = PathBuf::from(format!("/proc/{pid}"));
