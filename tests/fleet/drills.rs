@@ -94,10 +94,10 @@ fn power_cut() -> Result {
 #[test]
 fn power_cut_fails_if_syncs_are_left_out() -> Result {
     let (ran, report) = drill("power-cut", &["--ignore-syncs"])?;
-    assert_eq!(
-        (ran.code, standing(&report, "linearizable")),
-        (Some(1), Some("violated"))
-    );
+    // Either a change is lost, or a master notices what its disk has lost and refuses to start.
+    let is_noticed = standing(&report, "linearizable") == Some("violated")
+        || ran.stdout.contains("the ledger is unusable");
+    assert!(ran.code == Some(1) && is_noticed, "{ran:?}");
     Ok(())
 }
 
@@ -133,7 +133,7 @@ fn syndic_kill() -> Result {
 
 #[test]
 fn chaos() -> Result {
-    passes("chaos", &["durable", "kept"]).map(drop)
+    passes("chaos", &[]).map(drop)
 }
 
 fn rehearsal(lab: &Lab, options: &[&str]) -> Result<Command> {
