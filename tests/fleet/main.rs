@@ -1,5 +1,6 @@
 //! End-to-end tests: the real programs, RocksDB and nats-server, on loopback.
 
+mod access;
 mod batches;
 mod cluster;
 mod commands;
@@ -21,5 +22,6 @@ mod rotation;
 mod startup;
 mod swarm;
 mod tiers;
+mod users;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_protocol::Address;
+use brine_protocol::access::Denial;
 use brine_protocol::operator::{KEEPALIVE, MAX_MESSAGE_BYTES, Publish, Request, Response};
 use brine_protocol::ticket::{self, Ticket};
 use brine_wire::tls::{self, TlsChannel};
@@ -33,7 +34,7 @@ pub(crate) enum MasterError {
         config_dir: PathBuf,
     },
     #[error(
-        "permission denied on {}; run this as root or as the user of brine-master",
+        "permission denied on {}; run this as root, or ask for a grant in publisher_acl",
         .0.display()
     )]
     Denied(PathBuf),
@@ -48,6 +49,8 @@ pub(crate) enum MasterError {
     /// The master's own last word.
     #[error("{0}")]
     Failed(String),
+    #[error(transparent)]
+    Refused(Denial),
 }
 
 impl From<WireError> for MasterError {
@@ -79,7 +82,7 @@ pub(crate) struct Master {
 
 impl Master {
     pub(crate) fn locate(config_dir: &Path) -> anyhow::Result<Self> {
-        let config = MasterConfig::load(config_dir)?.config;
+        let config = MasterConfig::load_for_command(config_dir)?;
         Ok(Self {
             socket: config.operator_socket(),
             stopping_marker: config.stopping_marker(),
@@ -172,6 +175,7 @@ impl Responses {
                 Response::Notice(notice) => console::note(&notice),
                 Response::Done => return Ok(None),
                 Response::Failed(reason) => return Err(MasterError::Failed(reason)),
+                Response::Denied(denial) => return Err(MasterError::Refused(denial)),
                 response => return Ok(Some(response)),
             }
         }

@@ -23,6 +23,10 @@ impl ConfigError {
         let path = path.to_owned();
         Self::Read { path, source }
     }
+
+    pub(crate) fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Read { source, .. } if source.kind() == io::ErrorKind::PermissionDenied)
+    }
 }
 
 /// A line of a file.

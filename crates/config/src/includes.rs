@@ -18,13 +18,17 @@ const MAX_FILES: usize = 512;
 pub(crate) fn gather(
     dir: &Path,
     role: &str,
+    skips_forbidden: bool,
     warnings: &mut Vec<String>,
 ) -> Result<Mapping, ConfigError> {
     let main = dir.join(role);
-    let mut set = yaml::read_mapping(&main, warnings)?;
+    // In any other folder, the defaults would lead to another master than the one that is meant.
+    let is_default = dir == Path::new(crate::DEFAULT_DIR);
+    let mut set = read_file(&main, skips_forbidden && is_default, warnings)?;
     let mut reader = Reader {
         open: vec![identity(&main)],
         files_read: 0,
+        skips_forbidden,
         warnings,
     };
     let include = set.remove("include");
@@ -37,10 +41,22 @@ pub(crate) fn gather(
     Ok(set)
 }
 
+fn read_file(
+    path: &Path,
+    skips_forbidden: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Mapping, ConfigError> {
+    match yaml::read_mapping(path, warnings) {
+        Err(error) if skips_forbidden && error.is_forbidden() => Ok(Mapping::new()),
+        read => read,
+    }
+}
+
 struct Reader<'a> {
     /// The chain of files that led here.
     open: Vec<PathBuf>,
     files_read: usize,
+    skips_forbidden: bool,
     warnings: &'a mut Vec<String>,
 }
 
@@ -84,7 +100,7 @@ impl Reader<'_> {
         self.files_read += paths.len();
         let mut merged = Mapping::new();
         for path in paths {
-            let mut set = yaml::read_mapping(&path, self.warnings)?;
+            let mut set = read_file(&path, self.skips_forbidden, self.warnings)?;
             if let Some(Node { place, .. }) = set.remove("default_include") {
                 let warning = format!("{place}: default_include counts only in the main file");
                 self.warnings.push(warning);

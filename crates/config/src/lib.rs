@@ -3,6 +3,8 @@
 //! Files become YAML trees whose scalars are still text, the trees merge into one set of options,
 //! and each config takes its options out by name and type. What is left over is warned about.
 
+mod access;
+mod acl;
 mod cluster;
 mod daemon;
 mod error;
@@ -19,6 +21,7 @@ mod syndic;
 mod unknown;
 mod yaml;
 
+pub use access::AccessConfig;
 pub use cluster::{ClusterConfig, ClusterSecret};
 pub use daemon::{Daemon, LogFormat};
 pub use error::ConfigError;

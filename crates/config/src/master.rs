@@ -8,7 +8,7 @@ use crate::read::{self, Reading, Unit};
 use crate::root_dir::RootDir;
 use crate::salt::Role;
 use crate::yaml::{Content, Node};
-use crate::{ClusterConfig, ConfigError, Daemon, Loaded, SyndicConfig, files};
+use crate::{AccessConfig, ClusterConfig, ConfigError, Daemon, Loaded, SyndicConfig, files};
 
 const DAY: Duration = Duration::from_hours(24);
 
@@ -32,6 +32,7 @@ pub struct MasterConfig {
     /// The program to run, if not the usual one: an absolute path, or a bare name for `PATH`.
     pub nats_server: Option<PathBuf>,
     pub policy: KeyPolicy,
+    pub access: AccessConfig,
     pub cluster: Option<ClusterConfig>,
     /// Whether branches may attach below this cluster.
     pub order_masters: bool,
@@ -63,6 +64,19 @@ impl MasterConfig {
         config.check_ports(&options)?;
         options.check_protections(Role::Master, false)?;
         Ok(options.finish(config))
+    }
+
+    /// What a command needs to reach the master. Files that its user may not read, such as the one
+    /// with `cluster_secret`, are passed over.
+    pub fn load_for_command(dir: &Path) -> Result<Self, ConfigError> {
+        match Self::load(dir) {
+            Err(error) if error.is_forbidden() => {
+                let dir = files::config_dir(dir)?;
+                let mut options = Options::load_readable(&dir, Role::Master)?;
+                Self::read(&mut options, &dir)
+            }
+            loaded => loaded.map(|loaded| loaded.config),
+        }
     }
 
     /// Made by a master that stops in good order, so that commands wait for its restart.
@@ -107,6 +121,7 @@ impl MasterConfig {
             heartbeat_interval: heartbeat.unwrap_or(Duration::from_secs(5)),
             nats_server: options.get("nats_server", |node| program(node, dir))?,
             policy: KeyPolicy::read(options, &root, dir)?,
+            access: AccessConfig::read(options, dir)?,
             order_masters: options.flag("order_masters")?,
             syndic: SyndicConfig::read(options, &root, cluster.as_ref())?,
             nodegroups: options.get("nodegroups", nodegroups)?.unwrap_or_default(),

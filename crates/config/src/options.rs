@@ -21,9 +21,21 @@ impl Options {
     pub(crate) fn load(dir: &Path, role: Role) -> Result<Self, ConfigError> {
         let mut warnings = Vec::new();
         Ok(Self {
-            set: includes::gather(dir, role.name(), &mut warnings)?,
+            set: includes::gather(dir, role.name(), false, &mut warnings)?,
             known: vec!["include", "default_include"],
             warnings,
+        })
+    }
+
+    /// Only the options that locate the master, from the files that this user may read. Others
+    /// could lack a part that stands in a forbidden file.
+    pub(crate) fn load_readable(dir: &Path, role: Role) -> Result<Self, ConfigError> {
+        let mut set = includes::gather(dir, role.name(), true, &mut Vec::new())?;
+        set.retain(|name, _| ["root_dir", "sock_dir", "timeout"].contains(&name.as_str()));
+        Ok(Self {
+            set,
+            known: Vec::new(),
+            warnings: Vec::new(),
         })
     }
 

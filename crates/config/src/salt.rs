@@ -74,9 +74,7 @@ const FIRST_CLUSTER: &str =
 /// What the reader should know about an option of Salt's that is ignored.
 pub(crate) fn remark(name: &str) -> Option<&'static str> {
     Some(match name {
-        "publisher_acl" | "client_acl" | "sudo_acl" | "external_auth" | "peer" | "peer_run" => {
-            "nobody gets the access that it grants"
-        }
+        "client_acl" | "sudo_acl" | "peer" | "peer_run" => "nobody gets the access that it grants",
         "autosign_grains_dir" | "autosign_grains" => "no key is accepted for its grains",
         "require_minion_sign_messages"
         | "minion_sign_messages"

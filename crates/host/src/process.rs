@@ -89,6 +89,16 @@ fn switch_to(user: &User) -> nix::Result<()> {
     Ok(())
 }
 
+/// The names of the groups that a user of this host is in. It blocks on the user database.
+pub fn groups_of(name: &str) -> Vec<String> {
+    let ids = || {
+        let user = User::from_name(name).ok()??;
+        unistd::getgrouplist(&CString::new(name).ok()?, user.gid).ok()
+    };
+    let name_of = |id| Some(unistd::Group::from_gid(id).ok()??.name);
+    ids().into_iter().flatten().filter_map(name_of).collect()
+}
+
 /// Raises the limit on open files as far as allowed, and returns it.
 pub fn raise_open_file_limit() -> nix::Result<u64> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;

@@ -246,13 +246,17 @@ impl Matcher {
         self.0.needs_grains()
     }
 
+    pub fn matches(&self, minion: &FleetPath, grains: Option<&Grains>) -> bool {
+        let decode = || grains.map(Grains::decode).unwrap_or_default();
+        self.0.holds(minion, &LazyCell::new(&decode))
+    }
+
     pub fn resolve(&self, roster: &[(FleetPath, Listing)]) -> Matched {
         let mut matched = Matched::default();
         for (path, listing) in roster {
             match listing {
                 Listing::Minion { since, grains } => {
-                    let decode = || grains.as_ref().map(Grains::decode).unwrap_or_default();
-                    if self.0.holds(path, &LazyCell::new(&decode)) {
+                    if self.matches(path, grains.as_ref()) {
                         matched.targets.push((path.clone(), *since));
                     }
                 }

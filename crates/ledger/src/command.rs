@@ -3,7 +3,8 @@
 use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::operator::{KeyAction, KeyRef};
 use brine_protocol::{
-    Epoch, Fingerprint, FleetPath, MinionPublicKey, RequestId, Salt, Timestamp, VerifyingKey,
+    Epoch, Fingerprint, FleetPath, MinionPublicKey, RequestId, Salt, Timestamp, TokenId,
+    VerifyingKey,
 };
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +68,10 @@ pub enum Action {
     PinUplink {
         key: VerifyingKey,
         replace: bool,
+    },
+    LogOut {
+        token: TokenId,
+        expires: Timestamp,
     },
 }
 

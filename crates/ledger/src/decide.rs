@@ -79,6 +79,12 @@ impl Ledger {
                 return None;
             }
             Action::PinUplink { key, .. } => (vec![Event::UplinkPinned { key: *key }], Vec::new()),
+            Action::LogOut { token, expires } if self.logouts().holds(*token, *expires) => {
+                return None;
+            }
+            &Action::LogOut { token, expires } => {
+                (vec![Event::LoggedOut { token, expires }], Vec::new())
+            }
         };
         let asked = matches!(
             command.action,

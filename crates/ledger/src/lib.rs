@@ -6,11 +6,13 @@
 
 mod command;
 mod decide;
+mod logouts;
 mod record;
 mod state;
 
 pub use command::{Action, Command, Origin, Verdict};
 pub use decide::{MAX_DENIALS, MAX_UNACCEPTED};
+pub use logouts::Logouts;
 pub use record::{Event, Receipt, Record, Refusal};
 pub use state::{Key, Ledger, Standing};
 

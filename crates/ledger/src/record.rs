@@ -2,7 +2,9 @@
 
 use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::operator::{KeyRef, KeyState};
-use brine_protocol::{Epoch, Fingerprint, FleetPath, MinionPublicKey, Salt, VerifyingKey};
+use brine_protocol::{
+    Epoch, Fingerprint, FleetPath, MinionPublicKey, Salt, Timestamp, TokenId, VerifyingKey,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::Origin;
@@ -64,6 +66,10 @@ pub enum Event {
     UplinkPinned {
         key: VerifyingKey,
     },
+    LoggedOut {
+        token: TokenId,
+        expires: Timestamp,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -111,6 +117,7 @@ impl Event {
             Self::ClusterRestored => "ClusterRestored",
             Self::UplinkKeyMade { .. } => "UplinkKeyMade",
             Self::UplinkPinned { .. } => "UplinkPinned",
+            Self::LoggedOut { .. } => "LoggedOut",
         }
     }
 
@@ -139,6 +146,7 @@ impl Event {
             Self::AesRotated { .. }
             | Self::MasterDrained { .. }
             | Self::MasterUndrained { .. }
+            | Self::LoggedOut { .. }
             | Self::ClusterRestored => None,
         }
     }

@@ -11,7 +11,7 @@ use brine_protocol::{
 use brine_protocol::codec;
 use sha2::{Digest, Sha256};
 
-use crate::{Event, Receipt, Record};
+use crate::{Event, Logouts, Receipt, Record};
 
 /// How many commands are remembered, to recognise a retry. Retries end within seconds.
 const REMEMBERED_REQUESTS: usize = 100_000;
@@ -28,6 +28,7 @@ pub struct Ledger {
     drained: BTreeSet<u64>,
     uplink_key: Option<SealedUplinkKey>,
     uplink_pin: Option<VerifyingKey>,
+    logouts: Logouts,
     index: u64,
     receipts: HashMap<RequestId, Receipt>,
     receipt_order: VecDeque<RequestId>,
@@ -141,6 +142,9 @@ impl Ledger {
                 Event::ClusterRestored => self.drained.clear(),
                 Event::UplinkKeyMade { sealed, .. } => self.uplink_key = Some(sealed.clone()),
                 Event::UplinkPinned { key } => self.uplink_pin = Some(*key),
+                Event::LoggedOut { token, expires } => {
+                    self.logouts.add(*token, *expires, record.origin.at)
+                }
                 Event::AesRotated { epoch, salt } => {
                     (self.epoch, self.salt) = (*epoch, *salt);
                     self.rotated_at = Some(record.origin.at);
@@ -228,6 +232,7 @@ impl Ledger {
             drained,
             uplink_key,
             uplink_pin,
+            logouts,
             index,
             receipts: _,
             receipt_order,
@@ -241,6 +246,7 @@ impl Ledger {
             drained,
             uplink_key,
             uplink_pin,
+            logouts,
             index,
             receipt_order,
         )));
@@ -264,6 +270,10 @@ impl Ledger {
 
     pub fn uplink_key(&self) -> Option<&SealedUplinkKey> {
         self.uplink_key.as_ref()
+    }
+
+    pub fn logouts(&self) -> &Logouts {
+        &self.logouts
     }
 
     /// The key of the cluster above.

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_history::Job;
+use brine_protocol::access::FROM_ABOVE;
 use brine_protocol::branch::Question;
 use brine_protocol::operator::Response;
 use brine_protocol::roster::{BranchListing, Listing};
@@ -28,7 +29,6 @@ use self::link::Link;
 pub(crate) use self::session::serve;
 use crate::master::Master;
 use crate::peers::{self, Request, Work};
-use crate::uplink::FROM_ABOVE;
 
 /// How long a branch has for a question that is no job.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);

@@ -118,8 +118,8 @@ impl Machine for Keys {
 impl Master {
     /// Waits until the ledger here holds every change that was made before the call.
     pub(crate) async fn confirm_current(&self) -> Result<(), ProposeError> {
-        self.node
-            .barrier(Instant::now() + READ_LIMIT)
+        // Boxed, as it is large and a part of nearly every other future.
+        Box::pin(self.node.barrier(Instant::now() + READ_LIMIT))
             .await
             .map(drop)
     }
@@ -141,10 +141,7 @@ impl Master {
             salt: Salt::random(),
             action,
         });
-        let reply = self
-            .node
-            .propose(command, Instant::now() + CHANGE_LIMIT)
-            .await?;
+        let reply = Box::pin(self.node.propose(command, Instant::now() + CHANGE_LIMIT)).await?;
         codec::decode(&reply).map_err(|_| ProposeError::Unknown)
     }
 }

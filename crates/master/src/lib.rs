@@ -1,10 +1,12 @@
 //! The daemon that authenticates minions and publishes jobs.
 //!
 //! [`startup`] takes a master through its stages. Minions come in through [`login`] and are
-//! then served by [`dispatch`]; operators come in through [`operator`], and other masters through
-//! [`peers`]. [`keys`] is the replicated ledger, and [`feeds`] the replicated job history, which also
+//! then served by [`dispatch`]; operators come in through [`operator`], as far as [`access`] lets them,
+//! and other masters through [`peers`].
+//! [`keys`] is the replicated ledger, and [`feeds`] the replicated job history, which also
 //! carries the [`roster`]. [`branches`] speaks to the tier below, and [`uplink`] to the one above.
 
+mod access;
 mod branches;
 mod chores;
 mod clock;

@@ -7,6 +7,7 @@ use brine_config::MasterConfig;
 use brine_protocol::{Address, Fingerprint};
 use brine_raft::{Contact, Member, Node, View};
 
+use crate::access::Access;
 use crate::branches::Branches;
 use crate::clock::Clock;
 use crate::clones::Clones;
@@ -28,6 +29,7 @@ pub(crate) struct Master {
     pub(crate) node: Arc<Node>,
     pub(crate) keys: Keys,
     pub(crate) policy: Policy,
+    pub(crate) access: Arc<Access>,
     pub(crate) peers: Peers,
     pub(crate) feeds: Feeds,
     pub(crate) roster: Notes,

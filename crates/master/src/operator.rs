@@ -10,26 +10,35 @@ pub(crate) mod tree;
 pub(crate) mod watch;
 
 use std::convert::Infallible;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_config::MasterConfig;
+use brine_protocol::access::Token;
 use brine_protocol::operator::{KEEPALIVE, MAX_MESSAGE_BYTES, Request, Response};
 use brine_protocol::ticket::Sealed;
 use brine_wire::tls::{HANDSHAKE_LIMIT, TlsChannel};
 use brine_wire::{Channel, WireError};
-use nix::unistd::{Uid, User};
+use nix::unistd::Uid;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{self, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::access::{Access, Caller, tokens};
 use crate::master::{Master, Stage};
 use crate::{listen, uplink};
 
 const MAX_CONNECTIONS: usize = 2048;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
+
+/// A user without any grant is heard only so that the refusal can say what they asked.
+const STRANGER_LIMIT: Duration = Duration::from_secs(2);
+const MAX_STRANGER_BYTES: usize = 64 << 10;
 
 /// How long a request waits for a master to read its disk, and then to find its cluster.
 const OPENING_WAIT: Duration = Duration::from_secs(60);
@@ -41,25 +50,36 @@ const PAGE: usize = 2000;
 /// The operator who asked, and the way back to them.
 #[derive(Clone)]
 pub(crate) struct Operator {
+    /// As jobs and the ledger record it.
     pub(crate) name: String,
+    pub(crate) caller: Arc<Caller>,
     responses: mpsc::Sender<Response>,
 }
 
 impl Operator {
+    fn new(caller: Caller, responses: mpsc::Sender<Response>) -> Self {
+        Self {
+            name: caller.identity.to_string(),
+            caller: Arc::new(caller),
+            responses,
+        }
+    }
+
     /// Starts answering an operator. The work has a task of its own, so that a reader who is slow
     /// cannot stall it under a lock, and it is aborted when the [`Answers`] are dropped.
-    pub(crate) fn answer<F>(name: String, work: impl FnOnce(Self) -> F) -> Answers
+    pub(crate) fn answer<F>(caller: Caller, work: impl FnOnce(Self) -> F) -> Answers
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         let (responses, outgoing) = mpsc::channel(1);
-        let (operator, mut task) = (Self { name, responses }, JoinSet::new());
+        let (operator, mut task) = (Self::new(caller, responses), JoinSet::new());
         let work = work(operator.clone());
         task.spawn(async move {
-            let last = work.await.map_or_else(
-                |error| Response::Failed(format!("{error:#}")),
-                |()| Response::Done,
-            );
+            let last = match work.await.map_err(anyhow::Error::downcast) {
+                Ok(()) => Response::Done,
+                Err(Ok(denial)) => Response::Denied(denial),
+                Err(Err(error)) => Response::Failed(format!("{error:#}")),
+            };
             drop(operator.tell(last).await);
         });
         Answers {
@@ -75,7 +95,7 @@ impl Operator {
             .map_err(|_| anyhow::anyhow!("the operator hung up"))
     }
 
-    async fn tell_in_pages<T>(
+    pub(crate) async fn tell_in_pages<T>(
         &self,
         items: Vec<T>,
         page: impl Fn(Vec<T>) -> Response,
@@ -135,50 +155,82 @@ impl Answers {
     }
 }
 
+/// With a `publisher_acl` every user can connect, and is then judged by their credentials.
+pub(crate) fn bind(config: &MasterConfig) -> std::io::Result<UnixListener> {
+    let socket = config.operator_socket();
+    let listener = brine_wire::unix::listen(&socket)?;
+    if config.access.publisher_acl.is_empty() {
+        fs::set_permissions(socket, Permissions::from_mode(0o600))?;
+    } else {
+        fs::set_permissions(socket, Permissions::from_mode(0o666))?;
+        let mode = config.sock_dir.metadata()?.permissions().mode();
+        if mode & 0o055 != 0o055 {
+            fs::set_permissions(&config.sock_dir, Permissions::from_mode(mode | 0o055))?;
+        }
+    }
+    Ok(listener)
+}
+
 pub(crate) async fn listen(
     listener: UnixListener,
+    access: Arc<Access>,
     stages: sync::watch::Receiver<Stage>,
     commands: Commands,
 ) -> anyhow::Result<Infallible> {
-    let handle = |(stream, _)| serve(stream, stages.clone(), commands.0.subscribe());
+    let handle = |(stream, _)| {
+        serve(
+            stream,
+            access.clone(),
+            stages.clone(),
+            commands.0.subscribe(),
+        )
+    };
     Ok(listen::serve(MAX_CONNECTIONS, || listener.accept(), handle).await)
 }
 
 async fn serve(
     stream: UnixStream,
+    access: Arc<Access>,
     stages: sync::watch::Receiver<Stage>,
     under_way: UnderWay,
 ) -> Result<(), WireError> {
     let uid = Uid::from_raw(stream.peer_cred()?.uid());
-    let mut channel = Channel::new(stream, MAX_MESSAGE_BYTES);
-    if !uid.is_root() && uid != Uid::effective() {
-        tracing::warn!("refused a request from the user {uid}");
-        let refusal = "only root and the user that runs brine-master may use it";
-        return channel.send(&Response::Failed(refusal.into())).await;
-    }
-    let request = match WireError::within(REQUEST_LIMIT, channel.receive()).await {
+    let caller = tokio::task::spawn_blocking(move || access.local_caller(uid)).await;
+    let caller = caller.map_err(std::io::Error::other)?;
+    let (bytes, patience) = match caller.rights.is_empty() {
+        true => (MAX_STRANGER_BYTES, STRANGER_LIMIT),
+        false => (MAX_MESSAGE_BYTES, REQUEST_LIMIT),
+    };
+    let mut channel = Channel::new(stream, bytes);
+    let _place = match caller.take_place() {
+        Ok(place) => place,
+        Err(denial) => return channel.send(&Response::Denied(denial)).await,
+    };
+    let request = match WireError::within(patience, channel.receive()).await {
         Ok(request) => request,
+        Err(_) if caller.rights.is_empty() => {
+            let denial = caller.deny("publisher_acl grants this user nothing");
+            return channel.send(&Response::Denied(denial)).await;
+        }
         Err(error) => {
-            return channel
-                .send(&Response::Failed(
-                    brine_host::log::Chain(&error).to_string(),
-                ))
-                .await;
+            let cause = brine_host::log::Chain(&error).to_string();
+            return channel.send(&Response::Failed(cause)).await;
         }
     };
+    if let Err(denial) = caller.admit(&request) {
+        return channel.send(&Response::Denied(denial)).await;
+    }
     if let Request::Link { manage_keys } = request {
         drop(under_way);
         let master = stages.borrow().serving().map_err(|_| WireError::Closed)?;
         return uplink::serve(master, channel, manage_keys).await;
     }
-    let user = tokio::task::spawn_blocking(move || User::from_uid(uid).ok().flatten()).await;
-    let name = user
-        .ok()
-        .flatten()
-        .map_or(format!("uid {uid}"), |user| user.name);
-
-    let answers = Operator::answer(name, async |operator| {
-        answer(&operator, request, stages).await
+    let answers = Operator::answer(caller, async |operator| {
+        let stage = wait_for_stage(&request, stages).await;
+        match request {
+            Request::As { token, request } => answer_as(&operator, &token, *request, stage).await,
+            request => answer(&operator, request, stage).await,
+        }
     });
     answers.send_over(channel, Some(under_way)).await
 }
@@ -194,17 +246,15 @@ pub(crate) async fn serve_ticket(
         .map_err(|_| WireError::Protocol)?;
     channel.set_limit(MAX_MESSAGE_BYTES);
     let publish = WireError::within(REQUEST_LIMIT, channel.receive()).await?;
-    let answers = Operator::answer(terms.who.clone(), async move |operator| {
+    // The target may mean other minions by now, so the grants count again.
+    let caller = master.access.caller(terms.who.clone());
+    let answers = Operator::answer(caller, async move |operator| {
         publish::resume(&master, &operator, terms, publish).await
     });
     answers.send_over(channel, None).await
 }
 
-async fn answer(
-    operator: &Operator,
-    request: Request,
-    mut stages: sync::watch::Receiver<Stage>,
-) -> anyhow::Result<()> {
+async fn wait_for_stage(request: &Request, mut stages: sync::watch::Receiver<Stage>) -> Stage {
     let is_ready = |stage: &Stage| match request {
         Request::Status => !matches!(stage, Stage::Opening),
         _ => stage.serving().is_ok(),
@@ -217,10 +267,36 @@ async fn answer(
         .await,
     );
     drop(timeout(START_WAIT, stages.wait_for(is_ready)).await);
-    let stage = stages.borrow().clone();
-    let master = stage
-        .serving()
-        .map_err(|cause| anyhow::anyhow!("{cause}. Nothing was changed or sent"));
+    stages.borrow().clone()
+}
+
+fn serving(stage: &Stage) -> anyhow::Result<Arc<Master>> {
+    (stage.serving()).map_err(|cause| anyhow::anyhow!("{cause}. Nothing was changed or sent"))
+}
+
+/// Answers with the rights of a token's user.
+async fn answer_as(
+    api: &Operator,
+    token: &Token,
+    request: Request,
+    stage: Stage,
+) -> anyhow::Result<()> {
+    let master = serving(&stage)?;
+    let login = tokens::check(&master, token).await?;
+    let caller = master.access.caller(login.identity.clone());
+    let _place = caller.take_place()?;
+    caller.admit(&request)?;
+    let operator = Operator::new(caller, api.responses.clone());
+    let is_endless = matches!(request, Request::Events);
+    tokio::select! {
+        answered = answer(&operator, request, stage) => answered,
+        cause = tokens::lapse(&master, &login), if is_endless => Err(cause),
+    }
+}
+
+/// For a request that its caller was admitted with.
+async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::Result<()> {
+    let master = serving(&stage);
     match request {
         Request::Status => {
             operator
@@ -258,7 +334,20 @@ async fn answer(
                 .tell(uplink::credentials(&*master?, Some((key, replace))).await?)
                 .await
         }
-        Request::Link { .. } => anyhow::bail!("a link has no answer"),
+        Request::LogIn {
+            backend,
+            name,
+            groups,
+        } => {
+            operator
+                .tell(tokens::issue(&*master?, backend, name, groups)?)
+                .await
+        }
+        Request::LogOut(token) => tokens::log_out(&*master?, &token).await,
+        Request::CheckToken(token) => tokens::check(&*master?, &token).await.map(drop),
+        Request::Link { .. } | Request::As { .. } => {
+            anyhow::bail!("this request cannot be made for another")
+        }
     }
 }
 

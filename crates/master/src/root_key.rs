@@ -112,6 +112,12 @@ impl RootKey {
         self.secret.derive("brine tickets", &[])
     }
 
+    /// A restore forgets logouts, so it ends every token.
+    pub(crate) fn token_key(&self) -> Secret {
+        self.secret
+            .derive("brine tokens", &self.incarnation.to_be_bytes())
+    }
+
     /// Seals what the ledger holds in secret.
     pub(crate) fn ledger_key(&self) -> Secret {
         self.secret.derive("brine ledger secrets", &[])

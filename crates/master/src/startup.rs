@@ -20,6 +20,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use crate::access::Access;
 use crate::branches::Branches;
 use crate::clock::Clock;
 use crate::dispatch::{self, Dispatch};
@@ -51,6 +52,10 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
         process::raise_open_file_limit().context("cannot raise the limit on open files")?;
 
     // All that can fail because of the config is tried first, before a cluster hears of this master.
+    let access = Arc::new(Access::new(&config)?);
+    access
+        .warnings()
+        .for_each(|warning| tracing::warn!("{warning}"));
     let bus_settings = brine_bus::Settings {
         program: brine_bus::find_program(config.nats_server.as_deref())?,
         folder: config.daemon.cachedir.join("bus"),
@@ -65,7 +70,7 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
         None => None,
     };
     let socket = config.operator_socket();
-    let operators = brine_wire::unix::listen(&socket)
+    let operators = operator::bind(&config)
         .with_context(|| format!("cannot listen on {}", socket.display()))?;
     let watchers = config
         .metrics_port
@@ -84,6 +89,7 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
     );
     parts.spawn(operator::listen(
         operators,
+        access.clone(),
         stages.clone(),
         commands.clone(),
     ));
@@ -94,7 +100,7 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
         parts.spawn(peers::listen(listener, formation, stages.clone()));
     }
     parts.spawn(async move {
-        let (master, inbox, claims) = assemble(config, formation, &stage).await?;
+        let (master, inbox, claims) = assemble(config, access, formation, &stage).await?;
         stage.send_replace(Stage::CatchingUp(master.clone()));
         let mut parts = Parts::new();
         parts.spawn(dispatch::run(master.clone(), inbox, bus, bus_settings));
@@ -162,6 +168,7 @@ async fn first_failure(parts: &mut Parts) -> anyhow::Result<Infallible> {
 /// Opens the stores, finds the cluster if this master has none, and starts Raft.
 async fn assemble(
     config: MasterConfig,
+    access: Arc<Access>,
     formation: Option<Arc<Formation>>,
     stage: &watch::Sender<Stage>,
 ) -> anyhow::Result<(Arc<Master>, dispatch::Inbox, clones::Claims)> {
@@ -251,6 +258,7 @@ async fn assemble(
         node: Arc::new(node),
         keys,
         policy: Policy::new(config.policy.clone(), pki_dir),
+        access,
         peers: Peers::new(root.fellowship()),
         roster: Notes::new(history.notes()?),
         branches: Branches::default(),

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use brine_ledger::Action;
+use brine_protocol::access::{Identity, Realm};
 use brine_protocol::branch::{Down, MAX_QUESTIONS, PULSE, Question, QuestionId, Up, UplinkKey};
 use brine_protocol::operator::Response;
 use brine_protocol::session::MISSED_HEARTBEATS;
@@ -22,9 +23,6 @@ use tokio::task::{JoinSet, spawn_blocking};
 use self::roster::Upward;
 use crate::master::Master;
 use crate::operator::{self, Operator};
-
-/// Ends the name of an operator of a higher tier, which thus never passes for a local one.
-pub(crate) const FROM_ABOVE: &str = " from above";
 
 const MAX_NAME_CHARS: usize = 256;
 
@@ -165,9 +163,13 @@ impl Uplink {
             Question::Keys { who, .. } => who,
             Question::Tree => "",
         };
-        let name = who.chars().take(MAX_NAME_CHARS).collect::<String>() + FROM_ABOVE;
+        let caller = self.master.access.caller(Identity {
+            realm: Realm::Above,
+            name: who.chars().take(MAX_NAME_CHARS).collect(),
+            groups: Vec::new(),
+        });
         let uplink = self.clone();
-        let mut answers = Operator::answer(name, async move |operator| {
+        let mut answers = Operator::answer(caller, async move |operator| {
             uplink.answer(&operator, question).await
         });
         while let Some(response) = answers.outgoing.recv().await
@@ -194,6 +196,9 @@ impl Uplink {
                     branch.is_some() || self.manage_keys,
                     "its keys are closed to the tiers above; `syndic_manage_keys: True` on its masters opens them"
                 );
+                // To the tier above, this is a failure like any other.
+                (operator.caller.admit_to_keys(&request))
+                    .map_err(|denial| anyhow::anyhow!("{denial}"))?;
                 operator::keys::answer(master, operator, branch, request).await?;
                 // The next job from above then has the change in its targets.
                 self.roster.send_changes().await;

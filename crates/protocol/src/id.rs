@@ -54,6 +54,10 @@ random_id! {
     /// Names one login of a minion at one master.
     SessionId
 }
+random_id! {
+    /// Names one login of an operator, so that it can be ended. It is no secret.
+    TokenId
+}
 
 /// Counts the cluster's AES keys. The first is 1.
 #[derive(

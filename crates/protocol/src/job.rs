@@ -123,6 +123,8 @@ pub enum Outcome {
     Unknown,
     /// Of a branch: it has never said who is in it, so none of them was targeted.
     Unheard,
+    /// Its branch does not let that operator run the job.
+    Refused,
 }
 
 impl Outcome {

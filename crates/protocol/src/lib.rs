@@ -3,6 +3,7 @@
 //! Nothing here does I/O. Messages are MessagePack with named fields and variants, so a later
 //! release may add a field with a default; names are never reused.
 
+pub mod access;
 mod address;
 pub mod branch;
 mod call;
@@ -27,7 +28,7 @@ mod timestamp;
 pub use address::{Address, AddressError};
 pub use call::{Call, MAX_CALL_BYTES};
 pub use fingerprint::{Fingerprint, FingerprintError};
-pub use id::{Epoch, Jid, JidError, JobId, RequestId, SessionId};
+pub use id::{Epoch, Jid, JidError, JobId, RequestId, SessionId, TokenId};
 pub use job::{
     CHUNK_BYTES, Chunk, Completion, MAX_RETURN_BYTES, MAX_WHOLE_RETURN_BYTES, Outcome, Return,
 };

@@ -1,14 +1,15 @@
 //! What the commands and a master say to each other over the operator socket.
 //!
 //! A connection carries one [`Request`]. The master answers with any number of [`Response`]s, the
-//! last of which is [`Response::Done`] or [`Response::Failed`]. It sends something at least every
-//! [`KEEPALIVE`], so a longer silence means that it hangs.
+//! last of which is [`Response::Done`], [`Response::Failed`] or [`Response::Denied`]. It sends
+//! something at least every [`KEEPALIVE`], so a longer silence means that it hangs.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::{Backend, Denial, Login, Token};
 use crate::branch::UplinkKey;
 use crate::ticket::Ticket;
 use crate::{
@@ -37,19 +38,31 @@ pub enum Request {
     /// Answered by [`Response::Status`], with or without a quorum.
     Status,
     /// Answered by [`Response::Tree`].
-    Tree { allow_stale: bool },
+    Tree {
+        allow_stale: bool,
+    },
     /// Answered by [`Response::NoMatch`] or [`Response::BadTarget`]; or by [`Response::Ticket`],
     /// [`Response::Job`], and then [`Response::Outcomes`] until every target is accounted for.
     Publish(Publish),
     /// Answered by [`Response::BadTarget`], or by [`Response::Matched`].
-    Resolve { target: Target, allow_stale: bool },
+    Resolve {
+        target: Target,
+        allow_stale: bool,
+    },
     /// Answered by [`Response::NoMatch`]; or by [`Response::Jobs`], [`Response::Job`], and the
     /// outcomes that are known now. A target that may yet get the job has none.
-    LookupJob { jid: Jid, allow_stale: bool },
+    LookupJob {
+        jid: Jid,
+        allow_stale: bool,
+    },
     /// Answered by [`Response::Jobs`], oldest first.
-    ListJobs { allow_stale: bool },
+    ListJobs {
+        allow_stale: bool,
+    },
     /// Answered by [`Response::Active`].
-    ActiveJobs { allow_stale: bool },
+    ActiveJobs {
+        allow_stale: bool,
+    },
     /// Answered by [`Response::Operated`]. Without a name it is for the master that is asked.
     Operate {
         operation: Operation,
@@ -58,18 +71,37 @@ pub enum Request {
     /// Answered by [`Response::Verified`].
     Verify,
     /// Answered by [`Response::Backup`], and then all [`Response::Records`] in order.
-    Backup { allow_stale: bool },
+    Backup {
+        allow_stale: bool,
+    },
     /// Answered by [`Response::Events`] without end. The first is empty, and none is missed after it.
     Events,
     /// From a syndic. Answered by [`Response::Uplink`].
     UplinkKey,
     /// From a syndic: pins the upper cluster, unless one is pinned and not to be replaced.
     /// Answered by [`Response::Uplink`].
-    PinUplink { key: VerifyingKey, replace: bool },
+    PinUplink {
+        key: VerifyingKey,
+        replace: bool,
+    },
     /// From a syndic. From here on the connection is a link; see [`crate::branch`].
     Link {
         /// Whether the tiers above may list and change this cluster's keys.
         manage_keys: bool,
+    },
+    /// From the API, which has checked this user's password. Answered by [`Response::LoggedIn`].
+    LogIn {
+        backend: Backend,
+        name: String,
+        groups: Vec<String>,
+    },
+    LogOut(Token),
+    /// Succeeds if the token holds.
+    CheckToken(Token),
+    /// From the API: a request with the rights of a token's user, and no others.
+    As {
+        token: Token,
+        request: Box<Request>,
     },
 }
 
@@ -123,6 +155,12 @@ pub enum Response {
         key: UplinkKey,
         pin: Option<VerifyingKey>,
     },
+    LoggedIn {
+        token: Token,
+        login: Login,
+        /// The user's grants, as the config has them.
+        perms: Vec<Value>,
+    },
     NoMatch,
     BadTarget(TargetFault),
     Matched(Matched),
@@ -148,6 +186,7 @@ pub enum Response {
     Done,
     /// A whole sentence for the operator.
     Failed(String),
+    Denied(Denial),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -29,6 +29,7 @@ pub enum Purpose {
     /// A part of a backup, by its place.
     Backup(u64),
     UplinkKey,
+    Token,
     Up(SessionId),
     Down(SessionId),
     Broadcast(Epoch),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use sha2::{Digest, Sha256};
 
+use crate::access::Identity;
 use crate::operator::Publish;
 use crate::seal::{self, Purpose};
 use crate::{Address, Jid, OpenError, Secret, Timestamp, VerifyingKey, codec};
@@ -28,7 +29,7 @@ pub struct Sealed(ByteBuf);
 /// What a ticket grants: one job, as it was asked for, under the jid that it was given.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Terms {
-    pub who: String,
+    pub who: Identity,
     pub jid: Jid,
     pub issued: Timestamp,
     #[serde(with = "serde_bytes")]
@@ -47,7 +48,7 @@ fn digest(publish: &Publish) -> [u8; 32] {
 }
 
 impl Terms {
-    pub fn new(who: String, jid: Jid, issued: Timestamp, publish: &Publish) -> Self {
+    pub fn new(who: Identity, jid: Jid, issued: Timestamp, publish: &Publish) -> Self {
         Self {
             who,
             jid,

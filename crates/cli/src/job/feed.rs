@@ -100,7 +100,9 @@ impl Feed {
                 Ok(Some(Response::NoMatch)) => return Ok(None),
                 Ok(Some(Response::BadTarget(fault))) => return Err(Malformed(fault).into()),
                 Ok(_) => MasterError::Unexpected,
-                Err(error @ MasterError::Failed(_)) => return Err(error.into()),
+                Err(error @ (MasterError::Failed(_) | MasterError::Refused(_))) => {
+                    return Err(error.into());
+                }
                 Err(error) => error,
             };
             return Err(error.and("The job may have been published, and may run."));

@@ -148,6 +148,10 @@ fn describe(outcome: &Outcome, jid: Jid) -> (Value, Result<i32, &'static str>) {
             "revoked",
             "its key was deleted or rejected before it returned",
         ),
+        Outcome::Refused => (
+            "refused",
+            "its branch's syndic_acl does not allow this job, so it was not sent",
+        ),
         Outcome::Unknown => ("unknown", "no accepted key has this id"),
         Outcome::Unheard => (
             "offline",

@@ -136,7 +136,7 @@ async fn submit(master: &Master, request: &Request) -> anyhow::Result<Changed> {
     match responses.next().await {
         Ok(Some(Response::Changed { refused, rotated })) => Ok(Changed { refused, rotated }),
         Ok(_) => Err(MasterError::Unexpected.and(UNKNOWN)),
-        Err(error @ MasterError::Failed(_)) => Err(error.into()),
+        Err(error @ (MasterError::Failed(_) | MasterError::Refused(_))) => Err(error.into()),
         Err(error) => Err(error.and(UNKNOWN)),
     }
 }

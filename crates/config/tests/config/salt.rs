@@ -50,7 +50,7 @@ fn a_production_master_loads_and_stays_out_of_salts_folders() {
     assert_eq!(config.daemon.cachedir, defaults.daemon.cachedir);
     assert_eq!(config.daemon.log_file, defaults.daemon.log_file);
     assert_eq!(config.sock_dir, defaults.sock_dir);
-    assert_eq!(loaded.warnings.len(), 13, "{:#?}", loaded.warnings);
+    assert_eq!(loaded.warnings.len(), 12, "{:#?}", loaded.warnings);
     for expected in [
         "master, line 6: pki_dir: this path is Salt's, so /etc/brine/pki/master is used",
         "master, line 10: Salt's option `file_roots` is ignored",

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use brine_access::Power;
 use brine_history::{Fact, Job};
 use brine_protocol::operator::{ActiveJob, JobSummary, Response};
 use brine_protocol::roster::Listing;
@@ -41,11 +42,17 @@ pub(super) async fn look_up(
     allow_stale: bool,
 ) -> anyhow::Result<()> {
     require_majority(master, allow_stale).await?;
-    let Some((job, born)) = master
+    let found = master
         .feeds
         .with_history(move |history| history.job_labelled(jid))
-        .await?
-    else {
+        .await?;
+    if found
+        .as_ref()
+        .is_none_or(|(job, _)| job.who != operator.name)
+    {
+        operator.caller.require(Power::LookUpJobs)?;
+    }
+    let Some((job, born)) = found else {
         return operator.tell(Response::NoMatch).await;
     };
     let minions = job

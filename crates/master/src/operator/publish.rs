@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use brine_access::Power;
 use brine_history::{Body, Fact, Job};
 use brine_jobs::Matcher;
+use brine_protocol::access::Denial;
 use brine_protocol::operator::{MAX_TTL, Matched, Publish, Response};
 use brine_protocol::roster::{BranchListing, Listing};
 use brine_protocol::ticket::{Terms, Ticket};
-use brine_protocol::{Jid, MAX_CALL_BYTES, Target, Timestamp, codec};
+use brine_protocol::{Call, Jid, MAX_CALL_BYTES, Target, Timestamp, codec};
 use tokio::time::timeout;
 
 use super::{NO_QUORUM, Operator, require_current, watch};
@@ -30,14 +32,19 @@ pub(super) async fn publish(
     publish: Publish,
 ) -> anyhow::Result<()> {
     let (job, born) = match master.feeds.job(publish.job).await? {
-        Some(known) => known,
+        Some(known) => claim(operator, &publish, known)?,
         None => match draft(master, operator, &publish, None).await? {
             Some(job) => (job, master.clock.now()),
             None => return Ok(()),
         },
     };
     // The ticket goes out first, so that whatever is recorded here can be carried on elsewhere.
-    let terms = Terms::new(operator.name.clone(), job.jid, Timestamp::now(), &publish);
+    let terms = Terms::new(
+        operator.caller.identity.clone(),
+        job.jid,
+        Timestamp::now(),
+        &publish,
+    );
     let mut masters = master.login_addresses();
     masters.sort_by_key(|address| address.host == master.contact.address.host);
     let ticket = Ticket {
@@ -60,7 +67,7 @@ pub(super) async fn resume(
     let is_complete = master.catch_up(MAJORITY_LIMIT).await?;
     ensure!(is_complete || publish.allow_stale, "{NO_QUORUM}");
     let (job, born) = match master.feeds.job(publish.job).await? {
-        Some(known) => known,
+        Some(known) => claim(operator, &publish, known)?,
         None => {
             // Or a ticket would be a standing licence to run its job again.
             ensure!(
@@ -77,13 +84,27 @@ pub(super) async fn resume(
     carry_out(master, operator, job, born, publish.timeout).await
 }
 
+/// A job's identity is known to its minions, so naming one must not open another's returns.
+fn claim(
+    operator: &Operator,
+    publish: &Publish,
+    (job, born): (Arc<Job>, Timestamp),
+) -> Result<(Arc<Job>, Timestamp), Denial> {
+    let is_same =
+        job.who == operator.name && job.target == publish.target && *job.call == publish.call;
+    match is_same || operator.caller.is_owner() {
+        true => Ok((job, born)),
+        false => Err(operator.caller.deny("another job has this identity")),
+    }
+}
+
 pub(super) async fn preview(
     master: &Arc<Master>,
     operator: &Operator,
     target: &Target,
     allow_stale: bool,
 ) -> anyhow::Result<()> {
-    match resolve(master, operator, target, allow_stale).await? {
+    match resolve(master, operator, target, None, allow_stale).await? {
         Some((matched, _)) => operator.tell(Response::Matched(matched)).await,
         None => Ok(()),
     }
@@ -103,6 +124,7 @@ async fn resolve(
     master: &Arc<Master>,
     operator: &Operator,
     target: &Target,
+    call: Option<&Call>,
     allow_stale: bool,
 ) -> anyhow::Result<Option<(Matched, u64)>> {
     let matcher = match Matcher::new(target, &master.config.nodegroups) {
@@ -117,20 +139,23 @@ async fn resolve(
     // This is what keeps a job from a minion whose delete has returned.
     require_current(master, allow_stale).await?;
     // Grains and the members of branches are not in the ledger, and this master may have been away.
+    let caller = operator.caller.clone();
+    let needs_grains = matcher.needs_grains() || caller.rights.needs_grains();
     let rests_on_notes =
-        matcher.needs_grains() || master.keys.read().accepted().any(|(id, _)| id.is_branch());
+        needs_grains || master.keys.read().accepted().any(|(id, _)| id.is_branch());
     ensure!(
         !rests_on_notes || allow_stale || master.catch_up(MAJORITY_LIMIT).await?,
         "{NO_QUORUM}"
     );
-    let (roster, index) = master.settled_roster(matcher.needs_grains()).await;
+    let (roster, index) = master.settled_roster(needs_grains).await;
+    let may_name_any = caller.rights.has(Power::ListKeys);
     for (branch, _) in roster
         .iter()
-        .filter(|(_, listing)| *listing == Listing::Branch(BranchListing::Refused))
+        .filter(|(_, listing)| may_name_any && *listing == Listing::Branch(BranchListing::Refused))
     {
         operator.tell(Response::Notice(format!("The branch {branch} would close a loop, and is left out; `brine-cluster tree` shows it."))).await?;
     }
-    if matcher.needs_grains() {
+    if matcher.needs_grains() && may_name_any {
         let mut silent = roster
             .iter()
             .filter(|(_, listing)| matches!(listing, Listing::Minion { grains: None, .. }));
@@ -142,7 +167,14 @@ async fn resolve(
             operator.tell(Response::Notice(notice)).await?;
         }
     }
-    let matched = tokio::task::spawn_blocking(move || matcher.resolve(&roster)).await?;
+    let call = call.filter(|_| !caller.rights.is_unlimited()).cloned();
+    let check = tokio::task::spawn_blocking(move || {
+        let matched = matcher.resolve(&roster);
+        caller
+            .check_targets(call.as_ref(), &matched.targets, &roster)
+            .map(|()| matched)
+    });
+    let matched = check.await??;
     Ok(Some((matched, index)))
 }
 
@@ -153,8 +185,14 @@ async fn draft(
     publish: &Publish,
     jid: Option<Jid>,
 ) -> anyhow::Result<Option<Arc<Job>>> {
-    let Some((matched, ledger_index)) =
-        resolve(master, operator, &publish.target, publish.allow_stale).await?
+    let Some((matched, ledger_index)) = resolve(
+        master,
+        operator,
+        &publish.target,
+        Some(&publish.call),
+        publish.allow_stale,
+    )
+    .await?
     else {
         return Ok(None);
     };

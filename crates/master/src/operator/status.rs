@@ -133,6 +133,10 @@ impl Master {
             "order_masters".into(),
             self.config.order_masters.to_string(),
         );
+        settings.insert(
+            "publisher_acl, external_auth or syndic_acl".into(),
+            self.access.summary.clone(),
+        );
         let (refusals, mut troubles) = (self.refusals(), self.policy.troubles());
         troubles.extend(refusals.iter().map(|(_, cause)| cause.clone()));
         troubles.extend(self.lack_of_open_files());

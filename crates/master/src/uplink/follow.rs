@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::ensure;
 use brine_history::{Fact, Job};
 use brine_jobs::Matcher;
+use brine_protocol::Outcome;
 use brine_protocol::branch::Relayed;
-use brine_protocol::operator::{MAX_TTL, Matched};
+use brine_protocol::operator::{MAX_TTL, Matched, Response};
 
 use crate::master::Master;
 use crate::operator::publish::{self, MAJORITY_LIMIT};
@@ -31,9 +32,22 @@ pub(super) async fn answer(
         known = master.feeds.job(relayed.job).await?;
     }
     let (job, born) = match known {
+        // An operator above chooses a job's identity, and may have learnt that of a job here.
+        Some((job, _)) if job.call != relayed.call => {
+            anyhow::bail!("another job has this identity")
+        }
         Some(known) => known,
         None => {
             require_current(master, relayed.allow_stale).await?;
+            if !is_allowed(master, operator, &relayed).await? {
+                let refused = relayed
+                    .targets
+                    .into_iter()
+                    .map(|(minion, _)| (minion, Outcome::Refused));
+                return operator
+                    .tell_in_pages(refused.collect(), Response::Outcomes)
+                    .await;
+            }
             let now = master.clock.now();
             // A job that comes too late is recorded all the same: the usual account then shows
             // who never got it, through this link or any other.
@@ -66,6 +80,35 @@ pub(super) async fn answer(
         Some(&relayed.targets),
     )
     .await
+}
+
+/// Whether `syndic_acl` lets the job in. One that may have run here and been forgotten is not
+/// reported as refused, which would say that it never ran.
+async fn is_allowed(
+    master: &Arc<Master>,
+    operator: &Operator,
+    relayed: &Relayed,
+) -> anyhow::Result<bool> {
+    let rights = &operator.caller.rights;
+    if rights.is_unlimited() {
+        return Ok(true);
+    }
+    ensure!(
+        !rights.needs_grains() || relayed.allow_stale || master.catch_up(MAJORITY_LIMIT).await?,
+        "{NO_QUORUM}"
+    );
+    let (roster, _) = master.whole_roster();
+    let Err(denial) = operator
+        .caller
+        .check_targets(Some(&relayed.call), &relayed.targets, &roster)
+    else {
+        return Ok(true);
+    };
+    if let Some(age) = relayed.age_if_sent {
+        let born = master.clock.now().minus(age).minus(relayed.slack);
+        ensure!(!publish::may_be_forgotten(master, born).await?, "{denial}");
+    }
+    Ok(false)
 }
 
 /// The targets stay as the tier above named them. Each is sent the job only if this ledger has

@@ -249,7 +249,7 @@ fn judged(outcome: &Outcome) -> verdict::Outcome {
     match outcome {
         Outcome::Returned(_) => verdict::Outcome::Returned(String::new()),
         Outcome::Running => verdict::Outcome::Running,
-        Outcome::Offline(_) | Outcome::Unheard => verdict::Outcome::Offline,
+        Outcome::Offline(_) | Outcome::Unheard | Outcome::Refused => verdict::Outcome::Offline,
         Outcome::Unreachable(_) => verdict::Outcome::Unreachable,
         Outcome::Interrupted => verdict::Outcome::Interrupted,
         Outcome::Revoked => verdict::Outcome::Revoked,

@@ -1,0 +1,165 @@
+//! One list of who may do what, compiled.
+
+use std::sync::Arc;
+
+use brine_jobs::{Glob, Matcher, Nodegroups};
+use brine_protocol::access::{AclEntry, Grant, Identity};
+use brine_protocol::{Target, TargetKind, Value};
+
+use crate::Rights;
+use crate::power::{POWERS, PROBES, name_within};
+use crate::rule::{Limits, Rule, Whole};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {cause}")]
+pub struct AclError {
+    place: String,
+    cause: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Acl {
+    entries: Vec<Entry>,
+    /// On grants that give nothing.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    subject: Subject,
+    rights: Rights,
+    written: Vec<Value>,
+}
+
+#[derive(Debug)]
+enum Subject {
+    /// As in Salt, `*` is for those whom no other entry names.
+    Others,
+    Group(String),
+    Glob(Glob),
+    Expression(Whole),
+}
+
+impl Subject {
+    /// Salt tries every name as an expression too, so that `j.doe` lets in `jxdoe`.
+    fn new(text: &str) -> Result<Self, String> {
+        let is_expression =
+            text.contains(['^', '$', '+', '(', ')', '{', '}', '|', '\\']) || text.contains(".*");
+        match text.strip_suffix('%') {
+            Some(group) => Ok(Self::Group(group.to_owned())),
+            None if text == "*" => Ok(Self::Others),
+            None if is_expression => Whole::new(text).map(Self::Expression),
+            None => (Glob::new(text).map(Self::Glob)).map_err(|error| error.to_string()),
+        }
+    }
+
+    fn names(&self, name: &str) -> bool {
+        match self {
+            Self::Glob(glob) => glob.matches(name),
+            Self::Expression(expression) => expression.matches(name),
+            Self::Others | Self::Group(_) => false,
+        }
+    }
+}
+
+impl Acl {
+    pub fn new(entries: &[AclEntry], nodegroups: &Nodegroups) -> Result<Self, AclError> {
+        let mut acl = Self::default();
+        for entry in entries {
+            let at = |place: &str| {
+                let place = format!("{place}, in the grants of {:?}", entry.subject);
+                move |cause| AclError { place, cause }
+            };
+            let mut rights = Rights::default();
+            for (place, grant) in &entry.grants {
+                let more = compile(grant, nodegroups).map_err(at(place))?;
+                if more.is_empty() {
+                    let warning = "this grants nothing that Brine has".to_owned();
+                    acl.warnings.push(at(place)(warning).to_string());
+                }
+                rights.add(&more);
+            }
+            let first = entry.grants.first().map(|(place, _)| place.as_str());
+            acl.entries.push(Entry {
+                subject: Subject::new(&entry.subject).map_err(at(first.unwrap_or("the config")))?,
+                rights,
+                written: entry.written.clone(),
+            });
+        }
+        Ok(acl)
+    }
+
+    /// The groups that it has entries for.
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        self.entries
+            .iter()
+            .filter_map(|entry| match &entry.subject {
+                Subject::Group(group) => Some(group.as_str()),
+                _ => None,
+            })
+    }
+
+    pub fn rights(&self, identity: &Identity) -> Rights {
+        let mut rights = Rights::default();
+        self.entries_of(identity)
+            .for_each(|entry| rights.add(&entry.rights));
+        rights
+    }
+
+    /// Those rights, as they were typed.
+    pub fn written(&self, identity: &Identity) -> Vec<Value> {
+        let entries = self.entries_of(identity);
+        entries.flat_map(|entry| entry.written.clone()).collect()
+    }
+
+    fn entries_of(&self, Identity { name, groups, .. }: &Identity) -> impl Iterator<Item = &Entry> {
+        let is_named = self.entries.iter().any(|entry| entry.subject.names(name));
+        self.entries
+            .iter()
+            .filter(move |entry| match &entry.subject {
+                Subject::Others => !is_named,
+                Subject::Group(group) => groups.contains(group),
+                named => named.names(name),
+            })
+    }
+}
+
+fn compile(grant: &Grant, nodegroups: &Nodegroups) -> Result<Rights, String> {
+    let mut rights = Rights::default();
+    match grant {
+        Grant::Minions {
+            target,
+            function,
+            arguments,
+        } => {
+            let matcher = |text| Matcher::new(&Target::new(TargetKind::Compound, text), nodegroups);
+            let target = target.as_deref().map(matcher).transpose();
+            rights.rules.push(Arc::new(Rule {
+                target: target.map_err(|error| error.to_string())?,
+                function: Whole::new(function)?,
+                limits: arguments.as_ref().map(Limits::new).transpose()?,
+            }));
+        }
+        Grant::Master { module, functions } => {
+            let patterns = functions.iter().flatten().map(|text| Whole::new(text));
+            let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
+            let holds = |function: &&str| {
+                name_within(module, function).is_some_and(|name| {
+                    functions.is_none() || patterns.iter().any(|pattern| pattern.matches(name))
+                })
+            };
+            for (power, _) in POWERS.iter().filter(|(_, names)| names.iter().any(holds)) {
+                rights.powers.insert(*power);
+                rights.powers.extend(power.implies());
+            }
+            for (_, function) in PROBES.iter().filter(|(runner, _)| holds(runner)) {
+                rights.rules.push(Arc::new(Rule {
+                    target: None,
+                    function: Whole::new(&regex::escape(function))?,
+                    limits: None,
+                }));
+            }
+        }
+    }
+    Ok(rights)
+}

@@ -1,0 +1,76 @@
+//! What can be granted on the master itself, under the names of Salt's runners and wheels.
+
+/// Each is named after the first function that needs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Power {
+    ListKeys,
+    AcceptKeys,
+    RejectKeys,
+    DeleteKeys,
+    RotateAesKey,
+    LookUpJobs,
+    ListJobs,
+    WatchEvents,
+    ListCertificates,
+    SignCertificates,
+    RevokeCertificates,
+    ViewCluster,
+    OperateCluster,
+}
+
+#[rustfmt::skip]
+pub(crate) const POWERS: [(Power, &[&str]); 13] = [
+    (Power::ListKeys, &["key.list", "key.list_all", "key.name_match", "key.finger", "key.print", "key.key_str", "key.log"]),
+    (Power::AcceptKeys, &["key.accept", "key.accept_dict"]),
+    (Power::RejectKeys, &["key.reject", "key.reject_dict"]),
+    (Power::DeleteKeys, &["key.delete", "key.delete_dict"]),
+    (Power::RotateAesKey, &["key.rotate"]),
+    (Power::LookUpJobs, &["jobs.lookup_jid", "jobs.list_job", "jobs.print_job"]),
+    (Power::ListJobs, &["jobs.list_jobs", "jobs.active"]),
+    (Power::WatchEvents, &["state.event"]),
+    (Power::ListCertificates, &["ca.list", "ca.inventory"]),
+    (Power::SignCertificates, &["ca.sign", "ca.generate"]),
+    (Power::RevokeCertificates, &["ca.revoke", "ca.clean"]),
+    (Power::ViewCluster, &["cluster.status", "cluster.tree"]),
+    (Power::OperateCluster, &["cluster.operate"]),
+];
+
+/// The runners that are jobs, each with the function that it runs on any minion.
+pub(crate) const PROBES: [(&str, &str); 4] = [
+    ("manage.up", "test.ping"),
+    ("manage.down", "test.ping"),
+    ("manage.status", "test.ping"),
+    ("manage.versions", "test.version"),
+];
+
+impl Power {
+    /// The grant that gives it, as it is written in a config.
+    pub fn grant(self) -> String {
+        let names = POWERS.iter().filter(|(power, _)| *power == self);
+        names
+            .filter_map(|(_, names)| names[0].split_once('.'))
+            .map(|(module, function)| format!("'@{module}': [{function}]"))
+            .collect()
+    }
+
+    /// A change is chosen from a listing, so it brings that with it.
+    pub(crate) fn implies(self) -> Option<Self> {
+        match self {
+            Self::AcceptKeys | Self::RejectKeys | Self::DeleteKeys => Some(Self::ListKeys),
+            Self::SignCertificates | Self::RevokeCertificates => Some(Self::ListCertificates),
+            Self::OperateCluster => Some(Self::ViewCluster),
+            _ => None,
+        }
+    }
+}
+
+/// What a grant of `@scope` calls `function`, if it holds it.
+pub(crate) fn name_within<'a>(scope: &str, function: &'a str) -> Option<&'a str> {
+    let (module, short) = function.split_once('.')?;
+    match (scope, module) {
+        ("wheel" | "wheels", "key") | ("runner" | "runners", "jobs" | "manage" | "state") => {
+            Some(function)
+        }
+        _ => (scope == module).then_some(short),
+    }
+}

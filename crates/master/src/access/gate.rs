@@ -1,0 +1,96 @@
+//! What each request needs. No match here has a default arm, so a new request has to be placed.
+
+use brine_access::Power;
+use brine_protocol::access::Denial;
+use brine_protocol::operator::{KeyAction, KeyRequest, KeyState, Request};
+use brine_protocol::roster::Listing;
+use brine_protocol::{Call, FleetPath};
+
+use super::Caller;
+
+impl Caller {
+    /// All that can be told without the roster or the history. A job has [`Self::check_targets`]
+    /// still before it.
+    pub(crate) fn admit(&self, request: &Request) -> Result<(), Denial> {
+        match request {
+            Request::Keys { request, .. } => self.admit_to_keys(request),
+            Request::Status | Request::Tree { .. } => self.require(Power::ViewCluster),
+            Request::Operate { .. } | Request::Verify => self.require(Power::OperateCluster),
+            Request::Publish(publish) => self.check_call(&publish.call),
+            Request::Resolve { .. } if self.rights.may_publish() => Ok(()),
+            Request::Resolve { .. } => Err(self.deny("no function is granted on any minion")),
+            // Their own jobs are open to them, which the lookup sees to.
+            Request::LookupJob { .. } if self.rights.may_publish() => Ok(()),
+            Request::LookupJob { .. } => self.require(Power::LookUpJobs),
+            Request::ListJobs { .. } | Request::ActiveJobs { .. } => self.require(Power::ListJobs),
+            Request::Events => self.require(Power::WatchEvents),
+            // Each hands out a key, or speaks for another.
+            Request::Backup { .. }
+            | Request::UplinkKey
+            | Request::PinUplink { .. }
+            | Request::Link { .. }
+            | Request::LogIn { .. }
+            | Request::LogOut(_)
+            | Request::CheckToken(_)
+            | Request::As { .. } => self.require_owner(),
+        }
+    }
+
+    pub(crate) fn admit_to_keys(&self, request: &KeyRequest) -> Result<(), Denial> {
+        match request {
+            KeyRequest::List { .. } | KeyRequest::Log { .. } => self.require(Power::ListKeys),
+            KeyRequest::Rotate { .. } => self.require(Power::RotateAesKey),
+            KeyRequest::Change { action, keys, .. } => match action {
+                KeyAction::Delete => self.require(Power::DeleteKeys),
+                KeyAction::Reject => self.require(Power::RejectKeys),
+                // That deletes the key which holds the id.
+                KeyAction::Accept if keys.iter().any(|key| key.state == KeyState::Denied) => self
+                    .require(Power::AcceptKeys)
+                    .and_then(|()| self.require(Power::DeleteKeys)),
+                KeyAction::Accept => self.require(Power::AcceptKeys),
+            },
+        }
+    }
+
+    pub(crate) fn require(&self, power: Power) -> Result<(), Denial> {
+        match self.rights.has(power) {
+            true => Ok(()),
+            false => Err(self.deny(&format!("this needs the grant {}", power.grant()))),
+        }
+    }
+
+    fn require_owner(&self) -> Result<(), Denial> {
+        match self.is_owner() {
+            true => Ok(()),
+            false => Err(self.deny("only root and the user that runs brine-master may do this")),
+        }
+    }
+
+    fn check_call(&self, call: &Call) -> Result<(), Denial> {
+        match self.rights.may_call(call) {
+            true => Ok(()),
+            false => Err(self.deny(&format!(
+                "no grant allows {} with these arguments",
+                call.function
+            ))),
+        }
+    }
+
+    /// All or nothing. The refusal names no minion, as the caller may not know of them.
+    pub(crate) fn check_targets(
+        &self,
+        call: Option<&Call>,
+        targets: &[(FleetPath, u64)],
+        roster: &[(FleetPath, Listing)],
+    ) -> Result<(), Denial> {
+        call.map_or(Ok(()), |call| self.check_call(call))?;
+        match self.rights.beyond(call, targets, roster).len() {
+            0 => Ok(()),
+            count => Err(self.deny(&format!(
+                "no grant allows {} on {count} of the {} minions that match; nothing was sent",
+                call.map_or("any function", |call| &call.function),
+                targets.len()
+            ))),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Who an operator is, what a config grants them, and the tokens of those who log in.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::seal::{self, Purpose};
+use crate::{OpenError, Secret, Timestamp, TokenId, Value};
+
+/// Ends the name of an operator of a higher tier, which thus never passes for a local one.
+pub const FROM_ABOVE: &str = " from above";
+
+/// An operator, as whoever vouches for them has found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub realm: Realm,
+    pub name: String,
+    pub groups: Vec<String>,
+}
+
+/// Who vouches for an operator. It decides which list their grants come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Realm {
+    /// Root, or the master's own user.
+    Owner,
+    /// Another user of the master's host.
+    Local,
+    External(Backend),
+    Above,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Backend {
+    File,
+    Pam,
+}
+
+impl Backend {
+    pub const ALL: [Self; 2] = [Self::File, Self::Pam];
+
+    /// Salt's `eauth`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Pam => "pam",
+        }
+    }
+}
+
+/// As jobs and the ledger record it. Namesakes in two realms differ.
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.realm {
+            Realm::Owner | Realm::Local => f.write_str(&self.name),
+            Realm::External(backend) => write!(f, "{} ({})", self.name, backend.name()),
+            Realm::Above => write!(f, "{}{FROM_ABOVE}", self.name),
+        }
+    }
+}
+
+/// What a config grants to the operators that `subject` means.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AclEntry {
+    /// A name, a pattern of names, or a group's name and `%`.
+    pub subject: String,
+    /// Each with its file and line.
+    pub grants: Vec<(String, Grant)>,
+    /// The grants as they were typed, which a login reports.
+    pub written: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grant {
+    /// Functions on the minions of a compound target, or on all.
+    Minions {
+        target: Option<String>,
+        function: String,
+        /// `None` allows any.
+        arguments: Option<Arguments>,
+    },
+    /// `@module`: all that it offers on the master, or only some `functions`.
+    Master {
+        module: String,
+        functions: Option<Vec<String>>,
+    },
+}
+
+/// A regular expression for each argument that a call has. `None` allows any value, or none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Arguments {
+    pub args: Vec<Option<String>>,
+    pub kwargs: Vec<(String, Option<String>)>,
+}
+
+/// Why a master will not do what it is asked, with a whole sentence.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("permission denied: {0}")]
+pub struct Denial(pub String);
+
+/// Proves a login to any master of one cluster.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Token(pub Zeroizing<String>);
+
+/// What a token says.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Login {
+    pub id: TokenId,
+    pub identity: Identity,
+    pub start: Timestamp,
+    pub expires: Timestamp,
+}
+
+impl Login {
+    pub fn seal(&self, key: &Secret) -> Token {
+        Token(hex::encode(seal::seal(key, Purpose::Token, self)).into())
+    }
+}
+
+impl Token {
+    pub fn open(&self, key: &Secret) -> Result<Login, OpenError> {
+        let sealed = hex::decode(self.0.as_str()).map_err(|_| OpenError::Forged)?;
+        seal::open(key, Purpose::Token, &sealed)
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(..)")
+    }
+}

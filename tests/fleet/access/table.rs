@@ -1,0 +1,198 @@
+//! Every request, against a caller who has every grant but the one that it needs.
+
+use std::collections::BTreeSet;
+
+use brine_protocol::access::{Backend, Token};
+use brine_protocol::operator::{KeyAction, KeyRef, KeyRequest, KeyState, Operation, Request};
+use brine_protocol::{RequestId, SigningKey, Target, TargetKind};
+
+use super::{ask_as, exchange, is_denied, log_in, publish};
+use crate::Result;
+use crate::lab::Lab;
+use crate::users::User;
+
+/// Stands for what no grant gives.
+const OWNER: &str = "owner";
+
+/// Each with the others that bring it with them.
+const GRANTS: &[(&str, &[&str])] = &[
+    ("'.*'", &[]),
+    (
+        "{'@key': [list]}",
+        &[
+            "{'@key': [accept]}",
+            "{'@key': [reject]}",
+            "{'@key': [delete]}",
+        ],
+    ),
+    ("{'@key': [accept]}", &[]),
+    ("{'@key': [reject]}", &[]),
+    ("{'@key': [delete]}", &[]),
+    ("{'@key': [rotate]}", &[]),
+    ("{'@jobs': [lookup_jid]}", &[]),
+    ("{'@jobs': [list_jobs]}", &[]),
+    ("{'@state': [event]}", &[]),
+    ("{'@cluster': [status]}", &["{'@cluster': [operate]}"]),
+    ("{'@cluster': [operate]}", &[]),
+    ("{'@ca': [list]}", &["{'@ca': [sign]}", "{'@ca': [revoke]}"]),
+    ("{'@ca': [sign]}", &[]),
+    ("{'@ca': [revoke]}", &[]),
+];
+
+/// The number of kinds that [`kind`] tells apart.
+const KINDS: usize = 21;
+
+/// A new kind of request does not compile until it is here, and then fails until it has a row.
+fn kind(request: &Request) -> usize {
+    match request {
+        Request::Keys { request, .. } => match request {
+            KeyRequest::List { .. } => 0,
+            KeyRequest::Change { .. } => 1,
+            KeyRequest::Rotate { .. } => 2,
+            KeyRequest::Log { .. } => 3,
+        },
+        Request::Status => 4,
+        Request::Tree { .. } => 5,
+        Request::Publish(_) => 6,
+        Request::Resolve { .. } => 7,
+        Request::LookupJob { .. } => 8,
+        Request::ListJobs { .. } => 9,
+        Request::ActiveJobs { .. } => 10,
+        Request::Operate { .. } => 11,
+        Request::Verify => 12,
+        Request::Backup { .. } => 13,
+        Request::Events => 14,
+        Request::UplinkKey | Request::PinUplink { .. } => 15,
+        Request::Link { .. } => 16,
+        Request::LogIn { .. } => 17,
+        Request::LogOut(_) => 18,
+        Request::CheckToken(_) => 19,
+        Request::As { .. } => 20,
+    }
+}
+
+#[rustfmt::skip]
+fn rows(token: &Token) -> Result<Vec<(&'static str, Request)>> {
+    let (allow_stale, key) = (false, SigningKey::from_seed(&[1; 32].into()).public());
+    let keys = |request| Request::Keys { branch: None, request };
+    let (id, fingerprint) = ("web1".parse::<brine_protocol::FleetPath>()?, key.fingerprint());
+    let change = |action, state| keys(KeyRequest::Change { request: RequestId::random(), action, keys: vec![KeyRef { id: id.clone(), state, fingerprint }] });
+    let operate = |operation| Request::Operate { operation, master: Some("127.0.0.254".into()) };
+    Ok(vec![
+        ("{'@key': [list]}", keys(KeyRequest::List { globs: vec!["*".into()], with_public_keys: true, allow_stale, at: None })),
+        ("{'@key': [list]}", keys(KeyRequest::Log { globs: None, allow_stale })),
+        ("{'@key': [list]}", Request::Keys { branch: Some("eu/".parse()?), request: KeyRequest::Log { globs: None, allow_stale } }),
+        ("{'@key': [accept]}", change(KeyAction::Accept, KeyState::Pending)),
+        ("{'@key': [reject]}", change(KeyAction::Reject, KeyState::Pending)),
+        ("{'@key': [delete]}", change(KeyAction::Delete, KeyState::Pending)),
+        ("{'@key': [rotate]}", keys(KeyRequest::Rotate { request: RequestId::random() })),
+        ("'.*'", Request::Publish(publish("*", "test.ping"))),
+        ("'.*'", Request::Resolve { target: Target::new(TargetKind::Glob, "*"), allow_stale }),
+        ("{'@jobs': [lookup_jid]}", Request::LookupJob { jid: "20260101000000000000".parse()?, allow_stale }),
+        ("{'@jobs': [list_jobs]}", Request::ListJobs { allow_stale }),
+        ("{'@jobs': [list_jobs]}", Request::ActiveJobs { allow_stale }),
+        ("{'@state': [event]}", Request::Events),
+        ("{'@cluster': [status]}", Request::Status),
+        ("{'@cluster': [status]}", Request::Tree { allow_stale }),
+        ("{'@cluster': [operate]}", Request::Verify),
+        ("{'@cluster': [operate]}", operate(Operation::Drain)),
+        ("{'@cluster': [operate]}", operate(Operation::Undrain)),
+        ("{'@cluster': [operate]}", operate(Operation::Remove)),
+        ("{'@cluster': [operate]}", operate(Operation::TransferLeader)),
+        (OWNER, Request::Backup { allow_stale }),
+        (OWNER, Request::UplinkKey),
+        (OWNER, Request::PinUplink { key, replace: true }),
+        (OWNER, Request::Link { manage_keys: true }),
+        (OWNER, Request::LogIn { backend: Backend::Pam, name: "all".into(), groups: Vec::new() }),
+        (OWNER, Request::LogOut(token.clone())),
+        (OWNER, Request::CheckToken(token.clone())),
+        (OWNER, Request::As { token: token.clone(), request: Request::Status.into() }),
+    ])
+}
+
+fn all_but(grant: &str, bringers: &[&str]) -> String {
+    let others = GRANTS.iter().map(|(other, _)| *other);
+    let others = others.filter(|other| *other != grant && !bringers.contains(other));
+    Vec::from_iter(others).join(", ")
+}
+
+#[test]
+fn every_request_refuses_a_caller_without_its_grant() -> Result {
+    let all = all_but(OWNER, &[]);
+    let mut config =
+        format!("publisher_acl: {{daemon: [{all}]}}\nexternal_auth:\n  pam:\n    all: [{all}]\n");
+    for (n, (grant, bringers)) in GRANTS.iter().enumerate() {
+        config += &format!(
+            "    only{n}: [{grant}]\n    without{n}: [{}]\n",
+            all_but(grant, bringers)
+        );
+    }
+    let lab = Lab::start_with(1, &config, &[])?;
+    let (master, users) = (
+        &lab.masters[0],
+        User::named("nobody")?.zip(User::named("daemon")?),
+    );
+    let (almighty, forged) = (log_in(master, "all")?, Token("01".repeat(200).into()));
+    let rows = rows(&almighty)?;
+    let kinds: BTreeSet<_> = rows.iter().map(|(_, request)| kind(request)).collect();
+    assert_eq!(kinds, (0..KINDS).collect());
+
+    let mut refusals = 0;
+    for (grant, request) in rows {
+        let mut expect = |is_refused: bool, responses: Vec<_>| {
+            assert_eq!(
+                is_denied(&responses),
+                is_refused,
+                "{grant}, {request:?}: {responses:?}"
+            );
+            refusals += usize::from(is_refused);
+        };
+        let with = |name: String| ask_as(master, &log_in(master, &name)?, request.clone());
+        expect(true, ask_as(master, &forged, request.clone())?);
+        match GRANTS.iter().position(|(listed, _)| *listed == grant) {
+            Some(n) => {
+                expect(true, with(format!("without{n}"))?);
+                expect(false, with(format!("only{n}"))?);
+            }
+            None => expect(true, with("all".into())?),
+        }
+        if let Some((stranger, granted)) = &users {
+            expect(true, exchange(stranger.connect(master)?, &request)?);
+            expect(
+                grant == OWNER,
+                exchange(granted.connect(master)?, &request)?,
+            );
+        }
+    }
+    assert_eq!(master.console().matches(" refused ").count(), refusals);
+    Ok(())
+}
+
+#[test]
+fn to_accept_a_key_in_place_of_another_takes_the_grant_to_delete() -> Result {
+    let acl =
+        "external_auth: {pam: {ann: [{'@key': [accept]}], bob: [{'@key': [accept, delete]}]}}\n";
+    let lab = Lab::start_with(1, acl, &[])?;
+    let fingerprint = SigningKey::from_seed(&[1; 32].into())
+        .public()
+        .fingerprint();
+    let keys = vec![KeyRef {
+        id: "web1".parse()?,
+        state: KeyState::Denied,
+        fingerprint,
+    }];
+    let request = KeyRequest::Change {
+        request: RequestId::random(),
+        action: KeyAction::Accept,
+        keys,
+    };
+    for (name, is_refused) in [("ann", true), ("bob", false)] {
+        let request = Request::Keys {
+            branch: None,
+            request: request.clone(),
+        };
+        let responses = ask_as(&lab.masters[0], &log_in(&lab.masters[0], name)?, request)?;
+        assert_eq!(is_denied(&responses), is_refused, "{responses:?}");
+    }
+    Ok(())
+}
