@@ -1,4 +1,4 @@
-//! What commands, masters and branches say to each other.
+//! What commands, masters, branches and hosts over SSH say to each other.
 
 #![no_main]
 
@@ -10,4 +10,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     fuzz::<operator::Response>(bytes);
     fuzz::<branch::Up>(bytes);
     fuzz::<branch::Down>(bytes);
+    fuzz::<brine_remote::message::Request>(bytes);
+    fuzz::<brine_remote::message::Response>(bytes);
 });

@@ -174,3 +174,20 @@ fn a_json_log_reports_an_unknown_option_once() -> Result {
     assert!(line["message"].is_string() && line["timestamp"].is_string());
     Ok(())
 }
+
+#[test]
+fn a_program_writes_its_own_man_page_and_completions() -> Result {
+    let generate = |kind| {
+        let mut cluster = Command::new(env!("CARGO_BIN_EXE_brine-cluster"));
+        cluster.args(["--generate", kind]).output()
+    };
+    for kind in ["man", "bash", "zsh", "fish"] {
+        let text = String::from_utf8(generate(kind)?.stdout)?.replace('\\', "");
+        assert!(
+            text.contains("dry-run") && text.contains("out-file"),
+            "{kind}: {text}"
+        );
+    }
+    assert_eq!(generate("novel")?.status.code(), Some(64));
+    Ok(())
+}

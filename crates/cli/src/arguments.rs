@@ -1,6 +1,7 @@
 //! Turns the words of a command line into a call, with Salt's typing.
 
 mod optional;
+mod raw;
 mod scalar;
 mod several;
 mod yaml;
@@ -11,6 +12,7 @@ use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 pub(crate) use self::optional::{OptionalWords, needed_unless};
+pub(crate) use self::raw::WordsOrCommand;
 
 /// The call on a command line. Words that make none are a usage error.
 #[derive(Debug)]

@@ -103,6 +103,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
         Some(call) if !options.doc || call.function == "sys.doc" => call.clone(),
         _ => Call::from_list("sys.doc", &options.words.to_names()),
     };
+    let style = style.for_function(&call.function);
     let mut report = Report::new(options.display, style, options.doc);
     let size = options.batch_size(sender, &target).await?;
     if size.is_some() || options.subset.is_some() {

@@ -47,7 +47,11 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
     };
     let (Reply { value, retcode }, was_stopped) =
         run_until_stopped(&Host::new(&config), &call).await?;
-    let style = options.shared.style.failed(retcode != 0);
+    let style = options
+        .shared
+        .style
+        .for_function(&call.function)
+        .failed(retcode != 0);
     match value.as_object().filter(|_| options.doc) {
         Some(manuals) if manuals.is_empty() => anyhow::bail!("there is no such module or function"),
         Some(manuals) if !style.is_chosen() => {

@@ -2,6 +2,7 @@
 
 mod backup;
 mod drill;
+mod import;
 mod membership;
 mod status;
 mod tree;
@@ -26,7 +27,7 @@ use crate::program::{self, Shared};
 struct Options {
     #[command(subcommand)]
     action: Action,
-    /// Do not ask; only `drill` does
+    /// Do not ask; only `drill` and `import-salt` do
     #[arg(short, long, global = true)]
     yes: bool,
     #[command(flatten)]
@@ -75,6 +76,8 @@ enum Action {
     },
     /// Have every master replay its events, and compare the results
     Verify,
+    /// Take over the minions' keys of Salt masters, with their states
+    ImportSalt(import::Options),
     /// Rehearse: drain each master in turn, measure with test.ping, and put everything back
     Drill {
         /// How long each drain may take
@@ -134,6 +137,7 @@ async fn run(
         Action::Drill { timeout } => {
             return drill::run(master, Duration::from_secs(timeout.into()), yes, style).await;
         }
+        Action::ImportSalt(options) => return import::run(master, options, yes, style).await,
         Action::Verify => return verify::run(master, style).await,
         Action::Drain {
             master: name,
@@ -161,7 +165,7 @@ async fn run(
     )
 }
 
-async fn fetch_status(master: &Master) -> Result<ClusterStatus, MasterError> {
+pub(crate) async fn fetch_status(master: &Master) -> Result<ClusterStatus, MasterError> {
     match master.ask(&Request::Status).await?.next().await? {
         Some(Response::Status(cluster)) => Ok(cluster),
         _ => Err(MasterError::Unexpected),

@@ -17,7 +17,7 @@ pub(crate) use self::report::{Display, Report};
 pub(crate) use self::seconds::{timeout, ttl};
 pub(crate) use self::sender::{Member, RollCall, Sender};
 pub(crate) use self::tally::{Shown, Tally, lookup_command};
-pub(crate) use self::target::{Targeting, exactly, explain_target, no_match};
+pub(crate) use self::target::{Malformed, Targeting, exactly, explain_target, no_match};
 use crate::master::MasterError;
 use crate::{console, program};
 

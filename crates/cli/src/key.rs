@@ -1,6 +1,7 @@
 //! `brine-key`: shows and changes the keys in the ledger.
 
 mod change;
+mod export;
 mod globs;
 mod listing;
 mod log;
@@ -14,9 +15,11 @@ use brine_host::{files, minion_key};
 use brine_protocol::operator::{KeyEntry, KeyRequest, KeyState, Response};
 use brine_protocol::{FleetPath, VerifyingKey};
 
+pub(crate) use self::change::import;
 use self::globs::Globs;
 use self::listing::{CLUSTER_KEY_NAME, Detail, Listing};
 use self::options::{Action, Options};
+pub(crate) use self::selection::state_name;
 use crate::master::{Master, MasterError};
 use crate::{console, program};
 
@@ -30,6 +33,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
         Action::List(states) => list(&master()?, states, &options).await?,
         Action::Show(detail, globs) => show(&master()?, detail, &globs, &options).await?,
         Action::Log(globs) => log::show(&master()?, globs, &options).await?,
+        Action::Export(folder) => export::run(&master()?, folder, &options).await?,
         Action::Rotate => change::rotate(&master()?, &options).await?,
         Action::Generate { name, folder, bits } => generate(name, folder, bits)?,
         Action::Change(selection) => return change::run(&master()?, &selection, &options).await,

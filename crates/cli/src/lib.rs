@@ -9,6 +9,7 @@ pub mod cp;
 pub mod daemon;
 pub mod key;
 pub mod run;
+pub mod ssh;
 
 mod arguments;
 mod console;
@@ -18,3 +19,4 @@ mod moment;
 mod output;
 mod passphrase;
 mod program;
+mod salt_pki;

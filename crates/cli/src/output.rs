@@ -1,5 +1,6 @@
 //! Outputters: values in, text out. No text that they give can drive a terminal.
 
+mod highstate;
 mod json;
 mod nested;
 mod page;
@@ -23,6 +24,7 @@ const WRITE_BYTES: usize = 32 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Format {
     Nested,
+    Highstate,
     Json,
     Yaml,
     #[value(alias = "text")]
@@ -55,8 +57,12 @@ pub(crate) struct Style {
     /// Print in colour, even to a pipe or a file
     #[arg(long, alias = "force-colour", global = true)]
     force_color: bool,
+    #[command(flatten)]
+    states: highstate::Detail,
     #[arg(skip)]
     failed: bool,
+    #[arg(skip)]
+    shows_states: bool,
 }
 
 impl Style {
@@ -75,6 +81,14 @@ impl Style {
         Self {
             format: Some(Format::Json),
             indent: (!pretty).then_some(-1),
+            ..self
+        }
+    }
+
+    /// The style for what a function returns, which for a state run is `highstate`.
+    pub(crate) fn for_function(self, function: &str) -> Self {
+        Self {
+            shows_states: highstate::is_for(function),
             ..self
         }
     }
@@ -138,7 +152,13 @@ impl Style {
 
     fn write(self, mut page: Page, value: &Value) -> String {
         let indent = |default| usize::try_from(self.indent.unwrap_or(default)).ok();
-        match self.format.unwrap_or(Format::Nested) {
+        let usual = if self.shows_states {
+            Format::Highstate
+        } else {
+            Format::Nested
+        };
+        match self.format.unwrap_or(usual) {
+            Format::Highstate => highstate::write(&mut page, value, self.states, self.palette()),
             Format::Nested => nested::write(&mut page, value, self.palette()),
             Format::Json => json::write(&mut page, value, indent(4)),
             Format::Yaml => yaml::write(&mut page, value, indent(2)),

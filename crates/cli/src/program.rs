@@ -1,6 +1,7 @@
 //! What all programs do alike: shared options, usage errors, and how a failure ends them.
 
 mod flags;
+mod generate;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -70,6 +71,9 @@ pub(crate) fn run<O: FromArgMatches>(
         command
     };
     let mut command = with_versions(command).args_override_self(true);
+    if let Some(generated) = generate::if_asked(&command) {
+        return generated.map_or_else(|error| fail(&name, &error), |()| ExitCode::SUCCESS);
+    }
     let parsed = command
         .try_get_matches_from_mut(env::args_os())
         .and_then(|matches| {
@@ -86,10 +90,7 @@ pub(crate) fn run<O: FromArgMatches>(
     });
     match ran {
         Ok(Ok(code)) => code,
-        Ok(Err(error)) => {
-            console::note(&format!("{name}: error: {error:#}"));
-            ExitCode::from(if error.is::<UsageError>() { USAGE } else { 1 })
-        }
+        Ok(Err(error)) => fail(&name, &error),
         // To clap, --help and --version are errors too.
         Err(message) => {
             let _ = message.print();
@@ -101,6 +102,11 @@ pub(crate) fn run<O: FromArgMatches>(
             ExitCode::from(if message.use_stderr() { USAGE } else { 0 })
         }
     }
+}
+
+fn fail(name: &str, error: &anyhow::Error) -> ExitCode {
+    console::note(&format!("{name}: error: {error:#}"));
+    ExitCode::from(if error.is::<UsageError>() { USAGE } else { 1 })
 }
 
 /// The name that the program was started by, which may be that of a link such as `salt`.

@@ -75,7 +75,7 @@ async fn run(
         "jobs.active" => jobs::active(&runner).await?,
         "jobs.list_job" => jobs::list_job(&runner).await?,
         "jobs.list_jobs" => jobs::list_jobs(&runner).await?,
-        "jobs.lookup_jid" => jobs::lookup_jid(&runner).await?,
+        "jobs.lookup_jid" => return jobs::lookup_jid(&runner).await.map(|()| ExitCode::SUCCESS),
         "jobs.print_job" => jobs::print_job(&runner).await?,
         "manage.down" => manage::down(&runner).await?,
         "manage.status" => manage::status(&runner).await?,

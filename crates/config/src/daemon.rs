@@ -73,7 +73,7 @@ fn pki_dir(options: &mut Options, root: &RootDir, role: &str) -> Result<PathBuf,
         Some(place) if path != root.resolve(&default) && salt::paths::holds_salts_keys(&path) => {
             Err(place.error(
                 "pki_dir: this folder holds Salt's keys, which Brine would overwrite; name \
-                 another folder, or remove the option",
+                 another folder, or remove the option. A minion uses Salt's key with `key_file`",
             ))
         }
         _ => Ok(path),

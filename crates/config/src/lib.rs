@@ -8,6 +8,7 @@ mod acl;
 mod cluster;
 mod daemon;
 mod error;
+mod fallback;
 mod files;
 mod includes;
 mod log_level;
@@ -17,6 +18,7 @@ mod options;
 mod read;
 mod root_dir;
 mod salt;
+mod ssh;
 mod syndic;
 mod unknown;
 mod yaml;
@@ -25,9 +27,11 @@ pub use access::AccessConfig;
 pub use cluster::{ClusterConfig, ClusterSecret};
 pub use daemon::{Daemon, LogFormat};
 pub use error::ConfigError;
+pub use fallback::{SaltFallback, StateSource};
 pub use log_level::{LogLevel, LogLevelError};
 pub use master::{KeyPolicy, MasterConfig};
 pub use minion::MinionConfig;
+pub use ssh::{SshLogin, SshRoster};
 pub use syndic::SyndicConfig;
 
 /// The config folder when none is named.

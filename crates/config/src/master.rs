@@ -61,6 +61,7 @@ impl MasterConfig {
         let dir = files::config_dir(dir)?;
         let mut options = Options::load(&dir, Role::Master)?;
         let config = Self::read(&mut options, &dir)?;
+        crate::ssh::pass_over(&mut options)?;
         config.check_ports(&options)?;
         options.check_protections(Role::Master, false)?;
         Ok(options.finish(config))
@@ -189,7 +190,7 @@ fn ip(node: &Node) -> Reading<IpAddr> {
         .map_err(|_| "expected an IP address, such as 0.0.0.0 or '::'".into())
 }
 
-fn program(node: &Node, dir: &Path) -> Reading<PathBuf> {
+pub(crate) fn program(node: &Node, dir: &Path) -> Reading<PathBuf> {
     let program = read::text(node)?;
     Ok(if program.contains('/') {
         dir.join(program)
@@ -198,7 +199,7 @@ fn program(node: &Node, dir: &Path) -> Reading<PathBuf> {
     })
 }
 
-fn nodegroups(node: &Node) -> Reading<BTreeMap<String, Vec<String>>> {
+pub(crate) fn nodegroups(node: &Node) -> Reading<BTreeMap<String, Vec<String>>> {
     let Content::Mapping(groups) = &node.content else {
         return Err("expected indented `name: expression` lines".into());
     };

@@ -10,7 +10,7 @@ use crate::read::{self, Reading};
 use crate::root_dir::RootDir;
 use crate::salt::Role;
 use crate::yaml::{self, Content, Node};
-use crate::{ConfigError, Daemon, Loaded, files};
+use crate::{ConfigError, Daemon, Loaded, SaltFallback, files};
 
 const MAX_MASTERS: usize = 64;
 const DEFAULT_JOBS: usize = 256;
@@ -31,6 +31,9 @@ pub struct MinionConfig {
     /// The longest pause between attempts to log in.
     pub acceptance_wait_time: Duration,
     pub keysize: usize,
+    /// A private key that is another program's, such as Salt's. It is only ever read.
+    pub key_file: Option<PathBuf>,
+    pub salt_fallback: Option<SaltFallback>,
     /// The most jobs that run at once.
     pub process_count_max: usize,
     /// Holds the job journal.
@@ -68,6 +71,12 @@ impl MinionConfig {
         options.get("master_type", |node| master_type(node, purpose))?;
         let config = Self::read(&mut options, &dir)?;
         let knows_cluster = config.master_finger.is_some() && !config.open_mode;
+        if config.key_file.is_some() && !knows_cluster {
+            options.warn(
+                "key_file",
+                "without `master_finger`, the first cluster that answers is trusted",
+            );
+        }
         options.check_protections(Role::Minion, knows_cluster || purpose == Use::Local)?;
         Ok(options.finish(config))
     }
@@ -91,6 +100,10 @@ impl MinionConfig {
             rejected_retry: options.flag("rejected_retry")?,
             acceptance_wait_time: wait.unwrap_or(Duration::from_secs(10)),
             keysize: keysize.unwrap_or(2048),
+            key_file: options
+                .get("key_file", read::string)?
+                .map(|path| dir.join(path)),
+            salt_fallback: SaltFallback::read(options, dir)?,
             process_count_max: options
                 .get("process_count_max", jobs)?
                 .unwrap_or(DEFAULT_JOBS),

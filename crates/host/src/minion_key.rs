@@ -23,6 +23,8 @@ pub enum KeyFileError {
         path.display()
     )]
     Damaged { path: PathBuf, cause: KeyError },
+    #[error("cannot use the key file {}, which `key_file` names: {cause}", path.display())]
+    Borrowed { path: PathBuf, cause: String },
     #[error("cannot make a key")]
     Generate(#[source] KeyError),
     #[error("{} exists already, and a key is never overwritten", .0.display())]
@@ -42,6 +44,18 @@ pub fn load(path: &Path) -> Result<Option<MinionKey>, KeyFileError> {
     text.and_then(MinionKey::from_pem)
         .map(Some)
         .map_err(damaged)
+}
+
+/// Reads a key that is another program's. None is ever made in its place.
+pub fn borrow(path: &Path) -> Result<MinionKey, KeyFileError> {
+    let cause = match load(path) {
+        Ok(Some(key)) => return Ok(key),
+        Ok(None) => "there is no such file".to_owned(),
+        Err(KeyFileError::Damaged { cause, .. }) => cause.to_string(),
+        Err(other) => return Err(other),
+    };
+    let path = path.to_owned();
+    Err(KeyFileError::Borrowed { path, cause })
 }
 
 /// Makes a key pair: the private half at `path`, which ends in `.pem`, and the public one beside it.

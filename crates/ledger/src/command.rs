@@ -1,7 +1,7 @@
 //! Commands, as they stand in the Raft log. Names are permanent.
 
 use brine_protocol::branch::SealedUplinkKey;
-use brine_protocol::operator::{KeyAction, KeyRef};
+use brine_protocol::operator::{ImportedKey, KeyAction, KeyRef};
 use brine_protocol::{
     Epoch, Fingerprint, FleetPath, MinionPublicKey, RequestId, Salt, Timestamp, TokenId,
     VerifyingKey,
@@ -40,6 +40,10 @@ pub enum Action {
     Change {
         action: KeyAction,
         keys: Vec<KeyRef>,
+    },
+    /// Keys with the states that they have elsewhere. It overrules no decision made here.
+    Import {
+        keys: Vec<ImportedKey>,
     },
     /// With `from`, only if that is still the epoch, so that timers on several masters rotate once.
     Rotate {

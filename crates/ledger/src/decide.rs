@@ -30,6 +30,7 @@ impl Ledger {
             ),
             Action::Request { id, key, verdict } => (self.request(id, key, *verdict)?, Vec::new()),
             Action::Change { action, keys } => self.change(*action, keys),
+            Action::Import { keys } => self.import_all(keys),
             Action::Rotate { from: Some(from) } if *from != self.epoch() => return None,
             Action::Rotate { .. } => (Vec::new(), Vec::new()),
             Action::Drain {

@@ -6,6 +6,7 @@
 
 mod command;
 mod decide;
+mod import;
 mod logouts;
 mod record;
 mod state;

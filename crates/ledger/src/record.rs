@@ -84,6 +84,19 @@ pub enum Refusal {
     IdHeld,
     #[error("one command can change an id's keys only once")]
     Repeated,
+    #[error("another key holds this id here: {held}")]
+    OtherKey { held: Fingerprint },
+    #[error("it is {} here", name(*.state))]
+    Decided { state: KeyState },
+    #[error("it was deleted here, and only `brine-key` can bring it back")]
+    Deleted,
+    #[error("only the keys of this cluster's own minions can be imported")]
+    NotAMinion,
+    #[error(
+        "the ledger holds {} keys that are not accepted",
+        crate::MAX_UNACCEPTED
+    )]
+    Full,
 }
 
 fn name(state: KeyState) -> &'static str {

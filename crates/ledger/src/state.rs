@@ -20,6 +20,8 @@ const REMEMBERED_REQUESTS: usize = 100_000;
 pub struct Ledger {
     slots: BTreeMap<FleetPath, Slot>,
     pub(crate) unaccepted: usize,
+    /// The keys that were deleted and not accepted since, which no import may bring back.
+    deleted: BTreeMap<FleetPath, Vec<Fingerprint>>,
     identity: Option<Fingerprint>,
     epoch: Epoch,
     salt: Salt,
@@ -125,6 +127,7 @@ impl Ledger {
                     slot.denials += 1;
                 }),
                 Event::KeyAccepted { id, fingerprint } => {
+                    self.forget_deletion(id, *fingerprint);
                     self.edit(id, |slot| {
                         slot.hold(*fingerprint, KeyState::Accepted, index)
                     });
@@ -135,6 +138,11 @@ impl Ledger {
                     });
                 }
                 Event::KeyDeleted { id, fingerprint } => {
+                    if !self.was_deleted(id, *fingerprint) {
+                        let deleted = self.deleted.entry(id.clone()).or_default();
+                        deleted.reserve_exact(1);
+                        deleted.push(*fingerprint);
+                    }
                     self.edit(id, |slot| drop(slot.take(*fingerprint)));
                 }
                 Event::MasterDrained { node, .. } => drop(self.drained.insert(*node)),
@@ -169,6 +177,20 @@ impl Ledger {
         if slot.keys().next().is_none() {
             self.slots.remove(id);
         }
+    }
+
+    fn forget_deletion(&mut self, id: &FleetPath, fingerprint: Fingerprint) {
+        if let Some(deleted) = self.deleted.get_mut(id) {
+            deleted.retain(|key| *key != fingerprint);
+            if deleted.is_empty() {
+                self.deleted.remove(id);
+            }
+        }
+    }
+
+    pub(crate) fn was_deleted(&self, id: &FleetPath, fingerprint: Fingerprint) -> bool {
+        let deleted = self.deleted.get(id);
+        deleted.is_some_and(|keys| keys.contains(&fingerprint))
     }
 
     fn remember(&mut self, request: RequestId, receipt: Receipt) {
@@ -225,6 +247,7 @@ impl Ledger {
         let Self {
             slots,
             unaccepted,
+            deleted,
             identity,
             epoch,
             salt,
@@ -239,6 +262,7 @@ impl Ledger {
         } = self;
         let mut digest = Sha256::new_with_prefix(codec::encode(&(
             unaccepted,
+            deleted,
             identity,
             epoch,
             salt,

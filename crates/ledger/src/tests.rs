@@ -1,6 +1,6 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use brine_protocol::operator::{KeyAction, KeyRef, KeyState};
+use brine_protocol::operator::{ImportedKey, KeyAction, KeyRef, KeyState};
 use brine_protocol::{Epoch, FleetPath, MinionPublicKey, RequestId, Salt, Timestamp, codec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -37,6 +37,17 @@ fn change(action: KeyAction, keys: impl IntoIterator<Item = KeyRef>) -> Action {
     Action::Change {
         action,
         keys: keys.into_iter().collect(),
+    }
+}
+
+fn import(keys: impl IntoIterator<Item = (usize, KeyState, u8)>) -> Action {
+    let keys = keys.into_iter().map(|(minion, state, n)| ImportedKey {
+        id: id(minion),
+        key: key(n),
+        state,
+    });
+    Action::Import {
+        keys: keys.collect(),
     }
 }
 
@@ -221,10 +232,12 @@ fn actions() -> impl Strategy<Value = Action> {
         select(vec![Accepted, Denied, Pending, Rejected]),
         0..3u8,
     );
+    let imports = prop::collection::vec(keys.clone(), 1..5).prop_map(import);
     let keys = prop::collection::vec(keys.prop_map(|(m, state, n)| seen(m, state, n)), 1..5);
     prop_oneof![
         4 => (0..2usize, 0..3u8, verdicts).prop_map(|(m, n, verdict)| request(m, n, verdict)),
         6 => (select(vec![Accept, Reject, Delete]), keys).prop_map(|(act, keys)| change(act, keys)),
+        2 => imports,
         1 => Just(Action::Rotate { from: None }),
     ]
 }
@@ -235,13 +248,28 @@ proptest! {
     #[test]
     fn every_history_keeps_the_invariants(actions in prop::collection::vec(actions(), 1..60)) {
         let mut history = History::default();
-        let mut recorded = Vec::new();
+        let (mut recorded, mut deleted) = (Vec::new(), HashSet::new());
         for action in actions {
             let (before, epoch) = (history.acceptances(), history.ledger.epoch());
+            let is_import = matches!(action, Action::Import { .. });
             let asked = matches!(action, Action::Rotate { .. });
-            let command = history.command(action);
-            if history.submit(&command).is_some() {
-                recorded.push(command);
+            let command = history.command(action.clone());
+            let record = history.submit(&command);
+            recorded.extend(record.is_some().then_some(command));
+            for event in record.into_iter().flat_map(|record| record.events) {
+                match event {
+                    Event::KeyDeleted { id, fingerprint } => drop(deleted.insert((id, fingerprint))),
+                    Event::KeyAccepted { id, fingerprint } => {
+                        let was_deleted = deleted.remove(&(id, fingerprint));
+                        prop_assert!(!(was_deleted && is_import), "no import brings a deleted key back");
+                    }
+                    _ => {}
+                }
+            }
+            if is_import {
+                prop_assert_eq!(history.ledger.epoch(), epoch, "an import revokes nothing");
+                let again = history.command(action);
+                prop_assert_eq!(history.ledger.decide(&again).unwrap().events, [], "nor does it act twice");
             }
 
             let revoked = !before.is_subset(&history.acceptances());
@@ -314,4 +342,61 @@ fn two_drains_cannot_count_on_each_other() {
         Ok(vec!["ClusterRestored", "AesRotated"])
     );
     assert_eq!(history.run(drain(2, [1, 3])), Ok(vec!["MasterDrained"]));
+}
+
+#[test]
+fn an_import_keeps_every_state_and_settles_a_key_that_waits() {
+    let mut history = History::default();
+    history.run(request(3, 1, Verdict::Hold)).unwrap();
+    let keys = [
+        (0, Accepted, 1),
+        (0, Denied, 2),
+        (1, Pending, 1),
+        (2, Rejected, 1),
+        (3, Accepted, 1),
+    ];
+    history.run(import(keys)).unwrap();
+    assert_eq!(history.keys(), keys.map(|(m, state, n)| seen(m, state, n)));
+}
+
+#[test]
+fn an_import_overrules_nothing_that_was_decided_here() {
+    let mut history = History::default();
+    let again = |history: &mut History, state, n| history.run(import([(0, state, n)]));
+    again(&mut history, Accepted, 1).unwrap();
+    let held = key(1).fingerprint();
+    assert_eq!(
+        again(&mut history, Accepted, 2),
+        Err(Refusal::OtherKey { held })
+    );
+    assert_eq!(
+        again(&mut history, Rejected, 1),
+        Err(Refusal::Decided { state: Accepted })
+    );
+
+    history.run(change(Delete, history.keys())).unwrap();
+    assert_eq!(again(&mut history, Accepted, 1), Err(Refusal::Deleted));
+    history.run(request(0, 1, Verdict::Hold)).unwrap();
+    assert_eq!(again(&mut history, Accepted, 1), Err(Refusal::Deleted));
+    assert_eq!(history.keys(), [seen(0, Pending, 1)]);
+}
+
+#[test]
+fn an_import_makes_no_branch_and_keeps_to_the_limit() {
+    let mut history = History::default();
+    for path in ["eu/", "eu/web1"] {
+        let keys = vec![ImportedKey {
+            id: path.parse().unwrap(),
+            key: key(1),
+            state: Accepted,
+        }];
+        assert_eq!(
+            history.run(Action::Import { keys }),
+            Err(Refusal::NotAMinion)
+        );
+    }
+    history.ledger.unaccepted = MAX_UNACCEPTED - 1;
+    let keys = [(0, Pending, 1), (1, Pending, 1), (2, Accepted, 1)];
+    assert_eq!(history.run(import(keys)), Err(Refusal::Full));
+    assert_eq!(history.keys(), [seen(0, Pending, 1), seen(2, Accepted, 1)]);
 }

@@ -1,5 +1,6 @@
 //! The operator socket: who may use it, and how an answer is sent.
 
+mod import;
 mod jobs;
 pub(crate) mod keys;
 mod ledger;

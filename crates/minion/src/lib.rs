@@ -14,6 +14,7 @@ use brine_host::process::{self, StopSignals};
 use brine_host::{log, minion_key};
 use brine_link::{Link, Outbox, Settings, Trust};
 use brine_modules::Host;
+use brine_protocol::MinionKey;
 use brine_protocol::roster::Grains;
 use tokio::sync::{Semaphore, mpsc};
 
@@ -32,6 +33,12 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
     let Loaded { config, warnings } = MinionConfig::load(config_dir)?;
     let daemon = &config.daemon;
     let log_file = log::open(&daemon.log_file)?;
+    // Read before `user` takes effect, as only root may be able to.
+    let borrowed_key = config
+        .key_file
+        .as_deref()
+        .map(minion_key::borrow)
+        .transpose()?;
     process::settle(
         daemon.user.as_deref(),
         &[&daemon.pki_dir, &daemon.cachedir, &config.state_dir],
@@ -51,11 +58,11 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
         .build()?;
     // The caller prints an error; this is for the log file.
     runtime
-        .block_on(serve(config))
+        .block_on(serve(config, borrowed_key))
         .inspect_err(|error| tracing::error!(target: log::FILE_ONLY, "{error:#}"))
 }
 
-async fn serve(config: MinionConfig) -> anyhow::Result<ExitCode> {
+async fn serve(config: MinionConfig, borrowed_key: Option<MinionKey>) -> anyhow::Result<ExitCode> {
     let host = Arc::new(Host::new(&config));
     let pki_dir = &config.daemon.pki_dir;
     let trust = if config.open_mode {
@@ -69,7 +76,8 @@ async fn serve(config: MinionConfig) -> anyhow::Result<ExitCode> {
     };
     let settings = Settings {
         id: config.id.clone().into(),
-        key: minion_key::load_or_generate(pki_dir, config.keysize)?,
+        key: borrowed_key
+            .map_or_else(|| minion_key::load_or_generate(pki_dir, config.keysize), Ok)?,
         masters: config.masters.clone(),
         publish_port: config.publish_port,
         trust,

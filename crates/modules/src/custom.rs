@@ -11,13 +11,13 @@ use nix::unistd::Uid;
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::catalog;
 use crate::function::blocking;
 use crate::job::Job;
 use crate::process::{self, Ended, Plan, is_program};
 use crate::reply::{Answer, Reply};
 use crate::staged::folder_of;
 use crate::text::plain;
+use crate::{catalog, salt_call};
 
 const MAX_LINKS: usize = 8;
 const MAX_MANUAL_BYTES: u64 = 16 << 10;
@@ -33,7 +33,10 @@ pub(crate) async fn call(job: &Job, call: &Call) -> Reply {
 async fn run(job: &Job, call: &Call) -> Answer<Reply> {
     let (folder, name) = (job.host.config.functions_dir.clone(), call.function.clone());
     let Some(program) = blocking(move || find(&folder, &name)).await? else {
-        return Ok(Reply::unavailable(&call.function));
+        return match &job.host.config.salt_fallback {
+            Some(fallback) => salt_call::run(job, fallback, call).await,
+            None => Ok(Reply::unavailable(&call.function)),
+        };
     };
     let (id, jid) = (
         job.host.config.id.as_str(),
@@ -139,9 +142,13 @@ fn is_word(word: &str) -> bool {
 
 /// Built-in modules are reserved whole, so that a later release's function shadows nobody's.
 fn is_name(name: &str) -> bool {
-    name.split_once('.').is_some_and(|(module, function)| {
-        is_word(module) && is_word(function) && catalog::module(module).is_none()
-    })
+    is_dotted(name) && name.split('.').next().and_then(catalog::module).is_none()
+}
+
+/// Whether it reads `MODULE.NAME`.
+pub(crate) fn is_dotted(name: &str) -> bool {
+    name.split_once('.')
+        .is_some_and(|(module, function)| is_word(module) && is_word(function))
 }
 
 fn find(folder: &Path, name: &str) -> Answer<Option<PathBuf>> {

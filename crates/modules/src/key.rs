@@ -18,10 +18,15 @@ pub(crate) const MODULE: Module = Module {
 
 functions!(
     /// Returns the fingerprint of the minion's key, to compare with `brine-key -f ID` before
-    /// accepting it. It reads `minion.pem` in `pki_dir`, or `minion.pub` if only that can be read.
+    /// accepting it. It reads `key_file` or else `minion.pem` in `pki_dir`, or the `.pub` file
+    /// beside it if only that can be read.
     #[read_only]
     fn finger(job: Job) -> Answer<String> {
-        let path = job.host.config.daemon.pki_dir.join(PRIVATE_FILE);
+        let config = &job.host.config;
+        let path = config
+            .key_file
+            .clone()
+            .unwrap_or_else(|| config.daemon.pki_dir.join(PRIVATE_FILE));
         Ok(own_finger(&path)?.to_string())
     }
 );

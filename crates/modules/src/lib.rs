@@ -21,6 +21,7 @@ mod pkg;
 mod process;
 mod reply;
 mod routes;
+mod salt_call;
 mod saltutil;
 mod service;
 mod staged;
@@ -61,7 +62,7 @@ pub async fn run(host: &Host, call: &Call, jid: Option<Jid>) -> Reply {
 pub fn controls_jobs(call: &Call) -> bool {
     call.function
         .split(',')
-        .all(|name| name.starts_with("saltutil."))
+        .all(|name| name.starts_with("saltutil.") && catalog::find(name).is_some())
 }
 
 async fn run_one(job: &Job, call: &Call) -> Reply {

@@ -119,6 +119,11 @@ impl MinionPublicKey {
         Fingerprint::of(&self.0)
     }
 
+    /// Whether a minion could log in with it.
+    pub fn check(&self) -> Result<(), KeyError> {
+        self.parse().map(drop)
+    }
+
     /// Only the canonical encoding passes, so one key has one fingerprint.
     fn parse(&self) -> Result<rsa::PublicKey, KeyError> {
         let key = rsa::PublicKey::from_public_key_der(&self.0).map_err(|_| KeyError::Malformed)?;

@@ -23,6 +23,9 @@ pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// The most keys that one [`KeyRequest::Change`] may name.
 pub const MAX_KEYS_PER_CHANGE: usize = 20_000;
 
+/// The most keys that one [`KeyRequest::Import`] may carry.
+pub const MAX_KEYS_PER_IMPORT: usize = 2000;
+
 /// The longest that a job may wait to start.
 pub const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -124,6 +127,13 @@ pub enum KeyRequest {
     },
     /// Answered by [`Response::Changed`].
     Rotate { request: RequestId },
+    /// Records keys with the states that they have elsewhere. Answered by [`Response::Changed`].
+    Import {
+        request: RequestId,
+        keys: Vec<ImportedKey>,
+    },
+    /// Answered by [`Response::ImportPreview`].
+    PreviewImport { keys: Vec<ImportedKey> },
     /// Answered by [`Response::Log`], oldest first.
     Log {
         /// Only the events of minions that match one of these, and the rotations that they caused.
@@ -142,6 +152,8 @@ pub enum Response {
         /// The new epoch, if the change rotated the AES key.
         rotated: Option<Epoch>,
     },
+    /// One for each key, in order.
+    ImportPreview(Vec<ImportEffect>),
     Log(Vec<LogLine>),
     Status(ClusterStatus),
     Tree(Tree),
@@ -218,6 +230,32 @@ pub struct KeyRef {
 pub struct KeyEntry {
     pub key: KeyRef,
     pub public_key: Option<MinionPublicKey>,
+}
+
+/// A minion's key, and the state that it has outside the ledger.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImportedKey {
+    pub id: FleetPath,
+    pub key: MinionPublicKey,
+    pub state: KeyState,
+}
+
+impl ImportedKey {
+    pub fn to_ref(&self) -> KeyRef {
+        KeyRef {
+            id: self.id.clone(),
+            state: self.state,
+            fingerprint: self.key.fingerprint(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ImportEffect {
+    Recorded,
+    /// The ledger has the key so already, or knows better.
+    Nothing,
+    Refused(String),
 }
 
 /// One ledger event, for people.

@@ -40,7 +40,7 @@ const GRANTS: &[(&str, &[&str])] = &[
 ];
 
 /// The number of kinds that [`kind`] tells apart.
-const KINDS: usize = 21;
+const KINDS: usize = 22;
 
 /// A new kind of request does not compile until it is here, and then fails until it has a row.
 fn kind(request: &Request) -> usize {
@@ -50,6 +50,7 @@ fn kind(request: &Request) -> usize {
             KeyRequest::Change { .. } => 1,
             KeyRequest::Rotate { .. } => 2,
             KeyRequest::Log { .. } => 3,
+            KeyRequest::Import { .. } | KeyRequest::PreviewImport { .. } => KINDS - 1,
         },
         Request::Status => 4,
         Request::Tree { .. } => 5,
@@ -86,6 +87,8 @@ fn rows(token: &Token) -> Result<Vec<(&'static str, Request)>> {
         ("{'@key': [reject]}", change(KeyAction::Reject, KeyState::Pending)),
         ("{'@key': [delete]}", change(KeyAction::Delete, KeyState::Pending)),
         ("{'@key': [rotate]}", keys(KeyRequest::Rotate { request: RequestId::random() })),
+        (OWNER, keys(KeyRequest::Import { request: RequestId::random(), keys: Vec::new() })),
+        (OWNER, keys(KeyRequest::PreviewImport { keys: Vec::new() })),
         ("'.*'", Request::Publish(publish("*", "test.ping"))),
         ("'.*'", Request::Resolve { target: Target::new(TargetKind::Glob, "*"), allow_stale }),
         ("{'@jobs': [lookup_jid]}", Request::LookupJob { jid: "20260101000000000000".parse()?, allow_stale }),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::process::ExitCode;
 
 use brine_protocol::operator::{
-    KeyAction, KeyRef, KeyRequest, MAX_KEYS_PER_CHANGE, Request, Response,
+    ImportedKey, KeyAction, KeyRef, KeyRequest, MAX_KEYS_PER_CHANGE, Request, Response,
 };
 use brine_protocol::{Epoch, RequestId};
 
@@ -120,6 +120,22 @@ pub(super) async fn rotate(master: &Master, options: &Options) -> anyhow::Result
         format!("The AES key was rotated. The new epoch is {epoch}.\n")
     };
     say(&report, options)
+}
+
+/// Records keys with these states, and returns those that the ledger refuses.
+pub(crate) async fn import(
+    master: &Master,
+    keys: Vec<ImportedKey>,
+) -> anyhow::Result<Vec<(KeyRef, String)>> {
+    let request = KeyRequest::Import {
+        request: RequestId::random(),
+        keys,
+    };
+    let request = Request::Keys {
+        branch: None,
+        request,
+    };
+    Ok(submit(master, &request).await?.refused)
 }
 
 struct Changed {

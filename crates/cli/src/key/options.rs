@@ -94,6 +94,9 @@ struct Actions {
     /// Rotate the cluster's AES key
     #[arg(long)]
     rotate: bool,
+    /// Write all keys into DIR, in the folders of a Salt master
+    #[arg(long, value_name = "DIR", conflicts_with = "as_syndic")]
+    export: Option<PathBuf>,
     /// Make a minion's key pair, NAME.pem and NAME.pub
     #[arg(long, value_name = "NAME", value_parser = file_name)]
     gen_keys: Option<String>,
@@ -106,6 +109,7 @@ pub(super) enum Action<'a> {
     Change(Selection),
     Log(Option<&'a Globs>),
     Rotate,
+    Export(&'a Path),
     Generate {
         name: &'a str,
         folder: &'a Path,
@@ -140,6 +144,8 @@ impl Options {
             Action::Log(globs.as_ref())
         } else if given.rotate {
             Action::Rotate
+        } else if let Some(folder) = &given.export {
+            Action::Export(folder)
         } else if let Some(name) = &given.gen_keys {
             Action::Generate {
                 name,

@@ -109,7 +109,7 @@ impl Selection {
     }
 }
 
-pub(super) fn state_name(state: KeyState) -> &'static str {
+pub(crate) fn state_name(state: KeyState) -> &'static str {
     match state {
         Accepted => "accepted",
         Denied => "denied",

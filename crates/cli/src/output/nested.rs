@@ -5,11 +5,11 @@ use brine_protocol::Value;
 use super::page::Page;
 use super::{sorted, text};
 
-const RED: &str = "\x1b[0;31m";
-const GREEN: &str = "\x1b[0;32m";
-const CYAN: &str = "\x1b[0;36m";
-const BOLD_YELLOW: &str = "\x1b[0;1;33m";
-const RESET: &str = "\x1b[0;0m";
+pub(super) const RED: &str = "\x1b[0;31m";
+pub(super) const GREEN: &str = "\x1b[0;32m";
+pub(super) const CYAN: &str = "\x1b[0;36m";
+pub(super) const BOLD_YELLOW: &str = "\x1b[0;1;33m";
+pub(super) const RESET: &str = "\x1b[0;0m";
 
 /// What is written before each part of a document, and after any of them.
 #[derive(Clone, Copy, Default)]
@@ -35,10 +35,30 @@ impl Palette {
         text: RED,
         ..Self::SUCCESS
     };
+
+    pub(super) fn has_color(self) -> bool {
+        !self.end.is_empty()
+    }
+
+    pub(super) fn is_failure(self) -> bool {
+        self.text == RED
+    }
+
+    pub(super) fn without_failure(self) -> Self {
+        if self.is_failure() {
+            Self::SUCCESS
+        } else {
+            self
+        }
+    }
 }
 
 pub(super) fn write(page: &mut Page, value: &Value, palette: Palette) {
-    Writer { page, palette }.value(value, 0, "");
+    write_at(page, value, 0, palette);
+}
+
+pub(super) fn write_at(page: &mut Page, value: &Value, indent: usize, palette: Palette) {
+    Writer { page, palette }.value(value, indent, "");
 }
 
 struct Writer<'a, 'b> {

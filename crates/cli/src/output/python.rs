@@ -37,6 +37,14 @@ pub(super) fn raw(page: &mut Page, value: &Value) {
     lines(page, "", value);
 }
 
+/// What Python's `str` gives. Text comes back as it is, and is not yet harmless.
+pub(super) fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        other => Page::collect(|page| literal(page, other, Keys::AsGiven)),
+    }
+}
+
 fn lines(page: &mut Page, prefix: &str, value: &Value) {
     let Value::String(string) = value else {
         page.push(prefix);

@@ -55,11 +55,15 @@ fn has_answered(shown: &Shown) -> bool {
     matches!(shown.retcode, Ok(_) | Err("interrupted"))
 }
 
-pub(super) async fn lookup_jid(runner: &Runner) -> anyhow::Result<Value> {
+pub(super) async fn lookup_jid(runner: &Runner) -> anyhow::Result<()> {
     let [jid, returned, missing] = bind(&runner.call, ["jid", "returned", "missing"])?;
     let [with_returned, with_missing] = [(returned, true), (missing, false)]
         .map(|(given, default)| given.and_then(Value::as_bool).unwrap_or(default));
-    let Found { mut results, .. } = find(runner, jid).await?;
+    let Found {
+        summary,
+        mut results,
+        ..
+    } = find(runner, jid).await?;
     if !with_missing {
         let mut silent = results.iter().filter(|shown| !has_answered(shown));
         for shown in silent.by_ref().take(MAX_NAMED) {
@@ -83,10 +87,9 @@ pub(super) async fn lookup_jid(runner: &Runner) -> anyhow::Result<Value> {
             with_missing
         }
     });
-    Ok(results
-        .into_iter()
-        .map(|shown| (shown.label, shown.value))
-        .collect())
+    let returns = results.into_iter().map(|shown| (shown.label, shown.value));
+    let style = runner.style.for_function(&summary.call.function);
+    style.print(&returns.collect())
 }
 
 pub(super) async fn list_job(runner: &Runner) -> anyhow::Result<Value> {

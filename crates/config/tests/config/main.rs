@@ -5,6 +5,7 @@ mod includes;
 mod master;
 mod minion;
 mod salt;
+mod ssh;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

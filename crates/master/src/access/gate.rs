@@ -39,6 +39,8 @@ impl Caller {
     pub(crate) fn admit_to_keys(&self, request: &KeyRequest) -> Result<(), Denial> {
         match request {
             KeyRequest::List { .. } | KeyRequest::Log { .. } => self.require(Power::ListKeys),
+            // No grant lets its holder choose which key an id gets.
+            KeyRequest::Import { .. } | KeyRequest::PreviewImport { .. } => self.require_owner(),
             KeyRequest::Rotate { .. } => self.require(Power::RotateAesKey),
             KeyRequest::Change { action, keys, .. } => match action {
                 KeyAction::Delete => self.require(Power::DeleteKeys),

@@ -13,7 +13,7 @@ use brine_protocol::operator::{
 use brine_protocol::{FleetPath, RequestId, Timestamp, codec};
 use brine_raft::ProposeError;
 
-use super::{NO_QUORUM, Operator, require_current};
+use super::{NO_QUORUM, Operator, import, require_current};
 use crate::branches::AskError;
 use crate::master::Master;
 
@@ -68,6 +68,11 @@ pub(crate) async fn answer(
         KeyRequest::Rotate { request } => {
             commit(master, operator, request, Action::Rotate { from: None }).await
         }
+        KeyRequest::Import { request, keys } => {
+            let keys = import::checked(keys).await?;
+            commit(master, operator, request, Action::Import { keys }).await
+        }
+        KeyRequest::PreviewImport { keys } => import::preview(master, operator, keys).await,
         KeyRequest::Log { globs, allow_stale } => log(master, operator, globs, allow_stale).await,
     }
 }
@@ -90,7 +95,7 @@ async fn pass_down(
     );
     let is_change = matches!(
         request,
-        KeyRequest::Change { .. } | KeyRequest::Rotate { .. }
+        KeyRequest::Change { .. } | KeyRequest::Rotate { .. } | KeyRequest::Import { .. }
     );
     require_current(master, is_stale_read).await?;
     let first = path

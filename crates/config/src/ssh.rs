@@ -1,0 +1,138 @@
+//! Salt's roster file, and the master's options for `brine-ssh`.
+
+mod login;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use brine_protocol::MinionId;
+
+pub use self::login::SshLogin;
+use crate::options::Options;
+use crate::read::{self, Reading};
+use crate::salt::Role;
+use crate::yaml::{self, Content, Node};
+use crate::{ConfigError, Loaded, files, master};
+
+/// The options that give a field to every host, and that field.
+const DEFAULTS: [(&str, &str); 8] = [
+    ("ssh_identities_only", "identities_only"),
+    ("ssh_options", "ssh_options"),
+    ("ssh_port", "port"),
+    ("ssh_priv", "priv"),
+    ("ssh_sudo", "sudo"),
+    ("ssh_sudo_user", "sudo_user"),
+    ("ssh_timeout", "timeout"),
+    ("ssh_user", "user"),
+];
+
+/// What `brine-ssh` knows of its hosts.
+#[derive(Debug)]
+pub struct SshRoster {
+    pub hosts: BTreeMap<MinionId, SshLogin>,
+    pub nodegroups: BTreeMap<String, Vec<String>>,
+}
+
+impl SshRoster {
+    /// As in Salt, a host's own fields come first, then `roster_defaults`, then the command
+    /// line's, which are `given`, and then the master's `ssh_*` options.
+    pub fn load(
+        dir: &Path,
+        file: Option<&Path>,
+        given: &SshLogin,
+    ) -> Result<Loaded<Self>, ConfigError> {
+        let dir = files::config_dir(dir)?;
+        let mut warnings = Vec::new();
+        let mut options = match Options::load(&dir, Role::Master) {
+            // It may hold `cluster_secret`, and anyone can have a roster of their own.
+            Err(error) if error.is_forbidden() => {
+                warnings.push(format!("{error}, so the master's options are not used"));
+                Options::load_readable(&dir, Role::Master)?
+            }
+            options => options?,
+        };
+        let mut lowest = SshLogin::default();
+        for (option, field) in DEFAULTS {
+            options.get(option, |node| lowest.set(field, node))?;
+        }
+        let mut ignored = login::Ignored::default();
+        let defaults = options.get("roster_defaults", |node| Ok(node.clone()))?;
+        let defaults = defaults.map(|node| SshLogin::read(&node, &mut ignored));
+        let defaults = defaults
+            .transpose()?
+            .unwrap_or_default()
+            .or(given)
+            .or(&lowest);
+        let mut nodegroups = options
+            .get("nodegroups", master::nodegroups)?
+            .unwrap_or_default();
+        nodegroups.extend(
+            options
+                .get("ssh_list_nodegroups", lists)?
+                .unwrap_or_default(),
+        );
+
+        let configured = options.get("roster_file", read::string)?;
+        let path = file.map_or_else(
+            || dir.join(configured.as_deref().unwrap_or("roster")),
+            PathBuf::from,
+        );
+        let mut hosts = BTreeMap::new();
+        for (id, node) in entries(&path)? {
+            let id: MinionId = id.parse().map_err(|error| node.place.error(error))?;
+            let mut login = SshLogin::read(&node, &mut ignored)?.or(&defaults);
+            if login.host.is_none() {
+                let unfit = |_| {
+                    node.place
+                        .error("this entry needs a `host`, as its id is no host name")
+                };
+                login.host = Some(login::host(id.as_str()).map_err(unfit)?);
+            }
+            hosts.insert(id, login);
+        }
+        warnings.extend(ignored.into_warnings());
+        Ok(Loaded {
+            config: Self { hosts, nodegroups },
+            warnings,
+        })
+    }
+}
+
+/// Keeps a daemon, which reads the same files, from calling these options unknown.
+pub(crate) fn pass_over(options: &mut Options) -> Result<(), ConfigError> {
+    let others = ["roster_defaults", "roster_file", "ssh_list_nodegroups"];
+    let mut names = DEFAULTS.map(|(option, _)| option).into_iter().chain(others);
+    names.try_for_each(|name| options.get(name, |_| Ok(())).map(drop))
+}
+
+fn entries(path: &Path) -> Result<yaml::Mapping, ConfigError> {
+    let refuse = |cause: &str| ConfigError::read(path, io::Error::other(cause.to_owned()));
+    fs::metadata(path).map_err(|error| ConfigError::read(path, error))?;
+    // A template may well be valid YAML, with other hosts than it means.
+    let text = files::text(path)?;
+    let is_template = |line: &str| !line.trim_start().starts_with('#') && line.contains("{%");
+    if text.lines().any(is_template) {
+        return Err(refuse(
+            "Brine does not render Jinja; write the roster as plain YAML",
+        ));
+    }
+    let mut repeats = Vec::new();
+    let entries = yaml::read_mapping(path, &mut repeats)?;
+    repeats
+        .first()
+        .map_or(Ok(entries), |repeat| Err(refuse(repeat)))
+}
+
+/// Each group as a compound expression of one list.
+fn lists(node: &Node) -> Reading<BTreeMap<String, Vec<String>>> {
+    let Content::Mapping(groups) = &node.content else {
+        return Err("expected indented `name: id,id` lines".into());
+    };
+    let group = |(name, node): (&String, &Node)| {
+        let ids = login::strings(node)?.join(",");
+        let ids: Vec<_> = ids.split(',').map(str::trim).collect();
+        Ok((name.clone(), vec![format!("L@{},", ids.join(","))]))
+    };
+    groups.iter().map(group).collect()
+}

@@ -1,0 +1,85 @@
+//! The roster.
+
+use std::fs;
+
+use brine_config::{Loaded, MasterConfig, SshLogin, SshRoster};
+
+fn load(master: &str, roster: &str, given: &SshLogin) -> Result<Loaded<SshRoster>, String> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("master"), master).unwrap();
+    fs::write(folder.path().join("roster"), roster).unwrap();
+    assert_eq!(MasterConfig::load(folder.path()).unwrap().warnings, [""; 0]);
+    SshRoster::load(folder.path(), None, given).map_err(|error| {
+        let cause = std::error::Error::source(&error).map(ToString::to_string);
+        format!("{error}: {}", cause.unwrap_or_default())
+    })
+}
+
+#[test]
+fn a_field_comes_from_the_host_its_defaults_the_flags_or_the_master_in_that_order() {
+    let master =
+        "roster_defaults: {port: 2, user: default}\nssh_port: 4\nssh_priv: master\nssh_sudo: True";
+    let given = SshLogin {
+        user: Some("flag".into()),
+        private_key: Some("flag".into()),
+        ..SshLogin::default()
+    };
+    let roster = "007: 10.0.0.7\ndb.example.com:\n  port: '1'\nv6: {host: '[::1]'}";
+    let hosts = load(master, roster, &given).unwrap().config.hosts;
+    let fields = |id: &str| {
+        let SshLogin {
+            host,
+            port,
+            user,
+            private_key,
+            sudo,
+            ..
+        } = hosts[id].clone();
+        format!(
+            "{} {} {} {} {}",
+            host.unwrap(),
+            port.unwrap(),
+            user.unwrap(),
+            private_key.unwrap(),
+            sudo.unwrap()
+        )
+    };
+    assert_eq!(fields("007"), "10.0.0.7 2 default flag true");
+    assert_eq!(
+        fields("db.example.com"),
+        "db.example.com 1 default flag true"
+    );
+    assert_eq!(fields("v6"), "::1 2 default flag true");
+}
+
+#[test]
+fn a_password_is_warned_about_once_and_never_shown() {
+    let roster = "b: {passwd: hunter2}\na: {passwd: hunter2}";
+    let warnings = load("", roster, &SshLogin::default()).unwrap().warnings;
+    let [warning] = &warnings[..] else {
+        panic!("{warnings:?}")
+    };
+    assert!(warning.contains("line 1: `passwd` is ignored") && !warning.contains("hunter2"));
+}
+
+#[test]
+fn what_could_send_a_job_astray_is_an_error() {
+    for (roster, words) in [
+        ("a:\n  hots: b", "line 2: a roster has no such field"),
+        ("a: -oProxyCommand=x", "expected a host's name"),
+        ("a: 'b;c'", "expected a host's name"),
+        ("a: b:22", "a port goes under `port`"),
+        ("a: {user: '$(id)'}", "expected a user's name"),
+        ("my host: {port: 22}", "needs a `host`"),
+        ("a:\nhost: b", "line 1: expected a host"),
+        ("a: b\na: c", "this replaces line 1"),
+        ("a/b: c", "which an id cannot"),
+        (
+            "{% for n in range(3) %}\nweb{{ n }}: a\n{% endfor %}",
+            "does not render Jinja",
+        ),
+    ] {
+        let error = load("", roster, &SshLogin::default()).unwrap_err();
+        assert!(error.contains(words), "{roster}: {error}");
+    }
+}

@@ -1,0 +1,41 @@
+//! Keys that come from an operator, and not from their minions.
+
+use anyhow::{anyhow, ensure};
+use brine_protocol::operator::{ImportEffect, ImportedKey, MAX_KEYS_PER_IMPORT, Response};
+
+use super::{Operator, require_current};
+use crate::master::Master;
+
+/// Lets no bytes into the ledger that are not a usable key.
+pub(super) async fn checked(keys: Vec<ImportedKey>) -> anyhow::Result<Vec<ImportedKey>> {
+    ensure!(
+        keys.len() <= MAX_KEYS_PER_IMPORT,
+        "one import takes at most {MAX_KEYS_PER_IMPORT} keys"
+    );
+    let check = move || {
+        for ImportedKey { id, key, .. } in &keys {
+            key.check()
+                .map_err(|cause| anyhow!("cannot import the key of {id}: {cause}"))?;
+        }
+        Ok(keys)
+    };
+    tokio::task::spawn_blocking(check).await?
+}
+
+pub(super) async fn preview(
+    master: &Master,
+    operator: &Operator,
+    keys: Vec<ImportedKey>,
+) -> anyhow::Result<()> {
+    let keys = checked(keys).await?;
+    require_current(master, false).await?;
+    let outcomes = master.keys.read().import(&keys);
+    let effects = outcomes.into_iter().map(|outcome| match outcome {
+        Ok(events) if events.is_empty() => ImportEffect::Nothing,
+        Ok(_) => ImportEffect::Recorded,
+        Err(refusal) => ImportEffect::Refused(refusal.to_string()),
+    });
+    operator
+        .tell(Response::ImportPreview(effects.collect()))
+        .await
+}

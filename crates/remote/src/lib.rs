@@ -1,0 +1,126 @@
+//! The program that `brine-ssh` copies to a host. It serves one request, and ends.
+//!
+//! It starts in a folder that only its user can enter, and keeps each id's config there.
+
+mod install;
+pub mod message;
+
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::{env, fs};
+
+use anyhow::{Context, ensure};
+use brine_config::MinionConfig;
+use brine_host::files::{self, About, Readers};
+use brine_modules::Host;
+use brine_protocol::{Call, Map, MinionId, Return, Value, codec};
+use sha2::{Digest, Sha256};
+
+use self::message::{MARK, MAX_REQUEST_BYTES, MAX_RESULT_BYTES, Request, Response, Task};
+
+const OWN_FILE: &str = "/proc/self/exe";
+
+pub fn main() -> ExitCode {
+    match serve() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "brine-remote: error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve() -> anyhow::Result<()> {
+    ensure!(
+        env::args_os().len() == 1 && !io::stdin().is_terminal(),
+        "this program is for brine-ssh to run on a host"
+    );
+    let mut output = io::stdout().lock();
+    let sum = hex::encode(own_sum().context("cannot read this program's own file")?);
+    writeln!(output, "\n{MARK}ready {sum}")?;
+    output.flush()?;
+
+    let mut request = Vec::new();
+    io::stdin()
+        .take(MAX_REQUEST_BYTES as u64)
+        .read_to_end(&mut request)?;
+    let request = codec::decode(&request).context("cannot read the request")?;
+    let response = answer(request).unwrap_or_else(|error| Response::Failed(format!("{error:#}")));
+    let response = codec::encode(&response);
+    output.write_all(&u32::try_from(response.len())?.to_be_bytes())?;
+    output.write_all(&response)?;
+    Ok(output.flush()?)
+}
+
+/// Shows a copy that was damaged while it lay in the cache.
+fn own_sum() -> io::Result<impl AsRef<[u8]>> {
+    let (mut file, mut digest, mut buffer) =
+        (fs::File::open(OWN_FILE)?, Sha256::new(), vec![0; 64 << 10]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(digest.finalize()),
+            count => digest.update(&buffer[..count]),
+        }
+    }
+}
+
+fn answer(
+    Request {
+        id,
+        options,
+        wipe,
+        task,
+    }: Request,
+) -> anyhow::Result<Response> {
+    let name = hex::encode(&Sha256::digest(id.as_str())[..16]);
+    let config_dir = env::current_dir()?.join(format!("config-{name}"));
+    env::set_current_dir("/")?;
+    let response = match task {
+        Task::Call(call) => {
+            run(&config_dir, &config_text(&id, options), &call).map(Response::Returned)
+        }
+        Task::Install { root, minion } => {
+            install::run(&root, &id, options, minion.as_deref().map(Vec::as_slice))
+        }
+    };
+    // The job is done, and its result matters more than a file that stays.
+    if wipe {
+        drop(fs::remove_dir_all(&config_dir));
+        drop(env::current_exe().and_then(fs::remove_file));
+    }
+    response
+}
+
+fn run(config_dir: &Path, config: &str, call: &Call) -> anyhow::Result<Return> {
+    files::private_folder(config_dir)?;
+    update(&config_dir.join("minion"), config, Readers::Owner)?;
+    let config = MinionConfig::load_local(config_dir)
+        .context("cannot use the roster's `minion_opts`")?
+        .config;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let reply = runtime.block_on(brine_modules::run(&Host::new(&config), call, None));
+    runtime.shutdown_background();
+    let limit = config.max_return_bytes.min(MAX_RESULT_BYTES);
+    Ok(Return::new(&reply.value, reply.retcode, limit))
+}
+
+/// One option a line, in JSON, which is YAML too.
+fn config_text(id: &MinionId, mut options: Map<String, Value>) -> String {
+    options.insert("id".into(), id.as_str().into());
+    let line = |(name, value)| format!("{}: {value}\n", Value::String(name));
+    options.into_iter().map(line).collect()
+}
+
+/// Writes the file unless it reads so already, and says whether it did.
+fn update(path: &Path, text: &str, readers: Readers) -> anyhow::Result<bool> {
+    let differs = files::read(path)?.is_none_or(|old| old != text.as_bytes());
+    if differs {
+        let folder = path.parent().unwrap_or(path);
+        fs::create_dir_all(folder).about("create the folder", folder)?;
+        files::replace(path, text.as_bytes(), readers)?;
+    }
+    Ok(differs)
+}

@@ -1,0 +1,52 @@
+//! What `brine-ssh` and the program that it copies say to each other.
+//!
+//! The program greets with a line. It then reads one [`Request`], to the end of its input, and
+//! writes one [`Response`] after four bytes that give its length.
+
+use std::path::PathBuf;
+
+use brine_protocol::{Call, Map, MinionId, MinionPublicKey, Return, Value};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+/// Starts each line that is meant for `brine-ssh`, among whatever a login script prints.
+pub const MARK: &str = "brine-ssh/1 ";
+
+/// Room for a copy of `brine-minion`, also of a build that is not optimised.
+pub const MAX_REQUEST_BYTES: usize = 256 << 20;
+
+pub const MAX_RESULT_BYTES: usize = 256 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub id: MinionId,
+    /// As in a minion's config file.
+    pub options: Map<String, Value>,
+    /// Whether to leave neither the program nor its config behind.
+    pub wipe: bool,
+    pub task: Task,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    Call(Call),
+    /// Sets up a minion with the request's options, and starts it.
+    Install {
+        /// Stands for `/`.
+        root: PathBuf,
+        /// A `brine-minion`, for a host that has answered [`Response::NeedsMinion`].
+        minion: Option<ByteBuf>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Response {
+    Returned(Return),
+    NeedsMinion,
+    Installed {
+        key: MinionPublicKey,
+        /// What keeps it running, for people.
+        service: String,
+    },
+    Failed(String),
+}
