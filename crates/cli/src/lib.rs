@@ -3,6 +3,7 @@
 //! Each public module is one program, and its `main` is all that the binary calls.
 
 pub mod brine;
+pub mod ca;
 pub mod call;
 pub mod cluster;
 pub mod cp;

@@ -5,6 +5,7 @@
 
 mod access;
 mod acl;
+mod ca;
 mod cluster;
 mod daemon;
 mod error;
@@ -24,6 +25,7 @@ mod unknown;
 mod yaml;
 
 pub use access::AccessConfig;
+pub use ca::CaConfig;
 pub use cluster::{ClusterConfig, ClusterSecret};
 pub use daemon::{Daemon, LogFormat};
 pub use error::ConfigError;

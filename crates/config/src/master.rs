@@ -8,7 +8,9 @@ use crate::read::{self, Reading, Unit};
 use crate::root_dir::RootDir;
 use crate::salt::Role;
 use crate::yaml::{Content, Node};
-use crate::{AccessConfig, ClusterConfig, ConfigError, Daemon, Loaded, SyndicConfig, files};
+use crate::{
+    AccessConfig, CaConfig, ClusterConfig, ConfigError, Daemon, Loaded, SyndicConfig, files,
+};
 
 const DAY: Duration = Duration::from_hours(24);
 
@@ -33,6 +35,7 @@ pub struct MasterConfig {
     pub nats_server: Option<PathBuf>,
     pub policy: KeyPolicy,
     pub access: AccessConfig,
+    pub ca: CaConfig,
     pub cluster: Option<ClusterConfig>,
     /// Whether branches may attach below this cluster.
     pub order_masters: bool,
@@ -50,6 +53,8 @@ pub struct KeyPolicy {
     pub open_mode: bool,
     pub autosign_file: Option<PathBuf>,
     pub autoreject_file: Option<PathBuf>,
+    /// As `autosign_file`, for certificates.
+    pub ca_autosign_file: Option<PathBuf>,
     /// How long a file in `minions_autosign` counts; `None` for ever.
     pub autosign_timeout: Option<Duration>,
     pub permissive_pki_access: bool,
@@ -123,6 +128,7 @@ impl MasterConfig {
             nats_server: options.get("nats_server", |node| program(node, dir))?,
             policy: KeyPolicy::read(options, &root, dir)?,
             access: AccessConfig::read(options, dir)?,
+            ca: CaConfig::read(options, dir)?,
             order_masters: options.flag("order_masters")?,
             syndic: SyndicConfig::read(options, &root, cluster.as_ref())?,
             nodegroups: options.get("nodegroups", nodegroups)?.unwrap_or_default(),
@@ -142,6 +148,7 @@ impl MasterConfig {
                 .map(|cluster| ("cluster_pool_port", cluster.pool_port)),
         );
         ports.extend(self.metrics_port.map(|port| ("metrics_port", port)));
+        ports.extend(self.ca.port.map(|port| ("ca_port", port)));
         for (name, port) in &ports {
             let clash = ports
                 .iter()
@@ -178,6 +185,7 @@ impl KeyPolicy {
             open_mode: options.flag("open_mode")?,
             autosign_file: options.get("autosign_file", list)?,
             autoreject_file: options.get("autoreject_file", list)?,
+            ca_autosign_file: options.get("ca_autosign_file", list)?,
             autosign_timeout: timeout.unwrap_or(Some(Duration::from_mins(120))),
             permissive_pki_access: options.flag("permissive_pki_access")?,
         })

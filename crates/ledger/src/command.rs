@@ -77,6 +77,7 @@ pub enum Action {
         token: TokenId,
         expires: Timestamp,
     },
+    Ca(Box<crate::ca::Order>),
 }
 
 /// What the key policy of the master that was asked makes of a request.

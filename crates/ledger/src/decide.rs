@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use brine_protocol::ca::CaRefusal;
 use brine_protocol::operator::{KeyAction, KeyRef, KeyState};
 use brine_protocol::{Fingerprint, FleetPath, MinionPublicKey};
 
@@ -62,6 +63,20 @@ impl Ledger {
                 }],
                 Vec::new(),
             ),
+            Action::Ca(order) => {
+                let events = self
+                    .ca()
+                    .decide(order, command.origin.at)
+                    .ok()
+                    .filter(|events| !events.is_empty())?;
+                (
+                    events
+                        .into_iter()
+                        .map(|event| Event::Ca(event.into()))
+                        .collect(),
+                    Vec::new(),
+                )
+            }
             Action::Restore => (vec![Event::ClusterRestored], Vec::new()),
             Action::MakeUplinkKey { .. } if self.uplink_key().is_some() => return None,
             Action::MakeUplinkKey {
@@ -102,6 +117,16 @@ impl Ledger {
             events,
             refused,
         })
+    }
+
+    /// Why the CA refuses a command that has left no record, if it does.
+    pub fn ca_refusal(&self, command: &Command) -> Option<CaRefusal> {
+        match &command.action {
+            Action::Ca(order) if self.receipt(command.origin.request).is_none() => {
+                self.ca().decide(order, command.origin.at).err()
+            }
+            _ => None,
+        }
     }
 
     /// Whether [`Action::Request`] would record anything, so a master can spare the log.

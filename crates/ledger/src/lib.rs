@@ -1,9 +1,10 @@
-//! The lifecycle of minion keys: commands in, events out.
+//! The lifecycle of minion keys and of certificates: commands in, events out.
 //!
 //! [`Ledger::decide`] turns a command into a [`Record`] of events, and [`Ledger::apply`] folds a
 //! record into the state. Neither reads a clock or draws a random number, so every master reaches
 //! the same state, and replaying the records rebuilds it.
 
+pub mod ca;
 mod command;
 mod decide;
 mod import;

@@ -1,6 +1,7 @@
 //! Events, as they are kept for good. Names are permanent.
 
 use brine_protocol::branch::SealedUplinkKey;
+use brine_protocol::ca::Certname;
 use brine_protocol::operator::{KeyRef, KeyState};
 use brine_protocol::{
     Epoch, Fingerprint, FleetPath, MinionPublicKey, Salt, Timestamp, TokenId, VerifyingKey,
@@ -70,6 +71,7 @@ pub enum Event {
         token: TokenId,
         expires: Timestamp,
     },
+    Ca(Box<crate::ca::Event>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -131,6 +133,7 @@ impl Event {
             Self::UplinkKeyMade { .. } => "UplinkKeyMade",
             Self::UplinkPinned { .. } => "UplinkPinned",
             Self::LoggedOut { .. } => "LoggedOut",
+            Self::Ca(event) => event.name(),
         }
     }
 
@@ -141,6 +144,13 @@ impl Event {
             | Self::KeyAccepted { id, .. }
             | Self::KeyRejected { id, .. }
             | Self::KeyDeleted { id, .. } => Some(id),
+            _ => None,
+        }
+    }
+
+    pub fn certname(&self) -> Option<&Certname> {
+        match self {
+            Self::Ca(event) => event.certname(),
             _ => None,
         }
     }
@@ -160,6 +170,7 @@ impl Event {
             | Self::MasterDrained { .. }
             | Self::MasterUndrained { .. }
             | Self::LoggedOut { .. }
+            | Self::Ca(_)
             | Self::ClusterRestored => None,
         }
     }

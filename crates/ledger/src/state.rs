@@ -11,6 +11,7 @@ use brine_protocol::{
 use brine_protocol::codec;
 use sha2::{Digest, Sha256};
 
+use crate::ca::Ca;
 use crate::{Event, Logouts, Receipt, Record};
 
 /// How many commands are remembered, to recognise a retry. Retries end within seconds.
@@ -31,6 +32,7 @@ pub struct Ledger {
     uplink_key: Option<SealedUplinkKey>,
     uplink_pin: Option<VerifyingKey>,
     logouts: Logouts,
+    ca: Ca,
     index: u64,
     receipts: HashMap<RequestId, Receipt>,
     receipt_order: VecDeque<RequestId>,
@@ -147,6 +149,7 @@ impl Ledger {
                 }
                 Event::MasterDrained { node, .. } => drop(self.drained.insert(*node)),
                 Event::MasterUndrained { node, .. } => drop(self.drained.remove(node)),
+                Event::Ca(event) => self.ca.apply(event),
                 Event::ClusterRestored => self.drained.clear(),
                 Event::UplinkKeyMade { sealed, .. } => self.uplink_key = Some(sealed.clone()),
                 Event::UplinkPinned { key } => self.uplink_pin = Some(*key),
@@ -256,6 +259,7 @@ impl Ledger {
             uplink_key,
             uplink_pin,
             logouts,
+            ca,
             index,
             receipts: _,
             receipt_order,
@@ -271,6 +275,7 @@ impl Ledger {
             uplink_key,
             uplink_pin,
             logouts,
+            ca,
             index,
             receipt_order,
         )));
@@ -294,6 +299,10 @@ impl Ledger {
 
     pub fn uplink_key(&self) -> Option<&SealedUplinkKey> {
         self.uplink_key.as_ref()
+    }
+
+    pub fn ca(&self) -> &Ca {
+        &self.ca
     }
 
     pub fn logouts(&self) -> &Logouts {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_ledger::{Action, Command, Event, Ledger, Origin, Receipt, Record};
+use brine_protocol::ca::CaRefusal;
 use brine_protocol::{FleetPath, RequestId, Salt, Timestamp, codec};
 use brine_raft::{Decision, Machine, MachineError, ProposeError};
 use parking_lot::{Mutex, RecursiveRwLock, RecursiveRwLockReadGuard};
@@ -105,7 +106,7 @@ impl Machine for Keys {
             .unwrap_or_default();
         Ok(Decision {
             record: record.as_ref().map(codec::encode),
-            reply: codec::encode(&receipt),
+            reply: codec::encode(&(receipt, self.read().ca_refusal(&command))),
         })
     }
 
@@ -130,6 +131,16 @@ impl Master {
         who: &str,
         action: Action,
     ) -> Result<Receipt, ProposeError> {
+        Ok(self.submit(request, who, action).await?.0)
+    }
+
+    /// As [`Self::propose`], with the CA's refusal if there is one.
+    pub(crate) async fn submit(
+        &self,
+        request: RequestId,
+        who: &str,
+        action: Action,
+    ) -> Result<(Receipt, Option<CaRefusal>), ProposeError> {
         let origin = Origin {
             request,
             at: Timestamp::now(),

@@ -5,9 +5,11 @@
 //! and other masters through [`peers`].
 //! [`keys`] is the replicated ledger, and [`feeds`] the replicated job history, which also
 //! carries the [`roster`]. [`branches`] speaks to the tier below, and [`uplink`] to the one above.
+//! [`ca`] serves Puppet agents from the ledger.
 
 mod access;
 mod branches;
+mod ca;
 mod chores;
 mod clock;
 mod clones;

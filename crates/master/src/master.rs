@@ -30,6 +30,7 @@ pub(crate) struct Master {
     pub(crate) keys: Keys,
     pub(crate) policy: Policy,
     pub(crate) access: Arc<Access>,
+    pub(crate) ca: crate::ca::Cache,
     pub(crate) peers: Peers,
     pub(crate) feeds: Feeds,
     pub(crate) roster: Notes,

@@ -307,6 +307,7 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
         Request::Keys { branch, request } => {
             keys::answer(&master?, operator, branch, request).await
         }
+        Request::Ca(request) => crate::ca::operator::answer(&master?, operator, request).await,
         Request::Tree { allow_stale } => tree::answer(&master?, operator, allow_stale).await,
         Request::Publish(publish) => publish::publish(&master?, operator, publish).await,
         Request::Resolve {

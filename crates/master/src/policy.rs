@@ -11,6 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use brine_config::KeyPolicy;
 use brine_ledger::Verdict;
+use brine_protocol::ca::Certname;
 use brine_protocol::{FleetPath, Timestamp};
 use parking_lot::Mutex;
 
@@ -33,9 +34,10 @@ type Stamp = Option<(u64, u64, i64, i64)>;
 /// A list that cannot be used is an error.
 struct Files {
     read_at: Instant,
-    stamps: [Stamp; 3],
+    stamps: [Stamp; 4],
     autosign: Result<NameList, String>,
     autoreject: Result<NameList, String>,
+    ca_autosign: Result<NameList, String>,
     one_time: Result<HashMap<String, PathBuf>, String>,
 }
 
@@ -89,6 +91,11 @@ impl Policy {
         Judgement { verdict, who }
     }
 
+    pub(crate) fn autosigns_certificate(&self, name: &Certname) -> bool {
+        let (files, id) = (self.files(), name.as_str().parse());
+        matches!((&files.ca_autosign, id), (Ok(list), Ok(id)) if list.matches(&id))
+    }
+
     /// Uses up the id's one-time file, if that is what `judgement` rested on.
     pub(crate) fn consume(&self, id: &FleetPath, judgement: Judgement) {
         if let Some(path) = self
@@ -116,6 +123,7 @@ impl Policy {
             ("open_mode", self.options.open_mode.to_string()),
             ("autosign_file", digest(&files.autosign)),
             ("autoreject_file", digest(&files.autoreject)),
+            ("ca_autosign_file", digest(&files.ca_autosign)),
         ];
         parts
             .into_iter()
@@ -136,11 +144,13 @@ impl Policy {
         let KeyPolicy {
             autosign_file,
             autoreject_file,
+            ca_autosign_file,
             ..
         } = &self.options;
         let stamps = [
             autosign_file.as_ref(),
             autoreject_file.as_ref(),
+            ca_autosign_file.as_ref(),
             Some(&self.one_time_folder),
         ]
         .map(|path| {
@@ -163,6 +173,9 @@ impl Policy {
             autoreject: self.read_list(autoreject_file.as_deref()).map_err(|cause| {
                 format!("autoreject_file is refused, so no key is accepted automatically: {cause}")
             }),
+            ca_autosign: self
+                .read_list(ca_autosign_file.as_deref())
+                .map_err(|cause| format!("ca_autosign_file is refused: {cause}")),
             one_time: self
                 .read_one_time()
                 .map_err(|cause| format!("{ONE_TIME} is refused: {cause}")),
@@ -232,7 +245,7 @@ impl Policy {
         Ok(names)
     }
 
-    fn check_writers(&self, path: &Path, about: &fs::Metadata) -> Result<(), String> {
+    pub(crate) fn check_writers(&self, path: &Path, about: &fs::Metadata) -> Result<(), String> {
         let (path, mode) = (path.display(), about.mode());
         if mode & 0o002 != 0 {
             Err(format!("{path} is world-writable; run `chmod o-w` on it"))
@@ -263,11 +276,13 @@ impl Files {
         let errors = [
             self.autosign.as_ref().err(),
             self.autoreject.as_ref().err(),
+            self.ca_autosign.as_ref().err(),
             self.one_time.as_ref().err(),
         ];
         let lists = [
             ("autosign_file", &self.autosign),
             ("autoreject_file", &self.autoreject),
+            ("ca_autosign_file", &self.ca_autosign),
         ];
         let doubts = lists.into_iter().filter_map(|(option, list)| {
             Some(format!("{option}, {}", list.as_ref().ok()?.doubt.as_ref()?))

@@ -32,7 +32,7 @@ use crate::peers::Peers;
 use crate::policy::Policy;
 use crate::root_key::RootKey;
 use crate::roster::Notes;
-use crate::{chores, clones, contact, listen, login, metrics, operator, peers, seat, storage};
+use crate::{ca, chores, clones, contact, listen, login, metrics, operator, peers, seat, storage};
 
 /// For a master alone, where no node can lag.
 const SNAPSHOT_EVERY: u64 = 10_000;
@@ -76,6 +76,9 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
         .metrics_port
         .map(|port| listen::bind(config.interface, port, "metrics_port"))
         .transpose()?;
+    let agents = (config.ca.port)
+        .map(|port| listen::bind(config.interface, port, "ca_port"))
+        .transpose()?;
     let bus = start_bus(&bus_settings).await?;
     let (commands, stopping) = (operator::Commands::default(), config.stopping_marker());
     drop(std::fs::remove_file(&stopping));
@@ -93,6 +96,12 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
         stages.clone(),
         commands.clone(),
     ));
+    if let Some(listener) = agents {
+        parts.spawn_on(
+            ca::upkeep::run(listener.into_std()?, stages.clone()),
+            login_runtime,
+        );
+    }
     if let Some(listener) = watchers {
         parts.spawn(metrics::listen(listener, stages.clone()));
     }
@@ -259,6 +268,7 @@ async fn assemble(
         keys,
         policy: Policy::new(config.policy.clone(), pki_dir),
         access,
+        ca: ca::Cache::default(),
         peers: Peers::new(root.fellowship()),
         roster: Notes::new(history.notes()?),
         branches: Branches::default(),

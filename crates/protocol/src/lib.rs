@@ -6,6 +6,7 @@
 pub mod access;
 mod address;
 pub mod branch;
+pub mod ca;
 mod call;
 pub mod codec;
 mod fingerprint;

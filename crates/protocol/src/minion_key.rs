@@ -111,6 +111,10 @@ impl MinionPublicKey {
         Ok(Self::from_der(der.into_vec()))
     }
 
+    pub fn der(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn to_pem(&self) -> String {
         public_key_pem(&self.0)
     }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::{Backend, Denial, Login, Token};
 use crate::branch::UplinkKey;
+use crate::ca::{CaRequest, CaResponse, Certname};
 use crate::ticket::Ticket;
 use crate::{
     Call, Chunk, Epoch, Fingerprint, FleetPath, Jid, JobId, MinionPublicKey, Outcome, RequestId,
@@ -38,6 +39,8 @@ pub enum Request {
         branch: Option<FleetPath>,
         request: KeyRequest,
     },
+    /// Answered by [`Response::Ca`].
+    Ca(CaRequest),
     /// Answered by [`Response::Status`], with or without a quorum.
     Status,
     /// Answered by [`Response::Tree`].
@@ -155,6 +158,7 @@ pub enum Response {
     /// One for each key, in order.
     ImportPreview(Vec<ImportEffect>),
     Log(Vec<LogLine>),
+    Ca(CaResponse),
     Status(ClusterStatus),
     Tree(Tree),
     /// The master that it was done to.
@@ -267,6 +271,7 @@ pub struct LogLine {
     /// Such as `KeyAccepted` or `AesRotated`.
     pub event: String,
     pub minion: Option<FleetPath>,
+    pub certname: Option<Certname>,
     pub fingerprint: Option<Fingerprint>,
     pub epoch: Option<Epoch>,
     /// An operator's name, or what acted by itself, such as `autosign_file`.

@@ -30,6 +30,7 @@ pub enum Purpose {
     Backup(u64),
     UplinkKey,
     Token,
+    CaKey,
     Up(SessionId),
     Down(SessionId),
     Broadcast(Epoch),

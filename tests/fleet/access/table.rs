@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use brine_protocol::access::{Backend, Token};
+use brine_protocol::ca::{CaKey, CaRequest, SigningTerms};
 use brine_protocol::operator::{KeyAction, KeyRef, KeyRequest, KeyState, Operation, Request};
-use brine_protocol::{RequestId, SigningKey, Target, TargetKind};
+use brine_protocol::{MinionPublicKey, RequestId, SigningKey, Target, TargetKind};
 
 use super::{ask_as, exchange, is_denied, log_in, publish};
 use crate::Result;
@@ -40,7 +41,7 @@ const GRANTS: &[(&str, &[&str])] = &[
 ];
 
 /// The number of kinds that [`kind`] tells apart.
-const KINDS: usize = 22;
+const KINDS: usize = 32;
 
 /// A new kind of request does not compile until it is here, and then fails until it has a row.
 fn kind(request: &Request) -> usize {
@@ -69,6 +70,18 @@ fn kind(request: &Request) -> usize {
         Request::LogOut(_) => 18,
         Request::CheckToken(_) => 19,
         Request::As { .. } => 20,
+        Request::Ca(request) => match request {
+            CaRequest::List { .. } => 31,
+            CaRequest::Inventory => 22,
+            CaRequest::Bundle => 23,
+            CaRequest::Crl => 24,
+            CaRequest::Sign { .. } => 25,
+            CaRequest::Generate { .. } => 26,
+            CaRequest::Revoke(_) => 27,
+            CaRequest::Clean(_) => 28,
+            CaRequest::Import { .. } => 29,
+            CaRequest::Adopt(_) => 30,
+        },
     }
 }
 
@@ -102,6 +115,16 @@ fn rows(token: &Token) -> Result<Vec<(&'static str, Request)>> {
         ("{'@cluster': [operate]}", operate(Operation::Undrain)),
         ("{'@cluster': [operate]}", operate(Operation::Remove)),
         ("{'@cluster': [operate]}", operate(Operation::TransferLeader)),
+        ("{'@ca': [list]}", Request::Ca(CaRequest::List { only: None })),
+        ("{'@ca': [list]}", Request::Ca(CaRequest::Inventory)),
+        ("{'@ca': [list]}", Request::Ca(CaRequest::Bundle)),
+        ("{'@ca': [list]}", Request::Ca(CaRequest::Crl)),
+        ("{'@ca': [sign]}", Request::Ca(CaRequest::Sign { name: "web1".parse()?, terms: SigningTerms::default() })),
+        ("{'@ca': [sign]}", Request::Ca(CaRequest::Generate { name: "web1".parse()?, key: MinionPublicKey::from_der(Vec::new()), alt_names: Vec::new(), ttl: None })),
+        ("{'@ca': [revoke]}", Request::Ca(CaRequest::Revoke("web1".parse()?))),
+        ("{'@ca': [revoke]}", Request::Ca(CaRequest::Clean("web1".parse()?))),
+        (OWNER, Request::Ca(CaRequest::Import { key: CaKey(String::new().into()), bundle: String::new(), crls: String::new() })),
+        (OWNER, Request::Ca(CaRequest::Adopt(String::new()))),
         (OWNER, Request::Backup { allow_stale }),
         (OWNER, Request::UplinkKey),
         (OWNER, Request::PinUplink { key, replace: true }),

@@ -38,7 +38,7 @@ pub(super) async fn show(
 /// Scripts rely on this shape, so it is spelt out and does not follow the protocol's types.
 fn document(lines: &[LogLine]) -> Value {
     let events = lines.iter().map(|line| {
-        json!({
+        let mut event = json!({
             "index": line.index,
             "at": line.at.to_string(),
             "event": line.event,
@@ -47,7 +47,11 @@ fn document(lines: &[LogLine]) -> Value {
             "epoch": line.epoch.map(|epoch| epoch.0),
             "who": line.who,
             "master": line.master,
-        })
+        });
+        if let Some(name) = &line.certname {
+            event["certname"] = json!(name);
+        }
+        event
     });
     events.collect()
 }
@@ -57,7 +61,10 @@ fn layout(lines: &[LogLine]) -> String {
         [
             line.at.to_string(),
             line.event.clone(),
-            optional(line.minion.as_ref()),
+            optional(
+                (line.minion.as_ref().map(|id| id.as_str()))
+                    .or(line.certname.as_ref().map(|name| name.as_str())),
+            ),
             optional(line.epoch),
             line.who.clone(),
             line.master.clone(),
@@ -91,6 +98,7 @@ mod tests {
             at: Timestamp::from_micros(1_769_860_800_000_000),
             event: "AesRotated".into(),
             minion: None,
+            certname: None,
             fingerprint: None,
             epoch: Some(Epoch(2)),
             who: "ann\x1b".into(),

@@ -2,6 +2,7 @@
 
 use brine_access::Power;
 use brine_protocol::access::Denial;
+use brine_protocol::ca::CaRequest;
 use brine_protocol::operator::{KeyAction, KeyRequest, KeyState, Request};
 use brine_protocol::roster::Listing;
 use brine_protocol::{Call, FleetPath};
@@ -14,6 +15,19 @@ impl Caller {
     pub(crate) fn admit(&self, request: &Request) -> Result<(), Denial> {
         match request {
             Request::Keys { request, .. } => self.admit_to_keys(request),
+            Request::Ca(request) => match request {
+                CaRequest::List { .. }
+                | CaRequest::Inventory
+                | CaRequest::Bundle
+                | CaRequest::Crl => self.require(Power::ListCertificates),
+                CaRequest::Sign { .. } | CaRequest::Generate { .. } => {
+                    self.require(Power::SignCertificates)
+                }
+                CaRequest::Revoke(_) | CaRequest::Clean(_) => {
+                    self.require(Power::RevokeCertificates)
+                }
+                CaRequest::Import { .. } | CaRequest::Adopt(_) => self.require_owner(),
+            },
             Request::Status | Request::Tree { .. } => self.require(Power::ViewCluster),
             Request::Operate { .. } | Request::Verify => self.require(Power::OperateCluster),
             Request::Publish(publish) => self.check_call(&publish.call),

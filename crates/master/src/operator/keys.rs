@@ -252,6 +252,7 @@ fn describe(index: u64, record: &Record, selection: Option<&Selection>) -> Vec<L
         at: record.origin.at,
         event: event.name().to_owned(),
         minion: event.minion().cloned(),
+        certname: event.certname().cloned(),
         fingerprint: event.fingerprint(),
         epoch: event.epoch(),
         who: record.origin.who.clone(),

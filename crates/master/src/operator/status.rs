@@ -140,6 +140,11 @@ impl Master {
         let (refusals, mut troubles) = (self.refusals(), self.policy.troubles());
         troubles.extend(refusals.iter().map(|(_, cause)| cause.clone()));
         troubles.extend(self.lack_of_open_files());
+        troubles.extend(crate::ca::upkeep::trouble(self));
+        settings.insert(
+            "ca_status_allow".into(),
+            serde_json::json!(self.config.ca.status_allow).to_string(),
+        );
         if !self.node.store().has_caught_up().unwrap_or(false) {
             troubles.push(
                 "it has not caught up with the leader, and serves nothing yet; its log says why"

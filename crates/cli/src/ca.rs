@@ -1,0 +1,101 @@
+//! `brine-ca`: the certificate authority for Puppet agents.
+
+mod change;
+mod files;
+mod listing;
+
+use std::process::ExitCode;
+
+use brine_protocol::ca::{CaRefusal, CaRequest, CaResponse, Certname, Digest};
+use brine_protocol::operator::{Request, Response};
+use clap::{Args, Parser, Subcommand};
+
+use crate::console;
+use crate::master::{Master, MasterError};
+use crate::program::{self, Shared};
+
+/// Signs and revokes the certificates of Puppet agents
+#[derive(Debug, Parser)]
+#[command(name = "brine-ca")]
+struct Options {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Lists the requests that wait, with their fingerprints
+    List(listing::List),
+    /// Signs requests
+    Sign(change::Sign),
+    /// Revokes certificates; their names stay taken
+    Revoke(Names),
+    /// Revokes certificates or drops requests, and frees their names
+    Clean(Names),
+    /// Makes a key here, and has it certified
+    Generate(files::Generate),
+    /// Lists every certificate that was ever signed
+    Inventory,
+    /// Takes over an existing CA
+    Import(files::Import),
+    /// Prints the CA's certificate, and those above it
+    Bundle,
+    /// Prints the CRL, and those above it
+    Crl,
+    /// Prints the bundle's fingerprint, for an agent's ca_fingerprint
+    Fingerprint,
+}
+
+#[derive(Debug, Args)]
+struct Names {
+    /// The names to act on
+    #[arg(long, required = true, value_name = "NAME,...", value_delimiter = ',')]
+    certname: Vec<Certname>,
+}
+
+pub fn main() -> ExitCode {
+    program::command(async |Options { command, shared }| {
+        let (master, style) = (&Master::locate(&shared.config_dir.path)?, shared.style);
+        let printed = match command {
+            Command::List(list) => return list.run(master, style).await,
+            Command::Sign(sign) => return sign.run(master).await,
+            Command::Revoke(names) => return change::revoke(master, names.certname).await,
+            Command::Clean(names) => return change::clean(master, names.certname).await,
+            Command::Generate(generate) => return generate.run(master).await,
+            Command::Import(import) => return import.run(master).await,
+            Command::Inventory => listing::inventory(master, style).await?,
+            Command::Bundle => pem(master, CaRequest::Bundle).await?,
+            Command::Crl => pem(master, CaRequest::Crl).await?,
+            Command::Fingerprint => {
+                let digest = Digest::of(pem(master, CaRequest::Bundle).await?.as_bytes());
+                digest.to_string().replace(':', "") + "\n"
+            }
+        };
+        console::print(&printed).map(|()| ExitCode::SUCCESS)
+    })
+}
+
+/// The master's answers, or why it has changed nothing. After an error, it may have.
+async fn ask(
+    master: &Master,
+    request: CaRequest,
+) -> Result<Result<Vec<CaResponse>, CaRefusal>, MasterError> {
+    let (mut responses, mut answers) = (master.ask(&Request::Ca(request)).await?, Vec::new());
+    while let Some(response) = responses.next().await? {
+        match response {
+            Response::Ca(CaResponse::Refused(refusal)) => return Ok(Err(refusal)),
+            Response::Ca(answer) => answers.push(answer),
+            _ => return Err(MasterError::Unexpected),
+        }
+    }
+    Ok(Ok(answers))
+}
+
+async fn pem(master: &Master, request: CaRequest) -> anyhow::Result<String> {
+    match ask(master, request).await??.pop() {
+        Some(CaResponse::Pem(pem)) => Ok(pem),
+        _ => Err(MasterError::Unexpected.into()),
+    }
+}

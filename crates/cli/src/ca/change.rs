@@ -1,0 +1,149 @@
+//! Signs, revokes and cleans, with the words and exit codes of `puppetserver ca`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use brine_protocol::ca::{
+    CaRefusal, CaRequest, CertState, Certname, Digest, SigningTerms, parse_ttl,
+};
+use clap::Args;
+use futures_util::{StreamExt, stream};
+
+use super::{ask, listing};
+use crate::console;
+use crate::master::{Master, MasterError};
+
+/// There was nothing to sign, or what was to be revoked is only a request.
+const NOTHING_TO_DO: u8 = 24;
+
+/// Changes that are under way together share a write to the disk.
+const AT_ONCE: usize = 32;
+
+#[derive(Debug, Args)]
+pub(super) struct Sign {
+    /// The requests to sign
+    #[arg(
+        long,
+        required_unless_present = "all",
+        value_name = "NAME,...",
+        value_delimiter = ','
+    )]
+    certname: Vec<Certname>,
+    /// Sign every request that waits
+    #[arg(long, conflicts_with = "certname")]
+    all: bool,
+    /// Sign only a request with this fingerprint
+    #[arg(long, conflicts_with = "all")]
+    fingerprint: Option<Digest>,
+    /// How long the certificates last, such as 90d [default: the master's `ca_ttl`]
+    #[arg(long, value_parser = parse_ttl)]
+    ttl: Option<Duration>,
+    /// Sign also a request that asks for other names than its own
+    #[arg(long, alias = "allow-dns-alt-names")]
+    allow_alt_names: bool,
+    /// Sign also a request that asks for authorization extensions, such as pp_cli_auth
+    #[arg(long)]
+    allow_authorization_extensions: bool,
+}
+
+impl Sign {
+    pub(super) async fn run(self, master: &Master) -> anyhow::Result<ExitCode> {
+        let mut chosen: Vec<_> = self
+            .certname
+            .into_iter()
+            .map(|name| (name, self.fingerprint))
+            .collect();
+        if self.all {
+            let waiting = listing::fetch(master, Some(CertState::Requested)).await?;
+            chosen.extend(
+                waiting
+                    .into_iter()
+                    .map(|one| (one.name, Some(one.fingerprint))),
+            );
+        }
+        if chosen.is_empty() {
+            console::note("No waiting certificate requests to sign");
+            return Ok(NOTHING_TO_DO.into());
+        }
+        let requests = chosen.into_iter().map(|(name, fingerprint)| {
+            let terms = SigningTerms {
+                fingerprint,
+                ttl: self.ttl,
+                allow_alt_names: self.allow_alt_names,
+                allow_authorization_extensions: self.allow_authorization_extensions,
+            };
+            (name.to_string(), CaRequest::Sign { name, terms })
+        });
+        let done = |name: &str| format!("Successfully signed certificate request for {name}\n");
+        each(master, "sign", requests, done).await
+    }
+}
+
+pub(super) async fn revoke(master: &Master, names: Vec<Certname>) -> anyhow::Result<ExitCode> {
+    let requests = names
+        .into_iter()
+        .map(|name| (name.to_string(), CaRequest::Revoke(name)));
+    each(master, "revoke", requests, |name| {
+        format!("Certificate for {name} has been revoked\n")
+    })
+    .await
+}
+
+pub(super) async fn clean(master: &Master, names: Vec<Certname>) -> anyhow::Result<ExitCode> {
+    let requests = names
+        .into_iter()
+        .map(|name| (name.to_string(), CaRequest::Clean(name)));
+    each(master, "clean", requests, |name| {
+        format!("Cleaned files related to {name}\n")
+    })
+    .await
+}
+
+/// A refusal holds up no other change. After a failure of the master none is begun, and each one
+/// that was under way is reported.
+pub(super) async fn each(
+    master: &Master,
+    verb: &str,
+    requests: impl Iterator<Item = (String, CaRequest)>,
+    done: impl Fn(&str) -> String,
+) -> anyhow::Result<ExitCode> {
+    let (has_failed, mut code, mut unsent) = (&std::cell::Cell::new(false), 0, 0);
+    let send = |(name, request)| async move {
+        match has_failed.get() {
+            true => None,
+            false => Some((name, ask(master, request).await)),
+        }
+    };
+    let mut outcomes = stream::iter(requests).map(send).buffered(AT_ONCE);
+    while let Some(outcome) = outcomes.next().await {
+        match outcome {
+            None => unsent += 1,
+            Some((name, Ok(Ok(_)))) => console::print(&done(&name))?,
+            Some((name, Ok(Err(refusal)))) => {
+                console::note(&format!("Could not {verb} {name}: {refusal}"));
+                code = if refusal == CaRefusal::NotSigned && code != 1 {
+                    NOTHING_TO_DO
+                } else {
+                    1
+                };
+            }
+            Some((name, Err(error))) => {
+                let error = match error {
+                    MasterError::Hung | MasterError::Lost(_) => {
+                        error.and("It may still take effect.")
+                    }
+                    other => other.into(),
+                };
+                console::note(&format!("Could not {verb} {name}: {error:#}"));
+                has_failed.set(true);
+                code = 1;
+            }
+        }
+    }
+    if unsent > 0 {
+        console::note(&format!(
+            "The last {unsent} were not sent, and stay as they are."
+        ));
+    }
+    Ok(code.into())
+}

@@ -1,0 +1,93 @@
+//! Answers `brine-ca`.
+
+use std::sync::Arc;
+
+use brine_ca::text;
+use brine_ledger::ca::{Action, Holding};
+use brine_protocol::Timestamp;
+use brine_protocol::ca::{CaRequest, CaResponse, CertState};
+use brine_protocol::operator::Response;
+use tokio::task::spawn_blocking;
+
+use super::Current;
+use crate::master::Master;
+use crate::operator::Operator;
+
+pub(crate) async fn answer(
+    master: &Arc<Master>,
+    operator: &Operator,
+    request: CaRequest,
+) -> anyhow::Result<()> {
+    let response = match carry_out(master, operator, request).await {
+        Ok(None) => return Ok(()),
+        Ok(Some(pem)) => CaResponse::Pem(pem),
+        Err(error) => CaResponse::Refused(error.downcast()?),
+    };
+    operator.tell(Response::Ca(response)).await
+}
+
+/// Returns the PEM that was asked for, if any.
+async fn carry_out(
+    master: &Arc<Master>,
+    operator: &Operator,
+    request: CaRequest,
+) -> anyhow::Result<Option<String>> {
+    let (who, ca) = (&operator.name, Current::of(master));
+    match request {
+        CaRequest::List { only } => {
+            let page = |page| Response::Ca(CaResponse::Statuses(page));
+            operator
+                .tell_in_pages(ca.await?.statuses(only).await?, page)
+                .await?;
+        }
+        CaRequest::Inventory => {
+            ca.await?;
+            let mut lines: Vec<_> = master.keys.read().ca().inventory().collect();
+            lines.sort_by_key(|line| line.issued.not_before);
+            let page = |page| Response::Ca(CaResponse::Inventory(page));
+            operator.tell_in_pages(lines, page).await?;
+        }
+        CaRequest::Bundle => return Ok(Some(ca.await?.0.bundle()?)),
+        CaRequest::Crl => return ca.await?.crl().await.map(Some),
+        CaRequest::Sign { name, terms } => ca.await?.sign(who, name, terms).await?,
+        CaRequest::Generate {
+            name,
+            key,
+            alt_names,
+            ttl,
+        } => {
+            let (held, ttl) = (ca.await?.get(&name), ttl.unwrap_or(master.config.ca.ttl));
+            let signing = master.with_signer(move |signer| {
+                let made = signer.generate(&name, key.der(), &alt_names, ttl, Timestamp::now())?;
+                Ok((name, made))
+            });
+            let (name, certificate) = signing.await?;
+            // An earlier try may have taken effect after its command gave up.
+            if let Ok((Holding::Certificate(held), CertState::Signed)) = held
+                && held.key == certificate.key
+            {
+                return Ok(Some(text::encode(text::CERTIFICATE, [&held.der])));
+            }
+            let pem = text::encode(text::CERTIFICATE, [&certificate.der]);
+            master
+                .order(who, Action::Issue { name, certificate })
+                .await?;
+            return Ok(Some(pem));
+        }
+        CaRequest::Revoke(name) => master.order(who, Action::Revoke(name)).await?,
+        CaRequest::Clean(name) => master.order(who, Action::Clean(name)).await?,
+        CaRequest::Import { key, bundle, crls } => {
+            let sealer = master.root.ledger_key();
+            let read = move || brine_ca::import(&key, &bundle, &crls, &sealer, Timestamp::now());
+            master.order(who, spawn_blocking(read).await??).await?;
+        }
+        CaRequest::Adopt(pem) => {
+            ca.await?;
+            let (name, certificate) = master.with_signer(move |signer| signer.adopt(&pem)).await?;
+            master
+                .order(who, Action::Issue { name, certificate })
+                .await?;
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,274 @@
+//! Puppet's `/puppet-ca/v1` routes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use brine_access::Throttle;
+use brine_ca::{Csr, text};
+use brine_http::{Body, Fault, Head, Peer, Response, StatusCode};
+use brine_ledger::ca::{Action, Holding};
+use brine_protocol::ca::{CaRefusal, CertState, Certname, SigningTerms, parse_ttl};
+use brine_protocol::{Timestamp, Value};
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+
+use super::{Current, autosign, der};
+use crate::master::Master;
+
+const MAX_BODY_BYTES: usize = 16 << 10;
+
+/// New requests that one master records: 200 a second.
+const BURST: u32 = 2000;
+const PERIOD: Duration = Duration::from_millis(5);
+
+const PLAIN: &str = "text/plain; charset=utf-8";
+
+pub(super) struct Routes {
+    master: Arc<Master>,
+    new_requests: Mutex<Throttle<()>>,
+}
+
+enum Answer {
+    Text(String),
+    Json(Value),
+    Nothing,
+}
+
+fn status_of(refusal: &CaRefusal) -> StatusCode {
+    match refusal {
+        CaRefusal::Unknown => StatusCode::NOT_FOUND,
+        CaRefusal::NoCa | CaRefusal::CaChanged | CaRefusal::Full => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::CONFLICT,
+    }
+}
+
+fn fault(error: impl Into<anyhow::Error>) -> Fault {
+    let error = error.into();
+    let status = error
+        .downcast_ref()
+        .map_or(StatusCode::SERVICE_UNAVAILABLE, status_of);
+    Fault::new(status, format_args!("{error:#}"))
+}
+
+impl Routes {
+    pub(super) fn new(master: Arc<Master>) -> Self {
+        let new_requests = Mutex::new(Throttle::new(BURST, PERIOD));
+        Self {
+            master,
+            new_requests,
+        }
+    }
+
+    pub(super) async fn respond(self: Arc<Self>, peer: Peer, head: Head, body: Body) -> Response {
+        let (status, kind, body) = match self.route(&peer, &head, body).await {
+            Ok(Answer::Text(text)) => (StatusCode::OK, "text/plain", text),
+            Ok(Answer::Json(value)) => (StatusCode::OK, "application/json", value.to_string()),
+            Ok(Answer::Nothing) => (StatusCode::NO_CONTENT, PLAIN, String::new()),
+            Err(Fault { status, cause }) => (status, PLAIN, cause + "\n"),
+        };
+        brine_http::respond(status, kind, body)
+    }
+
+    async fn route(&self, peer: &Peer, head: &Head, body: Body) -> Result<Answer, Fault> {
+        let (master, path) = (&self.master, brine_http::segments(head));
+        let no_route = || Fault::new(StatusCode::NOT_FOUND, "there is no such route");
+        let ["puppet-ca", "v1", route, key] =
+            path.iter().map(String::as_str).collect::<Vec<_>>()[..]
+        else {
+            return Err(no_route());
+        };
+        let name = || key.parse::<Certname>().map_err(Fault::bad_request);
+        let current = async || Current::of(master).await.map_err(fault);
+        match (route, head.method.as_str()) {
+            // It never changes under an agent that has a certificate, so it needs no quorum.
+            ("certificate", "GET") if key == "ca" => {
+                master.bundle().map(Answer::Text).map_err(fault)
+            }
+            ("certificate", "GET") => match current().await?.get(&name()?).map_err(fault)? {
+                (Holding::Certificate(held), _) => {
+                    Ok(Answer::Text(text::encode(text::CERTIFICATE, [&held.der])))
+                }
+                _ => Err(Fault::new(
+                    StatusCode::NOT_FOUND,
+                    "its request is not signed yet",
+                )),
+            },
+            // If-Modified-Since is ignored: it is the agent's clock, and could hide a revocation.
+            ("certificate_revocation_list", "GET") if key == "ca" => current()
+                .await?
+                .crl()
+                .await
+                .map(Answer::Text)
+                .map_err(fault),
+            ("certificate_request", "PUT") => self.submit(peer, name()?, body).await,
+            ("certificate_request", "GET") => {
+                let (ca, name) = (current().await?, name()?);
+                let Ok((Holding::Request(held), _)) = ca.get(&name) else {
+                    return Err(Fault::new(
+                        StatusCode::NOT_FOUND,
+                        "no request has this name",
+                    ));
+                };
+                let csr = Csr::from_der(&name, held.der).map_err(fault)?;
+                if csr.may_hold_secrets() {
+                    admit(&ca, peer, head)?;
+                }
+                Ok(Answer::Text(csr.to_pem()))
+            }
+            ("certificate_request", "DELETE")
+            | ("certificate_status" | "certificate_statuses", _) => {
+                let ca = current().await?;
+                let who = admit(&ca, peer, head)?;
+                let done = match (route, head.method.as_str()) {
+                    ("certificate_statuses", "GET") => return statuses(&ca, head).await,
+                    ("certificate_status", "GET") => {
+                        let name = name()?;
+                        let (held, state) = ca.get(&name).map_err(fault)?;
+                        return Ok(Answer::Json(
+                            brine_ca::status(&name, der(&held), state).to_json(),
+                        ));
+                    }
+                    ("certificate_status", "PUT") => match wish(&body.read(MAX_BODY_BYTES).await?)?
+                    {
+                        Some(terms) => ca.sign(&who, name()?, terms).await,
+                        None => master.order(&who, Action::Revoke(name()?)).await,
+                    },
+                    ("certificate_status", "DELETE") => {
+                        master.order(&who, Action::Clean(name()?)).await
+                    }
+                    ("certificate_request", _) => {
+                        master.order(&who, Action::Withdraw(name()?)).await
+                    }
+                    _ => return Err(no_route()),
+                };
+                done.map(|()| Answer::Nothing).map_err(fault)
+            }
+            _ => Err(no_route()),
+        }
+    }
+
+    async fn submit(&self, peer: &Peer, name: Certname, body: Body) -> Result<Answer, Fault> {
+        let (pem, claimed) = (body.read(MAX_BODY_BYTES).await?, name.clone());
+        let who = format!("agent at {}", peer.address);
+        let checked = spawn_blocking(move || Csr::from_pem(&claimed, &pem)).await;
+        let recorded = match checked.map_err(fault)? {
+            Ok(csr) => self.record(&who, &name, csr).await,
+            Err(refusal) => Err(refusal.into()),
+        };
+        match recorded.map_err(fault) {
+            Ok(()) => Ok(Answer::Text(String::new())),
+            // An agent takes 400 for a conflict, and does not show the cause.
+            Err(Fault {
+                status: StatusCode::CONFLICT,
+                cause,
+            }) => {
+                (self.master.access).deny(&who, &format!("the request for {name}: {cause}"));
+                Err(Fault::bad_request(cause))
+            }
+            Err(other) => Err(other),
+        }
+    }
+
+    async fn record(&self, who: &str, name: &Certname, csr: Csr) -> anyhow::Result<()> {
+        let (master, request) = (&self.master, csr.record().clone());
+        let state = Current::of(master).await?.get(name).map(|(_, state)| state);
+        let is_new = match master.keys.read().ca().request(name, &request, None) {
+            Ok(events) => !events.is_empty(),
+            // A policy may sign it all the same.
+            Err(CaRefusal::Full) => true,
+            Err(refusal) => return Err(refusal.into()),
+        };
+        if !is_new && state == Ok(CertState::Signed) {
+            return Ok(());
+        }
+        let policy = autosign::judge(master, name, &csr).await;
+        if !is_new && policy.is_none() {
+            return Ok(());
+        }
+        let has_turn = self.new_requests.lock().take((), Instant::now()).is_ok();
+        anyhow::ensure!(has_turn, "requests come too fast; try again");
+        let (terms, ttl) = (SigningTerms::default(), master.config.ca.ttl);
+        let sign =
+            move |signer: &brine_ca::Signer| signer.sign(&csr, &terms, ttl, Timestamp::now());
+        let (who, signed) = match policy {
+            Some(policy) => (
+                format!("{policy}, for the {who}"),
+                Some(master.with_signer(sign).await?),
+            ),
+            None => (who.to_owned(), None),
+        };
+        // Strangers must not fill the Raft log with what it would refuse.
+        (master.keys.read().ca()).request(name, &request, signed.as_ref())?;
+        let name = name.clone();
+        master
+            .order(
+                &who,
+                Action::Request {
+                    name,
+                    request,
+                    signed,
+                },
+            )
+            .await
+    }
+}
+
+/// Lets in only the very certificate that the ledger holds under a listed name, so one that was
+/// revoked or cleaned a moment ago at any master is out. Returns who that is.
+fn admit(ca: &Current, peer: &Peer, head: &Head) -> Result<String, Fault> {
+    let is_shown = |name: &&Certname| match ca.get(name) {
+        Ok((Holding::Certificate(held), CertState::Signed)) => {
+            peer.certificate.as_deref() == Some(held.der.bytes())
+                && Timestamp::now() < held.issued.not_after
+        }
+        _ => false,
+    };
+    let name = ca.0.config.ca.status_allow.iter().find(is_shown);
+    name.map(|name| format!("{name} (certificate)"))
+        .ok_or_else(|| {
+            let (method, path) = (&head.method, head.uri.path());
+            let why = format!(
+                "{method} {path} takes a valid certificate whose name is in ca_status_allow"
+            );
+            let denial =
+                ca.0.access
+                    .deny(&format!("the client at {}", peer.address), &why);
+            Fault::new(StatusCode::FORBIDDEN, denial)
+        })
+}
+
+async fn statuses(ca: &Current<'_>, head: &Head) -> Result<Answer, Fault> {
+    let find = |wanted: String| {
+        CertState::ALL
+            .into_iter()
+            .find(|state| state.name() == wanted)
+    };
+    let only = match brine_http::query(head, "state").map(find) {
+        Some(None) => return Err(Fault::bad_request("state is requested, signed or revoked")),
+        only => only.flatten(),
+    };
+    let statuses = ca.statuses(only).await.map_err(fault)?;
+    Ok(Answer::Json(
+        statuses.iter().map(|status| status.to_json()).collect(),
+    ))
+}
+
+/// The terms on which to sign, or `None` to revoke.
+fn wish(body: &[u8]) -> Result<Option<SigningTerms>, Fault> {
+    let wish: Value = serde_json::from_slice(body)
+        .map_err(|error| Fault::bad_request(format_args!("the body is not JSON: {error}")))?;
+    let ttl = match &wish["cert_ttl"] {
+        Value::Null => None,
+        ttl => Some(parse_ttl(ttl.to_string().trim_matches('"')).map_err(Fault::bad_request)?),
+    };
+    match wish["desired_state"].as_str() {
+        Some("revoked") => Ok(None),
+        Some("signed") => Ok(Some(SigningTerms {
+            fingerprint: None,
+            ttl,
+            allow_alt_names: wish["allow_alt_names"] == true,
+            allow_authorization_extensions: wish["allow_authorization_extensions"] == true,
+        })),
+        _ => Err(Fault::bad_request("desired_state is signed or revoked")),
+    }
+}

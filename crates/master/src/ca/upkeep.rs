@@ -1,0 +1,157 @@
+//! What a master with `ca_port` does by itself: makes the CA, renews the CRL, and certifies itself.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_ca::{BACKDATING, Signer};
+use brine_host::log::Repeats;
+use brine_http::Security;
+use brine_ledger::ca::{Action, Authority, CrlTerms};
+use brine_protocol::Timestamp;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::routes::Routes;
+use crate::master::{Master, Stage};
+
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+
+/// A master's own certificate is in no ledger and cannot be revoked, so it is short-lived.
+const SERVER_TTL: Duration = Duration::from_hours(24 * 7);
+const SERVER_RENEWAL: Duration = Duration::from_hours(24);
+
+/// How long before the CA's end `brine-cluster status` warns of it.
+const NOTICE: Duration = Duration::from_hours(24 * 90);
+
+pub(crate) async fn run(
+    listener: std::net::TcpListener,
+    mut stages: watch::Receiver<Stage>,
+) -> anyhow::Result<Infallible> {
+    let master = stages
+        .wait_for(|stage| stage.serving().is_ok())
+        .await?
+        .serving();
+    let master = master.map_err(anyhow::Error::msg)?;
+    let listener = TcpListener::from_std(listener)?;
+    let (routes, own) = (Arc::new(Routes::new(master.clone())), Mutex::new(None));
+    let security = || {
+        let made = security(&master, &mut own.lock());
+        made.inspect_err(|error| tracing::debug!("cannot serve the CA: {error:#}"))
+            .ok()
+    };
+    let handle = move |peer, head, body| routes.clone().respond(peer, head, body);
+    tokio::select! {
+        never = keep(&master) => Ok(never),
+        never = brine_http::serve(listener, security, handle) => Ok(never),
+    }
+}
+
+async fn keep(master: &Master) -> Infallible {
+    let mut repeats = Repeats::default();
+    loop {
+        if let Err(error) = tend(master).await
+            && repeats.is_new(&error.to_string())
+        {
+            tracing::warn!("the CA or its CRL is due to be made, and: {error:#}");
+        }
+        sleep(CHECK_EVERY).await;
+    }
+}
+
+async fn tend(master: &Master) -> anyhow::Result<()> {
+    let (crl, now) = (master.keys.read().ca().crl(), Timestamp::now());
+    match crl {
+        None => {
+            let name = format!("Brine CA: {}", master.cluster_name());
+            let (_, authority) = Signer::found(&name, &master.root.ledger_key(), now)?;
+            master
+                .order("ca_port", Action::Found(authority.into()))
+                .await
+        }
+        Some(crl) if is_due(crl, now, master.leads()) => {
+            master
+                .order("ca_crl_ttl", Action::RenewCrl(crl.number))
+                .await
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+/// The leader's clock decides, so that masters whose clocks differ do not take turns. The others
+/// step in late, for a leader that has no `ca_port`.
+fn is_due(crl: CrlTerms, now: Timestamp, leads: bool) -> bool {
+    let life = crl.expires.since(crl.issued).unwrap_or_default();
+    match leads {
+        true => now >= crl.issued.plus(life / 2) || now < crl.issued.minus(BACKDATING),
+        false => now >= crl.expires.minus(life / 4),
+    }
+}
+
+/// What this master serves with, made anew each day and when the CA changes.
+fn security(
+    master: &Master,
+    own: &mut Option<(Arc<Authority>, Timestamp, Security)>,
+) -> anyhow::Result<Security> {
+    let (authority, now) = (master.authority()?, Timestamp::now());
+    if let Some((of, made, security)) = own
+        && Arc::ptr_eq(of, &authority)
+        && now.since(*made).is_some_and(|age| age < SERVER_RENEWAL)
+    {
+        return Ok(security.clone());
+    }
+    let signer = master.signer_of(authority.clone())?;
+    let (certificate, key) = signer.for_server(&server_names(master), SERVER_TTL, now)?;
+    let chain: Vec<_> = [&certificate]
+        .into_iter()
+        .chain(&authority.chain)
+        .map(|der| der.bytes())
+        .collect();
+    let security = brine_http::tls::with_optional_clients(&chain, &key, chain[1])?;
+    Ok(own.insert((authority, now, security)).2.clone())
+}
+
+pub(super) fn server_names(master: &Master) -> Vec<String> {
+    let config = &master.config;
+    let mut names = config.ca.dns_alt_names.clone();
+    names.extend(["puppet".to_owned(), master.contact.address.host.clone()]);
+    names.extend(
+        nix::unistd::gethostname()
+            .ok()
+            .and_then(|name| name.into_string().ok()),
+    );
+    names.extend((!config.interface.is_unspecified()).then(|| config.interface.to_string()));
+    names.sort();
+    names.dedup();
+    names
+}
+
+/// A whole sentence, if the CA needs an operator.
+pub(crate) fn trouble(master: &Master) -> Option<String> {
+    master.config.ca.port?;
+    match master.signer_of(master.authority().ok()?) {
+        Ok(signer) => (signer.expires() < Timestamp::now().plus(NOTICE))
+            .then(|| format!("the CA's certificate ends at {}", signer.expires())),
+        Err(error) => Some(format!("the CA cannot be used: {error:#}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crl_is_renewed_early_and_also_if_a_wrong_clock_has_put_it_in_the_future() {
+        let day = |n: i64| Timestamp::from_micros(n * 86_400_000_000);
+        let crl = CrlTerms {
+            number: 1,
+            issued: day(100),
+            expires: day(200),
+        };
+        let due = |leads| [98, 100, 149, 150, 175].map(|n| is_due(crl, day(n), leads));
+        assert_eq!(due(true), [true, false, false, true, true]);
+        assert_eq!(due(false), [false, false, false, false, true]);
+    }
+}
