@@ -94,6 +94,22 @@ impl Line {
     }
 }
 
+/// Reads Salt's list of arguments, in which a string can be `name=value`. Salt types the other
+/// strings for a runner, and leaves them as text for a minion.
+pub fn read_list(function: &str, list: &[Value], types_all: bool) -> Call {
+    let mut call = Call::from_list(function, list);
+    for argument in std::mem::take(&mut call.args) {
+        match argument.as_str().map(|word| (word, keyword(word))) {
+            Some((_, Some((name, value)))) => {
+                drop(call.kwargs.insert(name.to_owned(), typed(value)))
+            }
+            Some((word, None)) if types_all => call.args.push(typed(word)),
+            _ => call.args.push(argument),
+        }
+    }
+    call
+}
+
 /// Splits `name=value`, but not `echo a=b`, `a==b` or a script of several lines.
 fn keyword(word: &str) -> Option<(&str, &str)> {
     let (name, value) = word.split_once('=')?;

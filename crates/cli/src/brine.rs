@@ -1,8 +1,8 @@
 //! `brine`: runs a function on minions.
 
-mod batch;
+pub(crate) mod batch;
 mod wave;
-mod window;
+pub(crate) mod window;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -22,7 +22,7 @@ use crate::job::{self, Display, Labels, Report, RollCall, Sender, Targeting};
 use crate::master::Master;
 use crate::program::{self, Shared};
 
-const ASYNC_TTL: Duration = Duration::from_secs(60);
+pub(crate) const ASYNC_TTL: Duration = Duration::from_secs(60);
 
 /// Runs a function on the minions that match a target
 #[derive(Debug, Parser)]
@@ -123,7 +123,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
                 roll,
                 &call,
                 &mut report,
-                &mut ctrl_c,
+                async { _ = ctrl_c.recv().await },
             )
             .await;
         }

@@ -152,9 +152,18 @@ pub(crate) fn clear_status() {
     }
 }
 
+static IS_DAEMON: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn send_notes_to_log() {
+    IS_DAEMON.store(true, Ordering::Relaxed);
+}
+
 fn note_line(line: &str) {
     clear_status();
     let line = text::harmless(line);
+    if IS_DAEMON.load(Ordering::Relaxed) {
+        return tracing::info!("{line}");
+    }
     if CONSOLE.get().is_some_and(|console| console.logs_notes) {
         tracing::warn!(target: log::FILE_ONLY, "{line}");
     }

@@ -12,11 +12,13 @@ use std::process::ExitCode;
 use anyhow::Context;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub(crate) use self::feed::{Feed, Heading, Labels};
+pub(crate) use self::feed::{Feed, Heading, Labels, NoSuchJob};
 pub(crate) use self::report::{Display, Report};
-pub(crate) use self::seconds::{timeout, ttl};
+pub use self::seconds::timeout;
+pub(crate) use self::seconds::ttl;
 pub(crate) use self::sender::{Member, RollCall, Sender};
 pub(crate) use self::tally::{Shown, Tally, lookup_command};
+pub use self::target::read_target;
 pub(crate) use self::target::{Malformed, Targeting, exactly, explain_target, no_match};
 use crate::master::MasterError;
 use crate::{console, program};

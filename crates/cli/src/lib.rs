@@ -1,10 +1,11 @@
 //! The commands: arguments, prompts and outputters.
 //!
-//! Each public module is one program, and its `main` is all that the binary calls.
+//! Each public module but [`client`] is one program, and its `main` is all that the binary calls.
 
 pub mod brine;
 pub mod ca;
 pub mod call;
+pub mod client;
 pub mod cluster;
 pub mod cp;
 pub mod daemon;

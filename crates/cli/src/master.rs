@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_protocol::Address;
-use brine_protocol::access::Denial;
+use brine_protocol::access::{Denial, Token};
 use brine_protocol::operator::{KEEPALIVE, MAX_MESSAGE_BYTES, Publish, Request, Response};
 use brine_protocol::ticket::{self, Ticket};
 use brine_wire::tls::{self, TlsChannel};
@@ -72,7 +72,10 @@ impl MasterError {
 }
 
 /// The master that runs on this host with a given config folder.
+#[derive(Clone)]
 pub(crate) struct Master {
+    /// Whose rights requests have, if not those of this process.
+    token: Option<Token>,
     socket: PathBuf,
     stopping_marker: PathBuf,
     pub(crate) config_dir: PathBuf,
@@ -82,13 +85,27 @@ pub(crate) struct Master {
 
 impl Master {
     pub(crate) fn locate(config_dir: &Path) -> anyhow::Result<Self> {
-        let config = MasterConfig::load_for_command(config_dir)?;
-        Ok(Self {
+        Ok(Self::of(
+            &MasterConfig::load_for_command(config_dir)?,
+            config_dir,
+        ))
+    }
+
+    pub(crate) fn of(config: &MasterConfig, config_dir: &Path) -> Self {
+        Self {
+            token: None,
             socket: config.operator_socket(),
             stopping_marker: config.stopping_marker(),
             config_dir: config_dir.to_owned(),
             timeout: config.timeout,
-        })
+        }
+    }
+
+    pub(crate) fn acting_for(&self, token: Token) -> Self {
+        Self {
+            token: Some(token),
+            ..self.clone()
+        }
     }
 
     /// If this fails, the master did not get the whole request, and will not act on it.
@@ -96,7 +113,15 @@ impl Master {
         let stream = self.connect().await;
         let stream = stream.map_err(|error| self.explain(error))?;
         let mut channel = Channel::new(stream, MAX_MESSAGE_BYTES);
-        WireError::within(PATIENCE, channel.send(request)).await?;
+        let on_behalf = self.token.clone().map(|token| Request::As {
+            token,
+            request: request.clone().into(),
+        });
+        WireError::within(
+            PATIENCE,
+            channel.send(on_behalf.as_ref().unwrap_or(request)),
+        )
+        .await?;
         Ok(Responses::Local(Box::new(channel)))
     }
 
@@ -166,13 +191,21 @@ impl Responses {
     /// The next response that has content, or `None` once the master is done.
     pub(crate) async fn next(&mut self) -> Result<Option<Response>, MasterError> {
         loop {
+            match self.next_or_notice().await? {
+                Some(Response::Notice(notice)) => console::note(&notice),
+                other => return Ok(other),
+            }
+        }
+    }
+
+    pub(crate) async fn next_or_notice(&mut self) -> Result<Option<Response>, MasterError> {
+        loop {
             let response = match self {
                 Self::Local(channel) => WireError::within(PATIENCE, channel.receive()).await,
                 Self::Remote(channel) => WireError::within(PATIENCE, channel.receive()).await,
             };
             match response? {
                 Response::Working => {}
-                Response::Notice(notice) => console::note(&notice),
                 Response::Done => return Ok(None),
                 Response::Failed(reason) => return Err(MasterError::Failed(reason)),
                 Response::Denied(denial) => return Err(MasterError::Refused(denial)),
@@ -205,6 +238,7 @@ mod tests {
             socket.display()
         );
         let master = Master {
+            token: None,
             socket,
             stopping_marker: PathBuf::new(),
             config_dir: "conf".into(),

@@ -37,7 +37,7 @@ enum Format {
 }
 
 /// How the operator wants results to look.
-#[derive(Clone, Copy, Debug, Args)]
+#[derive(Clone, Copy, Debug, Default, Args)]
 pub(crate) struct Style {
     /// The output format
     #[arg(long = "out", visible_alias = "output", global = true)]
@@ -66,6 +66,13 @@ pub(crate) struct Style {
 }
 
 impl Style {
+    pub(crate) fn yaml() -> Self {
+        Self {
+            format: Some(Format::Yaml),
+            ..Self::default()
+        }
+    }
+
     /// Whether `--out` overrides a command's own layout.
     pub(crate) fn is_chosen(self) -> bool {
         self.format.is_some()

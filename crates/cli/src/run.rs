@@ -11,6 +11,7 @@ use std::time::Duration;
 use brine_protocol::{Call, Value};
 use clap::Parser;
 
+pub(crate) use self::events::unpack;
 use crate::arguments::{OptionalWords, needed_unless};
 use crate::job;
 use crate::master::Master;
@@ -71,26 +72,49 @@ async fn run(
         allow_stale,
         style: shared.style,
     };
-    let value = match runner.call.function.as_str() {
-        "jobs.active" => jobs::active(&runner).await?,
-        "jobs.list_job" => jobs::list_job(&runner).await?,
-        "jobs.list_jobs" => jobs::list_jobs(&runner).await?,
-        "jobs.lookup_jid" => return jobs::lookup_jid(&runner).await.map(|()| ExitCode::SUCCESS),
-        "jobs.print_job" => jobs::print_job(&runner).await?,
-        "manage.down" => manage::down(&runner).await?,
-        "manage.status" => manage::status(&runner).await?,
-        "manage.up" => manage::up(&runner).await?,
-        "manage.versions" => manage::versions(&runner).await?,
-        "state.event" => return events::follow(&runner).await.map(|()| ExitCode::SUCCESS),
-        other => {
-            runner
-                .style
-                .print(&format!("'{other}' is not available.").into())?;
-            return Ok(ExitCode::FAILURE);
-        }
+    if runner.call.function == "state.event" {
+        return events::follow(&runner).await.map(|()| ExitCode::SUCCESS);
+    }
+    let Some((value, style)) = evaluate(&runner).await? else {
+        runner
+            .style
+            .print(&format!("'{}' is not available.", runner.call.function).into())?;
+        return Ok(ExitCode::FAILURE);
     };
-    runner.style.print(&value)?;
+    style.print(&value)?;
     Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) async fn for_client(
+    master: Master,
+    call: Call,
+    timeout: Option<Duration>,
+) -> anyhow::Result<Option<Value>> {
+    let runner = Runner {
+        master,
+        call,
+        timeout,
+        allow_stale: false,
+        style: Style::default(),
+    };
+    Ok(evaluate(&runner).await?.map(|(value, _)| value))
+}
+
+/// `None` unless the function is one that gives a value.
+async fn evaluate(runner: &Runner) -> anyhow::Result<Option<(Value, Style)>> {
+    let value = match runner.call.function.as_str() {
+        "jobs.active" => jobs::active(runner).await?,
+        "jobs.list_job" => jobs::list_job(runner).await?,
+        "jobs.list_jobs" => jobs::list_jobs(runner).await?,
+        "jobs.lookup_jid" => return jobs::lookup_jid(runner).await.map(Some),
+        "jobs.print_job" => jobs::print_job(runner).await?,
+        "manage.down" => manage::down(runner).await?,
+        "manage.status" => manage::status(runner).await?,
+        "manage.up" => manage::up(runner).await?,
+        "manage.versions" => manage::versions(runner).await?,
+        _ => return Ok(None),
+    };
+    Ok(Some((value, runner.style)))
 }
 
 /// A call's arguments, in the order of `names`, whether they were given by place or by name.

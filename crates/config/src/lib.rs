@@ -5,6 +5,7 @@
 
 mod access;
 mod acl;
+mod api;
 mod ca;
 mod cluster;
 mod daemon;
@@ -25,6 +26,7 @@ mod unknown;
 mod yaml;
 
 pub use access::AccessConfig;
+pub use api::{ApiConfig, ApiTls};
 pub use ca::CaConfig;
 pub use cluster::{ClusterConfig, ClusterSecret};
 pub use daemon::{Daemon, LogFormat};

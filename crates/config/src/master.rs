@@ -9,7 +9,8 @@ use crate::root_dir::RootDir;
 use crate::salt::Role;
 use crate::yaml::{Content, Node};
 use crate::{
-    AccessConfig, CaConfig, ClusterConfig, ConfigError, Daemon, Loaded, SyndicConfig, files,
+    AccessConfig, ApiConfig, CaConfig, ClusterConfig, ConfigError, Daemon, Loaded, SyndicConfig,
+    files,
 };
 
 const DAY: Duration = Duration::from_hours(24);
@@ -35,6 +36,7 @@ pub struct MasterConfig {
     pub nats_server: Option<PathBuf>,
     pub policy: KeyPolicy,
     pub access: AccessConfig,
+    pub api: ApiConfig,
     pub ca: CaConfig,
     pub cluster: Option<ClusterConfig>,
     /// Whether branches may attach below this cluster.
@@ -111,11 +113,12 @@ impl MasterConfig {
             read::seconds(node, 0.1..=300.0)
         })?;
         let cluster = ClusterConfig::read(options)?;
+        let interface = options
+            .get("interface", ip)?
+            .unwrap_or(Ipv4Addr::UNSPECIFIED.into());
         Ok(Self {
             daemon: Daemon::read(options, &root, "master")?,
-            interface: options
-                .get("interface", ip)?
-                .unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
+            interface,
             publish_port: options.get("publish_port", read::port)?.unwrap_or(4505),
             ret_port: options.get("ret_port", read::port)?.unwrap_or(4506),
             data_dir: root.path(options, "data_dir", "/var/lib/brine/master")?,
@@ -128,6 +131,7 @@ impl MasterConfig {
             nats_server: options.get("nats_server", |node| program(node, dir))?,
             policy: KeyPolicy::read(options, &root, dir)?,
             access: AccessConfig::read(options, dir)?,
+            api: ApiConfig::read(options, &root, dir, interface)?,
             ca: CaConfig::read(options, dir)?,
             order_masters: options.flag("order_masters")?,
             syndic: SyndicConfig::read(options, &root, cluster.as_ref())?,
@@ -192,7 +196,7 @@ impl KeyPolicy {
     }
 }
 
-fn ip(node: &Node) -> Reading<IpAddr> {
+pub(crate) fn ip(node: &Node) -> Reading<IpAddr> {
     let bare = read::text(node)?.trim_matches([' ', '[', ']']);
     bare.parse()
         .map_err(|_| "expected an IP address, such as 0.0.0.0 or '::'".into())

@@ -100,7 +100,7 @@ pub(crate) fn remark(name: &str) -> Option<&'static str> {
 }
 
 /// Whether the value asks for nothing: it is false, zero or empty, or holds only what is empty.
-fn is_off(value: &Node) -> bool {
+pub(crate) fn is_off(value: &Node) -> bool {
     is_empty(value) || read::boolean(value) == Ok(false) || read::text(value) == Ok("None")
 }
 

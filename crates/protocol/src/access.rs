@@ -48,6 +48,15 @@ impl Backend {
     }
 }
 
+impl Identity {
+    pub fn backend(&self) -> Option<Backend> {
+        match self.realm {
+            Realm::External(backend) => Some(backend),
+            _ => None,
+        }
+    }
+}
+
 /// As jobs and the ledger record it. Namesakes in two realms differ.
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

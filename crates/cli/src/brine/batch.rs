@@ -8,19 +8,18 @@ use brine_protocol::{Call, FleetPath, Jid};
 use clap::Args;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::signal::unix::Signal;
 use tokio::time::{Instant, sleep_until};
 
 use super::wave::{Step, Wave};
 use super::window::{Size, Window};
-use crate::job::{self, Labels, Member, Report, RollCall, Sender, lookup_command};
+use crate::job::{self, Labels, Member, Report, RollCall, Sender, Shown, lookup_command};
 use crate::{console, program};
 
 /// Each has a connection to the master. Past this, free slots add up to a larger wave.
 const MAX_WAVES: usize = 256;
 
 #[derive(Debug, Args)]
-pub(super) struct Batching {
+pub(crate) struct Batching {
     /// Run on at most this many minions at once: a number, or a share such as 10%
     #[arg(
         short,
@@ -44,6 +43,64 @@ pub(super) struct Batching {
     pub(super) batch_safe_size: Size,
 }
 
+impl Batching {
+    pub(crate) fn new(size: Size, batch_wait: Duration, failhard: bool) -> Self {
+        Self {
+            batch: Some(size),
+            batch_wait,
+            failhard,
+            batch_safe_limit: None,
+            batch_safe_size: size,
+        }
+    }
+}
+
+/// Whoever is told how a run goes.
+pub(crate) trait Audience {
+    fn expect(&mut self, _targets: usize) {}
+
+    fn starting(&mut self, _labels: &[&str]) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    fn announce(&mut self, _jid: Jid) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    fn add(&mut self, results: Vec<Shown>, jid: Option<Jid>) -> anyhow::Result<()>;
+
+    /// Succeeds only if every target returned with retcode 0.
+    fn finish(&mut self) -> anyhow::Result<ExitCode>;
+}
+
+impl Audience for Report {
+    fn expect(&mut self, targets: usize) {
+        Report::expect(self, targets);
+    }
+
+    fn starting(&mut self, labels: &[&str]) -> anyhow::Result<()> {
+        match self.is_streamed() {
+            true => self.remark(&format!(
+                "\nExecuting run on ['{}']\n\n",
+                labels.join("', '")
+            )),
+            false => Ok(()),
+        }
+    }
+
+    fn announce(&mut self, jid: Jid) -> anyhow::Result<()> {
+        Report::announce(self, jid)
+    }
+
+    fn add(&mut self, results: Vec<Shown>, jid: Option<Jid>) -> anyhow::Result<()> {
+        Report::add(self, results, jid)
+    }
+
+    fn finish(&mut self) -> anyhow::Result<ExitCode> {
+        Report::finish(self).map(|()| self.exit_code())
+    }
+}
+
 /// Why no other minion starts.
 enum Stop {
     Failhard,
@@ -63,13 +120,13 @@ struct Run<'a> {
     failhard: bool,
     has_effects: bool,
     labels: &'a Labels,
-    report: &'a mut Report,
+    report: &'a mut (dyn Audience + Send),
     window: Window<Member>,
     turns: BTreeMap<FleetPath, Turn>,
     stop: Option<Stop>,
 }
 
-pub(super) async fn run(
+pub(crate) async fn run(
     batching: &Batching,
     size: Size,
     sender: Sender<'_>,
@@ -79,9 +136,10 @@ pub(super) async fn run(
         absent,
     }: RollCall,
     call: &Call,
-    report: &mut Report,
-    ctrl_c: &mut Signal,
+    report: &mut (dyn Audience + Send),
+    ctrl_c: impl Future<Output = ()>,
 ) -> anyhow::Result<ExitCode> {
+    let mut ctrl_c = std::pin::pin!(ctrl_c);
     report.expect(present.len() + absent.len());
     report.add(absent, None)?;
     let (start, slots) = (Instant::now(), size.of(present.len()));
@@ -106,7 +164,7 @@ pub(super) async fn run(
         }
         tokio::select! {
             biased;
-            _ = ctrl_c.recv() => {
+            () = &mut ctrl_c => {
                 run.stop = Some(Stop::CtrlC);
                 break;
             }
@@ -166,14 +224,8 @@ impl Run<'_> {
                 return Ok(None);
             }
             self.mark(members, Turn::Sending);
-            if self.report.is_streamed() {
-                let names: Vec<_> = members
-                    .iter()
-                    .map(|(minion, _)| format!("'{}'", self.labels.of(minion)))
-                    .collect();
-                self.report
-                    .remark(&format!("\nExecuting run on [{}]\n\n", names.join(", ")))?;
-            }
+            let labels = members.iter().map(|(minion, _)| self.labels.of(minion));
+            self.report.starting(&Vec::from_iter(labels))?;
         }
         Ok(step.next)
     }
@@ -216,9 +268,9 @@ impl Run<'_> {
             };
             *count += 1;
             self.report
-                .add([self.labels.missing(&minion, word, &meaning)], None)?;
+                .add(vec![self.labels.missing(&minion, word, &meaning)], None)?;
         }
-        self.report.finish()?;
+        let code = self.report.finish()?;
         if skipped + open > 0 {
             console::note(&format!(
                 "The batch run stopped, as {why}. Not started: {skipped}. Started, and not waited for: {open}."
@@ -227,7 +279,7 @@ impl Run<'_> {
         match self.stop {
             Some(Stop::CtrlC) => Ok(ExitCode::from(program::CANCELLED)),
             Some(Stop::Master(error)) => Err(error),
-            Some(Stop::Failhard) | None => Ok(self.report.exit_code()),
+            Some(Stop::Failhard) | None => Ok(code),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Size {
+pub enum Size {
     Count(usize),
     Percent(f64),
 }

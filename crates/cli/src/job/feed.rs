@@ -2,14 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use brine_protocol::operator::{JobSummary, Publish, Request, Response};
 use brine_protocol::ticket::Ticket;
 use brine_protocol::{FleetPath, Jid, MAX_RETURN_BYTES, Outcome};
 use tokio::time::sleep;
 
-use super::Shown;
 use super::target::Malformed;
+use super::{Shown, Tally};
 use crate::console;
 use crate::master::{Master, MasterError, Responses};
 
@@ -52,6 +51,10 @@ impl Labels {
         }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no job {0}; jobs are kept for keep_jobs_seconds")]
+pub(crate) struct NoSuchJob(Jid);
 
 pub(crate) struct Feed {
     responses: Responses,
@@ -119,9 +122,7 @@ impl Feed {
             Some(Response::Jobs(mut jobs)) => jobs.pop(),
             _ => None,
         };
-        let summary = summary.with_context(|| {
-            format!("there is no job {jid}; jobs are kept for keep_jobs_seconds")
-        })?;
+        let summary = summary.ok_or(NoSuchJob(jid))?;
         match responses.next().await? {
             Some(Response::Job {
                 jid,
@@ -138,6 +139,16 @@ impl Feed {
             )),
             _ => Err(MasterError::Unexpected.into()),
         }
+    }
+
+    /// Every target's last outcome.
+    pub(crate) async fn gather(mut self, heading: Heading) -> Result<Vec<Shown>, MasterError> {
+        let (mut tally, mut results) = (Tally::new(heading), Vec::new());
+        while let Some(outcomes) = self.next().await? {
+            results.extend(tally.record(outcomes).results);
+        }
+        results.extend(tally.unsettled());
+        Ok(results)
     }
 
     /// `None` once every target is accounted for. After a change of masters, outcomes come again.

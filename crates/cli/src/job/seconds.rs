@@ -6,7 +6,7 @@ use brine_protocol::operator::MAX_TTL;
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
+pub fn timeout(text: &str) -> Result<Duration, String> {
     seconds(text, MAX_TIMEOUT)
 }
 

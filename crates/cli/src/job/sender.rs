@@ -7,7 +7,7 @@ use brine_protocol::operator::{MAX_TTL, Matched, Publish, Request, Response};
 use brine_protocol::{Call, FleetPath, JobId, Target};
 
 use super::target::{Malformed, exactly};
-use super::{Feed, Heading, Labels, Shown, Tally};
+use super::{Feed, Heading, Labels, Shown};
 use crate::master::{Master, MasterError};
 
 /// A minion, and the index at which its key was accepted.
@@ -74,15 +74,10 @@ impl<'a> Sender<'a> {
 
     /// Runs a job to its end, and gives every target's outcome.
     pub(crate) async fn gather(self, target: Target, call: Call) -> anyhow::Result<Vec<Shown>> {
-        let Some((heading, mut feed)) = self.publish(target, call, true).await? else {
+        let Some((heading, feed)) = self.publish(target, call, true).await? else {
             return Ok(Vec::new());
         };
-        let (mut tally, mut results) = (Tally::new(heading), Vec::new());
-        while let Some(outcomes) = feed.next().await? {
-            results.extend(tally.record(outcomes).results);
-        }
-        results.extend(tally.unsettled());
-        Ok(results)
+        Ok(feed.gather(heading).await?)
     }
 
     /// Pings what a target means. `None` if that is nothing.

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use brine_protocol::operator::TargetFault;
-use brine_protocol::{Target, TargetKind};
+use brine_protocol::{Target, TargetKind, Value};
 use clap::Args;
 
 use super::Member;
@@ -62,6 +62,43 @@ impl Targeting {
             expression: self.target.clone(),
             delimiter: self.delimiter.clone(),
         }
+    }
+}
+
+const KINDS: [TargetKind; 8] = [
+    TargetKind::Glob,
+    TargetKind::List,
+    TargetKind::Pcre,
+    TargetKind::Grain,
+    TargetKind::GrainPcre,
+    TargetKind::Ipcidr,
+    TargetKind::Nodegroup,
+    TargetKind::Compound,
+];
+
+/// From Salt's `tgt_type` and `tgt`.
+pub fn read_target(kind: &str, expression: &Value) -> Result<Target, String> {
+    let known = KINDS.into_iter().find(|known| known.name() == kind);
+    let kind = known.ok_or_else(|| {
+        format!(
+            "tgt_type is one of {}, and not {kind:?}",
+            KINDS.map(TargetKind::name).join(", ")
+        )
+    })?;
+    let text = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned)
+    };
+    match expression {
+        Value::Array(ids) if kind == TargetKind::List => Ok(Target::new(
+            kind,
+            String::from_iter(ids.iter().map(|id| text(id) + ",")),
+        )),
+        Value::Array(_) | Value::Object(_) => {
+            Err("tgt is text, or a list of ids if tgt_type is list".into())
+        }
+        one => Ok(Target::new(kind, text(one))),
     }
 }
 

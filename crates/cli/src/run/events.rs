@@ -27,17 +27,10 @@ pub(super) async fn follow(runner: &Runner) -> anyhow::Result<()> {
             return Err(MasterError::Unexpected.into());
         };
         let wanted = events.into_iter().filter(|event| is_wanted(&event.tag));
-        for Event {
-            tag,
-            mut data,
-            returned,
-        } in wanted.take(left.try_into().unwrap_or(usize::MAX))
+        for (tag, mut data) in wanted
+            .take(left.try_into().unwrap_or(usize::MAX))
+            .map(unpack)
         {
-            if let (Some(returned), Some(place)) = (returned, data.get_mut("return")) {
-                *place = returned.value().unwrap_or_else(|error| {
-                    format!("ERROR: cannot read the return: {error}").into()
-                });
-            }
             if pretty {
                 data.sort_all_objects();
             }
@@ -48,6 +41,22 @@ pub(super) async fn follow(runner: &Runner) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Its tag, and its data with the return in place.
+pub(crate) fn unpack(
+    Event {
+        tag,
+        mut data,
+        returned,
+    }: Event,
+) -> (String, Value) {
+    if let (Some(returned), Some(place)) = (returned, data.get_mut("return")) {
+        *place = returned
+            .value()
+            .unwrap_or_else(|error| format!("ERROR: cannot read the return: {error}").into());
+    }
+    (tag, data)
 }
 
 fn flag(name: &str, value: Option<&Value>) -> Result<bool, UsageError> {

@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::{Runner, bind, text};
 use crate::console;
-use crate::job::{Feed, Heading, Labels, Shown, Tally};
+use crate::job::{Feed, Heading, Labels, Shown};
 use crate::master::MasterError;
+use crate::output::Style;
 use crate::program::UsageError;
 
 /// The most minions without a return that stderr names one by one.
@@ -25,13 +26,8 @@ async fn find(runner: &Runner, jid: Option<&Value>) -> anyhow::Result<Found> {
     let jid: Jid = text(jid)
         .parse()
         .map_err(|error: JidError| UsageError(error.to_string()))?;
-    let (summary, heading, mut feed) =
-        Feed::look_up(&runner.master, jid, runner.allow_stale).await?;
-    let (mut tally, mut results) = (Tally::new(heading.clone()), Vec::new());
-    while let Some(outcomes) = feed.next().await? {
-        results.extend(tally.record(outcomes).results);
-    }
-    results.extend(tally.unsettled());
+    let (summary, heading, feed) = Feed::look_up(&runner.master, jid, runner.allow_stale).await?;
+    let mut results = feed.gather(heading.clone()).await?;
     let awaited = summary.minions.iter().map(|minion| {
         heading.labels.missing(
             minion,
@@ -55,7 +51,8 @@ fn has_answered(shown: &Shown) -> bool {
     matches!(shown.retcode, Ok(_) | Err("interrupted"))
 }
 
-pub(super) async fn lookup_jid(runner: &Runner) -> anyhow::Result<()> {
+/// The returns, and the style that suits their function.
+pub(super) async fn lookup_jid(runner: &Runner) -> anyhow::Result<(Value, Style)> {
     let [jid, returned, missing] = bind(&runner.call, ["jid", "returned", "missing"])?;
     let [with_returned, with_missing] = [(returned, true), (missing, false)]
         .map(|(given, default)| given.and_then(Value::as_bool).unwrap_or(default));
@@ -89,7 +86,7 @@ pub(super) async fn lookup_jid(runner: &Runner) -> anyhow::Result<()> {
     });
     let returns = results.into_iter().map(|shown| (shown.label, shown.value));
     let style = runner.style.for_function(&summary.call.function);
-    style.print(&returns.collect())
+    Ok((returns.collect(), style))
 }
 
 pub(super) async fn list_job(runner: &Runner) -> anyhow::Result<Value> {

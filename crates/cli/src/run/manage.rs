@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::time::Duration;
 
-use brine_protocol::{Call, Map, Target, TargetKind, Value};
+use brine_protocol::{Call, Map, Value};
 use serde_json::json;
 
 use super::{Runner, bind, text};
@@ -12,46 +12,23 @@ use crate::program::UsageError;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-const KINDS: [TargetKind; 8] = [
-    TargetKind::Glob,
-    TargetKind::List,
-    TargetKind::Pcre,
-    TargetKind::Grain,
-    TargetKind::GrainPcre,
-    TargetKind::Ipcidr,
-    TargetKind::Nodegroup,
-    TargetKind::Compound,
-];
-
 /// Every target's outcome, in the order of their labels.
 async fn ask(
     runner: &Runner,
     function: &str,
     [target, kind, timeout, gather_job_timeout]: [Option<&Value>; 4],
 ) -> anyhow::Result<Vec<Shown>> {
-    let name = kind.map_or("glob".into(), text);
-    let kind = KINDS
-        .into_iter()
-        .find(|kind| kind.name() == name)
-        .ok_or_else(|| {
-            UsageError(format!(
-                "tgt_type is one of {}, and not {name:?}",
-                KINDS.map(TargetKind::name).join(", ")
-            ))
-        })?;
-    let expression = match target {
-        Some(Value::Array(ids)) => ids.iter().map(|id| text(id) + ",").collect(),
-        other => other.map_or("*".into(), text),
-    };
+    let target = job::read_target(
+        &kind.map_or("glob".into(), text),
+        target.unwrap_or(&"*".into()),
+    )
+    .map_err(UsageError)?;
     // Masters know who is at work without asking, so this one has nothing to time.
     seconds("gather_job_timeout", gather_job_timeout)?;
     let timeout = seconds("timeout", timeout)?.or(runner.timeout);
     let sender = Sender::new(&runner.master, timeout, runner.allow_stale);
     let mut results = sender
-        .gather(
-            Target::new(kind, expression),
-            Call::from_list(function, &[]),
-        )
+        .gather(target, Call::from_list(function, &[]))
         .await?;
     results.sort_unstable_by(|a, b| a.label.cmp(&b.label));
     Ok(results)

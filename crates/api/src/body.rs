@@ -1,0 +1,121 @@
+//! Reads a request's body as a list of mappings.
+
+use brine_http::{Fault, StatusCode};
+use brine_protocol::{Map, Value};
+
+pub(crate) type Fields = Map<String, Value>;
+
+const MAX_LOWSTATES: usize = 256;
+
+/// Well below what a message between Brine's programs may have.
+const MAX_DEPTH: usize = 64;
+
+/// At least one. No error quotes the body, which may hold a password.
+pub(crate) fn decode(content_type: &str, bytes: &[u8]) -> Result<Vec<Fields>, Fault> {
+    let kind = content_type.split(';').next().unwrap_or_default();
+    match kind.trim().to_ascii_lowercase().as_str() {
+        "application/x-www-form-urlencoded" => Ok(vec![form(bytes)]),
+        "application/json" | "text/plain" => json(bytes),
+        _ => Err(Fault::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "the Content-Type is application/json or application/x-www-form-urlencoded",
+        )),
+    }
+}
+
+/// A name that is repeated gives a list.
+fn form(bytes: &[u8]) -> Fields {
+    let mut fields = Fields::new();
+    for (name, value) in brine_http::pairs(bytes) {
+        match fields.get_mut(&name) {
+            None => drop(fields.insert(name, value.into())),
+            Some(Value::Array(values)) => values.push(value.into()),
+            Some(first) => *first = vec![first.take(), value.into()].into(),
+        }
+    }
+    fields
+}
+
+fn json(bytes: &[u8]) -> Result<Vec<Fields>, Fault> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let value: Value = serde_json::from_slice(&quote_long_integers(bytes))
+        .map_err(|error| Fault::bad_request(format_args!("the body is not JSON: {error}")))?;
+    if depth(&value) > MAX_DEPTH {
+        return Err(Fault::bad_request(format_args!(
+            "the body nests over {MAX_DEPTH} levels deep"
+        )));
+    }
+    let list = match value {
+        Value::Array(list) => list,
+        one => vec![one],
+    };
+    let fields = |item| match item {
+        Value::Object(fields) => Some(fields),
+        _ => None,
+    };
+    (list.into_iter().map(fields).collect::<Option<Vec<_>>>())
+        .filter(|list| (1..=MAX_LOWSTATES).contains(&list.len()))
+        .ok_or_else(|| {
+            Fault::bad_request(format_args!(
+                "the body is one object, or a list of 1 to {MAX_LOWSTATES}"
+            ))
+        })
+}
+
+fn depth(value: &Value) -> usize {
+    let below = match value {
+        Value::Array(items) => items.iter().map(depth).max(),
+        Value::Object(fields) => fields.values().map(depth).max(),
+        _ => None,
+    };
+    below.map_or(0, |depth| depth + 1)
+}
+
+/// Python's clients send a jid as a number. It has over 64 bits, and would be rounded to a float.
+fn quote_long_integers(json: &[u8]) -> Vec<u8> {
+    let is_numeric = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
+    let (mut quoted, mut is_in_string, mut is_escaped) = (Vec::new(), false, false);
+    for word in json.chunk_by(|a, b| is_numeric(a) && is_numeric(b)) {
+        let is_integer = !is_in_string && word.iter().all(u8::is_ascii_digit);
+        if is_integer && str::from_utf8(word).is_ok_and(|digits| digits.parse::<u64>().is_err()) {
+            quoted.extend([b"\"", word, b"\""].concat());
+        } else {
+            quoted.extend(word);
+        }
+        is_in_string ^= word == b"\"" && !is_escaped;
+        is_escaped = word == b"\\" && !is_escaped;
+    }
+    quoted
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_jid_keeps_every_digit_and_nothing_else_changes() {
+        let jid = "20261225145033801685";
+        let body = format!(r#"{{"a": "\"{jid}\\", "jid": {jid}, "b": [1.{jid}e1, -5, 7, true]}}"#);
+        let read = Value::from(json(body.as_bytes()).unwrap().remove(0));
+        assert_eq!(
+            (&read["a"], &read["jid"]),
+            (&json!(format!("\"{jid}\\")), &json!(jid))
+        );
+        assert!(read["b"][0].is_f64() && read["b"][1] == -5 && read["b"][2] == 7);
+    }
+
+    #[test]
+    fn a_form_repeats_names_and_bad_bodies_are_refused() {
+        assert_eq!(
+            json!(form(b"arg=a+b&arg=%26&arg=c&fun=f")),
+            json!({"arg": ["a b", "&", "c"], "fun": "f"})
+        );
+        let deep = |levels| format!(r#"{{"a": {}{}}}"#, "[".repeat(levels), "]".repeat(levels));
+        for body in ["", "[]", "[1]", "{", &deep(100), &deep(100_000)] {
+            assert_eq!(json(body.as_bytes()).unwrap_err().status, 400);
+        }
+        assert_eq!(decode("application/x-yaml", b"{}").unwrap_err().status, 415);
+    }
+}

@@ -1,0 +1,244 @@
+//! Salt's "lowstate": one thing that a request asks for. No I/O.
+
+use std::time::Duration;
+
+use brine_cli::client::{self, Job, Size};
+use brine_protocol::{Call, Value};
+
+use crate::body::Fields;
+
+pub(crate) const CLIENTS: [&str; 5] = ["local", "local_async", "local_batch", "runner", "wheel"];
+
+/// They change how Salt works inside or what it prints, and not what runs where.
+const IGNORED: [&str; 9] = [
+    "expect_minions",
+    "gather_job_timeout",
+    "http_timeout",
+    "metadata",
+    "print_event",
+    "queue_timeout",
+    "show_jid",
+    "show_timeout",
+    "verbose",
+];
+
+pub(crate) enum Lowstate {
+    Local {
+        job: Job,
+        full_return: bool,
+    },
+    LocalAsync(Job),
+    LocalBatch {
+        job: Job,
+        size: Size,
+        wait: Duration,
+        failhard: bool,
+    },
+    Runner {
+        call: Call,
+        timeout: Option<Duration>,
+        full_return: bool,
+    },
+    Wheel(Call),
+}
+
+type Reading<T> = Result<T, String>;
+
+impl Lowstate {
+    /// Credentials must have been taken out, or a runner would get them as arguments.
+    pub(crate) fn read(mut fields: Fields, enabled: &[&str]) -> Reading<Self> {
+        fields.retain(|name, value| !value.is_null() && !IGNORED.contains(&name.as_str()));
+        let mut rest = Rest(fields);
+        let client = rest
+            .text("client")?
+            .filter(|client| enabled.contains(&client.as_str()));
+        let client = client.ok_or_else(|| format!("client is one of: {}", enabled.join(", ")))?;
+        let (full_return, timeout) = (rest.flag("full_return")?, rest.seconds("timeout")?);
+        let lowstate = match client.as_str() {
+            "local" => Self::Local {
+                job: rest.job(timeout)?,
+                full_return,
+            },
+            "local_async" => Self::LocalAsync(rest.job(timeout)?),
+            "local_batch" => Self::LocalBatch {
+                job: rest.job(timeout)?,
+                size: (rest.text("batch")?.as_deref().unwrap_or("10%").parse())
+                    .map_err(|cause| format!("batch: {cause}"))?,
+                wait: rest.seconds("batch_wait")?.unwrap_or_default(),
+                failhard: rest.flag("failhard")?,
+            },
+            "runner" => Self::Runner {
+                call: rest.call_on_master()?,
+                timeout,
+                full_return,
+            },
+            _ => Self::Wheel(rest.call_on_master()?),
+        };
+        // To pass over `batch` or `subset` would run a job on more minions at once than was meant.
+        match rest.0.iter().find(|(_, value)| **value != "") {
+            Some((name, _)) => Err(format!("the client {client} does not take {name:?}")),
+            None => Ok(lowstate),
+        }
+    }
+}
+
+/// The fields that nothing has asked for yet.
+struct Rest(Fields);
+
+impl Rest {
+    fn text(&mut self, name: &str) -> Reading<Option<String>> {
+        match self.0.shift_remove(name) {
+            None => Ok(None),
+            Some(Value::String(text)) => Ok(Some(text)),
+            Some(Value::Number(number)) => Ok(Some(number.to_string())),
+            Some(_) => Err(format!("{name} is one string or number")),
+        }
+    }
+
+    fn flag(&mut self, name: &str) -> Reading<bool> {
+        flag(name, self.0.shift_remove(name).as_ref())
+    }
+
+    fn seconds(&mut self, name: &str) -> Reading<Option<Duration>> {
+        let seconds = self.text(name)?.map(|text| client::timeout(&text));
+        seconds
+            .transpose()
+            .map_err(|cause| format!("{name}: {cause}"))
+    }
+
+    fn job(&mut self, timeout: Option<Duration>) -> Reading<Job> {
+        let expression = self.0.shift_remove("tgt").ok_or("tgt is missing")?;
+        let kind = self.text("tgt_type")?.or(self.text("expr_form")?);
+        let mut target = client::read_target(kind.as_deref().unwrap_or("glob"), &expression)?;
+        if let Some(delimiter) = self.text("delimiter")?.filter(|text| !text.is_empty()) {
+            target.delimiter = delimiter;
+        }
+        let call = match self.0.get("fun") {
+            Some(Value::Array(_)) => self.several()?,
+            _ => self.call(false)?,
+        };
+        Ok(Job {
+            target,
+            call,
+            timeout,
+        })
+    }
+
+    fn arguments(&mut self) -> Vec<Value> {
+        match self.0.shift_remove("arg") {
+            Some(Value::Array(list)) => list,
+            one => one.into_iter().collect(),
+        }
+    }
+
+    fn call(&mut self, is_typed: bool) -> Reading<Call> {
+        let function = self.text("fun")?.ok_or("fun is missing")?;
+        if function.contains(',') {
+            return Err("fun is one name, or a list of names".into());
+        }
+        let mut call = client::read_list(&function, &self.arguments(), is_typed);
+        match self.0.shift_remove("kwarg") {
+            Some(Value::Object(more)) => call.kwargs.extend(more),
+            Some(_) => return Err("kwarg is an object".into()),
+            None => {}
+        }
+        Ok(call)
+    }
+
+    fn several(&mut self) -> Reading<Call> {
+        let (functions, lists) = (
+            self.0.shift_remove("fun").unwrap_or_default(),
+            self.arguments(),
+        );
+        let functions = functions.as_array().map_or(&[][..], Vec::as_slice);
+        let part = |(place, function): (usize, &Value)| {
+            let list = lists
+                .get(place)
+                .map_or(Some(&[][..]), |list| Some(list.as_array()?))?;
+            let function = function.as_str().filter(|name| !name.contains(','))?;
+            Some(client::read_list(function, list, false))
+        };
+        let calls: Option<Vec<_>> = functions.iter().enumerate().map(part).collect();
+        match calls
+            .filter(|calls| [0, calls.len()].contains(&lists.len()))
+            .as_deref()
+        {
+            None | Some([]) => Err("with a list of names in fun, arg has a list for each".into()),
+            Some([one]) => Ok(one.clone()),
+            Some(calls) => Ok(Call::several(calls)),
+        }
+    }
+
+    /// Every other field is a keyword argument.
+    fn call_on_master(&mut self) -> Reading<Call> {
+        let mut call = self.call(true)?;
+        call.kwargs.append(&mut self.0);
+        Ok(call)
+    }
+}
+
+/// A form has only text.
+pub(crate) fn flag(name: &str, value: Option<&Value>) -> Reading<bool> {
+    let text = value.map(|value| value.to_string().to_ascii_lowercase());
+    match text.as_deref().map(|text| text.trim_matches('"')) {
+        Some("true" | "1") => Ok(true),
+        None | Some("false" | "0" | "null") => Ok(false),
+        Some(_) => Err(format!("{name} is true or false")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(more: Value) -> Reading<Lowstate> {
+        let mut fields =
+            json!({"client": "local", "tgt": "*", "fun": "f", "batch": null, "ret": ""});
+        fields
+            .as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
+        Lowstate::read(fields.as_object().unwrap().clone(), &CLIENTS[..3])
+    }
+
+    #[test]
+    fn arguments_are_read_as_salts_minions_read_them() {
+        let more =
+            json!({"arg": ["1", "a=2", "[1]", {"__kwarg__": true, "c": "4"}], "kwarg": {"b": "3"}});
+        let Ok(Lowstate::Local { job, .. }) = read(more) else {
+            panic!()
+        };
+        assert_eq!(
+            json!([job.call.args, job.call.kwargs]),
+            json!([["1", "[1]"], {"a": 2, "b": "3", "c": "4"}])
+        );
+    }
+
+    #[test]
+    fn what_would_change_a_job_is_never_passed_over() {
+        for (more, cause) in [
+            (json!({"batch": "1"}), "does not take \"batch\""),
+            (json!({"ret": "mysql"}), "does not take \"ret\""),
+            (json!({"client": "wheel"}), "client is one of"),
+            (json!({"tgt": ["a", "b"]}), "tgt_type"),
+            (json!({"tgt_type": "pillar"}), "tgt_type is one of"),
+            (
+                json!({"fun": ["a", "b"], "arg": [["x"]]}),
+                "a list for each",
+            ),
+            (
+                json!({"fun": ["a", "b"], "kwarg": {"x": 1}}),
+                "does not take \"kwarg\"",
+            ),
+            (json!({"timeout": -1}), "timeout"),
+            (json!({"client": "local_batch", "batch": "0"}), "batch"),
+        ] {
+            assert!(
+                read(more).err().is_some_and(|error| error.contains(cause)),
+                "{cause}"
+            );
+        }
+    }
+}

@@ -1,0 +1,395 @@
+//! The routes of Salt's `rest_cherrypy`.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use brine_access::Throttle;
+use brine_cli::client::{self, Client};
+use brine_config::{ApiTls, MasterConfig};
+use brine_http::header::{ACCEPT, CONTENT_TYPE, COOKIE, HeaderValue, SET_COOKIE};
+use brine_http::{Body, Fault, Head, Peer, Response, StatusCode};
+use brine_protocol::access::Token;
+use brine_protocol::operator::{Request, Response as Answer};
+use brine_protocol::{Call, Timestamp, Value};
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use crate::body::{self, Fields};
+use crate::clients::{self, wheel};
+use crate::fault;
+use crate::login::{Credentials, Logins, Proof};
+use crate::lowstate::{CLIENTS, Lowstate};
+
+const MAX_LOGIN_BYTES: usize = 16 << 10;
+
+/// Requests that are being carried out, also for callers that have hung up.
+const MAX_RUNNING: usize = 512;
+
+const TOKEN_HEADER: &str = "x-auth-token";
+
+pub(crate) struct Api {
+    master: Client,
+    logins: Logins,
+    clients: Vec<&'static str>,
+    max_body_bytes: usize,
+    cookie_terms: &'static str,
+    running: Arc<Semaphore>,
+    log: Mutex<Throttle<()>>,
+}
+
+/// One request.
+struct Exchange<'a> {
+    api: &'a Api,
+    peer: Peer,
+    head: Head,
+}
+
+impl Api {
+    pub(crate) fn new(master: Client, config: &MasterConfig) -> Self {
+        let is_enabled = |client: &&str| {
+            (config.api.clients.as_ref())
+                .is_none_or(|listed| listed.iter().any(|one| one == client))
+        };
+        Self {
+            master,
+            logins: Logins::new(config.access.clone()),
+            clients: CLIENTS.into_iter().filter(is_enabled).collect(),
+            max_body_bytes: config.api.max_body_bytes,
+            cookie_terms: match config.api.tls {
+                ApiTls::Off => "Path=/; HttpOnly; SameSite=Strict",
+                _ => "Path=/; HttpOnly; SameSite=Strict; Secure",
+            },
+            running: Arc::new(Semaphore::new(MAX_RUNNING)),
+            log: Mutex::new(Throttle::new(1000, Duration::from_millis(100))),
+        }
+    }
+
+    pub(crate) async fn respond(self: Arc<Self>, peer: Peer, head: Head, body: Body) -> Response {
+        let exchange = Exchange {
+            api: &self,
+            peer,
+            head,
+        };
+        let response =
+            (exchange.route(body).await).unwrap_or_else(|fault| exchange.fail(fault, Vec::new()));
+        // Without the query, which may hold a token.
+        let (Exchange { peer, head, .. }, status) = (&exchange, response.status().as_u16());
+        let line = format!(
+            "{} {:?} from {}: {status}",
+            head.method,
+            head.uri.path(),
+            peer.address
+        );
+        match status {
+            _ if self.log.lock().take((), Instant::now()).is_err() => {}
+            401 | 429 => tracing::warn!("refused {line}"),
+            _ => tracing::info!("{line}"),
+        }
+        response
+    }
+}
+
+impl Exchange<'_> {
+    async fn route(&self, body: Body) -> Result<Response, Fault> {
+        let path = brine_http::segments(&self.head);
+        let route = (
+            self.head.method.as_str(),
+            Vec::from_iter(path.iter().map(String::as_str)),
+        );
+        match (route.0, &route.1[..]) {
+            ("GET", []) => Ok(self.ok(json!({ "return": "Welcome", "clients": self.api.clients }))),
+            ("GET", ["login"]) => {
+                Ok(self.ok(json!({ "status": "401 Unauthorized", "return": "Please log in" })))
+            }
+            ("POST", [form @ ("login" | "token")]) => self.log_in(body, *form == "login").await,
+            ("POST", ["run"]) => self.run(body).await,
+            (method, path) => {
+                let token = self.token().ok_or_else(no_credentials)?;
+                self.api
+                    .master
+                    .ask(Request::CheckToken(token.clone()))
+                    .await
+                    .map_err(fault)?;
+                self.route_with_token(token, method, path, body).await
+            }
+        }
+    }
+
+    async fn route_with_token(
+        &self,
+        token: Token,
+        method: &str,
+        path: &[&str],
+        body: Body,
+    ) -> Result<Response, Fault> {
+        let client = self.api.master.acting_for(token.clone());
+        let runner = async |function, args: &[Value]| {
+            self.require("runner")?;
+            client
+                .runner(Call::from_list(function, args), None)
+                .await
+                .map_err(fault)
+        };
+        let document = match (method, path) {
+            ("POST", [] | ["minions"]) => {
+                let mut all = self.read(body, self.api.max_body_bytes).await?;
+                for fields in &mut all {
+                    Proof::take(fields);
+                    fields.extend(
+                        (!path.is_empty()).then(|| ("client".into(), "local_async".into())),
+                    );
+                }
+                let work = all.into_iter().map(|fields| (client.clone(), fields));
+                return self.carry_out(work.collect(), !path.is_empty()).await;
+            }
+            ("GET", ["minions", id @ ..]) => {
+                let target = if id.is_empty() {
+                    "*".into()
+                } else {
+                    id.join("/")
+                };
+                let fields = [
+                    ("client", "local"),
+                    ("fun", "grains.items"),
+                    ("tgt", &target),
+                ];
+                let fields = fields.map(|(name, value)| (name.to_owned(), value.into()));
+                return self
+                    .carry_out(vec![(client, Fields::from_iter(fields))], false)
+                    .await;
+            }
+            ("GET", ["jobs"]) => json!({ "return": [runner("jobs.list_jobs", &[]).await?] }),
+            ("GET", ["jobs", jid]) => {
+                let info = runner("jobs.list_job", &[json!(jid)]).await?;
+                let results = info["Result"].as_object().into_iter().flatten();
+                let returns = results.map(|(minion, result)| (minion, result["return"].clone()));
+                json!({ "info": [info], "return": [Value::from_iter(returns)] })
+            }
+            ("GET", ["keys", id @ ..]) => {
+                self.require("wheel")?;
+                let keys = match id {
+                    [] => wheel::list(&client, "all").await,
+                    id => wheel::show(&client, "key.finger", vec![id.join("/")]).await,
+                };
+                json!({ "return": keys.map_err(fault)? })
+            }
+            ("GET", ["events"]) => return events(&client).await,
+            ("POST", ["logout"]) => {
+                self.api
+                    .master
+                    .ask(Request::LogOut(token))
+                    .await
+                    .map_err(fault)?;
+                json!({ "return": "Your token has been cleared" })
+            }
+            _ => {
+                return Err(Fault::new(
+                    StatusCode::NOT_FOUND,
+                    "there is no such route for this method",
+                ));
+            }
+        };
+        Ok(self.ok(document))
+    }
+
+    fn require(&self, client: &str) -> Result<(), Fault> {
+        match self.api.clients.contains(&client) {
+            true => Ok(()),
+            false => Err(Fault::bad_request(format_args!(
+                "netapi_enable_clients lacks {client}"
+            ))),
+        }
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.head.headers.get(name)?.to_str().ok()
+    }
+
+    fn token(&self) -> Option<Token> {
+        let cookie = || {
+            let mut cookies = self.header(COOKIE.as_str())?.split(';');
+            cookies.find_map(|cookie| cookie.trim().strip_prefix("session_id="))
+        };
+        // A browser's EventSource can set no header.
+        let query = || {
+            let mut names = ["token", "salt_token"]
+                .into_iter()
+                .filter(|_| self.head.uri.path() == "/events");
+            names.find_map(|name| brine_http::query(&self.head, name))
+        };
+        let token = self.header(TOKEN_HEADER).map(str::to_owned).or_else(query);
+        Some(Token(token.or_else(|| Some(cookie()?.to_owned()))?.into()))
+    }
+
+    async fn read(&self, body: Body, max_bytes: usize) -> Result<Vec<Fields>, Fault> {
+        let kind = self.header(CONTENT_TYPE.as_str()).unwrap_or_default();
+        body::decode(kind, &body.read(max_bytes).await?)
+    }
+
+    /// The token, and what Salt says of it.
+    async fn authenticate(&self, credentials: Credentials) -> Result<(Token, Value), Fault> {
+        let request = self.api.logins.check(&self.peer, credentials).await?;
+        let Some(Answer::LoggedIn {
+            token,
+            login,
+            perms,
+        }) = self.api.master.ask(request).await.map_err(fault)?.pop()
+        else {
+            return Err(Fault::new(
+                StatusCode::BAD_GATEWAY,
+                "the master gave no token; are both of one release?",
+            ));
+        };
+        tracing::info!("{} logged in from {}", login.identity, self.peer.address);
+        let seconds = |time: Timestamp| time.micros() as f64 / 1e6;
+        let (name, eauth) = (
+            &login.identity.name,
+            login.identity.backend().map(|one| one.name()),
+        );
+        let facts = json!({
+            "token": *token.0, "expire": seconds(login.expires), "start": seconds(login.start),
+            "user": name, "name": name, "eauth": eauth, "perms": perms,
+        });
+        Ok((token, facts))
+    }
+
+    async fn log_in(&self, body: Body, is_session: bool) -> Result<Response, Fault> {
+        let mut all = self.read(body, MAX_LOGIN_BYTES).await?;
+        let Some(Proof::Password(credentials)) = all.first_mut().and_then(Proof::take) else {
+            return Err(Fault::new(
+                StatusCode::UNAUTHORIZED,
+                "send username, password and eauth",
+            ));
+        };
+        let (Token(token), facts) = self.authenticate(credentials).await?;
+        if !is_session {
+            return Ok(self.ok(json!([facts])));
+        }
+        let mut response = self.ok(json!({ "return": [facts] }));
+        let cookie = format!("session_id={}; {}", *token, self.api.cookie_terms);
+        response
+            .headers_mut()
+            .extend(HeaderValue::try_from(cookie).map(|value| (SET_COOKIE, value)));
+        if let Ok(value) = HeaderValue::from_str(&token) {
+            response.headers_mut().insert(TOKEN_HEADER, value);
+        }
+        Ok(response)
+    }
+
+    /// Each lowstate brings its own credentials.
+    async fn run(&self, body: Body) -> Result<Response, Fault> {
+        let mut work = Vec::new();
+        for mut fields in self.read(body, self.api.max_body_bytes).await? {
+            let token = match Proof::take(&mut fields).ok_or_else(no_credentials)? {
+                Proof::Password(credentials) => self.authenticate(credentials).await?.0,
+                Proof::Token(token) => {
+                    self.api
+                        .master
+                        .ask(Request::CheckToken(token.clone()))
+                        .await
+                        .map_err(fault)?;
+                    token
+                }
+            };
+            work.push((self.api.master.acting_for(token), fields));
+        }
+        self.carry_out(work, false).await
+    }
+
+    /// Nothing runs unless all are well formed. They then run in order, up to the first failure.
+    async fn carry_out(
+        &self,
+        work: Vec<(Client, Fields)>,
+        links_jobs: bool,
+    ) -> Result<Response, Fault> {
+        let read = |(client, fields)| Ok((client, Lowstate::read(fields, &self.api.clients)?));
+        let work = work
+            .into_iter()
+            .map(read)
+            .collect::<Result<Vec<_>, String>>();
+        let work = work.map_err(Fault::bad_request)?;
+        let busy = |_| {
+            Fault::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "too many requests are under way; nothing was sent",
+            )
+        };
+        let place = self.api.running.clone().try_acquire_owned().map_err(busy)?;
+        // A proxy that gives up must not leave a batch run half done.
+        let task = tokio::spawn(async move {
+            let (mut results, _place) = (Vec::new(), place);
+            for (client, lowstate) in work {
+                if let Err(error) = clients::carry_out(&client, lowstate, &mut results).await {
+                    return (results, Some(fault(error)));
+                }
+            }
+            (results, None)
+        });
+        Ok(
+            match task
+                .await
+                .map_err(|error| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+            {
+                (results, Some(fault)) => self.fail(fault, results),
+                (results, None) if links_jobs => {
+                    let jids = results.iter().filter_map(|result| result["jid"].as_str());
+                    let links =
+                        Value::from_iter(jids.map(|jid| json!({ "href": format!("/jobs/{jid}") })));
+                    self.document(
+                        StatusCode::ACCEPTED,
+                        json!({ "return": results, "_links": { "jobs": links } }),
+                    )
+                }
+                (results, None) => self.ok(Value::from_iter([("return", results)])),
+            },
+        )
+    }
+
+    fn ok(&self, document: Value) -> Response {
+        self.document(StatusCode::OK, document)
+    }
+
+    fn fail(&self, Fault { status, cause }: Fault, done: Vec<Value>) -> Response {
+        self.document(
+            status,
+            json!({ "status": status.as_u16(), "error": cause, "return": done }),
+        )
+    }
+
+    fn document(&self, status: StatusCode, document: Value) -> Response {
+        match self.header(ACCEPT.as_str()) {
+            Some(kinds) if kinds.contains("yaml") && !kinds.contains("json") => {
+                brine_http::respond(status, "application/x-yaml", client::to_yaml(&document))
+            }
+            _ => brine_http::respond(status, "application/json", document.to_string()),
+        }
+    }
+}
+
+fn no_credentials() -> Fault {
+    Fault::new(
+        StatusCode::UNAUTHORIZED,
+        "this route needs a token, which /login gives",
+    )
+}
+
+/// Server-sent events, until the token or the master ends.
+async fn events(client: &Client) -> Result<Response, Fault> {
+    let listener = client.listen().await.map_err(fault)?;
+    let pages = stream::unfold(listener, async |mut listener| {
+        let frame = |(tag, data): (String, Value)| {
+            format!(
+                "tag: {tag}\ndata: {}\n\n",
+                json!({ "tag": tag, "data": data })
+            )
+        };
+        Some((
+            listener.next().await.ok()?.into_iter().map(frame).collect(),
+            listener,
+        ))
+    });
+    let start = stream::iter(["retry: 400\n".to_owned()]);
+    Ok(brine_http::stream("text/event-stream", start.chain(pages)))
+}

@@ -1,0 +1,7 @@
+fn main() -> std::process::ExitCode {
+    brine_cli::daemon::main(
+        "brine-api",
+        "Offers Salt's HTTP API for the master beside it",
+        brine_api::run,
+    )
+}
