@@ -16,9 +16,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             std::fs::write(FOLDER.path().join(name), bytes).unwrap();
         }
         drop((
-            MasterConfig::load(FOLDER.path()),
             MinionConfig::load(FOLDER.path()),
             SshRoster::load(FOLDER.path(), None, &SshLogin::default()),
         ));
+        if let Ok(brine_config::Loaded { config, .. }) = MasterConfig::load(FOLDER.path()) {
+            drop(brine_access::Acl::new(&config.access.publisher_acl, &config.nodegroups));
+        }
     }
 });

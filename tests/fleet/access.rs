@@ -306,3 +306,16 @@ fn a_token_expires_and_a_master_without_a_quorum_honours_none() -> Result {
     assert!(status(&lab, &lasting).contains("no quorum"));
     Ok(())
 }
+
+#[test]
+fn check_config_finds_a_broken_grant() -> Result {
+    let mut lab = Lab::empty()?;
+    let ran = lab
+        .add_master("publisher_acl: {ann: ['*']}\n")?
+        .run("brine-master", &["--check-config"])?;
+    assert!(
+        ran.code == Some(1) && ran.stderr.contains("line 4, in the grants of \"ann\""),
+        "{ran:?}"
+    );
+    Ok(())
+}

@@ -133,7 +133,9 @@ fn syndic_kill() -> Result {
 
 #[test]
 fn chaos() -> Result {
-    passes("chaos", &[]).map(drop)
+    let probes = passes("chaos", &["durable"])?["history"]["probes"].to_string();
+    assert_eq!(probes.matches(" revocations at master").count(), 3);
+    Ok(())
 }
 
 fn rehearsal(lab: &Lab, options: &[&str]) -> Result<Command> {

@@ -1,7 +1,9 @@
 //! End-to-end tests: the real programs, RocksDB and nats-server, on loopback.
 
 mod access;
+mod api;
 mod batches;
+mod ca;
 mod cluster;
 mod commands;
 mod copies;
@@ -26,5 +28,6 @@ mod startup;
 mod swarm;
 mod tiers;
 mod users;
+mod web;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

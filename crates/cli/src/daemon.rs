@@ -61,6 +61,7 @@ pub type Confirm<'a> = &'a dyn Fn(&str) -> anyhow::Result<()>;
 pub fn master_main(
     about: &'static str,
     run: impl FnOnce(&Path, Option<LogLevel>) -> anyhow::Result<ExitCode>,
+    check_grants: impl FnOnce(&Path) -> anyhow::Result<Vec<String>>,
     restore: impl FnOnce(&Path, &Path, Option<&str>) -> anyhow::Result<String>,
     recover: impl FnOnce(&Path, Confirm<'_>) -> anyhow::Result<String>,
 ) -> ExitCode {
@@ -86,6 +87,7 @@ pub fn master_main(
                         .map(|text| text.as_str()),
                 )?,
                 None if options.recover => recover(dir, &confirm)?,
+                None if options.daemon.check_config => return check(NAME, dir, check_grants(dir)?),
                 None => return options.daemon.start(NAME, run),
             };
             console::print(&report).map(|()| ExitCode::SUCCESS)
@@ -100,7 +102,7 @@ impl Options {
         run: impl FnOnce(&Path, Option<LogLevel>) -> anyhow::Result<ExitCode>,
     ) -> anyhow::Result<ExitCode> {
         if self.check_config {
-            return check(name, &self.config_dir.path);
+            return check(name, &self.config_dir.path, Vec::new());
         }
         if let Some(path) = self.log_file {
             log::redirect(path);
@@ -110,11 +112,12 @@ impl Options {
 }
 
 /// Every daemon but the minion reads the master's files.
-fn check(daemon: &str, dir: &Path) -> anyhow::Result<ExitCode> {
-    let warnings = match daemon {
+fn check(daemon: &str, dir: &Path, more_warnings: Vec<String>) -> anyhow::Result<ExitCode> {
+    let mut warnings = match daemon {
         "brine-minion" => MinionConfig::load(dir)?.warnings,
         _ => MasterConfig::load(dir)?.warnings,
     };
+    warnings.extend(more_warnings);
     for warning in &warnings {
         console::note(&format!("warning: {warning}"));
     }

@@ -108,6 +108,9 @@ where
 {
     stream.set_nodelay(true)?;
     setsockopt(&stream, sockopt::TcpUserTimeout, &STALL_LIMIT_MILLIS)?;
+    // A listener for events may vanish while there is nothing to send it.
+    setsockopt(&stream, sockopt::KeepAlive, &true)?;
+    setsockopt(&stream, sockopt::TcpKeepIdle, &(STALL_LIMIT_MILLIS / 1000))?;
     let Security::Tls(config) = security else {
         return converse(stream, peer, handle).await;
     };

@@ -22,7 +22,7 @@ pub struct Daemon {
     pub dir: PathBuf,
     /// Variables for its process and its commands.
     pub env: Vec<(&'static str, OsString)>,
-    /// `master`, `minion` or `syndic`.
+    /// `master`, `minion`, `syndic` or `api`.
     kind: &'static str,
     programs: PathBuf,
     process: Option<Child>,
@@ -80,11 +80,20 @@ impl Daemon {
 
     /// A syndic beside this master, with the same config. Starting it is left to the caller.
     pub fn syndic(&self) -> Self {
+        self.beside("syndic")
+    }
+
+    /// As [`Self::syndic`], for the HTTP API.
+    pub fn api(&self) -> Self {
+        self.beside("api")
+    }
+
+    fn beside(&self, kind: &'static str) -> Self {
         Self {
-            name: format!("{}-syndic", self.name),
+            name: format!("{}-{kind}", self.name),
             dir: self.dir.clone(),
             env: self.env.clone(),
-            kind: "syndic",
+            kind,
             programs: self.programs.clone(),
             process: None,
         }

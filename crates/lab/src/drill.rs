@@ -2,6 +2,7 @@
 
 mod answers;
 mod catalog;
+mod certificates;
 mod chaos;
 mod finale;
 mod harm;

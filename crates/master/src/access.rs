@@ -86,7 +86,13 @@ impl Access {
         }
     }
 
-    pub(crate) fn caller(self: &Arc<Self>, identity: Identity) -> Caller {
+    pub(crate) fn caller(self: &Arc<Self>, mut identity: Identity) -> Caller {
+        // A token or a ticket carries these, and must stay small.
+        let is_listed = |group: &String| {
+            self.list(identity.realm)
+                .is_some_and(|acl| acl.groups().any(|listed| listed == group))
+        };
+        identity.groups.retain(is_listed);
         let rights = match (identity.realm, self.list(identity.realm)) {
             (_, Some(acl)) => acl.rights(&identity),
             (Realm::Owner | Realm::Above, None) => Rights::unlimited(),

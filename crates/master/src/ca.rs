@@ -4,7 +4,7 @@
 
 mod autosign;
 pub(crate) mod operator;
-mod routes;
+pub(crate) mod routes;
 pub(crate) mod upkeep;
 
 use std::sync::Arc;

@@ -59,6 +59,12 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
     as_the_master(config_dir, log_level, serve).map(|()| ExitCode::SUCCESS)
 }
 
+/// Compiles the access lists, which the config holds as text. Returns the warnings on them.
+pub fn check_grants(config_dir: &Path) -> anyhow::Result<Vec<String>> {
+    let access = access::Access::new(&MasterConfig::load(config_dir)?.config)?;
+    Ok(access.warnings().cloned().collect())
+}
+
 /// Restores a backup into an empty master, and returns a report for the operator.
 pub fn restore(config_dir: &Path, file: &Path, passphrase: Option<&str>) -> anyhow::Result<String> {
     // Opened first, as the master's user may not be able to read it.
@@ -121,6 +127,7 @@ pub fn fuzz(bytes: &[u8]) {
     fuzz::<Option<peers::Response>>(bytes);
     fuzz::<formation::Intent>(bytes);
     fuzz::<clock::Mark>(bytes);
+    drop(ca::routes::wish(bytes));
     fuzz::<root_key::RootKey>(bytes).map(root_key::RootKey::next_incarnation);
 }
 

@@ -71,7 +71,7 @@ fn kind(request: &Request) -> usize {
         Request::CheckToken(_) => 19,
         Request::As { .. } => 20,
         Request::Ca(request) => match request {
-            CaRequest::List { .. } => 31,
+            CaRequest::List { .. } => 21,
             CaRequest::Inventory => 22,
             CaRequest::Bundle => 23,
             CaRequest::Crl => 24,

@@ -17,6 +17,7 @@ const DEFAULTS: Layout = Layout {
     is_patient: false,
     loses_power: false,
     has_branch: false,
+    has_ca: false,
 };
 
 const QUICK: Layout = Layout {
@@ -115,6 +116,7 @@ pub(super) const DRILLS: &[Drill] = &[
         about: "mixes the faults at random, several at a time",
         layout: Layout {
             has_branch: true,
+            has_ca: true,
             ..POWERED
         },
         round: chaos::round,

@@ -12,6 +12,7 @@ use brine_verdict::{Expectation, History, Outcome, Promise, Span};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
+use super::certificates::Certificates;
 use super::operator::{Operator, Order};
 use super::troupe::{Layout, Troupe};
 use super::watch::Watch;
@@ -33,7 +34,7 @@ pub(super) struct Stage {
     pub(super) rng: StdRng,
     /// How many rounds are over.
     pub(super) round: u32,
-    is_patient: bool,
+    layout: Layout,
     workload: Crew,
     waiters: Vec<JoinHandle<()>>,
     _watchers: Crew,
@@ -65,7 +66,7 @@ impl Stage {
             operator,
             rng: StdRng::seed_from_u64(seed),
             round: 0,
-            is_patient: layout.is_patient,
+            layout: *layout,
             workload: Crew::default(),
             waiters: Vec::new(),
             _watchers: watchers,
@@ -76,13 +77,17 @@ impl Stage {
         self.wait_for_service(&self.all())?;
         self.watch.read();
         let (crew, rng) = (&mut self.workload, &mut self.rng);
-        workload::start(crew, &self.operator, self.is_patient, rng);
+        workload::start(crew, &self.operator, self.layout.is_patient, rng);
+        let certificates = (self.layout.has_ca)
+            .then(|| Certificates::start(crew, &self.operator, rng))
+            .transpose()?;
         while self.round < rounds {
             round(self)?;
             self.round += 1;
         }
         self.workload = Crew::default();
         self.finish_commands();
+        certificates.inspect(|certificates| certificates.check());
         finale::play(self)
     }
 

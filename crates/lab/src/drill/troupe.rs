@@ -37,6 +37,8 @@ pub(super) struct Layout {
     pub(super) loses_power: bool,
     /// Whether a cluster of two masters hangs below, with two syndics and two steady minions.
     pub(super) has_branch: bool,
+    /// Whether the workload issues and revokes certificates too.
+    pub(super) has_ca: bool,
 }
 
 pub(super) struct Troupe {
@@ -55,7 +57,8 @@ impl Troupe {
         let quick = |options| if layout.is_quick { options } else { "" };
         let master = [MASTER, quick(QUICK_MASTER)].concat();
         let minion = [MINION, quick(QUICK_MINION)].concat();
-        let order = format!("{master}order_masters: {}\n", layout.has_branch);
+        let ca = if layout.has_ca { "ca_port: 8140\n" } else { "" };
+        let order = format!("{master}{ca}order_masters: {}\n", layout.has_branch);
         network.add_cluster(&mut fleet, layout.masters, &order)?;
         let steady = (1..=layout.masters).map(|n| format!("web{n}"));
         let churned = (1..=CHURNED).map(|n| format!("temp{n}"));

@@ -19,11 +19,10 @@ pub(crate) fn issue(
     master: &Master,
     backend: Backend,
     name: String,
-    mut groups: Vec<String>,
+    groups: Vec<String>,
 ) -> anyhow::Result<Response> {
     let realm = Realm::External(backend);
     let acl = master.access.list(realm);
-    groups.retain(|group| acl.is_some_and(|acl| acl.groups().any(|known| known == group)));
     let caller = master.access.caller(Identity {
         realm,
         name,

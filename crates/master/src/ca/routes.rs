@@ -254,7 +254,7 @@ async fn statuses(ca: &Current<'_>, head: &Head) -> Result<Answer, Fault> {
 }
 
 /// The terms on which to sign, or `None` to revoke.
-fn wish(body: &[u8]) -> Result<Option<SigningTerms>, Fault> {
+pub(crate) fn wish(body: &[u8]) -> Result<Option<SigningTerms>, Fault> {
     let wish: Value = serde_json::from_slice(body)
         .map_err(|error| Fault::bad_request(format_args!("the body is not JSON: {error}")))?;
     let ttl = match &wish["cert_ttl"] {

@@ -1,0 +1,135 @@
+//! Every route, against callers who may not use it.
+
+use std::fs;
+
+use super::Site;
+use crate::Result;
+use crate::web::{curl, tool};
+
+const READS: [&str; 7] = [
+    "/minions",
+    "/minions/web1",
+    "/jobs",
+    "/jobs/JID",
+    "/keys",
+    "/keys/web1",
+    "/events",
+];
+
+const LOWSTATES: [&str; 12] = [
+    "client=local&tgt=web1&fun=cmd.run&arg=true",
+    "client=local_async&tgt=web1&fun=cmd.run&arg=true",
+    "client=local_batch&tgt=web1&fun=cmd.run&arg=true&batch=1",
+    "client=runner&fun=jobs.list_jobs",
+    "client=runner&fun=jobs.active",
+    "client=runner&fun=jobs.lookup_jid&jid=JID",
+    "client=runner&fun=manage.versions",
+    "client=wheel&fun=key.list_all",
+    "client=wheel&fun=key.print&match=*",
+    "client=wheel&fun=key.accept&match=none",
+    "client=wheel&fun=key.reject&match=none",
+    "client=wheel&fun=key.delete&match=none",
+];
+
+#[test]
+fn every_route_refuses_a_caller_without_the_grant() -> Result {
+    let site = Site::start(1, "", &["web1"])?;
+    let jid = site.lab.publish(0, &["web1", "test.ping"])?;
+    let (ann, ended) = (site.log_in("ann")?, site.log_in("ann")?);
+    assert_eq!(site.call(0, &ended, "/logout", Some(""))?.status, 200);
+    let strangers = [String::new(), "01".repeat(100), ended];
+    let callers = [
+        &strangers[..],
+        &[site.log_in("viewer")?, site.log_in("bob")?],
+    ]
+    .concat();
+
+    let mut rows: Vec<_> = READS.map(|path| (path, None)).into();
+    rows.extend(
+        ["/", "/run"]
+            .into_iter()
+            .flat_map(|path| LOWSTATES.map(|body| (path, Some(body)))),
+    );
+    rows.push(("/minions", Some("tgt=web1&fun=cmd.run&arg=true")));
+    let status = |token: &str, (path, body): (&str, Option<&str>)| -> Result<u16> {
+        let body = body.map(|body| format!("{}&token={token}", body.replace("JID", &jid)));
+        Ok(site
+            .call(0, token, &path.replace("JID", &jid), body.as_deref())?
+            .status)
+    };
+    for token in &callers {
+        for row in &rows {
+            assert_eq!(status(token, *row)?, 401, "{row:?} with {token:?}");
+        }
+    }
+    for token in &strangers {
+        assert_eq!(status(token, ("/logout", Some("")))?, 401);
+    }
+    let jobs = site.lab.masters[0].query(
+        "brine-run",
+        &["jobs.list_jobs", "search_function=cmd.*,grains.*"],
+    );
+    assert_eq!(jobs, serde_json::json!({}));
+    for row in rows.into_iter().filter(|(path, _)| *path != "/events") {
+        assert!(matches!(status(&ann, row)?, 200 | 202), "{row:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn logins_are_throttled_bodies_are_bounded_and_tls_is_the_default() -> Result {
+    let site = Site::start(1, "netapi_enable_clients: [local]\n", &[])?;
+    let token = site.log_in("ann")?;
+    assert!(
+        site.call(0, &token, "/keys", None)?
+            .body
+            .contains("lacks wheel")
+    );
+    for body in [
+        "client=runner&fun=jobs.active",
+        "client=local&tgt=[&fun=x",
+        "{",
+        "[]",
+    ] {
+        assert_eq!(site.call(0, &token, "/", Some(body))?.status, 400, "{body}");
+    }
+    fs::write(site.lab.file("large"), "x".repeat((1 << 20) + 1))?;
+    let large = format!("@{}", site.lab.file("large").display());
+    for path in ["/", "/run", "/login"] {
+        assert_eq!(
+            site.call(0, &token, path, Some(&large))?.status,
+            413,
+            "{path}"
+        );
+    }
+    assert_eq!(
+        curl(tool("curl").arg(site.url(0, "/").replace("https", "http")))?.status,
+        0
+    );
+
+    assert_eq!(site.try_login("file", "ungranted", "sesame")?.status, 401);
+    assert_eq!(
+        site.try_login("file", "nobody", "sesame")?.body,
+        site.try_login("file", "ann", "wrong")?.body
+    );
+    let guess = |n| {
+        site.try_login("file", "bob", &format!("guess{n}"))
+            .map_or(0, |reply| reply.status)
+    };
+    let allowed = (0..100).position(|n| guess(n) == 429);
+    assert!(
+        allowed.is_some_and(|count| (8..20).contains(&count)),
+        "{allowed:?}"
+    );
+    assert!(
+        site.apis[0]
+            .console()
+            .contains("refused the login of \"bob\" from 127.")
+    );
+    assert_eq!(
+        site.call(0, &token, "/", Some("client=local&tgt=none&fun=x"))?
+            .status,
+        200
+    );
+    Ok(())
+}
