@@ -3,13 +3,12 @@
 #![no_main]
 
 use brine_protocol::codec::fuzz;
-use brine_protocol::login::{Grant, Hello, Reply};
+use brine_protocol::login::{Hello, Reply};
 use brine_protocol::ticket::{Sealed, Terms};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     drop(fuzz::<Hello>(bytes).map(|hello| hello.verify(&[0; 32])));
     fuzz::<Reply>(bytes);
-    fuzz::<Grant>(bytes);
     fuzz::<Terms>(bytes);
     drop(fuzz::<Sealed>(bytes).map(|ticket| ticket.open(&[0; 32].into())));
 });

@@ -28,7 +28,8 @@ pub(crate) fn key_of(minion: &Daemon) -> Result<MinionKey> {
 /// The master's first reply to a login.
 pub(crate) async fn knock(master: Ipv4Addr, id: &str, key: &MinionKey) -> Result<Reply> {
     let (mut channel, binding, _) =
-        tls::connect_to_log_in::<WireError>(SocketAddr::from((master, 4506)), |_| Ok(())).await?;
+        tls::connect_to_log_in::<WireError>(SocketAddr::from((master, 4506)), PATIENCE, |_| Ok(()))
+            .await?;
     channel
         .send(&Hello::new(id.parse()?, key, &binding, false, 0)?)
         .await?;
@@ -48,10 +49,10 @@ impl Insider {
     pub(crate) async fn replace(minion: &mut Daemon, master: Ipv4Addr) -> Result<Self> {
         minion.kill();
         let key = key_of(minion)?;
-        let Reply::Welcome(welcome) = knock(master, &minion.name, &key).await? else {
+        let Reply::Welcome(grant) = knock(master, &minion.name, &key).await? else {
             return Err("the key is not accepted".into());
         };
-        let (session, grant) = welcome.open(&key)?;
+        let (session, grant) = (grant.session(), *grant);
         let bus = BusConnection::open(&grant.bus, 1024).await?;
         let direct = bus.client.subscribe(subject::down(session.id())).await?;
         let broadcasts = bus.client.subscribe(subject::BROADCAST).await?;

@@ -56,10 +56,10 @@ async fn deletes_on_two_masters_while_the_leader_dies_leave_one_key_for_each_epo
     let (key, mut issued) = (key_of(&lab.minions[0])?, Vec::new());
     for master in 0..3 {
         assert_eq!(lab.key(master, &["--log"])?, lab.key(leader, &["--log"])?);
-        let Reply::Welcome(welcome) = knock(lab.address(master), "a", &key).await? else {
+        let Reply::Welcome(grant) = knock(lab.address(master), "a", &key).await? else {
             panic!("a is accepted")
         };
-        let aes_key = welcome.open(&key)?.1.aes_key;
+        let aes_key = grant.aes_key;
         issued.push((aes_key.epoch.0, *aes_key.key.expose()));
     }
     assert_eq!(

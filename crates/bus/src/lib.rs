@@ -146,16 +146,18 @@ impl Bus {
                 () = self.jobs.broken() => return Err(BusError::Broken),
                 () = self.system.broken() => return Err(BusError::Broken),
                 Some(failed) = self.chores.join_next() => return Err(failed.unwrap_or(BusError::Broken)),
-                message = self.messages.next() => {
-                    let Message { subject, payload, .. } = message.ok_or(BusError::Broken)?;
-                    subject::sender(&subject).map(|session| Event::Message(session, payload))
-                }
+                message = self.messages.next() => read_message(message.ok_or(BusError::Broken)?),
                 notice = self.notices.next() => self.read_notice(&notice.ok_or(BusError::Broken)?),
             };
             if let Some(event) = event {
                 return Ok(event);
             }
         }
+    }
+
+    /// A message that has come already. It is cheaper than [`Bus::next`], and tells of no failure.
+    pub fn waiting(&mut self) -> Option<Event> {
+        read_message(self.messages.next().now_or_never()??)
     }
 
     fn read_notice(&self, notice: &Message) -> Option<Event> {
@@ -183,6 +185,10 @@ impl Bus {
     pub async fn stop(self) {
         self.server.stop().await;
     }
+}
+
+fn read_message(message: Message) -> Option<Event> {
+    subject::sender(&message.subject).map(|session| Event::Message(session, message.payload))
 }
 
 async fn connect_when_ready(access: &BusAccess) -> Result<BusConnection, BusConnectError> {

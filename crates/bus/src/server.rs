@@ -51,11 +51,13 @@ impl Server {
         } = settings;
         TcpListener::bind(listen).map_err(|cause| BusError::Port(*listen, cause))?;
 
-        // The server runs in the folder, so no path has to be quoted in its config.
+        // The server runs in the folder, so no path has to be quoted in its config. Each minion
+        // has subjects of its own, far more than its cache of matches holds.
         let config = format!(
             "# Written by brine-master at every start.\n\
              host: \"{}\"\nport: {}\nmax_payload: {MAX_MESSAGE_BYTES}\nmax_pending: 256MB\n\
-             max_connections: 1000000\nlogtime: false\nauthorization: {{ timeout: 30 }}\n\
+             max_connections: 1000000\ndisable_sublist_cache: true\n\
+             logtime: false\nauthorization: {{ timeout: 30 }}\n\
              tls: {{ cert_file: \"bus.crt\", key_file: \"bus.key\", timeout: 30 }}\n{}",
             listen.ip(),
             listen.port(),

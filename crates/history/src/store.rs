@@ -41,7 +41,11 @@ impl History {
     pub fn open(path: &Path) -> Result<Self> {
         let mut options = Options::default();
         options.create_if_missing(true);
-        options.set_write_buffer_size(16 << 20);
+        options.set_write_buffer_size(8 << 20);
+        let mut tables = rocksdb::BlockBasedOptions::default();
+        // The kernel caches the files too.
+        tables.set_block_cache(&rocksdb::Cache::new_lru_cache(2 << 20));
+        options.set_block_based_table_factory(&tables);
         options.set_max_open_files(256);
         options.set_keep_log_file_num(4);
         // The default drops everything after a damaged record, acknowledged or not.

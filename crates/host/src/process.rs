@@ -106,6 +106,19 @@ pub fn raise_open_file_limit() -> nix::Result<u64> {
     Ok(most)
 }
 
+/// Gives freed memory back to the system. glibc would keep for good what a storm of logins took.
+#[cfg_attr(
+    target_env = "gnu",
+    expect(unsafe_code, reason = "nix has no wrapper for this call")
+)]
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and holds the allocator's own locks.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
+}
+
 /// The time since boot. Unlike `Instant` it counts a suspend, so a deadline passes during one.
 pub fn uptime() -> Duration {
     let now = clock_gettime(ClockId::CLOCK_BOOTTIME);

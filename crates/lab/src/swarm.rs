@@ -20,6 +20,7 @@ use brine_protocol::roster::Grains;
 use brine_protocol::{Fingerprint, Map, MinionId, Value};
 use clap::{Args, value_parser};
 use serde_json::json;
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use self::keys::Primes;
@@ -109,10 +110,8 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
         id(prefix, last)
     );
     let primes = Primes::load(&keys_dir, prefix, last)?;
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .build()?;
-    let host_grains = runtime.block_on(Host::new(&config).grains());
+    let runtimes = runtimes()?;
+    let host_grains = runtimes[0].block_on(Host::new(&config).grains());
     let slots = Arc::new(Semaphore::new(SLOTS));
     let swarm = in_parallel(*first..last + 1, |number| {
         let mut config = config.clone();
@@ -145,7 +144,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     eprintln!(
         "Running {minions} minions until Ctrl-C. `brine-cluster status` counts those that are in."
     );
-    for minion in swarm {
+    for (minion, runtime) in swarm.into_iter().zip(runtimes.iter().cycle()) {
         runtime.spawn(async {
             if let Err(error) = minion.run().await {
                 tracing::error!("{error:#}");
@@ -201,12 +200,30 @@ fn own_grains(prefix: &str, number: u32) -> Map<String, Value> {
         .collect()
 }
 
+/// One for each core. A task stays on its thread, and few wake at a time, so that a minion's steps
+/// follow each other while its memory is in the cache, as they do in a process of its own.
+pub(crate) fn runtimes() -> std::io::Result<Vec<Runtime>> {
+    let runtime = |_| {
+        Builder::new_multi_thread()
+            .worker_threads(1)
+            .max_io_events_per_tick(16)
+            .event_interval(256)
+            .enable_all()
+            .build()
+    };
+    (0..cores()).map(runtime).collect()
+}
+
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
 /// Makes one thing for each number, on all cores, in no order.
 fn in_parallel<T: Send>(
     numbers: std::ops::Range<u32>,
     make: impl Fn(u32) -> anyhow::Result<T> + Sync,
 ) -> anyhow::Result<Vec<T>> {
-    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    let cores = cores();
     let share = |core| -> anyhow::Result<Vec<T>> {
         let own = numbers.clone().skip(core).step_by(cores);
         own.map(|number| check_interrupt().and_then(|()| make(number)))

@@ -16,6 +16,9 @@ use crate::{Assignment, Event};
 /// This many of each are kept for that; past it, the master sends the job again.
 const OUT_OF_ORDER: usize = 8;
 
+/// A master's minions send their heartbeats at this many instants of each interval.
+const BEATS: u32 = 16;
+
 pub(crate) struct Attachment {
     keys: VecDeque<AesKey>,
     signer: VerifyingKey,
@@ -50,6 +53,17 @@ impl Attachment {
     /// and would call offline, acts on no broadcast.
     pub(crate) fn silent_at(&self) -> Duration {
         self.silent_at
+    }
+
+    /// At most `interval` from now, on a beat of the master's clock. Heartbeats that come together
+    /// share the wake-ups of the master and its bus, which are most of their cost.
+    pub(crate) fn next_heartbeat(&self, interval: Duration, now: Duration) -> Duration {
+        let (latest, beat) = (now.saturating_add(interval), (interval / BEATS).as_micros());
+        let past_beat = self.pulse.and_then(|(_, clock)| {
+            let then = clock.at_most(latest).micros().unsigned_abs();
+            then.checked_rem(beat.try_into().ok()?)
+        });
+        latest.saturating_sub(Duration::from_micros(past_beat.unwrap_or(0)))
     }
 
     pub(crate) fn take_masters(&mut self) -> Option<Vec<Address>> {
@@ -161,6 +175,7 @@ mod tests {
             let address = Address::parse("bus", 1).unwrap();
             let grant = Grant {
                 session: SessionId::random(),
+                session_key: Secret::random(),
                 aes_key: keys[0].clone(),
                 broadcast_signer: signer.public(),
                 bus: BusAccess {
@@ -202,6 +217,17 @@ mod tests {
 
     fn seconds(seconds: u64) -> Duration {
         Duration::from_secs(seconds)
+    }
+
+    #[test]
+    fn heartbeats_gather_on_beats_and_never_come_later_for_it() {
+        let ((_, minion), interval) = (Master::with_minion(), seconds(16));
+        let next = |millis| minion.next_heartbeat(interval, Duration::from_millis(millis));
+        assert_eq!(
+            [1000, 1500, 1990, 2010].map(|at| next(at).as_secs_f32().round()),
+            [17.0, 17.0, 17.0, 18.0]
+        );
+        assert!(next(1000) <= seconds(17));
     }
 
     #[test]

@@ -45,7 +45,6 @@ impl Connection {
     pub(crate) async fn open(
         dialled: SocketAddr,
         publish_port: Option<u16>,
-        session: Session,
         grant: &Grant,
     ) -> Result<Self, BusConnectError> {
         let announced = &grant.bus.address;
@@ -78,7 +77,7 @@ impl Connection {
         let attachment = Attachment::new(grant, uptime());
         Ok(Self {
             bus,
-            session,
+            session: grant.session(),
             attachment,
             heartbeat: grant.heartbeat,
             next_heartbeat: Duration::ZERO,
@@ -107,7 +106,7 @@ impl Connection {
                 return Err(Ended::Silent);
             }
             if now >= self.next_heartbeat {
-                self.next_heartbeat = now.saturating_add(self.heartbeat);
+                self.next_heartbeat = self.attachment.next_heartbeat(self.heartbeat, now);
                 let (epoch, open) = (self.attachment.epoch(), outbox.open_jobs());
                 self.send(&Up::Heartbeat {
                     sent: now,

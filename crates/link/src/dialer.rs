@@ -2,11 +2,14 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use brine_host::log::{Chain, Repeats};
 use brine_protocol::login::{Instance, Wait};
 use brine_protocol::{Address, Fingerprint, FleetPath, MinionKey, VerifyingKey};
+use brine_wire::WireError;
+use brine_wire::tls::{HANDSHAKE_LIMIT, QUEUE_LIMIT};
 use tokio::time::sleep;
 
 use crate::backoff::{self, Backoff};
@@ -48,6 +51,9 @@ pub struct Dialer {
     masters: Masters,
     backoff: Backoff,
     troubles: Repeats,
+    /// One silent master may hang. If the next is silent too, they are more likely busy, and to
+    /// start over again would only add to that.
+    has_timed_out: AtomicBool,
 }
 
 impl Dialer {
@@ -56,6 +62,7 @@ impl Dialer {
             masters: Masters::load(settings.masters.clone(), settings.masters_file.clone()),
             backoff: Backoff::new(settings.longest_pause),
             troubles: Repeats::default(),
+            has_timed_out: false.into(),
             instance: rand::random(),
             settings,
         }
@@ -88,9 +95,18 @@ impl Dialer {
             .into_iter()
             .filter(|address| Some(*address) != instead_of)
         {
-            match Conversation::open(address, &self.settings, instead_of.is_some(), self.instance)
-                .await
-            {
+            let patience = match self.has_timed_out.load(Ordering::Relaxed) {
+                true => QUEUE_LIMIT,
+                false => HANDSHAKE_LIMIT,
+            };
+            let is_choosy = instead_of.is_some();
+            // Boxed, as it is large and a minion is here only briefly.
+            let open =
+                Conversation::open(address, &self.settings, is_choosy, self.instance, patience);
+            let opened = Box::pin(open).await;
+            let timed_out = matches!(opened, Err(LoginError::Wire(WireError::Timeout(_))));
+            self.has_timed_out.store(timed_out, Ordering::Relaxed);
+            match opened {
                 Ok(conversation) => return Ok(conversation),
                 Err(error) => causes.push(format!("{address}: {}", Chain(&error))),
             }
@@ -104,12 +120,12 @@ impl Dialer {
         mut conversation: Conversation,
     ) -> Result<Admission, LoginError> {
         loop {
-            match conversation.next(&self.settings.key).await? {
+            match conversation.next().await? {
                 Turn::Wait(Wait::Rejected) if !self.settings.rejected_retry => {
                     return Err(LoginError::Rejected);
                 }
                 Turn::Wait(wait) => self.report(login::explain(&wait, &self.settings)),
-                Turn::Welcomed(welcome) => return Ok(Admission::Session(welcome)),
+                Turn::Welcomed(grant) => return Ok(Admission::Session(grant)),
                 Turn::Linked => return Ok(Admission::Link(Box::new(conversation.into_channel()))),
             }
         }

@@ -114,14 +114,11 @@ impl Link {
     /// Waits until the key is accepted, and then serves the master.
     async fn attend(&mut self, conversation: Conversation) -> Result<Ended, LoginError> {
         let at = conversation.address();
-        let Admission::Session(welcome) = self.dialer.wait_for_admission(conversation).await?
-        else {
+        let Admission::Session(grant) = self.dialer.wait_for_admission(conversation).await? else {
             return Err(WireError::Protocol.into());
         };
-        let (session, grant) = *welcome;
         self.dialer.learn(&grant.masters);
-        let connection =
-            Connection::open(at, self.dialer.settings.publish_port, session, &grant).await?;
+        let connection = Connection::open(at, self.dialer.settings.publish_port, &grant).await?;
         tracing::info!("logged in at {at}, in epoch {}", grant.aes_key.epoch);
         self.dialer.succeeded();
 

@@ -3,9 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use brine_protocol::login::{Grant, Hello, Instance, KEEPALIVE, Reply, Wait, WelcomeError};
-use brine_protocol::session::Session;
-use brine_protocol::{KeyError, MinionKey, VerifyingKey};
+use brine_protocol::login::{Grant, Hello, Instance, KEEPALIVE, Reply, Wait};
+use brine_protocol::{KeyError, VerifyingKey};
 use brine_wire::WireError;
 use brine_wire::nats::BusConnectError;
 use brine_wire::tls::{self, TlsChannel};
@@ -28,20 +27,18 @@ pub enum LoginError {
     #[error(transparent)]
     Pin(#[from] PinError),
     #[error(transparent)]
-    Welcome(#[from] WelcomeError),
-    #[error(transparent)]
     Bus(#[from] BusConnectError),
 }
 
 pub(crate) enum Turn {
     Wait(Wait),
-    Welcomed(Box<(Session, Grant)>),
+    Welcomed(Box<Grant>),
     Linked,
 }
 
 pub enum Admission {
     /// A minion's.
-    Session(Box<(Session, Grant)>),
+    Session(Box<Grant>),
     /// A branch's.
     Link(Box<TlsChannel>),
 }
@@ -60,9 +57,11 @@ impl Conversation {
         settings: &Settings,
         is_choosy: bool,
         instance: Instance,
+        patience: Duration,
     ) -> Result<Self, LoginError> {
         let trust = |key| settings.trust.check(key).map_err(LoginError::Pin);
-        let (mut channel, binding, cluster_key) = tls::connect_to_log_in(address, trust).await?;
+        let (mut channel, binding, cluster_key) =
+            tls::connect_to_log_in(address, patience, trust).await?;
         let hello = Hello::new(
             settings.id.clone(),
             &settings.key,
@@ -94,14 +93,14 @@ impl Conversation {
         self.address
     }
 
-    pub(crate) async fn next(&mut self, key: &MinionKey) -> Result<Turn, LoginError> {
+    pub(crate) async fn next(&mut self) -> Result<Turn, LoginError> {
         let reply = match self.unread.take() {
             Some(reply) => reply,
             None => WireError::within(REPLY_LIMIT, self.channel.receive()).await?,
         };
         match reply {
             Reply::Wait(wait) => Ok(Turn::Wait(wait)),
-            Reply::Welcome(welcome) => Ok(Turn::Welcomed(Box::new(welcome.open(key)?))),
+            Reply::Welcome(grant) => Ok(Turn::Welcomed(grant)),
             Reply::Linked => Ok(Turn::Linked),
             Reply::Unavailable(cause) => Err(LoginError::Unavailable(cause)),
         }
@@ -129,6 +128,7 @@ pub(crate) fn explain(wait: &Wait, settings: &Settings) -> String {
         Wait::Duplicate => format!(
             "another live minion has the id {id} and this key, and gets the jobs. If this host is a clone, give it an id of its own, and delete its minion.pem"
         ),
+        Wait::Queued => "waiting for its turn, as many minions are logging in".into(),
         Wait::Rejected => {
             format!("the id {id} is rejected; waiting for `{accept} --include-rejected`")
         }

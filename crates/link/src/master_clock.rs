@@ -33,7 +33,7 @@ impl MasterClock {
             .unwrap_or(new)
     }
 
-    fn at_most(self, now: Duration) -> Timestamp {
+    pub(crate) fn at_most(self, now: Duration) -> Timestamp {
         let elapsed = now.saturating_sub(self.local);
         self.at_most.plus(elapsed + elapsed / DRIFT)
     }

@@ -18,6 +18,7 @@ const ROTATION_CHECK: Duration = Duration::from_secs(1);
 const EXPIRY_CHECK: Duration = Duration::from_secs(10);
 const ROSTER_SWEEP: Duration = Duration::from_secs(600);
 const OPEN_FILES_CHECK: Duration = Duration::from_secs(30);
+const MEMORY_RELEASE: Duration = Duration::from_secs(5);
 const PEER_CHECK: Duration = Duration::from_secs(60);
 
 pub(crate) async fn run(master: &Arc<Master>) -> anyhow::Result<Infallible> {
@@ -26,6 +27,7 @@ pub(crate) async fn run(master: &Arc<Master>) -> anyhow::Result<Infallible> {
         never = rotate_on_time(master) => Ok(never),
         never = watch_peers(master) => Ok(never),
         never = watch_open_files(master) => Ok(never),
+        never = release_memory() => Ok(never),
         never = seat::shed_leadership(master) => Ok(never),
         failure = storage::keep_mark(master) => failure,
         failure = clock::keep_marked(master) => failure,
@@ -97,6 +99,13 @@ async fn watch_open_files(master: &Master) -> Infallible {
             tracing::error!("{lack}");
         }
         sleep(OPEN_FILES_CHECK).await;
+    }
+}
+
+async fn release_memory() -> Infallible {
+    loop {
+        drop(tokio::task::spawn_blocking(brine_host::process::release_free_memory).await);
+        sleep(MEMORY_RELEASE).await;
     }
 }
 

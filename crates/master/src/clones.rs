@@ -19,6 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::master::Master;
+use crate::pace::Pace;
 use crate::peers::{Request, Response};
 
 /// How long a probed minion has to answer.
@@ -106,14 +107,16 @@ pub(crate) async fn watch(
     Claims(mut queue): Claims,
 ) -> anyhow::Result<Infallible> {
     let check_logins = async {
-        let mut checks = JoinSet::new();
+        let (mut checks, mut pace) = (JoinSet::new(), Pace::default());
         loop {
+            pace.due().await;
             while checks.try_join_next().is_some() {}
             if checks.len() == MAX_CHECKS {
                 checks.join_next().await;
             }
             let (mut batch, master) = (Vec::new(), master.clone());
             queue.recv_many(&mut batch, QUEUE).await;
+            pace.took_turn(master.dispatch.attached(), Instant::now());
             checks.spawn(async move {
                 let rivals = master
                     .rivals_anywhere(batch.iter().map(|(claim, _)| claim.clone()).collect())

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use brine_history::Job;
 use brine_protocol::login::{Applicant, Grant, Instance};
-use brine_protocol::{Fingerprint, FleetPath, JobId, Secret, Timestamp};
+use brine_protocol::{Fingerprint, FleetPath, JobId, Timestamp};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 pub(crate) use self::arrivals::Place;
@@ -34,7 +34,6 @@ struct Invitee {
     minion: FleetPath,
     key: Fingerprint,
     instance: Instance,
-    session_key: Secret,
 }
 
 pub(crate) struct Dispatch {
@@ -72,14 +71,12 @@ impl Dispatch {
     pub(crate) async fn invite(
         &self,
         applicant: &Applicant,
-        session_key: Secret,
         place: Place,
     ) -> Result<Option<Grant>, String> {
         let invitee = Invitee {
             minion: applicant.id().clone(),
             key: applicant.key().fingerprint(),
             instance: applicant.instance,
-            session_key,
         };
         let grant = self.ask(|reply| Input::Invite(invitee, place, reply)).await;
         grant.ok_or("this master's bus is down".into())
@@ -114,7 +111,7 @@ impl Dispatch {
         self.has_bus.load(Ordering::Relaxed)
     }
 
-    /// Only saves memory, so it is dropped when the dispatcher is busy.
+    /// Only saves work and memory, so it is dropped when the dispatcher is busy.
     pub(crate) fn heard(&self, job: JobId, minions: Vec<FleetPath>) {
         drop(
             self.inputs

@@ -25,6 +25,7 @@ mod master;
 mod metrics;
 mod open_files;
 mod operator;
+mod pace;
 mod peers;
 mod policy;
 mod rescue;

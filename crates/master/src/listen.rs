@@ -48,7 +48,8 @@ where
         let place = room.clone().acquire_owned().await;
         match accept().await {
             Ok(stream) => {
-                let work = handle(stream);
+                // Unboxed, the task would hold room for it twice.
+                let work = Box::pin(handle(stream));
                 tokio::spawn(async move {
                     if let Err(error) = work.await {
                         tracing::debug!(

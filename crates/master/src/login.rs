@@ -4,12 +4,13 @@ mod turnstile;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use brine_ledger::{Action, Standing};
-use brine_protocol::login::{self, Applicant, Hello, KEEPALIVE, Reply, Wait, Welcome};
-use brine_protocol::{FleetPath, RequestId, Secret, ticket};
+use brine_protocol::login::{self, Applicant, Grant, Hello, KEEPALIVE, Reply, Wait};
+use brine_protocol::{FleetPath, RequestId, ticket};
 use brine_wire::WireError;
 use brine_wire::tls::{Caller, HANDSHAKE_LIMIT, LoginServer, TlsChannel};
 use parking_lot::Mutex;
@@ -40,7 +41,7 @@ const BUSY: &str = "this master is busy with other new keys";
 const NO_QUORUM: &str = "this master has no quorum";
 
 enum Admission {
-    Minion(Welcome),
+    Minion(Box<Grant>),
     /// With the index of its acceptance.
     Branch(FleetPath, u64),
 }
@@ -78,6 +79,7 @@ pub(crate) async fn listen(
 }
 
 impl Door {
+    /// Thousands of these wait at once, so what they do rarely or briefly is boxed.
     async fn serve(self: Arc<Self>, stream: TcpStream, from: SocketAddr) -> Result<(), WireError> {
         let mut stages = self.stages.clone();
         drop(timeout(START_WAIT, stages.wait_for(|stage| stage.serving().is_ok())).await);
@@ -90,23 +92,28 @@ impl Door {
             .get_or_init(|| LoginServer::new(&master.root.identity()));
         if caller.wants(ticket::PROTOCOL) {
             let (channel, _) = WireError::within(HANDSHAKE_LIMIT, tls.accept(caller)).await?;
-            return operator::serve_ticket(master, channel).await;
+            return Box::pin(operator::serve_ticket(master, channel)).await;
         }
         if !caller.wants(login::PROTOCOL) {
             return Err(WireError::Protocol);
         }
+        let turn = tokio::select! {
+            biased;
+            () = caller.hung_up() => return Err(WireError::Closed),
+            turn = self.turnstile.queue(from.ip()) => turn?,
+        };
         let handshake = async {
             let (mut channel, binding) = tls.accept(caller).await?;
             let hello: Hello = channel.receive().await?;
             Ok((channel, binding, hello))
         };
-        let (mut channel, binding, hello) =
-            self.turnstile.pass(from.ip(), Box::pin(handshake)).await?;
+        let (mut channel, binding, hello) = turn.pass(Box::pin(handshake)).await?;
 
-        let is_choosy = hello.is_choosy;
         let last = match hello.verify(&binding) {
             Err(error) => Err(format!("the key is refused: {error}")),
-            Ok(_) if is_choosy && !(master.is_fit() && has_quorum(&master).await) => {
+            Ok(applicant)
+                if applicant.is_choosy && !(master.is_fit() && has_quorum(&master).await) =>
+            {
                 Err("this master has no quorum or is draining".into())
             }
             Ok(applicant) if applicant.id().is_branch() && !master.config.order_masters => {
@@ -115,10 +122,10 @@ impl Door {
             Ok(applicant) => self.attend(&master, &applicant, from, &mut channel).await,
         };
         let reply = match last {
-            Ok(Admission::Minion(welcome)) => Reply::Welcome(welcome),
+            Ok(Admission::Minion(grant)) => Reply::Welcome(grant),
             Ok(Admission::Branch(branch, since)) => {
                 WireError::within(HANDSHAKE_LIMIT, channel.send(&Reply::Linked)).await?;
-                return branches::serve(master, branch, since, channel).await;
+                return Box::pin(branches::serve(master, branch, since, channel)).await;
             }
             Err(cause) => {
                 tracing::debug!("turned away a login from {from}: {cause}");
@@ -161,7 +168,7 @@ impl Door {
                     continue;
                 }
                 match welcome(master, applicant, channel).await? {
-                    Some(welcome) => return Ok(Admission::Minion(welcome)),
+                    Some(grant) => return Ok(Admission::Minion(Box::new(grant))),
                     None => continue,
                 }
             }
@@ -182,7 +189,7 @@ impl Door {
                     }
                 );
             has_asked = true;
-            if !is_displaced && self.request(master, applicant).await? {
+            if !is_displaced && Box::pin(self.request(master, applicant)).await? {
                 continue;
             }
 
@@ -211,8 +218,7 @@ impl Door {
         place: &mut Option<SemaphorePermit<'a>>,
         changes: &mut Waiter<'_, FleetPath>,
     ) -> Result<(), String> {
-        let sent = WireError::within(KEEPALIVE, channel.send(&Reply::Wait(wait))).await;
-        sent.map_err(|error| error.to_string())?;
+        say(wait, channel).await?;
         if place.is_none() {
             *place = Some(
                 self.waiting_room
@@ -281,7 +287,7 @@ impl Door {
 
 /// The hint saves a minion a wait, when it has other masters to try.
 async fn has_quorum(master: &Master) -> bool {
-    master.has_quorum() && master.confirm_current().await.is_ok()
+    master.has_quorum() && Box::pin(master.confirm_current()).await.is_ok()
 }
 
 /// `None` if the key was revoked just now.
@@ -289,23 +295,26 @@ async fn welcome(
     master: &Master,
     applicant: &Applicant,
     channel: &mut TlsChannel,
-) -> Result<Option<Welcome>, String> {
-    let place = tokio::select! {
-        biased;
-        () = channel.closed() => return Err("the minion hung up".into()),
-        place = master.dispatch.place() => place,
+) -> Result<Option<Grant>, String> {
+    let mut turn = pin!(master.dispatch.place());
+    let place = loop {
+        tokio::select! {
+            biased;
+            () = channel.closed() => return Err("the minion hung up".into()),
+            place = &mut turn => break place,
+            // Or the minion would give up and sign again. One that has a master is better off there.
+            () = sleep(KEEPALIVE), if !applicant.is_choosy => say(Wait::Queued, channel).await?,
+        }
     };
-    let session_key = Secret::random();
-    let Some(grant) = master
-        .dispatch
-        .invite(applicant, session_key.clone(), place)
-        .await?
-    else {
-        return Ok(None);
-    };
-    tracing::info!("{} logged in", applicant.id());
-    master.counters.logins.add(1);
-    Welcome::new(applicant, &session_key, &grant)
-        .map(Some)
-        .map_err(|error| error.to_string())
+    let grant = master.dispatch.invite(applicant, place).await?;
+    if grant.is_some() {
+        tracing::info!("{} logged in", applicant.id());
+        master.counters.logins.add(1);
+    }
+    Ok(grant)
+}
+
+async fn say(wait: Wait, channel: &mut TlsChannel) -> Result<(), String> {
+    let sent = WireError::within(KEEPALIVE, channel.send(&Reply::Wait(wait))).await;
+    sent.map_err(|error| error.to_string())
 }

@@ -1,6 +1,7 @@
 //! The roster as this master holds it: the ledger's accepted keys, and the notes on them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use brine_history::Body;
@@ -22,6 +23,8 @@ const KEEP_STRUCK: Duration = Duration::from_hours(7 * 24);
 
 pub(crate) struct Notes {
     roster: RecursiveRwLock<Roster>,
+    /// Counts up under the write lock.
+    revision: AtomicU64,
     changes: watch::Sender<()>,
 }
 
@@ -29,6 +32,7 @@ impl Notes {
     pub(crate) fn new(stored: Vec<Note>) -> Self {
         let notes = Self {
             roster: RecursiveRwLock::default(),
+            revision: AtomicU64::new(0),
             changes: watch::Sender::default(),
         };
         notes.apply(stored);
@@ -40,14 +44,24 @@ impl Notes {
         self.roster.read()
     }
 
+    /// Of the roster that the caller is reading.
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision.load(Ordering::Relaxed)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Roster)) {
+        let mut roster = self.roster.write();
+        self.revision.fetch_add(1, Ordering::Relaxed);
+        change(&mut roster);
+    }
+
     pub(crate) fn watch(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
 
     pub(crate) fn apply(&self, notes: Vec<Note>) {
         if !notes.is_empty() {
-            let mut roster = self.roster.write();
-            notes.into_iter().for_each(|note| roster.apply(note));
+            self.change(|roster| notes.into_iter().for_each(|note| roster.apply(note)));
             self.changes.send_replace(());
         }
     }
@@ -107,8 +121,8 @@ impl Master {
             .feeds
             .with_history(move |history| history.drop_notes(is_dead))
             .await?;
-        let mut roster = self.roster.roster.write();
-        dropped.iter().for_each(|note| roster.forget(note));
+        self.roster
+            .change(|roster| dropped.iter().for_each(|note| roster.forget(note)));
         Ok(())
     }
 }

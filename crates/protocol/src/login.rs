@@ -1,7 +1,7 @@
 //! The login, on a master's `ret_port`.
 //!
 //! The minion sends one [`Hello`]. The master sends [`Reply::Wait`] at least every
-//! [`KEEPALIVE`] for as long as the key is not accepted, and then one [`Reply::Welcome`].
+//! [`KEEPALIVE`] for as long as the minion cannot be let in, and then one [`Reply::Welcome`].
 
 use std::fmt;
 use std::time::Duration;
@@ -9,11 +9,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::seal::{self, Purpose};
 use crate::session::{AesKey, Session};
 use crate::{
-    Address, Fingerprint, FleetPath, KeyError, MinionKey, MinionPublicKey, OpenError, Secret,
-    SessionId, VerifyingKey, codec,
+    Address, Fingerprint, FleetPath, KeyError, MinionKey, MinionPublicKey, Secret, SessionId,
+    VerifyingKey, codec,
 };
 
 /// The TLS application protocol of a login.
@@ -43,6 +42,7 @@ pub struct Hello {
 /// A peer that holds the private key to `key`, and asks to be known as `id`.
 #[derive(Debug)]
 pub struct Applicant {
+    pub is_choosy: bool,
     pub instance: Instance,
     id: FleetPath,
     key: MinionPublicKey,
@@ -74,14 +74,19 @@ impl Hello {
             id,
             key,
             signature,
+            is_choosy,
             instance,
-            ..
         } = self;
         if !id.is_local() {
             return Err(KeyError::Signature);
         }
         key.verify(&statement(binding, &id), &signature)?;
-        Ok(Applicant { id, key, instance })
+        Ok(Applicant {
+            id,
+            key,
+            is_choosy,
+            instance,
+        })
     }
 }
 
@@ -98,7 +103,8 @@ impl Applicant {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Wait(Wait),
-    Welcome(Welcome),
+    /// Only the holder of the key can read it: the key has signed this very TLS session.
+    Welcome(Box<Grant>),
     /// In place of a welcome, for a branch: from here on the connection is its link.
     Linked,
     /// This master cannot decide now, which says nothing about the key. Try another.
@@ -116,19 +122,15 @@ pub enum Wait {
     Rejected,
     /// A live minion is logged in with this id and key.
     Duplicate,
-}
-
-/// A session key under RSA-OAEP, and a [`Grant`] sealed with it.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Welcome {
-    session_key: ByteBuf,
-    grant: ByteBuf,
+    /// The key is accepted, and others are ahead of it on the way to the bus.
+    Queued,
 }
 
 /// All that an accepted minion needs to attach to this master.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grant {
     pub session: SessionId,
+    pub session_key: Secret,
     pub aes_key: AesKey,
     pub broadcast_signer: VerifyingKey,
     pub bus: BusAccess,
@@ -136,6 +138,12 @@ pub struct Grant {
     pub masters: Vec<Address>,
     /// How often to send a heartbeat.
     pub heartbeat: Duration,
+}
+
+impl Grant {
+    pub fn session(&self) -> Session {
+        Session::new(self.session, self.session_key.clone())
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -155,32 +163,6 @@ impl BusAccess {
 impl fmt::Debug for BusAccess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "BusAccess({}, ..)", self.address)
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum WelcomeError {
-    #[error("cannot decrypt the session key")]
-    SessionKey(#[source] KeyError),
-    #[error("cannot open the grant")]
-    Grant(#[source] OpenError),
-}
-
-impl Welcome {
-    pub fn new(to: &Applicant, session_key: &Secret, grant: &Grant) -> Result<Self, KeyError> {
-        Ok(Self {
-            session_key: to.key.wrap_secret(session_key)?.into(),
-            grant: seal::seal(session_key, Purpose::Grant, grant).into(),
-        })
-    }
-
-    pub fn open(&self, key: &MinionKey) -> Result<(Session, Grant), WelcomeError> {
-        let secret = key
-            .unwrap_secret(&self.session_key)
-            .map_err(WelcomeError::SessionKey)?;
-        let grant: Grant =
-            seal::open(&secret, Purpose::Grant, &self.grant).map_err(WelcomeError::Grant)?;
-        Ok((Session::new(grant.session, secret), grant))
     }
 }
 

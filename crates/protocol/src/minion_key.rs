@@ -1,9 +1,11 @@
-//! A minion's RSA key. It signs with PSS and decrypts with OAEP, and nothing else.
+//! A minion's RSA key. It signs with PSS, and does nothing else.
 
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use ring::rand::SystemRandom;
+use ring::signature::{RSA_PSS_SHA256, RsaKeyPair};
 use rsa::pkcs1::DecodeRsaPrivateKey;
 use rsa::pkcs8::{
     DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey, LineEnding,
@@ -14,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use zeroize::Zeroizing;
 
+use crate::Fingerprint;
 use crate::fingerprint::public_key_pem;
-use crate::{Fingerprint, Secret};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum KeyError {
@@ -34,6 +36,8 @@ pub enum KeyError {
 /// The private half, kept in `minion.pem`.
 pub struct MinionKey {
     private: rsa::PrivateKey,
+    /// The same key in ring, which signs several times as fast and takes only the usual sizes.
+    quick: Option<RsaKeyPair>,
     public: MinionPublicKey,
 }
 
@@ -59,7 +63,12 @@ impl MinionKey {
 
     fn new(private: rsa::PrivateKey) -> Result<Self, KeyError> {
         let public = MinionPublicKey::new(&private.to_public_key())?;
-        Ok(Self { private, public })
+        let der = private.to_pkcs8_der().map_err(|_| KeyError::Malformed)?;
+        Ok(Self {
+            quick: RsaKeyPair::from_pkcs8(der.as_bytes()).ok(),
+            private,
+            public,
+        })
     }
 
     pub fn to_pem(&self) -> Result<Zeroizing<String>, KeyError> {
@@ -72,14 +81,20 @@ impl MinionKey {
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
-        let signature = self.private.pss_sign::<Sha256>(message);
-        signature.map_err(|_| KeyError::Operation)
-    }
-
-    pub(crate) fn unwrap_secret(&self, wrapped: &[u8]) -> Result<Secret, KeyError> {
-        let bytes = self.private.oaep_decrypt::<Sha256>(wrapped);
-        let bytes = Zeroizing::new(bytes.map_err(|_| KeyError::Operation)?);
-        Secret::from_slice(&bytes).ok_or(KeyError::Operation)
+        let Some(quick) = &self.quick else {
+            let signature = self.private.pss_sign::<Sha256>(message);
+            return signature.map_err(|_| KeyError::Operation);
+        };
+        let mut signature = vec![0; quick.public().modulus_len()];
+        quick
+            .sign(
+                &RSA_PSS_SHA256,
+                &SystemRandom::new(),
+                message,
+                &mut signature,
+            )
+            .map_err(|_| KeyError::Operation)?;
+        Ok(signature)
     }
 }
 
@@ -140,11 +155,6 @@ impl MinionPublicKey {
         let verdict = self.parse()?.pss_verify::<Sha256>(message, signature);
         verdict.map_err(|_| KeyError::Signature)
     }
-
-    pub(crate) fn wrap_secret(&self, secret: &Secret) -> Result<Vec<u8>, KeyError> {
-        let wrapped = self.parse()?.oaep_encrypt::<Sha256>(secret.expose());
-        wrapped.map_err(|_| KeyError::Operation)
-    }
 }
 
 impl fmt::Debug for MinionPublicKey {
@@ -196,6 +206,17 @@ AQIDAQAB
             MinionKey::from_pem(&pem[..900]).unwrap_err(),
             KeyError::Malformed
         );
+    }
+
+    #[test]
+    fn a_key_of_any_allowed_size_signs() {
+        for (bits, is_quick) in [(2048, true), (2176, false)] {
+            let key = MinionKey::generate(bits).unwrap();
+            assert_eq!(key.quick.is_some(), is_quick);
+            let signature = key.sign(b"text").unwrap();
+            assert_eq!(key.public().verify(b"text", &signature), Ok(()));
+            assert!(key.public().verify(b"other", &signature).is_err());
+        }
     }
 
     #[test]

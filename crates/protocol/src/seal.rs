@@ -24,7 +24,6 @@ pub enum OpenError {
 /// The associated data: what a message is, and between whom.
 #[derive(Clone, Copy, Serialize)]
 pub enum Purpose {
-    Grant,
     Ticket,
     /// A part of a backup, by its place.
     Backup(u64),
@@ -86,19 +85,19 @@ mod tests {
     #[test]
     fn any_changed_or_missing_byte_is_noticed() {
         let key = Secret::random();
-        let sealed = seal(&key, Purpose::Grant, &"text");
+        let sealed = seal(&key, Purpose::Ticket, &"text");
         for at in 0..sealed.len() {
             let mut changed = sealed.clone();
             changed[at] ^= 1;
-            assert!(open::<String>(&key, Purpose::Grant, &changed).is_err());
-            assert!(open::<String>(&key, Purpose::Grant, &sealed[..at]).is_err());
+            assert!(open::<String>(&key, Purpose::Ticket, &changed).is_err());
+            assert!(open::<String>(&key, Purpose::Ticket, &sealed[..at]).is_err());
         }
     }
 
     #[test]
     fn equal_messages_share_no_keystream() {
         let key = Secret::random();
-        let [a, b] = [(); 2].map(|()| seal(&key, Purpose::Grant, &"text"));
+        let [a, b] = [(); 2].map(|()| seal(&key, Purpose::Ticket, &"text"));
         assert_ne!(a[33..], b[33..]);
     }
 }

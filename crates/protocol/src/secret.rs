@@ -36,10 +36,6 @@ impl Secret {
         key
     }
 
-    pub fn from_slice(bytes: &[u8]) -> Option<Self> {
-        bytes.try_into().ok().map(Self)
-    }
-
     pub fn expose(&self) -> &[u8; 32] {
         &self.0
     }

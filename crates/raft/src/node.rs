@@ -4,6 +4,7 @@ mod departure;
 mod membership;
 mod reads;
 mod serve;
+mod vacancy;
 
 use std::io;
 use std::pin::Pin;
@@ -70,6 +71,8 @@ pub struct Node {
     /// Held by the leader through one step of an admission.
     admitting: Mutex<()>,
     reads: Reads,
+    /// When a leader last sent entries or a heartbeat.
+    heard: watch::Sender<Instant>,
 }
 
 impl Node {
@@ -121,7 +124,10 @@ impl Node {
 
         let (publisher, view) = watch::channel(view_of(&raft));
         tokio::spawn(publish_views(raft.clone(), publisher));
+        let (heard, hearing) = watch::channel(Instant::now());
+        tokio::spawn(vacancy::watch(raft.clone(), id, view.clone(), hearing));
         Ok(Self {
+            heard,
             raft,
             network,
             view,

@@ -17,6 +17,9 @@ use crate::tls::HANDSHAKE_LIMIT;
 /// How many messages wait to be written before a publish has to.
 const SEND_QUEUE: usize = 256;
 
+/// To begin with. It grows to hold a large message, and the default of 64 KiB is all in use over time.
+const READ_BUFFER: u16 = 2048;
+
 #[derive(Debug, thiserror::Error)]
 pub enum BusConnectError {
     #[error("cannot hold the bus's certificate")]
@@ -50,6 +53,7 @@ impl BusConnection {
             .connection_timeout(HANDSHAKE_LIMIT)
             .subscription_capacity(queue)
             .client_capacity(SEND_QUEUE)
+            .read_buffer_capacity(READ_BUFFER)
             .event_callback(move |event| {
                 if matches!(event, Event::Disconnected | Event::Closed) {
                     owned.0.send_replace(true);

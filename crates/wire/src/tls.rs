@@ -30,6 +30,9 @@ pub type TlsChannel = Channel<TlsStream>;
 /// How long a connection may take to open.
 pub const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
+/// How long a minion that has timed out once waits for its turn at a master that is busy.
+pub const QUEUE_LIMIT: Duration = Duration::from_secs(30);
+
 /// The most that a message between masters may take.
 pub const MAX_FELLOW_MESSAGE_BYTES: usize = 128 << 20;
 
@@ -124,6 +127,13 @@ impl Caller {
         self.protocol == protocol.as_bytes()
     }
 
+    /// Waits until the client has given up.
+    pub async fn hung_up(&self) {
+        if let Ok(1..) = self.handshake.io.peek(&mut [0]).await {
+            std::future::pending().await
+        }
+    }
+
     async fn answer(self, mut config: ServerConfig) -> io::Result<TlsStream> {
         config.alpn_protocols = vec![self.protocol];
         config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -149,15 +159,16 @@ impl LoginServer {
 }
 
 /// The minion's end of a login. `trust` decides whether the master's key is the cluster's.
+/// `patience` is for a master that has taken the connection.
 pub async fn connect_to_log_in<E: From<WireError>>(
     to: SocketAddr,
+    patience: Duration,
     trust: impl FnOnce(VerifyingKey) -> Result<(), E>,
 ) -> Result<(TlsChannel, ChannelBinding, VerifyingKey), E> {
-    let stream = WireError::within(HANDSHAKE_LIMIT, async {
-        let config = client_builder().with_no_client_auth();
-        dial(TcpStream::connect(to).await?, config, login::PROTOCOL).await
-    })
-    .await?;
+    let connect = async { Ok(TcpStream::connect(to).await?) };
+    let stream = WireError::within(HANDSHAKE_LIMIT, connect).await?;
+    let config = client_builder().with_no_client_auth();
+    let stream = WireError::within(patience, dial(stream, config, login::PROTOCOL)).await?;
     let key = peer_key(stream.get_ref().1)?;
     trust(key)?;
     let (channel, binding) = login_channel(stream)?;

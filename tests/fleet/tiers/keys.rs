@@ -130,8 +130,12 @@ async fn confined_holds_for_a_branch() -> Result {
     us.wait_for_attached(0, json!([0]))?;
 
     let key = MinionKey::generate(2048)?;
-    let (mut link, binding, cluster) =
-        tls::connect_to_log_in::<WireError>((top.address(0), 4506).into(), |_| Ok(())).await?;
+    let (mut link, binding, cluster) = tls::connect_to_log_in::<WireError>(
+        (top.address(0), 4506).into(),
+        tls::HANDSHAKE_LIMIT,
+        |_| Ok(()),
+    )
+    .await?;
     link.send(&Hello::new("eu/".parse()?, &key, &binding, false, 0)?)
         .await?;
     top.accept_branch("eu")?;

@@ -53,7 +53,7 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
     };
 
     for round in 0..bench.sizes.slow_repeats() {
-        let runtime = Runtime::new()?;
+        let (runtime, clients) = (Runtime::new()?, swarm::runtimes()?);
         let server = Group::start(
             Command::new(&program)
                 .args(["--config", "bus.conf"])
@@ -61,8 +61,8 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
                 .stderr(Stdio::null()),
         )?;
         wait_until("nats-server", || TcpStream::connect((host, PORT)).is_ok())?;
-        let join = |_| {
-            let joining = tokio::spawn(door.clone().join());
+        let join = |number| {
+            let joining = clients[number as usize % clients.len()].spawn(door.clone().join());
             async { joining.await? }
         };
         let joined = stream::iter(0..all).map(join).buffer_unordered(CONNECTING);

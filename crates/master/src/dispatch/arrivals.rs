@@ -5,32 +5,47 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use brine_protocol::{SessionId, Timestamp};
+use brine_wire::tls::HANDSHAKE_LIMIT;
 use tokio::sync::OwnedSemaphorePermit;
 
 /// How many minions may be on that way.
 pub(super) const PLACES: usize = 256;
 
-/// A minion that takes longer goes on, and gives its place to the next.
+/// A minion that takes longer goes on, and gives its place to the next: it may never reach the bus.
 const LEASE: Duration = Duration::from_secs(4);
+
+/// But not while others arrive. The bus is then slow and not out of reach, and more minions would
+/// only slow it further, until all time out.
+const LULL: Duration = Duration::from_secs(1);
+
+/// By then the minion has given up.
+const LONGEST_LEASE: Duration = HANDSHAKE_LIMIT.saturating_add(LULL);
 
 pub(crate) type Place = OwnedSemaphorePermit;
 
 #[derive(Default)]
-pub(super) struct Arrivals(HashMap<SessionId, (Place, Timestamp)>);
+pub(super) struct Arrivals {
+    /// Each with the time of its welcome.
+    expected: HashMap<SessionId, (Place, Timestamp)>,
+    last: Option<Timestamp>,
+}
 
 impl Arrivals {
     pub(super) fn expect(&mut self, session: SessionId, place: Place, now: Timestamp) {
-        self.0.insert(session, (place, now.plus(LEASE)));
+        self.expected.insert(session, (place, now));
     }
 
-    pub(super) fn heard(&mut self, session: SessionId) {
-        if !self.0.is_empty() {
-            self.0.remove(&session);
+    pub(super) fn heard(&mut self, session: SessionId, now: Timestamp) {
+        if !self.expected.is_empty() && self.expected.remove(&session).is_some() {
+            self.last = Some(now);
         }
     }
 
     pub(super) fn tick(&mut self, now: Timestamp) {
-        self.0.retain(|_, (_, until)| now < *until);
+        let is_moving = self.last.is_some_and(|last| now < last.plus(LULL));
+        let lease = if is_moving { LONGEST_LEASE } else { LEASE };
+        self.expected
+            .retain(|_, (_, since)| now < since.plus(lease));
     }
 }
 
@@ -43,16 +58,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_place_is_free_again_once_its_minion_speaks_or_its_lease_ends() {
-        let (places, start) = (Arc::new(Semaphore::new(2)), Timestamp::from_micros(0));
-        let (mut arrivals, sessions) = (Arrivals::default(), [(); 2].map(|()| SessionId::random()));
+    fn a_place_is_free_again_once_its_minion_speaks_or_nobody_has_come_for_a_while() {
+        let (places, start) = (Arc::new(Semaphore::new(3)), Timestamp::from_micros(0));
+        let (mut arrivals, sessions) = (Arrivals::default(), [(); 3].map(|()| SessionId::random()));
         for session in sessions {
             arrivals.expect(session, places.clone().try_acquire_owned().unwrap(), start);
         }
-        arrivals.heard(sessions[0]);
+        arrivals.heard(sessions[0], start);
         arrivals.tick(start.plus(LEASE / 2));
         assert_eq!(places.available_permits(), 1);
+        arrivals.heard(sessions[1], start.plus(LEASE));
         arrivals.tick(start.plus(LEASE));
         assert_eq!(places.available_permits(), 2);
+        arrivals.tick(start.plus(LEASE + LULL));
+        assert_eq!(places.available_permits(), 3);
     }
 }

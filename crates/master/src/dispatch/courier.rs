@@ -129,6 +129,7 @@ impl Courier {
             epoch,
             masters: self.masters.clone(),
             open: HashSet::new(),
+            agreed_grains: None,
         });
         (self.aes_key.clone(), self.masters.to_vec())
     }
@@ -242,6 +243,15 @@ impl Courier {
         self.startable_jobs
     }
 
+    pub(super) fn has_batch(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    /// Nothing is saved by waiting for more.
+    pub(super) fn has_large_batch(&self) -> bool {
+        self.pending.is_large()
+    }
+
     pub(super) fn take_batch(&mut self) -> Option<Batch> {
         std::mem::take(&mut self.pending).into_batch()
     }
@@ -290,7 +300,7 @@ impl Courier {
             if !self
                 .sessions
                 .of(minion)
-                .is_some_and(|member| delivery.is_for(member))
+                .is_some_and(|member| delivery.is_awaited_from(member))
             {
                 return false;
             }
@@ -332,7 +342,7 @@ impl Courier {
         if minions.is_empty() {
             return;
         }
-        delivery.sent(now);
+        delivery.sent(minions.len(), now);
         let (order, as_one) = (
             delivery.order(),
             delivery.is_for_everyone() && minions.len() == self.sessions.count_attached(),

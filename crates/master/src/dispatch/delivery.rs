@@ -1,6 +1,6 @@
 //! How far one job has come with the minions at this master.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +14,10 @@ const LARGE_CALL_BYTES: usize = 64 << 10;
 
 /// The first and the longest wait for a minion's answer, before the job is sent again.
 const RESEND_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+
+/// Answers share one bus, so each recipient beyond a small crowd adds to the first wait.
+const RESEND_AFTER_EACH: Duration = Duration::from_millis(1);
+const SMALL_CROWD: usize = 100;
 
 /// How long the answers must have stopped, before the silent minions count as having missed a job.
 const LULL: Duration = Duration::from_millis(750);
@@ -35,8 +39,10 @@ pub(super) struct Delivery {
     pub(super) progress: HashMap<FleetPath, Progress>,
     /// The chunks that have come, and whether each is stored.
     pub(super) chunks: HashMap<FleetPath, HashMap<u32, bool>>,
-    /// For a job with large arguments: the targets that have yet to complete, at any master.
-    awaited: Option<HashSet<FleetPath>>,
+    /// For each of the job's targets: whether it is a minion of this cluster that has yet to
+    /// complete, at any master.
+    awaited: Vec<bool>,
+    has_large_call: bool,
     /// When a minion last spoke of it.
     pub(super) touched: Timestamp,
     resend_at: Timestamp,
@@ -48,14 +54,10 @@ pub(super) struct Delivery {
 impl Delivery {
     /// A job that was born in the future has an unknown age, and is not started.
     pub(super) fn new(job: Arc<Job>, born: Timestamp, now: Timestamp) -> Self {
-        let local = job
-            .matched
-            .targets
-            .iter()
-            .map(|(minion, _)| minion.clone())
-            .filter(FleetPath::is_local);
+        let targets = job.matched.targets.iter();
         Self {
-            awaited: (codec::encode(&job.call).len() > LARGE_CALL_BYTES).then(|| local.collect()),
+            awaited: targets.map(|(minion, _)| minion.is_local()).collect(),
+            has_large_call: codec::encode(&job.call).len() > LARGE_CALL_BYTES,
             deadline: if born <= now { born.plus(job.ttl) } else { now },
             job,
             progress: HashMap::new(),
@@ -68,22 +70,23 @@ impl Delivery {
     }
 
     pub(super) fn heard(&mut self, minions: &[FleetPath]) {
-        if let Some(awaited) = &mut self.awaited {
-            for minion in minions {
-                awaited.remove(minion);
+        for minion in minions.iter().filter(|minion| minion.is_local()) {
+            if let Some(place) = self.place(minion) {
+                self.awaited[place] = false;
             }
         }
+    }
+
+    fn place(&self, minion: &FleetPath) -> Option<usize> {
+        let targets = &self.job.matched.targets;
+        targets.binary_search_by(|(path, _)| path.cmp(minion)).ok()
     }
 
     /// Lets go of large arguments that nobody needs any more, or a stream of such jobs would fill
     /// the memory. The job is then never sent again.
     pub(super) fn shed(&mut self, now: Timestamp) {
-        let is_over = !self.may_start(now);
-        if self
-            .awaited
-            .take_if(|awaited| is_over || awaited.is_empty())
-            .is_some()
-        {
+        if self.has_large_call && !(self.may_start(now) && self.awaited.contains(&true)) {
+            self.has_large_call = false;
             self.deadline = self.deadline.min(now);
             let call = Arc::new(Call::from_list(&self.job.call.function, &[]));
             Arc::make_mut(&mut self.job).call = call;
@@ -103,6 +106,14 @@ impl Delivery {
         self.job.since(&member.minion) == Some(member.since)
     }
 
+    /// Not if it has completed at another master: after a failover, every recent job would
+    /// otherwise go out again to all who move.
+    pub(super) fn is_awaited_from(&self, member: &Member) -> bool {
+        self.place(&member.minion).is_some_and(|place| {
+            self.awaited[place] && self.job.matched.targets[place].1 == member.since
+        })
+    }
+
     pub(super) fn is_for_everyone(&self) -> bool {
         self.job.target.kind == TargetKind::Glob && self.job.target.expression == "*"
     }
@@ -120,9 +131,12 @@ impl Delivery {
         }
     }
 
-    pub(super) fn sent(&mut self, now: Timestamp) {
-        (self.resend_at, self.resend_pause) = (now.plus(RESEND_AFTER.0), RESEND_AFTER.0);
+    pub(super) fn sent(&mut self, recipients: usize, now: Timestamp) {
+        let crowd = RESEND_AFTER_EACH.saturating_mul(recipients.saturating_sub(SMALL_CROWD) as u32);
         self.resend_by = now.plus(self.deadline.since(now).unwrap_or_default() / 2);
+        self.resend_pause = RESEND_AFTER.0;
+        let first = now.plus(RESEND_AFTER.0);
+        self.resend_at = first.max(first.plus(crowd).min(self.resend_by));
     }
 
     /// While answers pour in, the others are most likely queued behind them, and to send the job

@@ -13,16 +13,16 @@ use brine_protocol::login::Grant;
 use brine_protocol::roster::Listing;
 use brine_protocol::session::{Broadcast, Session, subject};
 use brine_protocol::{JobId, Secret, SessionId, SigningKey};
-use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::arrivals::Arrivals;
 use super::courier::{Courier, Effect, Finding, Followup, Surroundings};
 use super::{Inbox, Input, Invitee};
 use crate::master::Master;
+use crate::pace::Pace;
 
 /// How often resends and timeouts are looked at.
 const TICK: Duration = Duration::from_millis(250);
@@ -59,6 +59,7 @@ pub(crate) async fn run(
         courier,
         signer: SigningKey::from_seed(&Secret::random()),
         writing: JoinSet::new(),
+        pace: Pace::default(),
         unstored: VecDeque::new(),
         searches: JoinSet::new(),
         arrivals: Arrivals::default(),
@@ -92,6 +93,8 @@ struct Driver {
     signer: SigningKey,
     /// At most one write. What comes in meanwhile makes the next batch.
     writing: JoinSet<anyhow::Result<(Cursors, Vec<Followup>)>>,
+    /// Every master writes and copies each batch, which costs far more than a return in it does.
+    pace: Pace,
     /// Written batches that wait for a majority, oldest first.
     unstored: VecDeque<(Cursors, Vec<Followup>)>,
     searches: JoinSet<anyhow::Result<(JobId, Finding)>>,
@@ -111,7 +114,7 @@ impl Driver {
             let oldest = oldest.as_ref().map(|end| master.stored_on_majority(end));
             tokio::select! {
                 event = bus.next() => {
-                    let waiting = std::iter::from_fn(|| bus.next().now_or_never());
+                    let waiting = std::iter::from_fn(|| bus.waiting().map(Ok));
                     for event in [event].into_iter().chain(waiting).take(BURST) {
                         match event {
                             Ok(event) => self.hear(event),
@@ -120,6 +123,7 @@ impl Driver {
                     }
                 }
                 Some(input) = self.inbox.recv() => self.take(input, Some(bus)),
+                () = self.pace.due(), if self.writing.is_empty() && self.courier.has_batch() => {}
                 Some(written) = self.writing.join_next() => self.written(written??),
                 Some(()) = OptionFuture::from(oldest) => {
                     for followup in self.unstored.pop_front().into_iter().flat_map(|(_, all)| all) {
@@ -170,14 +174,14 @@ impl Driver {
         match event {
             Event::Disconnected(session) => self.courier.disconnected(session),
             Event::Message(session, sealed) => {
-                self.arrivals.heard(session);
-                let is_fit = self.master.is_fit();
+                let (is_fit, now) = (self.master.is_fit(), self.master.clock.now());
+                self.arrivals.heard(session, now);
                 let surroundings = Surroundings {
                     is_fit,
                     roster: &self.master.roster.read(),
+                    revision: self.master.roster.revision(),
                 };
-                self.courier
-                    .receive(session, &sealed, &surroundings, self.master.clock.now());
+                self.courier.receive(session, &sealed, &surroundings, now);
             }
         }
     }
@@ -217,7 +221,6 @@ impl Driver {
             minion,
             key,
             instance,
-            session_key,
         }: Invitee,
     ) -> Option<Grant> {
         let master = self.master.clone();
@@ -228,7 +231,7 @@ impl Driver {
         };
         drop(ledger);
 
-        let session = SessionId::random();
+        let (session, session_key) = (SessionId::random(), Secret::random());
         let bus = bus.access().grant(
             &minion,
             session,
@@ -238,11 +241,12 @@ impl Driver {
             minion,
             since,
             instance,
-            Session::new(session, session_key),
+            Session::new(session, session_key.clone()),
             master.clock.now(),
         );
         Some(Grant {
             session,
+            session_key,
             aes_key,
             broadcast_signer: self.signer.public(),
             bus,
@@ -271,9 +275,12 @@ impl Driver {
         dispatch
             .startable_jobs
             .store(self.courier.startable_jobs(), Ordering::Relaxed);
+        let now = Instant::now();
         if self.writing.is_empty()
+            && (self.pace.is_due(now) || self.courier.has_large_batch())
             && let Some(batch) = self.courier.take_batch()
         {
+            self.pace.took_turn(self.courier.attached(), now);
             let master = self.master.clone();
             self.writing.spawn(async move {
                 let notes = batch

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_protocol::login::Instance;
+use brine_protocol::roster::GrainsDigest;
 use brine_protocol::session::Session;
 use brine_protocol::{Address, Epoch, FleetPath, JobId, SessionId, Timestamp};
 
@@ -24,6 +25,8 @@ pub(super) struct Member {
     pub(super) epoch: Epoch,
     pub(super) masters: Arc<[Address]>,
     pub(super) open: HashSet<JobId>,
+    /// A revision of the roster that held its grains, and their digest.
+    pub(super) agreed_grains: Option<(u64, GrainsDigest)>,
 }
 
 /// A minion has at most one session that is attached, and one that is about to be.

@@ -7,8 +7,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use brine_wire::WireError;
-use brine_wire::tls::HANDSHAKE_LIMIT;
-use tokio::sync::Semaphore;
+use brine_wire::tls::{HANDSHAKE_LIMIT, QUEUE_LIMIT};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 /// An address always takes the same lane, so one host that floods holds up few others.
@@ -17,9 +17,6 @@ const LANE_WIDTH: usize = 64;
 
 /// A handshake that takes longer goes on, and gives its place to the next.
 const LEASE: Duration = Duration::from_secs(2);
-
-/// A minion that has waited for longer could not finish in time. It is dropped, and comes again.
-const QUEUE_LIMIT: Duration = HANDSHAKE_LIMIT.saturating_sub(LEASE);
 
 pub(super) struct Turnstile {
     lanes: [Semaphore; LANES],
@@ -34,18 +31,26 @@ impl Turnstile {
         }
     }
 
+    /// Waits for a turn. A minion that would have given up by then is dropped, and comes again.
+    pub(super) async fn queue(&self, from: IpAddr) -> Result<Turn<'_>, WireError> {
+        let lane = &self.lanes[self.hasher.hash_one(from) as usize % LANES];
+        let place = async { lane.acquire().await.map_err(|_| WireError::Closed) };
+        WireError::within(QUEUE_LIMIT, place).await.map(Turn)
+    }
+}
+
+pub(super) struct Turn<'a>(SemaphorePermit<'a>);
+
+impl Turn<'_> {
     pub(super) async fn pass<T>(
-        &self,
-        from: IpAddr,
+        self,
         handshake: impl Future<Output = Result<T, WireError>>,
     ) -> Result<T, WireError> {
-        let lane = &self.lanes[self.hasher.hash_one(from) as usize % LANES];
-        let place = WireError::within(QUEUE_LIMIT, async { Ok(lane.acquire().await) }).await?;
         let mut handshake = pin!(WireError::within(HANDSHAKE_LIMIT, handshake));
         if let Ok(done) = timeout(LEASE, &mut handshake).await {
             return done;
         }
-        drop(place);
+        drop(self.0);
         handshake.await
     }
 }
@@ -65,10 +70,11 @@ mod tests {
         let (turnstile, begun) = (Turnstile::new(), Cell::new(0));
         let host = |number| IpAddr::from([10, 0, 0, number]);
         let stall = |_| {
-            Box::pin(turnstile.pass(host(0), async {
+            Box::pin(async {
+                let turn = turnstile.queue(host(0)).await?;
                 begun.set(begun.get() + 1);
-                pending::<Result<(), _>>().await
-            }))
+                turn.pass(pending::<Result<(), _>>()).await
+            })
         };
         let mut flood: Vec<_> = (0..2 * LANE_WIDTH).map(stall).collect();
         for caller in &mut flood {
@@ -77,7 +83,7 @@ mod tests {
         assert_eq!(begun.get(), LANE_WIDTH);
 
         let passes = |number: &u8| {
-            unconstrained(turnstile.pass(host(*number), async { Ok(()) }))
+            unconstrained(turnstile.queue(host(*number)))
                 .now_or_never()
                 .is_some()
         };

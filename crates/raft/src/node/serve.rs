@@ -44,7 +44,9 @@ impl Node {
                         .collect::<Result<_, _>>()?,
                     leader_commit: committed.map(Into::into),
                 };
-                Response::Appended(raft.append_entries(request).await?.into())
+                let response = raft.append_entries(request).await?;
+                self.heard.send_replace(tokio::time::Instant::now());
+                Response::Appended(response.into())
             }
             Request::Vote(ballot) => raft.vote(ballot.into()).await?.into(),
             Request::PreVote(ballot) => raft.pre_vote(ballot.into()).await?.into(),

@@ -88,6 +88,14 @@ impl Pending {
         self.grains.insert(minion, (since, grains));
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && self.grains.is_empty()
+    }
+
+    pub(super) fn is_large(&self) -> bool {
+        self.bytes >= ENTRY_BYTES
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.bytes >= MAX_PENDING_BYTES
     }

@@ -21,10 +21,23 @@ const MAX_FORGOTTEN: usize = 65_536;
 pub(in crate::dispatch) struct Surroundings<'a> {
     pub(in crate::dispatch) is_fit: bool,
     pub(in crate::dispatch) roster: &'a Roster,
+    /// Differs whenever the roster does.
+    pub(in crate::dispatch) revision: u64,
 }
 
-fn has_grains(roster: &Roster, member: &Member, digest: GrainsDigest) -> bool {
-    matches!(roster.get(member.minion.as_str(), member.since), Some(Listing::Minion { grains: Some(grains), .. }) if grains.digest() == digest)
+/// Looking is most of what a heartbeat costs, so it is done only after a change on either side.
+fn has_grains(roster: &Roster, revision: u64, member: &mut Member, digest: GrainsDigest) -> bool {
+    let agreed = Some((revision, digest));
+    if member.agreed_grains != agreed
+        && let Some(Listing::Minion {
+            grains: Some(grains),
+            ..
+        }) = roster.get(member.minion.as_str(), member.since)
+        && grains.digest() == digest
+    {
+        member.agreed_grains = agreed;
+    }
+    member.agreed_grains == agreed
 }
 
 impl Courier {
@@ -33,7 +46,11 @@ impl Courier {
         &mut self,
         session: SessionId,
         sealed: &[u8],
-        Surroundings { is_fit, roster }: &Surroundings<'_>,
+        Surroundings {
+            is_fit,
+            roster,
+            revision,
+        }: &Surroundings<'_>,
         now: Timestamp,
     ) {
         let Some(member) = self.sessions.get(session) else {
@@ -47,7 +64,7 @@ impl Courier {
                 grains,
             }) => {
                 // Asked for first, so that they are here before the minion's first return.
-                if grains.is_some_and(|digest| !has_grains(roster, member, digest)) {
+                if grains.is_some_and(|digest| !has_grains(roster, *revision, member, digest)) {
                     self.effects
                         .push_back(Effect::Send(member.session.clone(), Down::SendGrains));
                 }

@@ -131,6 +131,7 @@ impl Bench {
             &Surroundings {
                 is_fit: true,
                 roster: &Roster::default(),
+                revision: 0,
             },
             self.now,
         );
@@ -362,6 +363,21 @@ fn answers_put_a_resend_off_but_never_beyond_half_the_ttl() {
         bench.courier.tick(bench.now);
     }
     assert_eq!(bench.effects(), ["job to silent"]);
+}
+
+#[test]
+fn a_minion_that_completed_elsewhere_is_not_sent_the_job_when_it_moves_here() {
+    let mut bench = Bench::with(&[]);
+    ["done", "due"]
+        .into_iter()
+        .for_each(|name| bench.accept(name));
+    bench.follow_ledger();
+    let job = bench.publish("d*", "test.ping");
+    bench.courier.heard(job, &[id("done")]);
+    ["done", "due"]
+        .into_iter()
+        .for_each(|name| bench.attach(name));
+    assert_eq!(bench.effects(), ["job to due"]);
 }
 
 #[test]
