@@ -80,7 +80,11 @@ impl Attachment {
             Down::Stored(job) => return Ok(vec![Event::Stored(job)]),
             Down::Job(order) => return Ok(Vec::from_iter(self.assign(order, now))),
             Down::AesKey(key) if key.epoch > self.epoch() => push_bounded(&mut self.keys, key),
-            Down::AesKey(_) | Down::Probe | Down::SendGrains | Down::ChunkStored(..) => {}
+            Down::AesKey(_)
+            | Down::Probe
+            | Down::SendGrains
+            | Down::Room
+            | Down::ChunkStored(..) => {}
             Down::Masters(masters) => self.masters = Some(masters),
             Down::Pulse(pulse) => {
                 let known = self.pulse.map(|(_, clock)| clock);

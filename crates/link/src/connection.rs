@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::attachment::Attachment;
 use crate::login::Conversation;
+use crate::room::Room;
 use crate::{Event, Link, Outbox};
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +36,7 @@ pub(crate) struct Connection {
     bus: BusConnection,
     session: Session,
     attachment: Attachment,
+    room: Room,
     heartbeat: Duration,
     next_heartbeat: Duration,
 }
@@ -79,6 +81,7 @@ impl Connection {
             bus,
             session: grant.session(),
             attachment,
+            room: Room::default(),
             heartbeat: grant.heartbeat,
             next_heartbeat: Duration::ZERO,
         })
@@ -105,7 +108,8 @@ impl Connection {
             if now >= self.attachment.silent_at() {
                 return Err(Ended::Silent);
             }
-            if now >= self.next_heartbeat {
+            let beats = now >= self.next_heartbeat;
+            if beats {
                 self.next_heartbeat = self.attachment.next_heartbeat(self.heartbeat, now);
                 let (epoch, open) = (self.attachment.epoch(), outbox.open_jobs());
                 self.send(&Up::Heartbeat {
@@ -116,7 +120,8 @@ impl Connection {
                 })
                 .await?;
             }
-            let (due, next_resend) = outbox.take_due(now);
+            let (mut due, next_resend) = outbox.take_due(now, &mut |bytes| self.room.admits(bytes));
+            due.extend(self.room.request(beats));
             for message in &due {
                 self.send(message).await?;
             }
@@ -152,6 +157,7 @@ impl Connection {
     fn read_direct(&mut self, sealed: &[u8], outbox: &Outbox) -> Result<Vec<Event>, Dismissal> {
         match self.session.open_down(sealed) {
             Ok(Down::Probe) => self.next_heartbeat = Duration::ZERO,
+            Ok(Down::Room) => self.room.grant(),
             Ok(Down::SendGrains) => outbox.send_grains(),
             Ok(Down::ChunkStored(job, index)) => outbox.confirm_chunk(job, index),
             Ok(message) => return self.attachment.handle(message, uptime()),

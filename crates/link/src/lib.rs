@@ -9,6 +9,7 @@ mod master_clock;
 mod masters;
 mod outbox;
 mod pin;
+mod room;
 
 use std::sync::Arc;
 use std::time::Duration;

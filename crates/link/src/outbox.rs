@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use brine_protocol::roster::{Grains, GrainsDigest};
-use brine_protocol::session::{MAX_OPEN_JOBS, Up};
+use brine_protocol::session::{BULK_BYTES, MAX_OPEN_JOBS, Up};
 use brine_protocol::{CHUNK_BYTES, Chunk, Completion, JobId, Return};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -16,6 +16,9 @@ const WINDOW: usize = 4;
 
 /// The first and the longest wait for a completion to be confirmed, before it is sent again.
 const RESEND_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+
+/// Says whether a message of so many bytes may go now.
+type Admits<'a> = &'a mut dyn FnMut(usize) -> bool;
 
 #[derive(Default)]
 pub struct Outbox {
@@ -28,6 +31,8 @@ struct State {
     open: HashMap<JobId, Option<Unconfirmed>>,
     /// Sent once. If one is lost, the master sends its job again.
     passing: Vec<Up>,
+    /// The same, and waiting for room.
+    large: Vec<(JobId, Completion)>,
     grains: Option<(Grains, GrainsDigest)>,
 }
 
@@ -55,9 +60,9 @@ impl Timer {
         pause: RESEND_AFTER.0,
     };
 
-    /// Whether it is due. If so it starts again, for longer.
-    fn rings(&mut self, now: Duration) -> bool {
-        let is_due = self.due <= now;
+    /// Whether it is due, and its message may go. If so it starts again, for longer.
+    fn rings(&mut self, now: Duration, bytes: usize, admits: Admits) -> bool {
+        let is_due = self.due <= now && admits(bytes);
         if is_due {
             (self.due, self.pause) = (now + self.pause, RESEND_AFTER.1.min(self.pause * 2));
         }
@@ -66,12 +71,13 @@ impl Timer {
 }
 
 impl Unconfirmed {
-    /// Adds what is due to `due`, and takes new chunks out of `room`.
+    /// Adds what is due to `due`, and takes new chunks out of `window`.
     fn take_due(
         &mut self,
         job: JobId,
         now: Duration,
-        room: &mut usize,
+        window: &mut usize,
+        admits: Admits,
         due: &mut Vec<Up>,
     ) -> std::io::Result<()> {
         self.chunks
@@ -79,17 +85,17 @@ impl Unconfirmed {
         let Some(chunks) = &mut self.chunks else {
             due.extend(
                 self.timer
-                    .rings(now)
+                    .rings(now, self.completion.size(), admits)
                     .then(|| Up::Completed(job, self.completion.clone())),
             );
             return Ok(());
         };
-        for index in chunks.unsent.by_ref().take(*room) {
+        for index in chunks.unsent.by_ref().take(*window) {
             chunks.on_their_way.insert(index, Timer::NOW);
-            *room -= 1;
+            *window -= 1;
         }
         for (&index, timer) in &mut chunks.on_their_way {
-            if timer.rings(now) {
+            if timer.rings(now, CHUNK_BYTES, admits) {
                 let mut bytes = vec![0; CHUNK_BYTES];
                 chunks
                     .file
@@ -149,7 +155,15 @@ impl Outbox {
 
     /// Sends the completion of a job that may simply be run again.
     pub fn complete_once(&self, job: JobId, completion: Completion) {
-        self.pass(Up::Completed(job, completion));
+        if completion.size() <= BULK_BYTES {
+            return self.pass(Up::Completed(job, completion));
+        }
+        let mut state = self.state.lock();
+        if state.large.len() < MAX_OPEN_JOBS && state.large.iter().all(|(held, _)| *held != job) {
+            state.large.push((job, completion));
+        }
+        drop(state);
+        self.acknowledge(job);
     }
 
     /// From now on, heartbeats name these grains. A change is sent at once.
@@ -201,7 +215,9 @@ impl Outbox {
     }
 
     pub(crate) fn open_jobs(&self) -> Vec<JobId> {
-        self.state.lock().open.keys().copied().collect()
+        let state = self.state.lock();
+        let waiting = state.large.iter().map(|(job, _)| job);
+        state.open.keys().chain(waiting).copied().collect()
     }
 
     /// A new master has heard nothing yet.
@@ -215,20 +231,25 @@ impl Outbox {
     }
 
     /// What to send now, and when to ask again at the latest.
-    pub(crate) fn take_due(&self, now: Duration) -> (Vec<Up>, Duration) {
+    pub(crate) fn take_due(&self, now: Duration, admits: Admits) -> (Vec<Up>, Duration) {
         let mut state = self.state.lock();
         let (mut due, mut next) = (std::mem::take(&mut state.passing), Duration::MAX);
+        let large = state
+            .large
+            .extract_if(.., |(_, completion)| admits(completion.size()));
+        due.extend(large.map(|(job, completion)| Up::Completed(job, completion)));
         let chunks = state
             .open
             .values()
             .flatten()
             .filter_map(|unconfirmed| unconfirmed.chunks.as_ref());
-        let mut room = WINDOW.saturating_sub(chunks.map(|chunks| chunks.on_their_way.len()).sum());
+        let mut window =
+            WINDOW.saturating_sub(chunks.map(|chunks| chunks.on_their_way.len()).sum());
         for (job, unconfirmed) in &mut state.open {
             let Some(unconfirmed) = unconfirmed else {
                 continue;
             };
-            if let Err(error) = unconfirmed.take_due(*job, now, &mut room, &mut due) {
+            if let Err(error) = unconfirmed.take_due(*job, now, &mut window, admits, &mut due) {
                 let failure = Return::failure(
                     &format!("the job ran, and its result cannot be read back: {error}"),
                     1,
@@ -238,11 +259,14 @@ impl Outbox {
                     timer: Timer::NOW,
                     chunks: None,
                 };
+                next = now;
             }
+            // One that is overdue waits for room, and a grant makes the link ask again.
             next = unconfirmed
                 .timers()
                 .iter()
                 .map(|timer| timer.due)
+                .filter(|due| now < *due)
                 .fold(next, Duration::min);
         }
         (due, next)
@@ -266,7 +290,12 @@ mod tests {
             "a job that still runs has nothing to confirm"
         );
         outbox.complete(job, Completion::Interrupted, None);
-        let sent_at = |seconds| outbox.take_due(Duration::from_secs(seconds)).0.len();
+        let sent_at = |seconds| {
+            outbox
+                .take_due(Duration::from_secs(seconds), &mut |_| true)
+                .0
+                .len()
+        };
         assert_eq!([0, 0, 1, 2, 3, 4].map(sent_at), [2, 0, 1, 0, 1, 0]);
         outbox.start_over();
         assert_eq!(sent_at(4), 1);
@@ -296,7 +325,7 @@ mod tests {
                 _ => None,
             };
             outbox
-                .take_due(Duration::from_secs(seconds))
+                .take_due(Duration::from_secs(seconds), &mut |_| true)
                 .0
                 .into_iter()
                 .map(describe)

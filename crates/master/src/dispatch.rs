@@ -8,6 +8,7 @@ mod courier;
 mod delivery;
 mod driver;
 mod sessions;
+mod window;
 
 use std::collections::HashSet;
 use std::sync::Arc;

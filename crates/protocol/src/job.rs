@@ -106,6 +106,16 @@ pub enum Completion {
     Interrupted,
 }
 
+impl Completion {
+    /// Roughly the bytes that it takes in a message.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Returned(returned) => returned.value.len(),
+            Self::Interrupted => 0,
+        }
+    }
+}
+
 /// What is known of one targeted minion.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {

@@ -17,6 +17,9 @@ use crate::{
 /// The most that a message on the bus may take: the largest return, with room to spare.
 pub const MAX_MESSAGE_BYTES: usize = 8 << 20;
 
+/// A job or a result that is larger waits its turn on the bus.
+pub const BULK_BYTES: usize = 16 << 10;
+
 /// The most jobs that a minion holds at once, running or with an unconfirmed return.
 pub const MAX_OPEN_JOBS: usize = 4096;
 
@@ -68,6 +71,8 @@ pub enum Up {
     Started(JobId),
     Chunk(JobId, Chunk),
     Completed(JobId, Completion),
+    /// It has so many bytes of large results to send, and is done with any room that it was given.
+    WantsRoom(usize),
 }
 
 /// From a master to one minion.
@@ -82,6 +87,8 @@ pub enum Down {
     Probe,
     /// The masters lack the grains that the heartbeat named.
     SendGrains,
+    /// The answer to [`Up::WantsRoom`].
+    Room,
     ChunkStored(JobId, u32),
     /// The minion may forget its return.
     Stored(JobId),

@@ -1,6 +1,7 @@
 //! Decides what to send to which minion, and what to record. No I/O and no clock.
 
 mod batch;
+mod bulk;
 mod inbound;
 mod rivals;
 
@@ -20,6 +21,7 @@ use self::batch::{Pending, Step};
 pub(super) use self::inbound::{Finding, Surroundings};
 use super::delivery::{Delivery, Progress};
 use super::sessions::{Member, Sessions};
+use super::window::Window;
 
 /// How long a job stays in memory after its deadline and the last word of it from a minion.
 const LINGER: Duration = Duration::from_secs(30);
@@ -46,6 +48,8 @@ pub(crate) struct Courier {
     searching: HashSet<JobId>,
     /// Jobs that a majority does not have, and when that was found.
     forgotten: HashMap<JobId, Timestamp>,
+    large_orders: Window<(JobId, FleetPath)>,
+    large_returns: Window<SessionId>,
     pending: Pending,
     effects: VecDeque<Effect>,
 }
@@ -64,6 +68,8 @@ impl Courier {
             startable_jobs: 0,
             searching: HashSet::new(),
             forgotten: HashMap::new(),
+            large_orders: Window::new(),
+            large_returns: Window::new(),
             pending: Pending::default(),
             effects: VecDeque::new(),
         }
@@ -178,6 +184,8 @@ impl Courier {
         for session in self.sessions.silent(self.silence_limit, now) {
             self.dismiss(session, Dismissal::Lost);
         }
+        self.large_orders.tick(now);
+        self.large_returns.tick(now);
         self.forgotten.retain(|_, at| now < at.plus(LINGER * 2));
         self.deliveries
             .retain(|_, delivery| !delivery.is_idle(LINGER, now));
@@ -189,7 +197,9 @@ impl Courier {
         for delivery in self.deliveries.values_mut() {
             delivery.shed(now);
             for minion in delivery.unanswered(now) {
-                if let Some(member) = self
+                if let Some(bytes) = delivery.bulk {
+                    self.large_orders.ask((delivery.job.id, minion), bytes);
+                } else if let Some(member) = self
                     .sessions
                     .of(&minion)
                     .filter(|member| delivery.is_for(member))
@@ -261,6 +271,7 @@ impl Courier {
     }
 
     fn dismiss(&mut self, session: SessionId, why: Dismissal) {
+        self.large_returns.finish(&session);
         if let Some(member) = self.sessions.remove(session) {
             self.effects
                 .push_back(Effect::Send(member.session, Down::Dismissed(why)));
@@ -343,6 +354,14 @@ impl Courier {
             return;
         }
         delivery.sent(minions.len(), now);
+        if let Some(bytes) = delivery.bulk {
+            for key in minions.into_iter().map(|minion| (job, minion)) {
+                // It may have been on its way to an earlier session.
+                self.large_orders.finish(&key);
+                self.large_orders.ask(key, bytes);
+            }
+            return;
+        }
         let (order, as_one) = (
             delivery.order(),
             delivery.is_for_everyone() && minions.len() == self.sessions.count_attached(),

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_history::Job;
-use brine_protocol::session::Order;
+use brine_protocol::session::{BULK_BYTES, Order};
 use brine_protocol::{Call, FleetPath, TargetKind, Timestamp, codec};
 
 use super::sessions::Member;
-
-const LARGE_CALL_BYTES: usize = 64 << 10;
 
 /// The first and the longest wait for a minion's answer, before the job is sent again.
 const RESEND_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
@@ -42,7 +40,8 @@ pub(super) struct Delivery {
     /// For each of the job's targets: whether it is a minion of this cluster that has yet to
     /// complete, at any master.
     awaited: Vec<bool>,
-    has_large_call: bool,
+    /// The bytes of its arguments, if they are large.
+    pub(super) bulk: Option<usize>,
     /// When a minion last spoke of it.
     pub(super) touched: Timestamp,
     resend_at: Timestamp,
@@ -57,7 +56,7 @@ impl Delivery {
         let targets = job.matched.targets.iter();
         Self {
             awaited: targets.map(|(minion, _)| minion.is_local()).collect(),
-            has_large_call: codec::encode(&job.call).len() > LARGE_CALL_BYTES,
+            bulk: Some(codec::encode(&job.call).len()).filter(|bytes| *bytes > BULK_BYTES),
             deadline: if born <= now { born.plus(job.ttl) } else { now },
             job,
             progress: HashMap::new(),
@@ -85,8 +84,8 @@ impl Delivery {
     /// Lets go of large arguments that nobody needs any more, or a stream of such jobs would fill
     /// the memory. The job is then never sent again.
     pub(super) fn shed(&mut self, now: Timestamp) {
-        if self.has_large_call && !(self.may_start(now) && self.awaited.contains(&true)) {
-            self.has_large_call = false;
+        if self.bulk.is_some() && !(self.may_start(now) && self.awaited.contains(&true)) {
+            self.bulk = None;
             self.deadline = self.deadline.min(now);
             let call = Arc::new(Call::from_list(&self.job.call.function, &[]));
             Arc::make_mut(&mut self.job).call = call;

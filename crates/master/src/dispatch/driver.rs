@@ -309,6 +309,7 @@ impl Driver {
                 Ok((master.append(bodies, batch.durable).await?, batch.followups))
             });
         }
+        self.courier.admit_bulk(self.master.clock.now());
         while let Some(effect) = self.courier.next_effect() {
             match effect {
                 Effect::Send(session, message) => {

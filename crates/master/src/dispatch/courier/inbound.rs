@@ -78,6 +78,7 @@ impl Courier {
                     .grains(member.minion.clone(), member.since, grains)
             }
             Ok(Up::Chunk(job, chunk)) => self.chunk(session, job, chunk, now),
+            Ok(Up::WantsRoom(bytes)) => self.wants_room(session, bytes),
             Ok(Up::Started(job)) => self.started(session, job, now),
             Ok(Up::Completed(job, completion)) => self.completed(session, job, completion, now),
             Err(error) => tracing::debug!(
@@ -148,6 +149,7 @@ impl Courier {
         {
             *progress = Progress::Started;
             member.open.insert(job);
+            self.large_orders.finish(&(job, member.minion.clone()));
             delivery.answered(now);
         }
     }
@@ -211,10 +213,20 @@ impl Courier {
                 .progress
                 .insert(member.minion.clone(), Progress::Completing);
             if before == Some(Progress::Sent) {
+                self.large_orders.finish(&(job, member.minion.clone()));
                 delivery.answered(now);
             }
             self.pending
                 .completed(delivery, member.minion.clone(), completion.into());
+        } else if let Some(member) = self.sessions.get(session)
+            && let Some(delivery) = self
+                .deliveries
+                .get_mut(&job)
+                .filter(|held| !held.has_effects())
+            && let Some(progress @ Progress::Started) = delivery.progress.get_mut(&member.minion)
+        {
+            // The minion does not keep this one, so the job must go out again.
+            *progress = Progress::Sent;
         }
     }
 

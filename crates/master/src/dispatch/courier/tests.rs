@@ -192,6 +192,7 @@ impl Bench {
                     Down::Pulse(_) | Down::Masters(_) | Down::Probe | Down::SendGrains => None,
                     Down::ChunkStored(_, index) => Some(format!("chunk {index} stored to {to}")),
                     Down::AesKey(key) => Some(format!("key {} to {to}", key.epoch)),
+                    Down::Room => Some(format!("Room to {to}")),
                     Down::Job(_) => Some(format!("job to {to}")),
                     Down::Stored(_) => Some(format!("stored to {to}")),
                     Down::Dismissed(why) => Some(format!("{why:?} to {to}")),
@@ -378,6 +379,39 @@ fn a_minion_that_completed_elsewhere_is_not_sent_the_job_when_it_moves_here() {
         .into_iter()
         .for_each(|name| bench.attach(name));
     assert_eq!(bench.effects(), ["job to due"]);
+}
+
+#[test]
+fn large_jobs_and_large_returns_take_turns() {
+    let names: Vec<&str> = (0..20).map(|n| &*format!("m{n}").leak()).collect();
+    let mut bench = Bench::with(&names);
+    let small = bench.publish("*", "test.echo");
+    let job = Job {
+        id: JobId::random(),
+        call: Arc::new(Call::from_list("test.echo", &["x".repeat(4 << 20).into()])),
+        ..(*bench.courier.deliveries[&small].job).clone()
+    };
+    let large = job.id;
+    bench.effects();
+    bench.courier.learn(Arc::new(job), bench.now, bench.now);
+    let admitted = |bench: &mut Bench| {
+        bench.courier.admit_bulk(bench.now);
+        bench.effects()
+    };
+    let first = admitted(&mut bench);
+    assert_eq!(first.len(), 12);
+    bench.say(
+        first[0].strip_prefix("job to ").unwrap(),
+        &Up::Started(large),
+    );
+    assert_eq!(admitted(&mut bench).len(), 1);
+
+    for name in &names {
+        bench.say(name, &Up::WantsRoom(usize::MAX));
+    }
+    assert_eq!(admitted(&mut bench).len(), 6);
+    bench.say("m0", &Up::WantsRoom(0));
+    assert_eq!(admitted(&mut bench), ["Room to m6"]);
 }
 
 #[test]
