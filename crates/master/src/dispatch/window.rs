@@ -1,8 +1,8 @@
-//! Bounds the bytes of large messages that are on the bus at once, and serves the rest in order.
+//! Bounds the bytes of large messages that are on the bus at once, and has the rest wait.
 //!
 //! Without it they would all crawl along together, with each minion's heartbeats behind them.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::time::Duration;
 
@@ -10,69 +10,76 @@ use brine_protocol::Timestamp;
 
 const BYTES: usize = 48 << 20;
 
-/// A transfer loses its place after this long, or once nothing has moved for a lull. Its minion may
-/// be dead.
-const LEASE: Duration = Duration::from_secs(10);
+/// Once nothing has finished for a lull, the window widens: dead minions may be filling it. It goes
+/// no further than this, as the link may simply be slow.
 const LULL: Duration = Duration::from_secs(1);
+const BYTES_WHEN_STUCK: usize = 3 * BYTES;
+
+/// A transfer stops counting after this long.
+const LEASE: Duration = Duration::from_secs(20);
 
 pub(super) struct Window<K> {
-    queue: VecDeque<K>,
+    /// By order of magnitude and then by arrival, so that a huge job holds up no modest one.
+    queue: BTreeMap<(u32, u64), K>,
+    arrivals: u64,
     /// The bytes that each in the queue wants.
     waiting: HashMap<K, usize>,
     open: HashMap<K, (usize, Timestamp)>,
     open_bytes: usize,
-    has_moved: bool,
-    moved_at: Timestamp,
+    /// When one last went or finished, unless that was since the last tick.
+    moved_at: Option<Timestamp>,
+    limit: usize,
 }
 
 impl<K: Clone + Eq + Hash> Window<K> {
     pub(super) fn new() -> Self {
         Self {
-            queue: VecDeque::new(),
+            queue: BTreeMap::new(),
+            arrivals: 0,
             waiting: HashMap::new(),
             open: HashMap::new(),
             open_bytes: 0,
-            has_moved: false,
-            moved_at: Timestamp::from_micros(0),
+            moved_at: None,
+            limit: BYTES,
         }
     }
 
     /// One that is waiting keeps its place in the queue, and one under way is left alone.
     pub(super) fn ask(&mut self, key: K, bytes: usize) {
         if !self.open.contains_key(&key) && self.waiting.insert(key.clone(), bytes).is_none() {
-            self.queue.push_back(key);
+            self.arrivals += 1;
+            self.queue
+                .insert((bytes.max(1).ilog10(), self.arrivals), key);
         }
     }
 
     /// The next that may go, if there is room.
     pub(super) fn admit(&mut self, now: Timestamp) -> Option<K> {
-        let has_room = self.open_bytes < BYTES;
-        let key = self.queue.pop_front_if(|_| has_room)?;
+        if self.open_bytes >= self.limit {
+            return None;
+        }
+        let (_, key) = self.queue.pop_first()?;
         let bytes = self.waiting.remove(&key)?;
         self.open_bytes += bytes;
         self.open.insert(key.clone(), (bytes, now));
+        self.moved_at = None;
         Some(key)
     }
 
     pub(super) fn finish(&mut self, key: &K) {
         if let Some((bytes, _)) = self.open.remove(key) {
             self.open_bytes -= bytes;
-            self.has_moved = true;
+            self.moved_at = None;
         }
     }
 
     pub(super) fn tick(&mut self, now: Timestamp) {
-        if std::mem::take(&mut self.has_moved) {
-            self.moved_at = now;
-        }
-        let is_stuck = !self.queue.is_empty() && self.moved_at.plus(LULL) <= now;
-        let lease = if is_stuck { LULL } else { LEASE };
-        for (_, (bytes, _)) in self
+        let is_stuck = self.moved_at.get_or_insert(now).plus(LULL) <= now && !self.queue.is_empty();
+        self.limit = if is_stuck { BYTES_WHEN_STUCK } else { BYTES };
+        let expired = self
             .open
-            .extract_if(|_, (_, since)| since.plus(lease) <= now)
-        {
-            self.open_bytes -= bytes;
-        }
+            .extract_if(|_, (_, since)| since.plus(LEASE) <= now);
+        self.open_bytes -= expired.map(|(_, (bytes, _))| bytes).sum::<usize>();
     }
 }
 
@@ -80,24 +87,33 @@ impl<K: Clone + Eq + Hash> Window<K> {
 mod tests {
     use super::*;
 
+    const START: Timestamp = Timestamp::from_micros(0);
+
+    fn admitted(window: &mut Window<u8>, after: Duration) -> Vec<u8> {
+        window.tick(START.plus(after));
+        std::iter::from_fn(|| window.admit(START.plus(after))).collect()
+    }
+
     #[test]
-    fn transfers_go_in_order_as_others_finish_or_stall() {
-        let (mut window, start) = (Window::new(), Timestamp::from_micros(0));
-        let admitted = |window: &mut Window<u8>, now| {
-            window.tick(now);
-            Vec::from_iter(std::iter::from_fn(|| window.admit(now)))
-        };
-        for key in [1, 2, 3, 4, 3, 5, 6] {
+    fn transfers_go_in_order_as_others_finish_and_modest_ones_go_first() {
+        let mut window = Window::new();
+        for key in [1, 2, 3, 4, 3] {
             window.ask(key, BYTES / 2);
         }
-        assert_eq!(admitted(&mut window, start), [1, 2]);
+        assert_eq!(admitted(&mut window, Duration::ZERO), [1, 2]);
         window.ask(1, 1);
+        window.ask(5, BYTES / 1000);
         window.finish(&2);
-        assert_eq!(admitted(&mut window, start.plus(2 * LULL)), [3]);
-        assert_eq!(admitted(&mut window, start.plus(3 * LULL)), [4, 5]);
-        window.finish(&4);
-        assert_eq!(admitted(&mut window, start.plus(3 * LULL)), [6]);
-        assert!(admitted(&mut window, start.plus(2 * LEASE)).is_empty());
-        assert_eq!(window.open_bytes, 0);
+        assert_eq!(admitted(&mut window, Duration::ZERO), [5, 3]);
+    }
+
+    #[test]
+    fn a_stall_widens_the_window_once_and_a_lease_frees_it() {
+        let mut window = Window::new();
+        (0..5).for_each(|key| window.ask(key, BYTES));
+        let by_lull: Vec<_> = (0..10).map(|n| admitted(&mut window, n * LULL)).collect();
+        assert_eq!(by_lull[..3], [vec![0], vec![], vec![1, 2]]);
+        assert!(by_lull[3..].iter().all(Vec::is_empty));
+        assert_eq!(admitted(&mut window, LEASE), [3]);
     }
 }

@@ -37,7 +37,9 @@ pub(super) async fn watch(
             continue;
         };
         sleep_until(last + wait).await;
-        if *heard.borrow() == last && refuses(&leader).await {
+        // A vote for another node changes the view, and that node must get its time to win.
+        let is_vacant = || *heard.borrow() == last && views.borrow().leader == Some(leader.id);
+        if is_vacant() && refuses(&leader).await && is_vacant() {
             tracing::info!("the leader at {} is gone", leader.contact.address);
             // If Raft has stopped, it reports that itself.
             let _ = raft.trigger().elect(true).await;
