@@ -128,6 +128,14 @@ fn listen_for_stop() -> anyhow::Result<watch::Receiver<bool>> {
     Ok(stop)
 }
 
+/// Advice on what is not put back must not hide behind the failure before it.
+fn both(step: anyhow::Result<()>, undone: anyhow::Result<()>) -> anyhow::Result<()> {
+    match (step, undone) {
+        (Err(failure), Err(undoing)) => Err(anyhow::anyhow!("{failure:#}; {undoing:#}")),
+        (step, undone) => step.and(undone),
+    }
+}
+
 struct Rehearsal<'a> {
     master: &'a Master,
     gauge: &'a Gauge<'a>,
@@ -147,7 +155,7 @@ impl Rehearsal<'_> {
             drained.await,
             self.undo(Operation::TransferLeader, leader).await,
         );
-        drained.and(returned)?;
+        both(drained, returned)?;
         let everyone = self.gauge.wait_for_everyone();
         let probe = self.gauge.probe(
             Promise::Recovers,
@@ -159,6 +167,9 @@ impl Rehearsal<'_> {
 
     async fn do_without(&self, name: &str) -> anyhow::Result<()> {
         ensure!(!*self.stop.borrow(), "it was stopped");
+        // Or this would undo a drain that someone has made since the drill began.
+        let status = super::fetch_status(self.master).await?;
+        fit_leader(&status).context("the cluster is no longer fit for a drill")?;
         console::note(&format!("Draining {name}."));
         let (gauge, start) = (self.gauge, self.gauge.now());
         let measured = async {
@@ -174,7 +185,7 @@ impl Rehearsal<'_> {
         };
         let (measured, undone) = (measured.await, self.undo(Operation::Undrain, name).await);
         gauge.note_drain(name, start);
-        undone.and(measured)?;
+        both(measured, undone)?;
         let what = format!("taking {name} back");
         self.unless_stopped(gauge.probe(Promise::Recovers, &what, gauge.wait_for_sample()))
             .await
