@@ -70,35 +70,58 @@ pub(crate) fn run(programs: &Path, options: &Options) -> anyhow::Result<()> {
 
 /// Returns whether the drill passed.
 fn perform(programs: &Path, drill: &Drill, seed: u64, options: &Options) -> anyhow::Result<bool> {
+    anyhow::ensure!(
+        !options.ignore_syncs || options.all || drill.layout.loses_power,
+        "--ignore-syncs is for a drill with power cuts, which {} is not",
+        drill.name
+    );
     say(&format!("# {}, seed {seed}: {}", drill.name, drill.about))?;
     // Found out now, and not after an hour of faults.
     tempfile::tempfile_in(".").context("cannot write reports into the current folder")?;
     let folder = tempfile::Builder::new().prefix("brine-drill-").tempdir()?;
-    let mut stage = Stage::set_up(programs, folder.path(), &drill.layout, seed)
-        .context("cannot start the drill's fleet")?;
+    let mut stage = match Stage::set_up(programs, folder.path(), &drill.layout, seed) {
+        Ok(stage) => stage,
+        Err(error) => {
+            check_interrupt()?;
+            let kept = folder.keep();
+            let advice = format!(
+                "cannot start the drill's fleet, whose logs stay in {}",
+                kept.display()
+            );
+            return Err(error.context(advice));
+        }
+    };
     if options.ignore_syncs {
         stage.troupe.disks.values().for_each(Disk::ignore_syncs);
     }
     let outcome = stage.play(drill.round, options.rounds);
     let mut history = stage.strike();
-    check_interrupt()?;
     (history.drill, history.seed) = (drill.name.into(), Some(seed));
     history.broke_off = outcome.err().map(|error| format!("{error:#}"));
 
     let report = Report::judge(history);
     let stem = format!("drill-{}-{seed}", drill.name);
+    // A seed that is run again replaces its reports here, so the logs get a copy.
+    let kept = (!report.passed).then(|| folder.keep());
     for (ending, content) in [("json", report.json()?), ("html", report.html())] {
-        let file = format!("{stem}.{ending}");
-        fs::write(&file, content).with_context(|| format!("cannot write {file}"))?;
+        let name = format!("{stem}.{ending}");
+        for file in kept
+            .iter()
+            .map(|kept| kept.join(&name))
+            .chain([name.clone().into()])
+        {
+            fs::write(&file, &content)
+                .with_context(|| format!("cannot write {}", file.display()))?;
+        }
     }
-    if !report.passed {
-        let kept = folder.keep();
+    if let Some(kept) = kept {
         say(&format!("The logs and stores stay in {}", kept.display()))?;
     }
     say(&format!(
         "\n{}Reports: {stem}.html, {stem}.json\n",
         report.text()
     ))?;
+    check_interrupt()?;
     Ok(report.passed)
 }
 

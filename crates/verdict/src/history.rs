@@ -102,6 +102,13 @@ pub struct Fault {
     pub end: Time,
 }
 
+impl Fault {
+    /// Nothing else can interrupt a job.
+    pub(crate) fn ends_processes(&self) -> bool {
+        ["kill", "power cut", "wipe"].contains(&self.kind.as_str())
+    }
+}
+
 /// A time in which more is asked of the fleet than the promises alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Span {

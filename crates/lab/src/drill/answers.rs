@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brine_protocol::session::BULK_BYTES;
 use brine_verdict::{Action, Change, Effect, Found, KeyState, Outcome, Outcomes, Published};
 use serde_json::Value;
 
@@ -90,9 +91,15 @@ pub(super) fn outcomes(ran: &Ran) -> Option<Outcomes> {
     Some(known.collect())
 }
 
+/// What a large job prints after its signature.
+pub(super) fn ballast() -> String {
+    "x".repeat(2 * BULK_BYTES)
+}
+
 /// `None` for a minion that may yet get the job.
 fn outcome(said: &Value) -> Option<Outcome> {
     let text = said.as_str().map_or_else(|| said.to_string(), Into::into);
+    let text = text.replace(&format!("\n{}", ballast()), "");
     let cause = text.strip_prefix("Minion did not return. [");
     Some(match cause.and_then(|cause| cause.split(':').next()) {
         Some("pending") => return None,

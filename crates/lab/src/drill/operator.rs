@@ -23,6 +23,9 @@ const HUNG: Duration = Duration::from_secs(120);
 /// The ttl of a job that is not waited for. It outlasts the drill, so the job has to run.
 const LONG_TTL: Duration = Duration::from_secs(3600);
 
+/// One job in so many has large arguments and a large result.
+const LARGE_EVERY: u64 = 4;
+
 pub(super) struct Operator {
     began: Instant,
     pub(super) desks: Vec<Desk>,
@@ -103,6 +106,7 @@ impl Operator {
             Some(_) => vec![
                 format!("--timeout={}", ttl.as_secs_f64()),
                 "--static".into(),
+                "--show-jid".into(),
                 "--out=json".into(),
             ],
             None => vec!["--async".into()],
@@ -112,10 +116,15 @@ impl Operator {
             None => vec!["*".into()],
         });
         let signature = Job::signature(number, "$DRILL_MINION");
+        // Such a job and its returns have to take turns on the bus.
+        let ballast = match number % LARGE_EVERY {
+            0 => format!("; echo '{}'", answers::ballast()),
+            _ => String::new(),
+        };
         args.extend(match &order.work {
             Some(work) => vec![
                 "cmd.run".into(),
-                format!("echo {number} >> \"$DRILL_RUNS\"; {work}; echo \"{signature}\""),
+                format!("echo {number} >> \"$DRILL_RUNS\"; {work}; echo \"{signature}\"{ballast}"),
             ],
             None => vec!["test.ping".into()],
         });

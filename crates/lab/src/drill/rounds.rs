@@ -203,7 +203,9 @@ pub(super) fn rotation_storm(stage: &mut Stage) -> anyhow::Result<()> {
         stage.at_every_master(|master| (0..STORM_ROTATIONS).for_each(|_| operator.rotate(master)));
         stage.close_fault(fault);
         stage.recover()?;
-        stage.hold(WARM_UP)
+        stage.hold(WARM_UP)?;
+        stage.finish_commands();
+        Ok(())
     })
 }
 

@@ -94,7 +94,7 @@ pub(super) fn accounted(history: &History, check: &mut Check) {
         for (account, outcomes) in dossier.accounts() {
             check.examined += outcomes.len();
             for (minion, outcome) in outcomes {
-                if let Some(flaw) = contradiction(history, dossier, minion, outcome) {
+                if let Some(flaw) = contradiction(history, dossier, account, minion, outcome) {
                     check.violate(format!("{account} calls {minion} {outcome:?}, but {flaw}"));
                 }
             }
@@ -138,12 +138,14 @@ pub(super) fn accounted(history: &History, check: &mut Check) {
 fn contradiction(
     history: &History,
     dossier: &Dossier,
+    account: &crate::Command,
     minion: &String,
     outcome: &Outcome,
 ) -> Option<&'static str> {
     let was_struck = || {
         (history.faults.iter())
-            .any(|fault| fault.victims.contains(minion) && fault.end > dossier.command.start)
+            .filter(|fault| fault.ends_processes() && fault.victims.contains(minion))
+            .any(|fault| fault.end > dossier.command.start && fault.start < account.end)
     };
     match outcome {
         Outcome::Returned(_) if dossier.job.has_effects && !dossier.has_run(minion) => {
@@ -171,7 +173,9 @@ pub(super) fn kept(history: &History, check: &mut Check) {
         let Some((last, kept)) = dossier.last_word(history) else {
             continue;
         };
-        let has_outlived = |fault: &crate::Fault| (command.start..last.start).contains(&fault.end);
+        let has_outlived = |fault: &crate::Fault| {
+            !fault.victims.is_empty() && (command.start..last.start).contains(&fault.end)
+        };
         check.examined += usize::from(history.faults.iter().any(has_outlived));
         // A return that one master has shown is still the minion's to keep until a majority holds
         // it, and a minion that is revoked meanwhile cannot hand it in again.
