@@ -264,6 +264,21 @@ fn grants_hold_in_every_tier_and_the_branch_records_who_asked() -> Result {
         (cause(&ran.json()["web2"]), ran.code),
         (Some("refused"), Some(1))
     );
+    // Nor does the identity of a job that the branch has run open its returns.
+    let local = Publish {
+        timeout: Some(Duration::from_secs(80)),
+        ..publish("web2", "grains.items")
+    };
+    let ran = ask(&eu.masters[0], &Request::Publish(local.clone()))?;
+    assert!(format!("{ran:?}").contains("Returned"));
+    let theft = Publish {
+        ttl: Duration::from_secs(3),
+        timeout: Some(Duration::from_secs(3)),
+        ..local
+    };
+    let stolen = format!("{:?}", ask(master, &Request::Publish(theft))?);
+    assert!(!stolen.contains("Returned"), "{stolen}");
+
     let rotate = || Request::Keys {
         branch: "eu/".parse().ok(),
         request: brine_protocol::operator::KeyRequest::Rotate {

@@ -33,7 +33,7 @@ pub(super) async fn answer(
     }
     let (job, born) = match known {
         // An operator above chooses a job's identity, and may have learnt that of a job here.
-        Some((job, _)) if job.call != relayed.call => {
+        Some((job, _)) if job.call != relayed.call || job.who != operator.name => {
             anyhow::bail!("another job has this identity")
         }
         Some(known) => known,
