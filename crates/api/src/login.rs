@@ -95,6 +95,14 @@ impl Limits {
     }
 }
 
+/// Also for the right password of a user without grants, or the API would confirm root's.
+pub(crate) fn refused() -> Fault {
+    Fault::new(
+        StatusCode::UNAUTHORIZED,
+        "could not authenticate with these credentials",
+    )
+}
+
 fn too_many(wait: Duration) -> Fault {
     let cause = format!("too many logins; try again in {} s", wait.as_secs() + 1);
     Fault::new(StatusCode::TOO_MANY_REQUESTS, cause)
@@ -140,10 +148,7 @@ impl Logins {
                 tracing::error!("refused the login of {name:?} from {address}: {error:#}")
             }
         }
-        Err(Fault::new(
-            StatusCode::UNAUTHORIZED,
-            "could not authenticate with these credentials",
-        ))
+        Err(refused())
     }
 }
 

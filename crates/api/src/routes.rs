@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 use crate::body::{self, Fields};
 use crate::clients::{self, wheel};
 use crate::fault;
-use crate::login::{Credentials, Logins, Proof};
+use crate::login::{self, Credentials, Logins, Proof};
 use crate::lowstate::{CLIENTS, Lowstate};
 
 const MAX_LOGIN_BYTES: usize = 16 << 10;
@@ -134,7 +134,7 @@ impl Exchange<'_> {
         };
         let document = match (method, path) {
             ("POST", [] | ["minions"]) => {
-                let mut all = self.read(body, self.api.max_body_bytes).await?;
+                let mut all = self.decode(&body.read(self.api.max_body_bytes).await?)?;
                 for fields in &mut all {
                     Proof::take(fields);
                     fields.extend(
@@ -223,19 +223,28 @@ impl Exchange<'_> {
         Some(Token(token.or_else(|| Some(cookie()?.to_owned()))?.into()))
     }
 
-    async fn read(&self, body: Body, max_bytes: usize) -> Result<Vec<Fields>, Fault> {
-        let kind = self.header(CONTENT_TYPE.as_str()).unwrap_or_default();
-        body::decode(kind, &body.read(max_bytes).await?)
+    fn decode(&self, body: &[u8]) -> Result<Vec<Fields>, Fault> {
+        body::decode(self.header(CONTENT_TYPE.as_str()).unwrap_or_default(), body)
+    }
+
+    /// Each lowstate's credentials. Decoded, a body can take a hundred times its size, so a
+    /// stranger's must not be kept while they are checked.
+    fn proofs(&self, body: &[u8]) -> Result<Vec<Option<Proof>>, Fault> {
+        Ok(self.decode(body)?.iter_mut().map(Proof::take).collect())
     }
 
     /// The token, and what Salt says of it.
     async fn authenticate(&self, credentials: Credentials) -> Result<(Token, Value), Fault> {
         let request = self.api.logins.check(&self.peer, credentials).await?;
+        let mut answers = match self.api.master.ask(request).await {
+            Err(client::Error::Denied(_)) => return Err(login::refused()),
+            other => other.map_err(fault)?,
+        };
         let Some(Answer::LoggedIn {
             token,
             login,
             perms,
-        }) = self.api.master.ask(request).await.map_err(fault)?.pop()
+        }) = answers.pop()
         else {
             return Err(Fault::new(
                 StatusCode::BAD_GATEWAY,
@@ -256,8 +265,8 @@ impl Exchange<'_> {
     }
 
     async fn log_in(&self, body: Body, is_session: bool) -> Result<Response, Fault> {
-        let mut all = self.read(body, MAX_LOGIN_BYTES).await?;
-        let Some(Proof::Password(credentials)) = all.first_mut().and_then(Proof::take) else {
+        let proofs = self.proofs(&body.read(MAX_LOGIN_BYTES).await?)?;
+        let Some(Some(Proof::Password(credentials))) = proofs.into_iter().next() else {
             return Err(Fault::new(
                 StatusCode::UNAUTHORIZED,
                 "send username, password and eauth",
@@ -280,9 +289,9 @@ impl Exchange<'_> {
 
     /// Each lowstate brings its own credentials.
     async fn run(&self, body: Body) -> Result<Response, Fault> {
-        let mut work = Vec::new();
-        for mut fields in self.read(body, self.api.max_body_bytes).await? {
-            let token = match Proof::take(&mut fields).ok_or_else(no_credentials)? {
+        let (body, mut clients) = (body.read(self.api.max_body_bytes).await?, Vec::new());
+        for proof in self.proofs(&body)? {
+            let token = match proof.ok_or_else(no_credentials)? {
                 Proof::Password(credentials) => self.authenticate(credentials).await?.0,
                 Proof::Token(token) => {
                     self.api
@@ -293,8 +302,13 @@ impl Exchange<'_> {
                     token
                 }
             };
-            work.push((self.api.master.acting_for(token), fields));
+            clients.push(self.api.master.acting_for(token));
         }
+        let mut all = self.decode(&body)?;
+        for fields in &mut all {
+            Proof::take(fields);
+        }
+        let work = clients.into_iter().zip(all).collect();
         self.carry_out(work, false).await
     }
 

@@ -1,6 +1,10 @@
 //! Every route, against callers who may not use it.
 
 use std::fs;
+use std::process::Stdio;
+
+use brine_lab::wait_until;
+use nix::sys::signal::Signal;
 
 use super::Site;
 use crate::Result;
@@ -77,6 +81,51 @@ fn every_route_refuses_a_caller_without_the_grant() -> Result {
 }
 
 #[test]
+fn the_bodies_of_strangers_who_wait_take_little_memory() -> Result {
+    const CALLERS: usize = 16;
+    let site = Site::start(1, "", &[])?;
+    // 260 KB, which take some 35 MB once they are decoded.
+    let nested = vec![format!("{}0{}", "[".repeat(32), "]".repeat(32)); 4000].join(",");
+    let body = format!(r#"{{"token": "00", "arg": [{nested}]}}"#);
+    fs::write(site.lab.file("nested"), body)?;
+    let about = format!("/proc/{}", site.apis[0].pid().unwrap());
+    let open_files = || fs::read_dir(format!("{about}/fd")).map_or(0, Iterator::count);
+    let peak_kib = || -> Result<usize> {
+        let status = fs::read_to_string(format!("{about}/status"))?;
+        let after = status.split_once("VmHWM:").unwrap().1;
+        Ok(after.split_whitespace().next().unwrap().parse()?)
+    };
+    let call = || {
+        let body = format!("@{}", site.lab.file("nested").display());
+        let mut command = site.command(0, "", "/run", Some(&body));
+        command.args(["-s", "-H", "Content-Type: application/json"]);
+        command.stdout(Stdio::null()).spawn()
+    };
+    let (idle_files, idle_kib) = (open_files(), peak_kib()?);
+    call()?.wait()?;
+    let one = peak_kib()? - idle_kib;
+
+    // One at a time, and each stays while its token is with a master that does not answer.
+    site.lab.masters[0].signal(Signal::SIGSTOP)?;
+    let mut callers = Vec::new();
+    for count in 1..=CALLERS {
+        let caller = callers.push_mut(call()?);
+        wait_until("the token to be passed on", || {
+            open_files() >= idle_files + 2 * count || matches!(caller.try_wait(), Ok(Some(_)))
+        })?;
+    }
+    let all = peak_kib()? - idle_kib;
+    site.lab.masters[0].signal(Signal::SIGCONT)?;
+    for mut caller in callers {
+        caller.wait()?;
+    }
+    // The allocator may keep that much for each thread.
+    let threads = std::thread::available_parallelism()?.get();
+    assert!(all < (threads + 3) * one, "{all} KiB, and {one} for one");
+    Ok(())
+}
+
+#[test]
 fn logins_are_throttled_bodies_are_bounded_and_tls_is_the_default() -> Result {
     let site = Site::start(1, "netapi_enable_clients: [local]\n", &[])?;
     let token = site.log_in("ann")?;
@@ -107,11 +156,11 @@ fn logins_are_throttled_bodies_are_bounded_and_tls_is_the_default() -> Result {
         0
     );
 
-    assert_eq!(site.try_login("file", "ungranted", "sesame")?.status, 401);
-    assert_eq!(
-        site.try_login("file", "nobody", "sesame")?.body,
-        site.try_login("file", "ann", "wrong")?.body
-    );
+    let wrong = site.try_login("file", "ann", "wrong")?;
+    for name in ["nobody", "ungranted"] {
+        let reply = site.try_login("file", name, "sesame")?;
+        assert_eq!((reply.status, &reply.body), (401, &wrong.body), "{name}");
+    }
     let guess = |n| {
         site.try_login("file", "bob", &format!("guess{n}"))
             .map_or(0, |reply| reply.status)
