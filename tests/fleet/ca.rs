@@ -412,6 +412,16 @@ fn a_request_is_checked_and_gets_no_more_than_a_flag_allows() -> Result {
             & 0o777,
         0o600
     );
+    // A second try fetches what the first one made, but does not pass it off as something else.
+    fs::remove_file(ca.file("certs/made.pem"))?;
+    let again = |names| {
+        ca.run(
+            0,
+            &format!("generate --certname made --subject-alt-names {names}"),
+        )
+    };
+    assert_eq!(again("other.example")?.code, Some(1));
+    assert_eq!(again("made.example,IP:10.0.0.2")?.code, Some(0));
     assert_eq!(
         ca.run(0, "generate --certname greedy --keylength 2048")?
             .code,

@@ -58,6 +58,15 @@ pub fn import(
         if place > 0 && crl.next_update().is_some_and(|end| timestamp(end) <= now) {
             return Err(fault("has a CRL that has expired"));
         }
+        let is_revoked = |below: &X509Certificate| {
+            (crl.iter_revoked_certificates()).any(|one| one.serial() == &below.serial)
+        };
+        if let Some(below) = parsed[..place].last().filter(|below| is_revoked(below)) {
+            return Err(unfit(format_args!(
+                "in the bundle, {:?} is revoked by its issuer",
+                below.subject().to_string()
+            )));
+        }
         found.push((der, crl));
     }
 
@@ -99,6 +108,22 @@ pub fn import(
             .map_err(|_| unfit("the CRL's number has over 63 bits"))?
             .unsigned_abs(),
     })
+}
+
+/// Which of the certificates and CRLs above the CA ends first, and when. Agents check them all,
+/// and only an import renews one.
+pub fn first_end_above(authority: &Authority) -> Option<(Timestamp, String)> {
+    let certificates = authority.chain.iter().skip(1).filter_map(|der| {
+        let parsed = parse_certificate(der.bytes()).ok()?;
+        let what = format!("the certificate of {}", parsed.subject());
+        Some((timestamp(parsed.validity().not_after), what))
+    });
+    let crls = authority.upper_crls.iter().filter_map(|der| {
+        let parsed: CertificateRevocationList = parse(der.bytes(), "CRL").ok()?;
+        let what = format!("the CRL of {}", parsed.issuer());
+        Some((timestamp(parsed.next_update()?), what))
+    });
+    certificates.chain(crls).min()
 }
 
 fn newest_crl<'a>(

@@ -86,3 +86,23 @@ fn an_imported_ca_keeps_its_certificates_and_revocations_and_serves_new_agents()
     assert!(other.stderr.contains("has another CA"), "{other:?}");
     Ok(())
 }
+
+#[test]
+fn the_roots_crl_is_watched_for_its_end_and_for_the_ca_itself() -> Result {
+    let ca = Ca::start(1, "")?;
+    make_cadir(&ca)?;
+    ca.must(0, "import --cadir cadir")?;
+    let status = ca.masters[0].run("brine-cluster", &["status"])?;
+    assert!(
+        format!("{status:?}").contains("the CRL of CN=Root ends at"),
+        "{status:?}"
+    );
+
+    let root = "ca -config ca.cnf -cert root.crt -keyfile root.key";
+    ca.openssl(&format!("{root} -revoke int.crt"))?;
+    let crls = fs::read_to_string(ca.file("int.crl"))? + &ca.openssl(&format!("{root} -gencrl"))?;
+    fs::write(ca.file("cadir/ca_crl.pem"), crls)?;
+    let ran = ca.run(0, "import --cadir cadir")?;
+    assert!(ran.stderr.contains("is revoked by its issuer"), "{ran:?}");
+    Ok(())
+}

@@ -1,11 +1,16 @@
 //! The routes that only listed certificates may call.
 
 use std::fs;
+use std::io::Write;
+use std::process::Stdio;
 
+use brine_lab::wait_until;
 use serde_json::json;
 
 use super::Ca;
 use crate::Result;
+use crate::lab::finish;
+use crate::web::tool;
 
 const SIGN: Option<&str> = Some(r#"{"desired_state": "signed", "cert_ttl": 3600}"#);
 const REVOKE: Option<&str> = Some(r#"{"desired_state": "revoked"}"#);
@@ -108,6 +113,36 @@ fn every_status_route_refuses_all_but_a_listed_and_valid_certificate() -> Result
         log.as_array().unwrap().last().unwrap()["who"],
         "admin (certificate)"
     );
+    Ok(())
+}
+
+#[test]
+fn a_certificate_that_is_revoked_while_its_body_is_awaited_signs_nothing() -> Result {
+    let ca = Ca::start(1, "ca_status_allow: admin\n")?;
+    ca.certify("admin")?;
+    assert_eq!(ca.request(0, "web1", "")?, 200);
+    let url = format!(
+        "https://{}:8140/puppet-ca/v1/certificate_status/web1",
+        ca.address(0)
+    );
+    let options = "-sv --cacert ca.pem --cert admin.crt --key admin.key -T - -w %{http_code} \
+        --expect100-timeout 80 --max-time 80";
+    let mut slow = tool("curl")
+        .current_dir(ca.file(""))
+        .args(options.split(' '))
+        .arg(url)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(fs::File::create(ca.file("trace"))?)
+        .spawn()?;
+    wait_until("the master to ask for the body", || {
+        fs::read_to_string(ca.file("trace")).is_ok_and(|trace| trace.contains("< HTTP/1.1 100"))
+    })?;
+    ca.must(0, "revoke --certname admin")?;
+    (slow.stdin.take().unwrap()).write_all(SIGN.unwrap().as_bytes())?;
+    let ran = finish(slow)?;
+    assert!(ran.stdout.ends_with("403"), "{ran:?}");
+    assert_eq!(ca.state(0, "web1")?, "requested");
     Ok(())
 }
 

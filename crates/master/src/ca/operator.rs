@@ -62,9 +62,11 @@ async fn carry_out(
                 Ok((name, made))
             });
             let (name, certificate) = signing.await?;
+            let names_in = |der| brine_ca::status(&name, der, CertState::Signed).alt_names;
             // An earlier try may have taken effect after its command gave up.
-            if let Ok((Holding::Certificate(held), CertState::Signed)) = held
+            if let Ok((Holding::Certificate(held), CertState::Signed)) = &held
                 && held.key == certificate.key
+                && names_in(&held.der) == names_in(&certificate.der)
             {
                 return Ok(Some(text::encode(text::CERTIFICATE, [&held.der])));
             }

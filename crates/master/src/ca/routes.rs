@@ -117,6 +117,8 @@ impl Routes {
             }
             ("certificate_request", "DELETE")
             | ("certificate_status" | "certificate_statuses", _) => {
+                // The body first, or one who holds it back would outlast their revocation.
+                let body = body.read(MAX_BODY_BYTES).await?;
                 let ca = current().await?;
                 let who = admit(&ca, peer, head)?;
                 let done = match (route, head.method.as_str()) {
@@ -128,8 +130,7 @@ impl Routes {
                             brine_ca::status(&name, der(&held), state).to_json(),
                         ));
                     }
-                    ("certificate_status", "PUT") => match wish(&body.read(MAX_BODY_BYTES).await?)?
-                    {
+                    ("certificate_status", "PUT") => match wish(&body)? {
                         Some(terms) => ca.sign(&who, name()?, terms).await,
                         None => master.order(&who, Action::Revoke(name()?)).await,
                     },

@@ -131,9 +131,14 @@ pub(super) fn server_names(master: &Master) -> Vec<String> {
 /// A whole sentence, if the CA needs an operator.
 pub(crate) fn trouble(master: &Master) -> Option<String> {
     master.config.ca.port?;
-    match master.signer_of(master.authority().ok()?) {
-        Ok(signer) => (signer.expires() < Timestamp::now().plus(NOTICE))
-            .then(|| format!("the CA's certificate ends at {}", signer.expires())),
+    let (authority, soon) = (master.authority().ok()?, Timestamp::now().plus(NOTICE));
+    match master.signer_of(authority.clone()) {
+        Ok(signer) if signer.expires() < soon => {
+            Some(format!("the CA's certificate ends at {}", signer.expires()))
+        }
+        Ok(_) => (brine_ca::first_end_above(&authority))
+            .filter(|(end, _)| *end < soon)
+            .map(|(end, what)| format!("{what} ends at {end}; import the CA with a newer one")),
         Err(error) => Some(format!("the CA cannot be used: {error:#}")),
     }
 }
