@@ -183,6 +183,14 @@ fn an_outcome_that_is_missing_or_untrue() {
     let mut struck = job_saying(&[(STEADY, Outcome::Interrupted)], true);
     struck.faults.push(fault(STEADY, 16, 17));
     assert_eq!(violated(&struck), []);
+    let pause = Fault {
+        kind: "pause".into(),
+        ..fault(STEADY, 16, 17)
+    };
+    for no_excuse in [pause, fault(STEADY, 30, 31)] {
+        struck.faults = vec![no_excuse];
+        assert_eq!(violated(&struck), [Promise::Accounted]);
+    }
 
     let lost = [(STEADY, Outcome::Unreachable)];
     let never_replaced = looked_up(job_saying(&lost, true), Found::Job(outcomes(&lost)));
