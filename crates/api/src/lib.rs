@@ -34,15 +34,7 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
         .with_context(|| format!("cannot listen on {address} (rest_cherrypy)"))?;
     process::settle(daemon.user.as_deref(), &[&daemon.pki_dir])?;
     process::raise_open_file_limit().context("cannot raise the limit on open files")?;
-    log::start(
-        log_level.unwrap_or(daemon.log_level).filter(),
-        log_file,
-        daemon.log_level_logfile.filter(),
-        daemon.log_format,
-    );
-    for warning in warnings {
-        tracing::warn!("{warning}");
-    }
+    log::start(daemon, log_level, log_file, &warnings);
     ensure!(
         !config.access.external_auth.is_empty(),
         "nobody could log in: {} sets no `external_auth` with pam or file",

@@ -36,11 +36,13 @@ pub struct Job {
 impl Job {
     /// The index at which the key was accepted that the job is meant for, if the minion is a target.
     pub fn since(&self, minion: &FleetPath) -> Option<u64> {
+        Some(self.matched.targets[self.place(minion)?].1)
+    }
+
+    /// Where the minion stands among the targets.
+    pub fn place(&self, minion: &FleetPath) -> Option<usize> {
         let targets = &self.matched.targets;
-        let place = targets
-            .binary_search_by(|(path, _)| path.cmp(minion))
-            .ok()?;
-        Some(targets[place].1)
+        targets.binary_search_by(|(path, _)| path.cmp(minion)).ok()
     }
 
     pub fn targets_in(&self, branch: &FleetPath) -> &[(FleetPath, u64)] {

@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use brine_config::LogFormat;
+use brine_config::{Daemon, LogFormat, LogLevel};
 pub use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::{MakeWriter, layer};
@@ -42,9 +42,19 @@ pub fn open(path: &Path) -> Result<File, FileError> {
         .about("open the log file", path)
 }
 
-/// Starts logging. Call it once.
-pub fn start(stderr_level: LevelFilter, file: File, file_level: LevelFilter, format: LogFormat) {
-    install(stderr_level, Some(file), file_level, format);
+/// Starts logging, with the `warnings` on the config. `level` overrules the config's for stderr.
+/// Call it once.
+pub fn start(daemon: &Daemon, level: Option<LogLevel>, file: File, warnings: &[impl fmt::Display]) {
+    let stderr_level = level.unwrap_or(daemon.log_level).filter();
+    install(
+        stderr_level,
+        Some(file),
+        daemon.log_level_logfile.filter(),
+        daemon.log_format,
+    );
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
 }
 
 /// As [`start`], for a command. Its file gets warnings however quiet stderr is.

@@ -21,6 +21,7 @@ const REMEMBERED_REQUESTS: usize = 100_000;
 pub struct Ledger {
     slots: BTreeMap<FleetPath, Slot>,
     pub(crate) unaccepted: usize,
+    accepted: usize,
     /// The keys that were deleted and not accepted since, which no import may bring back.
     deleted: BTreeMap<FleetPath, Vec<Fingerprint>>,
     identity: Option<Fingerprint>,
@@ -175,8 +176,10 @@ impl Ledger {
     fn edit(&mut self, id: &FleetPath, change: impl FnOnce(&mut Slot)) {
         let slot = self.slots.entry(id.clone()).or_default();
         self.unaccepted -= slot.unaccepted();
+        self.accepted -= slot.keys().count() - slot.unaccepted();
         change(slot);
         self.unaccepted += slot.unaccepted();
+        self.accepted += slot.keys().count() - slot.unaccepted();
         if slot.keys().next().is_none() {
             self.slots.remove(id);
         }
@@ -250,6 +253,7 @@ impl Ledger {
         let Self {
             slots,
             unaccepted,
+            accepted: _,
             deleted,
             identity,
             epoch,
@@ -319,6 +323,10 @@ impl Ledger {
         self.keys()
             .filter(|(_, key)| key.state == KeyState::Accepted)
             .map(|(id, key)| (id, key.since))
+    }
+
+    pub fn count_accepted(&self) -> usize {
+        self.accepted
     }
 
     /// The index since which the minion or branch has been accepted without a break.

@@ -4,9 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use brine_protocol::login::Grant;
-use brine_protocol::session::{
-    AesKey, Broadcast, Dismissal, Down, MISSED_HEARTBEATS, Order, Pulse,
-};
+use brine_protocol::session::{AesKey, Broadcast, Dismissal, Down, Order, Pulse, patience};
 use brine_protocol::{Address, Epoch, VerifyingKey};
 
 use crate::master_clock::MasterClock;
@@ -27,21 +25,20 @@ pub(crate) struct Attachment {
     /// Broadcasts that came before their key, or before the first pulse.
     early: VecDeque<Broadcast>,
     pulse: Option<(Pulse, MasterClock)>,
-    silence_limit: Duration,
+    interval: Duration,
     silent_at: Duration,
 }
 
 impl Attachment {
     pub(crate) fn new(grant: &Grant, now: Duration) -> Self {
-        let silence_limit = grant.heartbeat.saturating_mul(MISSED_HEARTBEATS);
         Self {
             keys: [grant.aes_key.clone()].into(),
             signer: grant.broadcast_signer,
             masters: None,
             early: VecDeque::new(),
             pulse: None,
-            silence_limit,
-            silent_at: now.saturating_add(silence_limit),
+            interval: grant.heartbeat,
+            silent_at: now.saturating_add(patience(grant.heartbeat, grant.heartbeat)),
         }
     }
 
@@ -55,10 +52,12 @@ impl Attachment {
         self.silent_at
     }
 
-    /// At most `interval` from now, on a beat of the master's clock. Heartbeats that come together
-    /// share the wake-ups of the master and its bus, which are most of their cost.
-    pub(crate) fn next_heartbeat(&self, interval: Duration, now: Duration) -> Duration {
-        let (latest, beat) = (now.saturating_add(interval), (interval / BEATS).as_micros());
+    /// On a beat of the master's clock. Heartbeats that come together share the wake-ups of the
+    /// master and its bus, which are most of their cost.
+    pub(crate) fn next_heartbeat(&self, last: Duration) -> Duration {
+        let answer = self.pulse.filter(|(pulse, _)| pulse.echo == last);
+        let pause = answer.map_or(self.interval, |(pulse, _)| pulse.rest);
+        let (latest, beat) = (last.saturating_add(pause), (pause / BEATS).as_micros());
         let past_beat = self.pulse.and_then(|(_, clock)| {
             let then = clock.at_most(latest).micros().unsigned_abs();
             then.checked_rem(beat.try_into().ok()?)
@@ -92,7 +91,10 @@ impl Attachment {
                     pulse,
                     MasterClock::observe(known, pulse.echo, pulse.clock, now),
                 ));
-                self.silent_at = pulse.echo.min(now).saturating_add(self.silence_limit);
+                self.silent_at = pulse
+                    .echo
+                    .min(now)
+                    .saturating_add(patience(self.interval, pulse.rest));
             }
         }
         let early = std::mem::take(&mut self.early);
@@ -196,6 +198,7 @@ mod tests {
                 clock: START,
                 serial: 2,
                 is_fit: true,
+                rest: seconds(5),
             };
             assert_eq!(
                 minion.handle(Down::Pulse(pulse), seconds(0)),
@@ -225,13 +228,30 @@ mod tests {
 
     #[test]
     fn heartbeats_gather_on_beats_and_never_come_later_for_it() {
-        let ((_, minion), interval) = (Master::with_minion(), seconds(16));
-        let next = |millis| minion.next_heartbeat(interval, Duration::from_millis(millis));
+        let (_, mut minion) = Master::with_minion();
+        minion.interval = seconds(16);
+        let next = |millis| minion.next_heartbeat(Duration::from_millis(millis));
         assert_eq!(
             [1000, 1500, 1990, 2010].map(|at| next(at).as_secs_f32().round()),
             [17.0, 17.0, 17.0, 18.0]
         );
         assert!(next(1000) <= seconds(17));
+    }
+
+    #[test]
+    fn only_an_answered_heartbeat_is_followed_by_the_rest() {
+        let (_, mut minion) = Master::with_minion();
+        let pulse = Pulse {
+            echo: seconds(5),
+            clock: START.plus(seconds(5)),
+            serial: 2,
+            is_fit: true,
+            rest: seconds(20),
+        };
+        minion.handle(Down::Pulse(pulse), seconds(5)).unwrap();
+        let next = |last| minion.next_heartbeat(seconds(last)).as_secs_f32().round();
+        assert_eq!([5, 25].map(next), [25.0, 30.0]);
+        assert_eq!(minion.silent_at(), seconds(35));
     }
 
     #[test]

@@ -37,8 +37,8 @@ pub(crate) struct Connection {
     session: Session,
     attachment: Attachment,
     room: Room,
-    heartbeat: Duration,
-    next_heartbeat: Duration,
+    /// `None` if one is due at once.
+    last_heartbeat: Option<Duration>,
 }
 
 impl Connection {
@@ -82,8 +82,7 @@ impl Connection {
             session: grant.session(),
             attachment,
             room: Room::default(),
-            heartbeat: grant.heartbeat,
-            next_heartbeat: Duration::ZERO,
+            last_heartbeat: None,
         })
     }
 
@@ -108,9 +107,9 @@ impl Connection {
             if now >= self.attachment.silent_at() {
                 return Err(Ended::Silent);
             }
-            let beats = now >= self.next_heartbeat;
+            let beats = now >= self.next_heartbeat();
             if beats {
-                self.next_heartbeat = self.attachment.next_heartbeat(self.heartbeat, now);
+                self.last_heartbeat = Some(now);
                 let (epoch, open) = (self.attachment.epoch(), outbox.open_jobs());
                 self.send(&Up::Heartbeat {
                     sent: now,
@@ -131,7 +130,7 @@ impl Connection {
                 .then(|| search.unwrap_or_else(|| Box::pin(find_fit_master())));
 
             let wake = self
-                .next_heartbeat
+                .next_heartbeat()
                 .min(next_resend)
                 .min(self.attachment.silent_at());
             let news = tokio::select! {
@@ -154,9 +153,14 @@ impl Connection {
         }
     }
 
+    fn next_heartbeat(&self) -> Duration {
+        self.last_heartbeat
+            .map_or(Duration::ZERO, |last| self.attachment.next_heartbeat(last))
+    }
+
     fn read_direct(&mut self, sealed: &[u8], outbox: &Outbox) -> Result<Vec<Event>, Dismissal> {
         match self.session.open_down(sealed) {
-            Ok(Down::Probe) => self.next_heartbeat = Duration::ZERO,
+            Ok(Down::Probe) => self.last_heartbeat = None,
             Ok(Down::Room) => self.room.grant(),
             Ok(Down::SendGrains) => outbox.send_grains(),
             Ok(Down::ChunkStored(job, index)) => outbox.confirm_chunk(job, index),

@@ -117,7 +117,7 @@ impl Dispatch {
         drop(
             self.inputs
                 .try_send(Input::Courier(Box::new(move |courier| {
-                    courier.heard(job, &minions)
+                    courier.heard(job, minions)
                 }))),
         );
     }

@@ -48,13 +48,9 @@ use brine_host::{log, process};
 pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<ExitCode> {
     // The caller prints an error; this is for the log file.
     let serve = async |config| {
-        // Logins have threads of their own, so that Raft never queues behind a storm of them.
-        let logins = tokio::runtime::Builder::new_multi_thread()
-            .thread_name("login")
-            .enable_all()
-            .build()?;
-        let outcome = startup::run(config, logins.handle()).await;
-        tokio::task::block_in_place(|| drop(logins));
+        let threads = startup::Threads::start()?;
+        let outcome = startup::run(config, &threads).await;
+        tokio::task::block_in_place(|| drop(threads));
         outcome.inspect_err(|error| tracing::error!(target: log::FILE_ONLY, "{error:#}"))
     };
     as_the_master(config_dir, log_level, serve).map(|()| ExitCode::SUCCESS)
@@ -105,15 +101,7 @@ fn as_the_master<T>(
         daemon.user.as_deref(),
         &folders.map(|folder| folder.as_path()),
     )?;
-    log::start(
-        log_level.unwrap_or(daemon.log_level).filter(),
-        log_file,
-        daemon.log_level_logfile.filter(),
-        daemon.log_format,
-    );
-    for warning in warnings {
-        tracing::warn!("{warning}");
-    }
+    log::start(daemon, log_level, log_file, &warnings);
     let _only_master = FolderLock::take(&config.data_dir)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use brine_config::MasterConfig;
+use brine_protocol::session::patience;
 use brine_protocol::{Address, Fingerprint};
 use brine_raft::{Contact, Member, Node, View};
 
@@ -16,6 +18,7 @@ use crate::feeds::Feeds;
 use crate::formation::{Formation, Intent};
 use crate::keys::Keys;
 use crate::metrics::Counters;
+use crate::pace;
 use crate::peers::Peers;
 use crate::policy::Policy;
 use crate::root_key::RootKey;
@@ -105,6 +108,15 @@ impl Master {
     /// Whether minions and syndics should stay here, and come here, if they have a choice.
     pub(crate) fn is_fit(&self) -> bool {
         self.has_quorum() && !self.is_leaving.load(Ordering::Relaxed) && !self.is_drained()
+    }
+
+    /// How long a minion of this cluster stays with a master that has gone silent.
+    pub(crate) fn minions_patience(&self) -> Duration {
+        let interval = self.config.heartbeat_interval;
+        patience(
+            interval,
+            pace::rest(interval, self.keys.read().count_accepted()),
+        )
     }
 
     /// Every member but this one.

@@ -11,7 +11,7 @@ const SPARE: usize = 256;
 impl Master {
     pub(crate) fn lack_of_open_files(&self) -> Option<String> {
         let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
-        let minions = self.keys.read().accepted().count();
+        let minions = self.keys.read().count_accepted();
         lack(
             limit.try_into().ok()?,
             minions,

@@ -1,4 +1,5 @@
-//! Spaces out work that costs about the same for one item as for a thousand.
+//! Spaces out work in a large fleet: heartbeats, and what costs about the same for one item as for
+//! a thousand.
 
 use std::time::Duration;
 
@@ -10,6 +11,16 @@ const LONGEST: Duration = Duration::from_millis(50);
 
 /// How much pause each attached minion adds.
 const PER_MINION: Duration = Duration::from_micros(10);
+
+/// A minion rests one heartbeat interval for each so many in its cluster, up to a limit.
+const MINIONS_AN_INTERVAL: f64 = 2500.0;
+const MOST_INTERVALS: f64 = 4.0;
+
+/// From one answered heartbeat to the next. Only the notice of a silent peer waits for them, and
+/// in a large fleet they would be most of the traffic.
+pub(crate) fn rest(interval: Duration, minions: usize) -> Duration {
+    interval.mul_f64((minions as f64 / MINIONS_AN_INTERVAL).clamp(1.0, MOST_INTERVALS))
+}
 
 /// The first turn after a quiet spell comes at once, and so does every turn in a small fleet.
 #[derive(Default)]
@@ -37,6 +48,12 @@ impl Pace {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_rest_grows_with_the_fleet_from_one_interval_to_four() {
+        let seconds = |minions| rest(Duration::from_secs(5), minions).as_secs();
+        assert_eq!([0, 2500, 5000, 1_000_000].map(seconds), [5, 5, 10, 20]);
+    }
 
     #[test]
     fn the_pause_grows_with_the_fleet_from_none_to_a_limit() {

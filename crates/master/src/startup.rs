@@ -14,7 +14,7 @@ use brine_host::process::{self, StopSignals};
 use brine_ledger::Action;
 use brine_protocol::{RequestId, Secret};
 use brine_raft::{Contact, Node, Settings};
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -44,7 +44,29 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// The parts of a master. None ends unless it fails, and then the master does.
 type Parts = JoinSet<anyhow::Result<Infallible>>;
 
-pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow::Result<()> {
+/// Minions are served apart from Raft, which so never queues behind a storm of them.
+pub(crate) struct Threads {
+    logins: Runtime,
+    /// One thread for the dispatcher and its connections to the bus, so that no message has to
+    /// wake another.
+    bus: Runtime,
+}
+
+impl Threads {
+    pub(crate) fn start() -> std::io::Result<Self> {
+        let builder = |name| {
+            let mut builder = Builder::new_multi_thread();
+            builder.thread_name(name).enable_all();
+            builder
+        };
+        Ok(Self {
+            logins: builder("login").build()?,
+            bus: builder("bus").worker_threads(1).build()?,
+        })
+    }
+}
+
+pub(crate) async fn run(config: MasterConfig, threads: &Threads) -> anyhow::Result<()> {
     let mut stop = StopSignals::listen()?;
     // A write past a limit on file size then fails as on a full disk, and is reported.
     let _ignored = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
@@ -79,7 +101,8 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
     let agents = (config.ca.port)
         .map(|port| listen::bind(config.interface, port, "ca_port"))
         .transpose()?;
-    let bus = start_bus(&bus_settings).await?;
+    let bus_thread = threads.bus.handle().clone();
+    let bus = bus_thread.spawn(start_bus(bus_settings.clone())).await??;
     let (commands, stopping) = (operator::Commands::default(), config.stopping_marker());
     drop(std::fs::remove_file(&stopping));
 
@@ -88,7 +111,7 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
     let mut parts = Parts::new();
     parts.spawn_on(
         login::listen(logins.into_std()?, open_files, stages.clone()),
-        login_runtime,
+        threads.logins.handle(),
     );
     parts.spawn(operator::listen(
         operators,
@@ -99,7 +122,7 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
     if let Some(listener) = agents {
         parts.spawn_on(
             ca::upkeep::run(listener.into_std()?, stages.clone()),
-            login_runtime,
+            threads.logins.handle(),
         );
     }
     if let Some(listener) = watchers {
@@ -112,7 +135,10 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
         let (master, inbox, claims) = assemble(config, access, formation, &stage).await?;
         stage.send_replace(Stage::CatchingUp(master.clone()));
         let mut parts = Parts::new();
-        parts.spawn(dispatch::run(master.clone(), inbox, bus, bus_settings));
+        parts.spawn_on(
+            dispatch::run(master.clone(), inbox, bus, bus_settings),
+            &bus_thread,
+        );
         parts.spawn(feeds::follow_all(master.clone()));
         parts.spawn(seat::keep(master.clone()));
         parts.spawn(clones::watch(master.clone(), claims));
@@ -155,16 +181,16 @@ pub(crate) async fn run(config: MasterConfig, login_runtime: &Handle) -> anyhow:
 }
 
 /// A server that dies as it starts gets further tries. One that cannot work fails them all.
-async fn start_bus(settings: &brine_bus::Settings) -> Result<Bus, BusError> {
+async fn start_bus(settings: brine_bus::Settings) -> Result<Bus, BusError> {
     for _ in 1..BUS_TRIES {
-        match Bus::start(settings).await {
+        match Bus::start(&settings).await {
             Err(BusError::Ended(_) | BusError::Broken | BusError::Connect(_)) => {
                 sleep(RETRY_PAUSE).await
             }
             outcome => return outcome,
         }
     }
-    Bus::start(settings).await
+    Bus::start(&settings).await
 }
 
 async fn first_failure(parts: &mut Parts) -> anyhow::Result<Infallible> {

@@ -43,15 +43,7 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
         daemon.user.as_deref(),
         &[&daemon.pki_dir, &daemon.cachedir, &config.state_dir],
     )?;
-    log::start(
-        log_level.unwrap_or(daemon.log_level).filter(),
-        log_file,
-        daemon.log_level_logfile.filter(),
-        daemon.log_format,
-    );
-    for warning in warnings {
-        tracing::warn!("{warning}");
-    }
+    log::start(daemon, log_level, log_file, &warnings);
     let _only_minion = FolderLock::take(&config.state_dir)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

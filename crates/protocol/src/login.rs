@@ -136,7 +136,7 @@ pub struct Grant {
     pub bus: BusAccess,
     /// The login address of every master.
     pub masters: Vec<Address>,
-    /// How often to send a heartbeat.
+    /// How often to send a heartbeat, for as long as no pulse says otherwise.
     pub heartbeat: Duration,
 }
 

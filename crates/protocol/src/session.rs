@@ -26,6 +26,12 @@ pub const MAX_OPEN_JOBS: usize = 4096;
 /// A minion leaves its master after this many heartbeat intervals without an answer.
 pub const MISSED_HEARTBEATS: u32 = 3;
 
+/// How long after a heartbeat that was answered with `rest` a minion still counts on its master.
+/// The rest takes the place of the first interval.
+pub fn patience(interval: Duration, rest: Duration) -> Duration {
+    rest.saturating_add(interval.saturating_mul(MISSED_HEARTBEATS - 1))
+}
+
 /// Subjects hold only random session ids, never a name that a peer chose.
 pub mod subject {
     use crate::SessionId;
@@ -83,7 +89,8 @@ pub enum Down {
     /// The login address of every master, when that has changed.
     Masters(Vec<Address>),
     Job(Order),
-    /// Asks for a heartbeat now: another process has come with this minion's id and key.
+    /// Asks for a heartbeat now: another process has come with this minion's id and key, or the
+    /// pulse has news.
     Probe,
     /// The masters lack the grains that the heartbeat named.
     SendGrains,
@@ -105,6 +112,8 @@ pub struct Pulse {
     pub serial: u64,
     /// False without a quorum, or while it is drained. The minion then looks for a fit master.
     pub is_fit: bool,
+    /// From the heartbeat that this answers to the next. In a large fleet it exceeds the interval.
+    pub rest: Duration,
 }
 
 /// Why a master ended a session.

@@ -40,15 +40,7 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
     let daemon = &config.daemon;
     let log_file = log::open(&syndic.log_file)?;
     process::settle(daemon.user.as_deref(), &[&daemon.cachedir])?;
-    log::start(
-        log_level.unwrap_or(daemon.log_level).filter(),
-        log_file,
-        daemon.log_level_logfile.filter(),
-        daemon.log_format,
-    );
-    for warning in warnings {
-        tracing::warn!("{warning}");
-    }
+    log::start(daemon, log_level, log_file, &warnings);
 
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

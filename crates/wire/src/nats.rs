@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use async_nats::{Client, ConnectError, ConnectOptions, Event};
 use brine_protocol::Address;
@@ -19,6 +20,9 @@ const SEND_QUEUE: usize = 256;
 
 /// To begin with. It grows to hold a large message, and the default of 64 KiB is all in use over time.
 const READ_BUFFER: u16 = 2048;
+
+/// Every owner has heartbeats of its own, so the client's would only be a cost.
+const PING_EVERY: Duration = Duration::from_hours(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum BusConnectError {
@@ -51,6 +55,7 @@ impl BusConnection {
             .ignore_discovered_servers()
             .max_reconnects(1)
             .connection_timeout(HANDSHAKE_LIMIT)
+            .ping_interval(PING_EVERY)
             .subscription_capacity(queue)
             .client_capacity(SEND_QUEUE)
             .read_buffer_capacity(READ_BUFFER)

@@ -20,7 +20,7 @@ pub(super) const PREFIX: &str = "swarm";
 /// A job ends at its last return. This only keeps a slow machine from giving up before that.
 pub(super) const TIMEOUT: &str = "--timeout=30";
 
-const STATUS_POLL: Duration = Duration::from_millis(100);
+const STATUS_POLL: Duration = Duration::from_millis(250);
 const KEYS_POLL: Duration = Duration::from_millis(500);
 
 pub(super) struct Crowd<'a> {

@@ -3,6 +3,7 @@
 mod batch;
 mod bulk;
 mod inbound;
+mod orders;
 mod rivals;
 
 use std::collections::hash_map::Entry;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use brine_history::Job;
 use brine_ledger::Ledger;
 use brine_protocol::login::Instance;
-use brine_protocol::session::{AesKey, Announcement, Dismissal, Down, MISSED_HEARTBEATS, Session};
+use brine_protocol::session::{AesKey, Announcement, Dismissal, Down, Session};
 use brine_protocol::{Address, FleetPath, JobId, SessionId, Timestamp};
 
 pub(super) use self::batch::{Batch, Followup};
@@ -22,9 +23,13 @@ pub(super) use self::inbound::{Finding, Surroundings};
 use super::delivery::{Delivery, Progress};
 use super::sessions::{Member, Sessions};
 use super::window::Window;
+use crate::pace;
 
 /// How long a job stays in memory after its deadline and the last word of it from a minion.
 const LINGER: Duration = Duration::from_secs(30);
+
+/// How long a minion has from its login to its first heartbeat.
+const ATTACH_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(super) enum Effect {
@@ -42,7 +47,10 @@ pub(crate) struct Courier {
     granted: HashMap<FleetPath, u64>,
     masters: Arc<[Address]>,
     sessions: Sessions,
-    silence_limit: Duration,
+    heartbeat: Duration,
+    /// What a fit master tells its minions; see [`pace::rest`].
+    rest: Duration,
+    is_fit: bool,
     deliveries: HashMap<JobId, Delivery>,
     startable_jobs: usize,
     searching: HashSet<JobId>,
@@ -62,8 +70,9 @@ impl Courier {
             granted: HashMap::new(),
             masters: Arc::default(),
             sessions: Sessions::default(),
-            // One interval longer than a minion waits for this master.
-            silence_limit: heartbeat * (MISSED_HEARTBEATS + 1),
+            heartbeat,
+            rest: heartbeat,
+            is_fit: true,
             deliveries: HashMap::new(),
             startable_jobs: 0,
             searching: HashSet::new(),
@@ -102,6 +111,7 @@ impl Courier {
         }
         let newly_known = self.ledger_index + 1..=ledger.index();
         self.ledger_index = ledger.index();
+        self.rest = pace::rest(self.heartbeat, ledger.count_accepted());
         if !newly_known.is_empty() {
             let held = self
                 .deliveries
@@ -132,6 +142,8 @@ impl Courier {
             session,
             serial: None,
             heard: now,
+            silent_at: now.plus(ATTACH_LIMIT),
+            last_place: 0.into(),
             epoch,
             masters: self.masters.clone(),
             open: HashSet::new(),
@@ -149,6 +161,14 @@ impl Courier {
                 .attached()
                 .filter_map(|member| update_masters(member, &self.masters));
             self.effects.extend(updates);
+        }
+    }
+
+    /// Minions that take long rests are woken for the news that they should move.
+    pub(super) fn set_fitness(&mut self, is_fit: bool) {
+        if std::mem::replace(&mut self.is_fit, is_fit) && !is_fit && self.rest > self.heartbeat {
+            let wake = |member: &mut Member| Effect::Send(member.session.clone(), Down::Probe);
+            self.effects.extend(self.sessions.attached().map(wake));
         }
     }
 
@@ -174,14 +194,14 @@ impl Courier {
     }
 
     /// These minions have completed the job, here or elsewhere.
-    pub(super) fn heard(&mut self, job: JobId, minions: &[FleetPath]) {
+    pub(super) fn heard(&mut self, job: JobId, minions: Vec<FleetPath>) {
         if let Some(delivery) = self.deliveries.get_mut(&job) {
             delivery.heard(minions);
         }
     }
 
     pub(super) fn tick(&mut self, now: Timestamp) {
-        for session in self.sessions.silent(self.silence_limit, now) {
+        for session in self.sessions.silent(now) {
             self.dismiss(session, Dismissal::Lost);
         }
         self.large_orders.tick(now);
@@ -271,121 +291,10 @@ impl Courier {
     }
 
     fn dismiss(&mut self, session: SessionId, why: Dismissal) {
-        self.large_returns.finish(&session);
+        self.large_returns.cancel(&session);
         if let Some(member) = self.sessions.remove(session) {
             self.effects
                 .push_back(Effect::Send(member.session, Down::Dismissed(why)));
-        }
-    }
-
-    fn offer_to_all(&mut self, job: JobId, now: Timestamp) {
-        let Some(delivery) = self
-            .deliveries
-            .get(&job)
-            .filter(|delivery| delivery.may_start(now))
-        else {
-            return;
-        };
-        let targets = &delivery.job.matched.targets;
-        let minions = if targets.len() < self.sessions.count_attached() {
-            targets.iter().map(|(minion, _)| minion.clone()).collect()
-        } else {
-            self.sessions
-                .attached()
-                .map(|member| member.minion.clone())
-                .collect()
-        };
-        self.offer(job, minions, now);
-    }
-
-    /// A job with side effects goes out only once a majority knows to whom. Any majority can then
-    /// tell a minion that never got it from one that may have, though this master be dead.
-    fn offer(&mut self, job: JobId, mut minions: Vec<FleetPath>, now: Timestamp) {
-        let is_ready = |delivery: &&mut Delivery| {
-            delivery.may_start(now) && delivery.job.ledger_index <= self.ledger_index
-        };
-        let Some(delivery) = self.deliveries.get_mut(&job).filter(is_ready) else {
-            return;
-        };
-        minions.retain(|minion| {
-            if !self
-                .sessions
-                .of(minion)
-                .is_some_and(|member| delivery.is_awaited_from(member))
-            {
-                return false;
-            }
-            match delivery.progress.get(minion) {
-                None => {
-                    delivery
-                        .progress
-                        .insert(minion.clone(), Progress::Recording);
-                    self.pending.sent(delivery, minion.clone());
-                    !delivery.has_effects()
-                }
-                // It is back in a new session, and may have crashed before it noted the job.
-                Some(Progress::Sent | Progress::Started) => true,
-                Some(Progress::Recording | Progress::Completing | Progress::Stored) => false,
-            }
-        });
-        self.send(job, minions, now);
-    }
-
-    fn send(&mut self, job: JobId, mut minions: Vec<FleetPath>, now: Timestamp) {
-        let Some(delivery) = self
-            .deliveries
-            .get_mut(&job)
-            .filter(|delivery| delivery.may_start(now))
-        else {
-            return;
-        };
-        minions.retain(|minion| {
-            let Some(progress @ (Progress::Recording | Progress::Sent | Progress::Started)) =
-                delivery.progress.get_mut(minion)
-            else {
-                return false;
-            };
-            *progress = Progress::Sent;
-            self.sessions
-                .of(minion)
-                .is_some_and(|member| delivery.is_for(member))
-        });
-        if minions.is_empty() {
-            return;
-        }
-        delivery.sent(minions.len(), now);
-        if let Some(bytes) = delivery.bulk {
-            for key in minions.into_iter().map(|minion| (job, minion)) {
-                // It may have been on its way to an earlier session.
-                self.large_orders.finish(&key);
-                self.large_orders.ask(key, bytes);
-            }
-            return;
-        }
-        let (order, as_one) = (
-            delivery.order(),
-            delivery.is_for_everyone() && minions.len() == self.sessions.count_attached(),
-        );
-        for minion in &minions {
-            let Some(member) = self.sessions.of(minion) else {
-                continue;
-            };
-            if as_one {
-                self.effects.extend(update_key(member, &self.aes_key));
-            } else {
-                self.effects.push_back(Effect::Send(
-                    member.session.clone(),
-                    Down::Job(order.clone()),
-                ));
-            }
-        }
-        if as_one {
-            let announcement = Announcement {
-                order,
-                attached: self.sessions.last_serial(),
-            };
-            self.effects
-                .push_back(Effect::Broadcast(announcement, self.aes_key.clone()));
         }
     }
 

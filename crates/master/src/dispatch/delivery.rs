@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use brine_history::Job;
 use brine_protocol::session::{BULK_BYTES, Order};
-use brine_protocol::{Call, FleetPath, TargetKind, Timestamp, codec};
+use brine_protocol::{Call, FleetPath, JobId, TargetKind, Timestamp, codec};
 
 use super::sessions::Member;
+use super::window::Window;
 
 /// The first and the longest wait for a minion's answer, before the job is sent again.
 const RESEND_AFTER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
@@ -40,6 +41,8 @@ pub(super) struct Delivery {
     /// For each of the job's targets: whether it is a minion of this cluster that has yet to
     /// complete, at any master.
     awaited: Vec<bool>,
+    /// Those that have completed, and are not struck from `awaited` yet. Most jobs never ask.
+    heard: Vec<FleetPath>,
     /// The bytes of its arguments, if they are large.
     pub(super) bulk: Option<usize>,
     /// When a minion last spoke of it.
@@ -59,6 +62,7 @@ impl Delivery {
             bulk: Some(codec::encode(&job.call).len()).filter(|bytes| *bytes > BULK_BYTES),
             deadline: if born <= now { born.plus(job.ttl) } else { now },
             job,
+            heard: Vec::new(),
             progress: HashMap::new(),
             chunks: HashMap::new(),
             touched: now,
@@ -68,22 +72,40 @@ impl Delivery {
         }
     }
 
-    pub(super) fn heard(&mut self, minions: &[FleetPath]) {
-        for minion in minions.iter().filter(|minion| minion.is_local()) {
-            if let Some(place) = self.place(minion) {
+    pub(super) fn heard(&mut self, minions: Vec<FleetPath>) {
+        self.heard
+            .extend(minions.into_iter().filter(FleetPath::is_local));
+    }
+
+    /// Must come before [`Self::is_awaited_from`].
+    pub(super) fn catch_up(&mut self) {
+        for minion in std::mem::take(&mut self.heard) {
+            if let Some(place) = self.job.place(&minion) {
                 self.awaited[place] = false;
             }
         }
     }
 
-    fn place(&self, minion: &FleetPath) -> Option<usize> {
-        let targets = &self.job.matched.targets;
-        targets.binary_search_by(|(path, _)| path.cmp(minion)).ok()
+    /// Its place among the targets. A key that was accepted after the job was published is not the
+    /// key that it was meant for.
+    fn place(&self, member: &Member) -> Option<usize> {
+        let (targets, guess) = (&self.job.matched.targets, member.last_place.get());
+        let place = match targets.get(guess) {
+            Some((minion, _)) if *minion == member.minion => guess,
+            _ => self.job.place(&member.minion)?,
+        };
+        member.last_place.set(place);
+        (targets[place].1 == member.since).then_some(place)
     }
 
     /// Lets go of large arguments that nobody needs any more, or a stream of such jobs would fill
     /// the memory. The job is then never sent again.
     pub(super) fn shed(&mut self, now: Timestamp) {
+        if !self.may_start(now) {
+            self.heard = Vec::new();
+        } else if self.bulk.is_some() {
+            self.catch_up();
+        }
         if self.bulk.is_some() && !(self.may_start(now) && self.awaited.contains(&true)) {
             self.bulk = None;
             self.deadline = self.deadline.min(now);
@@ -100,17 +122,14 @@ impl Delivery {
         self.deadline.max(self.touched).plus(linger) < now
     }
 
-    /// A key that was accepted after the job was published is not the key that it was meant for.
     pub(super) fn is_for(&self, member: &Member) -> bool {
-        self.job.since(&member.minion) == Some(member.since)
+        self.place(member).is_some()
     }
 
     /// Not if it has completed at another master: after a failover, every recent job would
     /// otherwise go out again to all who move.
     pub(super) fn is_awaited_from(&self, member: &Member) -> bool {
-        self.place(&member.minion).is_some_and(|place| {
-            self.awaited[place] && self.job.matched.targets[place].1 == member.since
-        })
+        self.place(member).is_some_and(|place| self.awaited[place])
     }
 
     pub(super) fn is_for_everyone(&self) -> bool {
@@ -140,7 +159,13 @@ impl Delivery {
 
     /// While answers pour in, the others are most likely queued behind them, and to send the job
     /// again would only double the load.
-    pub(super) fn answered(&mut self, now: Timestamp) {
+    pub(super) fn answered(
+        &mut self,
+        minion: &FleetPath,
+        large_orders: &mut Window<(JobId, FleetPath)>,
+        now: Timestamp,
+    ) {
+        large_orders.finish(&(self.job.id, minion.clone()));
         self.resend_at = self.resend_at.max(now.plus(LULL).min(self.resend_by));
     }
 

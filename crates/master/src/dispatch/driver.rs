@@ -114,6 +114,7 @@ impl Driver {
             let oldest = oldest.as_ref().map(|end| master.stored_on_majority(end));
             tokio::select! {
                 event = bus.next() => {
+                    self.courier.set_fitness(master.is_fit());
                     let waiting = std::iter::from_fn(|| bus.waiting().map(Ok));
                     for event in [event].into_iter().chain(waiting).take(BURST) {
                         match event {
@@ -137,6 +138,7 @@ impl Driver {
                 Ok(()) = ledger_changes.changed() => self.sync(bus, &master.keys.read()),
                 Ok(()) = views.changed() => self.courier.set_masters(master.masters_to_announce()),
                 _ = ticks.tick() => {
+                    self.courier.set_fitness(master.is_fit());
                     self.arrivals.tick(master.clock.now());
                     self.courier.tick(master.clock.now());
                 }
@@ -174,10 +176,9 @@ impl Driver {
         match event {
             Event::Disconnected(session) => self.courier.disconnected(session),
             Event::Message(session, sealed) => {
-                let (is_fit, now) = (self.master.is_fit(), self.master.clock.now());
+                let now = self.master.clock.now();
                 self.arrivals.heard(session, now);
                 let surroundings = Surroundings {
-                    is_fit,
                     roster: &self.master.roster.read(),
                     revision: self.master.roster.revision(),
                 };

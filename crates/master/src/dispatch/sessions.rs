@@ -1,16 +1,13 @@
 //! The minions that have logged in at this master.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use brine_protocol::login::Instance;
 use brine_protocol::roster::GrainsDigest;
 use brine_protocol::session::Session;
 use brine_protocol::{Address, Epoch, FleetPath, JobId, SessionId, Timestamp};
-
-/// How long a minion has from its login to its first heartbeat.
-const ATTACH_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Member {
     pub(super) minion: FleetPath,
@@ -21,6 +18,10 @@ pub(super) struct Member {
     /// Its place in the order of attachment, once it has attached.
     pub(super) serial: Option<u64>,
     pub(super) heard: Timestamp,
+    /// It is dropped if nothing is heard until then.
+    pub(super) silent_at: Timestamp,
+    /// Its place among the targets of the last job, which is likely its place in the next.
+    pub(super) last_place: Cell<usize>,
     /// Of the newest AES key that it has, or that is on its way to it.
     pub(super) epoch: Epoch,
     pub(super) masters: Arc<[Address]>,
@@ -98,18 +99,9 @@ impl Sessions {
         self.last_serial
     }
 
-    pub(super) fn silent(&self, limit: Duration, now: Timestamp) -> Vec<SessionId> {
-        let limit_of = |member: &Member| {
-            if member.serial.is_some() {
-                limit
-            } else {
-                ATTACH_LIMIT
-            }
-        };
-        let silent = self
-            .members
-            .iter()
-            .filter(|(_, member)| member.heard.plus(limit_of(member)) < now);
+    pub(super) fn silent(&self, now: Timestamp) -> Vec<SessionId> {
+        let all = self.members.iter();
+        let silent = all.filter(|(_, member)| member.silent_at < now);
         silent.map(|(id, _)| *id).collect()
     }
 }

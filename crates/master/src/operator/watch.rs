@@ -6,7 +6,6 @@ use std::time::Duration;
 use brine_history::{Fact, Job};
 use brine_jobs::{Account, Patience, Sighting};
 use brine_protocol::operator::Response;
-use brine_protocol::session::MISSED_HEARTBEATS;
 use brine_protocol::{CHUNK_BYTES, FleetPath, Outcome, Timestamp};
 use futures_util::future::{join, join_all};
 use tokio::time::sleep;
@@ -52,8 +51,7 @@ pub(crate) async fn follow(
         deadline: last_start(job),
         timeout,
         grace: timeout.max(GRACE),
-        failover: (!job.call.is_read_only())
-            .then(|| master.config.heartbeat_interval * MISSED_HEARTBEATS + GRACE),
+        failover: (!job.call.is_read_only()).then(|| master.minions_patience() + GRACE),
     };
     let mut report = Report::start(master, operator, job, patience, only).await?;
     // Surveys run beside the reading, so that a master which hangs holds back no return.

@@ -101,6 +101,9 @@ impl Pending {
     }
 
     pub(super) fn into_batch(self) -> Option<Batch> {
+        if self.is_empty() {
+            return None;
+        }
         let mut batch = Batch {
             facts: Vec::new(),
             grains: self.grains,
@@ -149,7 +152,7 @@ impl Pending {
                 .facts
                 .extend(split(completed).map(|part| (job, Fact::Heard(part))));
         }
-        (!batch.facts.is_empty() || !batch.grains.is_empty()).then_some(batch)
+        Some(batch)
     }
 }
 

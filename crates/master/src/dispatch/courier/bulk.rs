@@ -26,7 +26,7 @@ impl Courier {
                 Some(member) => self
                     .effects
                     .push_back(Effect::Send(member.session.clone(), Down::Room)),
-                None => self.large_returns.finish(&session),
+                None => drop(self.large_returns.cancel(&session)),
             }
         }
         while let Some(key) = self.large_orders.admit(now) {
@@ -41,7 +41,7 @@ impl Courier {
                 self.effects
                     .push_back(Effect::Send(member.session.clone(), order));
             } else {
-                self.large_orders.finish(&key);
+                self.large_orders.cancel(&key);
             }
         }
     }

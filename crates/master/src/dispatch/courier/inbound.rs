@@ -6,7 +6,7 @@ use std::time::Duration;
 use brine_history::Job;
 use brine_jobs::Roster;
 use brine_protocol::roster::{Grains, GrainsDigest, Listing};
-use brine_protocol::session::{Dismissal, Down, MAX_OPEN_JOBS, Pulse, Up};
+use brine_protocol::session::{Dismissal, Down, MAX_OPEN_JOBS, Pulse, Up, patience};
 use brine_protocol::{Chunk, Completion, Epoch, JobId, SessionId, Timestamp};
 
 use super::{Courier, Effect, release, update_key, update_masters};
@@ -19,13 +19,12 @@ const MAX_FORGOTTEN: usize = 65_536;
 
 /// What the courier is told of the rest of the master.
 pub(in crate::dispatch) struct Surroundings<'a> {
-    pub(in crate::dispatch) is_fit: bool,
     pub(in crate::dispatch) roster: &'a Roster,
     /// Differs whenever the roster does.
     pub(in crate::dispatch) revision: u64,
 }
 
-/// Looking is most of what a heartbeat costs, so it is done only after a change on either side.
+/// It looks only after a change on either side, as that takes a search and a hash.
 fn has_grains(roster: &Roster, revision: u64, member: &mut Member, digest: GrainsDigest) -> bool {
     let agreed = Some((revision, digest));
     if member.agreed_grains != agreed
@@ -46,11 +45,7 @@ impl Courier {
         &mut self,
         session: SessionId,
         sealed: &[u8],
-        Surroundings {
-            is_fit,
-            roster,
-            revision,
-        }: &Surroundings<'_>,
+        Surroundings { roster, revision }: &Surroundings<'_>,
         now: Timestamp,
     ) {
         let Some(member) = self.sessions.get(session) else {
@@ -68,7 +63,7 @@ impl Courier {
                     self.effects
                         .push_back(Effect::Send(member.session.clone(), Down::SendGrains));
                 }
-                self.heartbeat(session, sent, epoch, open, *is_fit, now)
+                self.heartbeat(session, sent, epoch, open, now)
             }
             Ok(_) if member.serial.is_none() => {}
             Ok(Up::Grains(grains))
@@ -95,7 +90,6 @@ impl Courier {
         echo: Duration,
         epoch: Epoch,
         mut open: Vec<JobId>,
-        is_fit: bool,
         now: Timestamp,
     ) {
         let is_first = self
@@ -113,11 +107,22 @@ impl Courier {
         };
         open.truncate(MAX_OPEN_JOBS);
         (member.heard, member.epoch, member.open) = (now, epoch, open.iter().copied().collect());
+        let rest = if self.is_fit {
+            self.rest
+        } else {
+            self.heartbeat
+        };
+        // One interval longer than the minion waits for this master, whichever pulse it last got.
+        let silent_at = now.plus(patience(self.heartbeat, rest) + self.heartbeat);
+        if is_first || member.silent_at < silent_at {
+            member.silent_at = silent_at;
+        }
         let pulse = Pulse {
             echo,
             clock: now,
             serial: member.serial.unwrap_or(u64::MAX),
-            is_fit,
+            is_fit: self.is_fit,
+            rest,
         };
         self.effects
             .push_back(Effect::Send(member.session.clone(), Down::Pulse(pulse)));
@@ -149,8 +154,7 @@ impl Courier {
         {
             *progress = Progress::Started;
             member.open.insert(job);
-            self.large_orders.finish(&(job, member.minion.clone()));
-            delivery.answered(now);
+            delivery.answered(&member.minion, &mut self.large_orders, now);
         }
     }
 
@@ -213,8 +217,7 @@ impl Courier {
                 .progress
                 .insert(member.minion.clone(), Progress::Completing);
             if before == Some(Progress::Sent) {
-                self.large_orders.finish(&(job, member.minion.clone()));
-                delivery.answered(now);
+                delivery.answered(&member.minion, &mut self.large_orders, now);
             }
             self.pending
                 .completed(delivery, member.minion.clone(), completion.into());

@@ -108,6 +108,10 @@ impl Bench {
             .epoch;
         self.sessions.retain(|_, (held, _)| *held != name);
         self.sessions.insert(session.id(), (name, session));
+        self.beat(name, epoch);
+    }
+
+    fn beat(&mut self, name: &str, epoch: Epoch) {
         self.say(
             name,
             &Up::Heartbeat {
@@ -129,7 +133,6 @@ impl Bench {
             session.id(),
             &session.seal_up(message),
             &Surroundings {
-                is_fit: true,
                 roster: &Roster::default(),
                 revision: 0,
             },
@@ -189,7 +192,8 @@ impl Bench {
                     .get(&session.id())
                     .map_or("an old session", |(name, _)| name);
                 match message {
-                    Down::Pulse(_) | Down::Masters(_) | Down::Probe | Down::SendGrains => None,
+                    Down::Pulse(_) | Down::Masters(_) | Down::SendGrains => None,
+                    Down::Probe => Some(format!("probe to {to}")),
                     Down::ChunkStored(_, index) => Some(format!("chunk {index} stored to {to}")),
                     Down::AesKey(key) => Some(format!("key {} to {to}", key.epoch)),
                     Down::Room => Some(format!("Room to {to}")),
@@ -320,6 +324,44 @@ fn a_silent_minion_is_dropped() {
 }
 
 #[test]
+fn a_resting_minion_is_woken_by_unfitness_and_kept_for_as_long_as_it_may_stay() {
+    let mut bench = Bench::with(&[]);
+    bench.accept("a");
+    bench.follow_ledger();
+    bench.courier.rest = Duration::from_secs(20);
+    bench.attach("a");
+    [false, false]
+        .into_iter()
+        .for_each(|is_fit| bench.courier.set_fitness(is_fit));
+    assert_eq!(bench.effects(), ["probe to a"]);
+    // The answer to this grants no rest, and may be lost.
+    bench.beat("a", Epoch(0));
+    bench.pass(35);
+    assert_eq!(bench.courier.attached(), 1);
+    bench.pass(1);
+    assert_eq!(bench.effects(), ["Lost to a"]);
+}
+
+#[test]
+fn a_read_only_job_goes_out_again_if_its_return_found_no_room() {
+    let mut bench = Bench::with(&["a", "b"]);
+    let job = bench.publish("*", "test.ping");
+    let large = brine_protocol::Return::new(&"x".repeat(64 << 20).into(), 0, usize::MAX);
+    let delivery = &bench.courier.deliveries[&job];
+    bench
+        .courier
+        .pending
+        .completed(delivery, id("b"), brine_protocol::Outcome::Returned(large));
+    ["a", "b"]
+        .into_iter()
+        .for_each(|name| bench.say(name, &Up::Started(job)));
+    bench.say("a", &Up::Completed(job, Completion::Interrupted));
+    bench.effects();
+    bench.pass(1);
+    assert_eq!(bench.effects(), ["job to a"]);
+}
+
+#[test]
 fn a_chunk_is_stored_once_and_confirmed_only_then() {
     let mut bench = Bench::with(&["a"]);
     let job = bench.publish("a", "cmd.run");
@@ -374,7 +416,7 @@ fn a_minion_that_completed_elsewhere_is_not_sent_the_job_when_it_moves_here() {
         .for_each(|name| bench.accept(name));
     bench.follow_ledger();
     let job = bench.publish("d*", "test.ping");
-    bench.courier.heard(job, &[id("done")]);
+    bench.courier.heard(job, vec![id("done")]);
     ["done", "due"]
         .into_iter()
         .for_each(|name| bench.attach(name));
@@ -388,7 +430,7 @@ fn large_jobs_and_large_returns_take_turns() {
     let small = bench.publish("*", "test.echo");
     let job = Job {
         id: JobId::random(),
-        call: Arc::new(Call::from_list("test.echo", &["x".repeat(4 << 20).into()])),
+        call: Arc::new(Call::from_list("test.echo", &["x".repeat(1 << 20).into()])),
         ..(*bench.courier.deliveries[&small].job).clone()
     };
     let large = job.id;
@@ -399,7 +441,7 @@ fn large_jobs_and_large_returns_take_turns() {
         bench.effects()
     };
     let first = admitted(&mut bench);
-    assert_eq!(first.len(), 12);
+    assert_eq!(first.len(), 4);
     bench.say(
         first[0].strip_prefix("job to ").unwrap(),
         &Up::Started(large),
@@ -407,11 +449,11 @@ fn large_jobs_and_large_returns_take_turns() {
     assert_eq!(admitted(&mut bench).len(), 1);
 
     for name in &names {
-        bench.say(name, &Up::WantsRoom(usize::MAX));
+        bench.say(name, &Up::WantsRoom(2 << 20));
     }
-    assert_eq!(admitted(&mut bench).len(), 6);
+    assert_eq!(admitted(&mut bench).len(), 2);
     bench.say("m0", &Up::WantsRoom(0));
-    assert_eq!(admitted(&mut bench), ["Room to m6"]);
+    assert_eq!(admitted(&mut bench), ["Room to m2"]);
 }
 
 #[test]
@@ -427,7 +469,7 @@ fn large_arguments_are_let_go_once_every_target_has_completed() {
     let large = job.id;
     bench.courier.learn(Arc::new(job), bench.now, bench.now);
     for (minion, holders) in [("a", 2), ("b", 1)] {
-        bench.courier.heard(large, &[id(minion)]);
+        bench.courier.heard(large, vec![id(minion)]);
         bench.pass(0);
         assert_eq!(Arc::strong_count(&call), holders);
     }
