@@ -334,3 +334,12 @@ fn check_config_finds_a_broken_grant() -> Result {
     );
     Ok(())
 }
+
+#[test]
+fn a_folder_with_secrets_is_never_opened_to_all_for_its_socket() -> Result {
+    let mut lab = Lab::empty()?;
+    let options = "publisher_acl: {ann: [test.ping]}\nsock_dir: /both\npki_dir: /both\n";
+    let ran = lab.add_master(options)?.run("brine-master", &[])?;
+    assert!(ran.stderr.contains("cannot also be pki_dir"), "{ran:?}");
+    Ok(())
+}

@@ -317,6 +317,15 @@ fn clean_works_in_every_state_and_the_old_certificate_stays_revoked() -> Result 
     }
     assert!(ca.is_revoked(1, "signed.old")? && ca.is_revoked(1, "revoked.old")?);
     assert_eq!(ca.must(0, "inventory")?.lines().count(), 6);
+    let serial = ca.openssl("x509 -in unknown.crt -noout -serial")?;
+    ca.must(
+        0,
+        &format!(
+            "revoke --serial 0xABC,{}",
+            serial.trim().trim_start_matches("serial=")
+        ),
+    )?;
+    assert!(ca.is_revoked(1, "unknown.crt")? && ca.crl(1)?.contains("Serial Number: 0ABC"));
     assert_eq!(ca.run(0, "sign --all")?.code, Some(24));
     // The minion of the same name is untouched.
     ca.ping(1, &["signed"])
@@ -331,6 +340,8 @@ fn a_request_is_checked_and_gets_no_more_than_a_flag_allows() -> Result {
     );
     ca.openssl("req -new -newkey rsa:1024 -nodes -keyout weak.key -out weak.csr -subj /CN=weak")?;
     assert!(ca.submit(0, "weak")?.body.contains("2048 to 8192 bits"));
+    assert_eq!(ca.request(0, "odd", "-sha512")?, 400);
+    assert!(ca.submit(0, "odd")?.body.contains("sign it with SHA-256"));
     ca.make_request("forged", "-outform DER")?;
     let mut der = fs::read(ca.file("forged.csr"))?;
     *der.last_mut().unwrap() ^= 1;
@@ -482,6 +493,19 @@ fn a_list_or_a_program_signs_only_what_is_harmless() -> Result {
             .unwrap()
             .starts_with("ca_autosign_program, for the agent at 127."),
         "{who}"
+    );
+
+    let ran = ca.run(0, "sign --all")?;
+    assert_eq!(
+        ran.stderr.matches("sign it with --certname").count(),
+        3,
+        "{ran:?}"
+    );
+    ca.must(0, "sign --certname puppet")?;
+    assert_eq!(ca.must(0, "clean --requests")?.lines().count(), 4);
+    assert_eq!(
+        [ca.state(0, "ca.lab")?, ca.state(0, "late")?],
+        ["missing", "signed"]
     );
 
     // The master answers to its other names.

@@ -1,16 +1,18 @@
 //! The routes of Salt's `rest_cherrypy`.
 
+mod credentials;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_access::Throttle;
 use brine_cli::client::{self, Client};
 use brine_config::{ApiTls, MasterConfig};
-use brine_http::header::{ACCEPT, CONTENT_TYPE, COOKIE, HeaderValue, SET_COOKIE};
+use brine_http::header::{ACCEPT, CONTENT_TYPE};
 use brine_http::{Body, Fault, Head, Peer, Response, StatusCode};
 use brine_protocol::access::Token;
-use brine_protocol::operator::{Request, Response as Answer};
-use brine_protocol::{Call, Timestamp, Value};
+use brine_protocol::operator::Request;
+use brine_protocol::{Call, Value};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -19,15 +21,11 @@ use tokio::sync::Semaphore;
 use crate::body::{self, Fields};
 use crate::clients::{self, wheel};
 use crate::fault;
-use crate::login::{self, Credentials, Logins, Proof};
+use crate::login::{Logins, Proof};
 use crate::lowstate::{CLIENTS, Lowstate};
-
-const MAX_LOGIN_BYTES: usize = 16 << 10;
 
 /// Requests that are being carried out, also for callers that have hung up.
 const MAX_RUNNING: usize = 512;
-
-const TOKEN_HEADER: &str = "x-auth-token";
 
 pub(crate) struct Api {
     master: Client,
@@ -207,109 +205,8 @@ impl Exchange<'_> {
         self.head.headers.get(name)?.to_str().ok()
     }
 
-    fn token(&self) -> Option<Token> {
-        let cookie = || {
-            let mut cookies = self.header(COOKIE.as_str())?.split(';');
-            cookies.find_map(|cookie| cookie.trim().strip_prefix("session_id="))
-        };
-        // A browser's EventSource can set no header.
-        let query = || {
-            let mut names = ["token", "salt_token"]
-                .into_iter()
-                .filter(|_| self.head.uri.path() == "/events");
-            names.find_map(|name| brine_http::query(&self.head, name))
-        };
-        let token = self.header(TOKEN_HEADER).map(str::to_owned).or_else(query);
-        Some(Token(token.or_else(|| Some(cookie()?.to_owned()))?.into()))
-    }
-
     fn decode(&self, body: &[u8]) -> Result<Vec<Fields>, Fault> {
         body::decode(self.header(CONTENT_TYPE.as_str()).unwrap_or_default(), body)
-    }
-
-    /// Each lowstate's credentials. Decoded, a body can take a hundred times its size, so a
-    /// stranger's must not be kept while they are checked.
-    fn proofs(&self, body: &[u8]) -> Result<Vec<Option<Proof>>, Fault> {
-        Ok(self.decode(body)?.iter_mut().map(Proof::take).collect())
-    }
-
-    /// The token, and what Salt says of it.
-    async fn authenticate(&self, credentials: Credentials) -> Result<(Token, Value), Fault> {
-        let request = self.api.logins.check(&self.peer, credentials).await?;
-        let mut answers = match self.api.master.ask(request).await {
-            Err(client::Error::Denied(_)) => return Err(login::refused()),
-            other => other.map_err(fault)?,
-        };
-        let Some(Answer::LoggedIn {
-            token,
-            login,
-            perms,
-        }) = answers.pop()
-        else {
-            return Err(Fault::new(
-                StatusCode::BAD_GATEWAY,
-                "the master gave no token; are both of one release?",
-            ));
-        };
-        tracing::info!("{} logged in from {}", login.identity, self.peer.address);
-        let seconds = |time: Timestamp| time.micros() as f64 / 1e6;
-        let (name, eauth) = (
-            &login.identity.name,
-            login.identity.backend().map(|one| one.name()),
-        );
-        let facts = json!({
-            "token": *token.0, "expire": seconds(login.expires), "start": seconds(login.start),
-            "user": name, "name": name, "eauth": eauth, "perms": perms,
-        });
-        Ok((token, facts))
-    }
-
-    async fn log_in(&self, body: Body, is_session: bool) -> Result<Response, Fault> {
-        let proofs = self.proofs(&body.read(MAX_LOGIN_BYTES).await?)?;
-        let Some(Some(Proof::Password(credentials))) = proofs.into_iter().next() else {
-            return Err(Fault::new(
-                StatusCode::UNAUTHORIZED,
-                "send username, password and eauth",
-            ));
-        };
-        let (Token(token), facts) = self.authenticate(credentials).await?;
-        if !is_session {
-            return Ok(self.ok(json!([facts])));
-        }
-        let mut response = self.ok(json!({ "return": [facts] }));
-        let cookie = format!("session_id={}; {}", *token, self.api.cookie_terms);
-        response
-            .headers_mut()
-            .extend(HeaderValue::try_from(cookie).map(|value| (SET_COOKIE, value)));
-        if let Ok(value) = HeaderValue::from_str(&token) {
-            response.headers_mut().insert(TOKEN_HEADER, value);
-        }
-        Ok(response)
-    }
-
-    /// Each lowstate brings its own credentials.
-    async fn run(&self, body: Body) -> Result<Response, Fault> {
-        let (body, mut clients) = (body.read(self.api.max_body_bytes).await?, Vec::new());
-        for proof in self.proofs(&body)? {
-            let token = match proof.ok_or_else(no_credentials)? {
-                Proof::Password(credentials) => self.authenticate(credentials).await?.0,
-                Proof::Token(token) => {
-                    self.api
-                        .master
-                        .ask(Request::CheckToken(token.clone()))
-                        .await
-                        .map_err(fault)?;
-                    token
-                }
-            };
-            clients.push(self.api.master.acting_for(token));
-        }
-        let mut all = self.decode(&body)?;
-        for fields in &mut all {
-            Proof::take(fields);
-        }
-        let work = clients.into_iter().zip(all).collect();
-        self.carry_out(work, false).await
     }
 
     /// Nothing runs unless all are well formed. They then run in order, up to the first failure.

@@ -8,7 +8,9 @@ use brine_protocol::{MinionKey, Secret, Timestamp};
 use rcgen::{DistinguishedName, DnType, DnValue, KeyPair};
 use x509_parser::asn1_rs::Tag;
 use x509_parser::certificate::X509Certificate;
+use x509_parser::num_bigint::BigUint;
 use x509_parser::revocation_list::CertificateRevocationList;
+use x509_parser::time::ASN1Time;
 use x509_parser::x509::X509Name;
 
 use crate::signer::identity;
@@ -110,6 +112,28 @@ pub fn import(
     })
 }
 
+/// A CRL from above must not give way to an older one, which would undo its revocations.
+pub fn check_renewal(held: &Authority, new: &Authority) -> Result<()> {
+    let read = |der| parse::<CertificateRevocationList>(Der::bytes(der), "CRL");
+    for held in &held.upper_crls {
+        let held = read(held)?;
+        for new in &new.upper_crls {
+            let new = read(new)?;
+            if new.issuer() == held.issuer() && age_order(&new) < age_order(&held) {
+                return Err(unfit(format_args!(
+                    "the CRL of {:?} is older than the one that this cluster has; `brine-ca crl` prints that",
+                    new.issuer().to_string()
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn age_order(crl: &CertificateRevocationList) -> (Option<BigUint>, ASN1Time) {
+    (crl.crl_number().cloned(), crl.last_update())
+}
+
 /// Which of the certificates and CRLs above the CA ends first, and when. Agents check them all,
 /// and only an import renews one.
 pub fn first_end_above(authority: &Authority) -> Option<(Timestamp, String)> {
@@ -139,9 +163,7 @@ fn newest_crl<'a>(
             own.push((der, crl));
         }
     }
-    Ok(own
-        .into_iter()
-        .max_by_key(|(_, crl)| (crl.crl_number().cloned(), crl.last_update())))
+    Ok(own.into_iter().max_by_key(|(_, crl)| age_order(crl)))
 }
 
 pub(crate) fn is_issued_by(certificate: &X509Certificate, ca: &X509Certificate) -> bool {

@@ -14,7 +14,7 @@ use brine_protocol::ca::CaRefusal;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::time::ASN1Time;
 
-pub use import::{first_end_above, import};
+pub use import::{check_renewal, first_end_above, import};
 pub use request::Csr;
 pub use signer::{BACKDATING, Signer};
 pub use status::status;

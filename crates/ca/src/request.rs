@@ -4,6 +4,7 @@ use brine_ledger::ca::Request;
 use brine_protocol::ca::{Certname, Der, Digest, SigningTerms};
 use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::cri_attributes::ParsedCriAttribute;
+use x509_parser::error::X509Error;
 use x509_parser::oid_registry::{
     OID_PKCS1_SHA1WITHRSA, OID_PKCS9_EXTENSION_REQUEST, OID_SHA1_WITH_RSA,
 };
@@ -60,10 +61,12 @@ impl Csr {
             !weak.contains(&parsed.signature_algorithm.algorithm),
             "it is signed with SHA-1",
         )?;
-        require(
-            parsed.verify_signature().is_ok(),
-            "its signature was not made with its key",
-        )?;
+        parsed.verify_signature().map_err(|error| match error {
+            X509Error::SignatureUnsupportedAlgorithm => unfit(
+                "its signature is of a kind that Brine cannot check; sign it with SHA-256 or SHA-384",
+            ),
+            _ => unfit("its signature was not made with its key"),
+        })?;
         Ok(Self {
             claims,
             has_attributes: !others.is_empty(),

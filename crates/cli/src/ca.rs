@@ -6,9 +6,9 @@ mod listing;
 
 use std::process::ExitCode;
 
-use brine_protocol::ca::{CaRefusal, CaRequest, CaResponse, Certname, Digest};
+use brine_protocol::ca::{CaRefusal, CaRequest, CaResponse, Digest};
 use brine_protocol::operator::{Request, Response};
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
 use crate::console;
 use crate::master::{Master, MasterError};
@@ -31,9 +31,9 @@ enum Command {
     /// Signs requests
     Sign(change::Sign),
     /// Revokes certificates; their names stay taken
-    Revoke(Names),
+    Revoke(change::Revoke),
     /// Revokes certificates or drops requests, and frees their names
-    Clean(Names),
+    Clean(change::Clean),
     /// Makes a key here, and has it certified
     Generate(files::Generate),
     /// Lists every certificate that was ever signed
@@ -48,21 +48,14 @@ enum Command {
     Fingerprint,
 }
 
-#[derive(Debug, Args)]
-struct Names {
-    /// The names to act on
-    #[arg(long, required = true, value_name = "NAME,...", value_delimiter = ',')]
-    certname: Vec<Certname>,
-}
-
 pub fn main() -> ExitCode {
     program::command(async |Options { command, shared }| {
         let (master, style) = (&Master::locate(&shared.config_dir.path)?, shared.style);
         let printed = match command {
             Command::List(list) => return list.run(master, style).await,
             Command::Sign(sign) => return sign.run(master).await,
-            Command::Revoke(names) => return change::revoke(master, names.certname).await,
-            Command::Clean(names) => return change::clean(master, names.certname).await,
+            Command::Revoke(revoke) => return revoke.run(master).await,
+            Command::Clean(clean) => return clean.run(master).await,
             Command::Generate(generate) => return generate.run(master).await,
             Command::Import(import) => return import.run(master).await,
             Command::Inventory => listing::inventory(master, style).await?,

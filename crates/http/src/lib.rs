@@ -66,8 +66,8 @@ impl Body {
     }
 }
 
-pub fn respond(status: StatusCode, content_type: &'static str, body: String) -> Response {
-    let mut response = labelled(content_type, Full::from(body).boxed_unsync());
+pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = labelled(content_type, Full::new(body.into()).boxed_unsync());
     *response.status_mut() = status;
     response
 }

@@ -89,6 +89,8 @@ pub enum Action {
         certificate: Certificate,
     },
     Revoke(Certname),
+    /// Also of a certificate that the ledger does not know, as after a restore.
+    RevokeSerial(Serial),
     Clean(Certname),
     /// Drops a request, but no certificate.
     Withdraw(Certname),
@@ -102,7 +104,7 @@ pub enum Event {
     CaFounded(Arc<Authority>),
     CertificateRequested(Certname, Request),
     CertificateSigned(Certname, Certificate),
-    /// One that came in an imported CRL has no name.
+    /// One that came in an imported CRL, or that the ledger does not know, has no name.
     CertificateRevoked {
         name: Option<Certname>,
         serial: Serial,

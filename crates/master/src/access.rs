@@ -3,6 +3,7 @@
 pub(crate) mod gate;
 pub(crate) mod tokens;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Of the operator socket's connections, those that others than its owner may hold.
 const MAX_GUESTS: usize = 1024;
+const MAX_OF_ONE_GUEST: usize = 512;
 const MAX_STRANGERS: usize = 64;
 
 /// Past this rate, refusals are counted and not logged one by one.
@@ -35,6 +37,8 @@ pub(crate) struct Access {
     pub(crate) summary: String,
     guests: Arc<Semaphore>,
     strangers: Arc<Semaphore>,
+    /// The places of each guest that holds any.
+    shares: Mutex<HashMap<String, Arc<Semaphore>>>,
     log: Mutex<(Throttle<()>, u64)>,
 }
 
@@ -66,6 +70,7 @@ impl Access {
             summary: format!("digest {}", hex::encode(&digest.finalize()[..6])),
             guests: Arc::new(Semaphore::new(MAX_GUESTS)),
             strangers: Arc::new(Semaphore::new(MAX_STRANGERS)),
+            shares: Mutex::default(),
             log: Mutex::new((Throttle::new(LOG_BURST, LOG_PERIOD), 0)),
         })
     }
@@ -151,15 +156,26 @@ impl Caller {
         self.identity.realm == Realm::Owner
     }
 
-    /// A place among the connections, so that no user can crowd out the owner, and no stranger a user.
-    pub(crate) fn take_place(&self) -> Result<Option<OwnedSemaphorePermit>, Denial> {
-        let room = match () {
-            () if self.is_owner() => return Ok(None),
-            () if self.rights.is_empty() => &self.access.strangers,
-            () => &self.access.guests,
+    /// A place among the connections, so that no user can crowd out the owner or another user, and
+    /// no stranger a user.
+    pub(crate) fn take_place(&self) -> Result<Vec<OwnedSemaphorePermit>, Denial> {
+        let rooms = match () {
+            () if self.is_owner() => Vec::new(),
+            () if self.rights.is_empty() => vec![self.access.strangers.clone()],
+            () => vec![self.share(), self.access.guests.clone()],
         };
-        let place = room.clone().try_acquire_owned();
-        (place.map(Some)).map_err(|_| self.deny("too many requests of other users are under way"))
+        let places = rooms.into_iter().map(Semaphore::try_acquire_owned);
+        (places.collect::<Result<_, _>>()).map_err(|_| self.deny("too many requests are under way"))
+    }
+
+    fn share(&self) -> Arc<Semaphore> {
+        let mut shares = self.access.shares.lock();
+        shares.retain(|_, share| Arc::strong_count(share) > 1);
+        let new = || Arc::new(Semaphore::new(MAX_OF_ONE_GUEST));
+        shares
+            .entry(self.identity.to_string())
+            .or_insert_with(new)
+            .clone()
     }
 
     pub(crate) fn deny(&self, why: &str) -> Denial {

@@ -14,6 +14,7 @@ use brine_ledger::ca::{Action, Authority, CrlTerms, Holding, Order};
 use brine_protocol::ca::{CaRefusal, CertState, CertStatus, Certname, Der, SigningTerms};
 use brine_protocol::{RequestId, Timestamp};
 use brine_raft::ProposeError;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
@@ -26,7 +27,7 @@ const NO_QUORUM: &str =
 #[derive(Default)]
 pub(crate) struct Cache {
     signer: Mutex<Option<(Arc<Authority>, Arc<Signer>)>>,
-    crl: tokio::sync::Mutex<Option<(CrlTerms, String)>>,
+    crl: tokio::sync::Mutex<Option<(CrlTerms, Bytes)>>,
 }
 
 fn der(holding: &Holding) -> &Der {
@@ -34,6 +35,15 @@ fn der(holding: &Holding) -> &Der {
         Holding::Request(request) => &request.der,
         Holding::Certificate(certificate) => &certificate.der,
     }
+}
+
+/// Any host can claim a name, and these would let it run the CA, or pass for it.
+fn is_reserved(master: &Master, name: &Certname) -> bool {
+    let others = master.others().into_iter();
+    let others = others.map(|member| member.contact.address.host);
+    let mut names = upkeep::server_names(master).into_iter().chain(others);
+    master.config.ca.status_allow.contains(name)
+        || names.any(|own| own.eq_ignore_ascii_case(name.as_str().trim_end_matches('.')))
 }
 
 /// The CA of one master, whose ledger held every change at some time after it was asked.
@@ -110,8 +120,8 @@ impl<'a> Current<'a> {
         Ok(spawn_blocking(move || chosen.into_iter().map(describe).collect()).await?)
     }
 
-    /// Signed once for each number.
-    async fn crl(&self) -> anyhow::Result<String> {
+    /// Signed once for each number, and shared by all who fetch it.
+    async fn crl(&self) -> anyhow::Result<Bytes> {
         let mut cached = self.0.ca.crl.lock().await;
         let (authority, terms, revoked) = {
             let ledger = self.0.keys.read();
@@ -125,7 +135,7 @@ impl<'a> Current<'a> {
         let signer = self.0.signer_of(authority.clone())?;
         let own = spawn_blocking(move || signer.crl(terms, &revoked)).await??;
         let pem = text::encode(text::CRL, [&own].into_iter().chain(&authority.upper_crls));
-        Ok(cached.insert((terms, pem)).1.clone())
+        Ok(cached.insert((terms, pem.into())).1.clone())
     }
 
     async fn sign(&self, who: &str, name: Certname, terms: SigningTerms) -> anyhow::Result<()> {
@@ -133,6 +143,10 @@ impl<'a> Current<'a> {
             (Holding::Request(held), _) => held.der,
             (_, state) => return Err(CaRefusal::Taken(state).into()),
         };
+        if terms.is_one_of_all && is_reserved(self.0, &name) {
+            let cause = "its holder could run the CA, or pass for it; sign it with --certname";
+            return Err(CaRefusal::Unfit(cause.into()).into());
+        }
         let (request, ttl) = (held.fingerprint(), self.0.config.ca.ttl);
         if terms.fingerprint.is_some_and(|seen| seen != request) {
             return Err(CaRefusal::RequestChanged(request).into());

@@ -18,7 +18,9 @@ use crate::master::Master;
 use crate::operator::Operator;
 use crate::operator::publish::MAJORITY_LIMIT;
 
+/// For the master's owner, for all other users together, and for each of those.
 const MAX_LISTENERS: usize = 64;
+const MAX_LISTENERS_OF_ONE: usize = 16;
 
 /// What may wait for one listener. Past it, events are dropped and counted.
 const MAX_BACKLOG_BYTES: usize = 32 << 20;
@@ -38,6 +40,8 @@ enum News {
 }
 
 struct Listener {
+    /// `None` for the owner.
+    guest: Option<String>,
     queue: mpsc::UnboundedSender<(Arc<News>, OwnedSemaphorePermit)>,
     room: Arc<Semaphore>,
     missed: Arc<AtomicUsize>,
@@ -97,15 +101,25 @@ impl Events {
         }
     }
 
-    fn subscribe(&self) -> anyhow::Result<Subscription> {
+    fn subscribe(&self, guest: Option<String>) -> anyhow::Result<Subscription> {
         let mut listeners = self.0.lock();
         listeners.retain(|listener| !listener.queue.is_closed());
+        let alike = listeners
+            .iter()
+            .filter(|other| other.guest.is_some() == guest.is_some());
         anyhow::ensure!(
-            listeners.len() < MAX_LISTENERS,
+            guest.is_none()
+                || alike.clone().filter(|other| other.guest == guest).count()
+                    < MAX_LISTENERS_OF_ONE,
+            "{MAX_LISTENERS_OF_ONE} commands of this user listen for events at this master, which is the limit"
+        );
+        anyhow::ensure!(
+            alike.count() < MAX_LISTENERS,
             "{MAX_LISTENERS} commands listen for events at this master, which is the limit"
         );
         let ((sender, queue), missed) = (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
         listeners.push(Listener {
+            guest,
             queue: sender,
             room: Arc::new(Semaphore::new(MAX_BACKLOG_BYTES)),
             missed: missed.clone(),
@@ -132,7 +146,8 @@ impl Seen {
 /// Ends only when the operator hangs up.
 pub(crate) async fn stream(master: &Arc<Master>, operator: &Operator) -> anyhow::Result<()> {
     let (since, mut seen) = (master.clock.now(), Seen::default());
-    let Subscription { mut queue, missed } = master.keys.events().subscribe()?;
+    let guest = (!operator.caller.is_owner()).then(|| operator.name.clone());
+    let Subscription { mut queue, missed } = master.keys.events().subscribe(guest)?;
     operator.tell(Response::Events(Vec::new())).await?;
     while let Some((news, _room)) = queue.recv().await {
         match &*news {
@@ -191,7 +206,7 @@ mod tests {
     fn a_listener_that_does_not_read_has_a_bounded_backlog_and_a_count_of_the_rest() {
         let events = Events::default();
         events.offer(|| unreachable!("nobody listens"));
-        let mut slow = events.subscribe().unwrap();
+        let mut slow = events.subscribe(None).unwrap();
         let offer = || {
             events.offer(|| {
                 Some((
@@ -214,6 +229,20 @@ mod tests {
         );
         drop(slow);
         events.offer(|| unreachable!("nobody listens"));
+    }
+
+    #[test]
+    fn no_listener_crowds_out_another_user_or_the_owner() {
+        let (events, mut held) = (Events::default(), Vec::new());
+        let mut take_all = |guest: Option<&str>| {
+            let before = held.len();
+            held.extend(std::iter::from_fn(|| {
+                events.subscribe(guest.map(str::to_owned)).ok()
+            }));
+            held.len() - before
+        };
+        let guests = ["a", "b", "c", "d", "e"].map(|name| take_all(Some(name)));
+        assert_eq!((guests, take_all(None)), ([16, 16, 16, 16, 0], 64));
     }
 
     #[test]

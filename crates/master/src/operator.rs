@@ -163,6 +163,16 @@ pub(crate) fn bind(config: &MasterConfig) -> std::io::Result<UnixListener> {
     if config.access.publisher_acl.is_empty() {
         fs::set_permissions(socket, Permissions::from_mode(0o600))?;
     } else {
+        let (daemon, shared) = (&config.daemon, config.sock_dir.canonicalize()?);
+        let private = [&daemon.pki_dir, &daemon.cachedir, &config.data_dir];
+        if private
+            .iter()
+            .any(|folder| folder.canonicalize().is_ok_and(|folder| folder == shared))
+        {
+            return Err(std::io::Error::other(
+                "publisher_acl opens sock_dir to all users, so it cannot also be pki_dir, cachedir or data_dir",
+            ));
+        }
         fs::set_permissions(socket, Permissions::from_mode(0o666))?;
         let mode = config.sock_dir.metadata()?.permissions().mode();
         if mode & 0o055 != 0o055 {

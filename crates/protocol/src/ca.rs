@@ -36,6 +36,10 @@ pub enum CaRequest {
         ttl: Option<Duration>,
     },
     Revoke(Certname),
+    /// Also of a certificate that the ledger does not know.
+    RevokeSerial(Serial),
+    /// Drops a request, but no certificate.
+    Withdraw(Certname),
     /// Revokes the name's certificate, if it has one, and frees the name.
     Clean(Certname),
     /// In PEM.
@@ -55,6 +59,8 @@ pub struct SigningTerms {
     pub ttl: Option<Duration>,
     pub allow_alt_names: bool,
     pub allow_authorization_extensions: bool,
+    /// The operator did not name this request, so it gets no name that could run the CA.
+    pub is_one_of_all: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -41,7 +41,7 @@ const GRANTS: &[(&str, &[&str])] = &[
 ];
 
 /// The number of kinds that [`kind`] tells apart.
-const KINDS: usize = 32;
+const KINDS: usize = 34;
 
 /// A new kind of request does not compile until it is here, and then fails until it has a row.
 fn kind(request: &Request) -> usize {
@@ -81,6 +81,8 @@ fn kind(request: &Request) -> usize {
             CaRequest::Clean(_) => 28,
             CaRequest::Import { .. } => 29,
             CaRequest::Adopt(_) => 30,
+            CaRequest::RevokeSerial(_) => 31,
+            CaRequest::Withdraw(_) => 32,
         },
     }
 }
@@ -122,6 +124,8 @@ fn rows(token: &Token) -> Result<Vec<(&'static str, Request)>> {
         ("{'@ca': [sign]}", Request::Ca(CaRequest::Sign { name: "web1".parse()?, terms: SigningTerms::default() })),
         ("{'@ca': [sign]}", Request::Ca(CaRequest::Generate { name: "web1".parse()?, key: MinionPublicKey::from_der(Vec::new()), alt_names: Vec::new(), ttl: None })),
         ("{'@ca': [revoke]}", Request::Ca(CaRequest::Revoke("web1".parse()?))),
+        ("{'@ca': [revoke]}", Request::Ca(CaRequest::RevokeSerial("0x01".parse()?))),
+        ("{'@ca': [revoke]}", Request::Ca(CaRequest::Withdraw("web1".parse()?))),
         ("{'@ca': [revoke]}", Request::Ca(CaRequest::Clean("web1".parse()?))),
         (OWNER, Request::Ca(CaRequest::Import { key: CaKey(String::new().into()), bundle: String::new(), crls: String::new() })),
         (OWNER, Request::Ca(CaRequest::Adopt(String::new()))),

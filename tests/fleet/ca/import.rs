@@ -99,10 +99,18 @@ fn the_roots_crl_is_watched_for_its_end_and_for_the_ca_itself() -> Result {
     );
 
     let root = "ca -config ca.cnf -cert root.crt -keyfile root.key";
-    ca.openssl(&format!("{root} -revoke int.crt"))?;
-    let crls = fs::read_to_string(ca.file("int.crl"))? + &ca.openssl(&format!("{root} -gencrl"))?;
-    fs::write(ca.file("cadir/ca_crl.pem"), crls)?;
+    let import_new_crl = || {
+        let crls =
+            fs::read_to_string(ca.file("int.crl"))? + &ca.openssl(&format!("{root} -gencrl"))?;
+        fs::write(ca.file("new.crl"), crls)?;
+        ca.run(0, "import --cadir cadir --crl-chain new.crl")
+    };
+    assert_eq!(import_new_crl()?.code, Some(0));
     let ran = ca.run(0, "import --cadir cadir")?;
+    assert!(ran.stderr.contains("is older than"), "{ran:?}");
+
+    ca.openssl(&format!("{root} -revoke int.crt"))?;
+    let ran = import_new_crl()?;
     assert!(ran.stderr.contains("is revoked by its issuer"), "{ran:?}");
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 #![expect(unsafe_code, reason = "PAM has only a C interface")]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::net::IpAddr;
 use std::ptr;
 use std::sync::LazyLock;
@@ -17,6 +17,7 @@ const CONVERSATION_FAILED: c_int = 19;
 const DISALLOW_EMPTY_PASSWORD: c_int = 1;
 const ITEM_USER: c_int = 2;
 const ITEM_REMOTE_HOST: c_int = 4;
+const ITEM_FAIL_DELAY: c_int = 10;
 const PROMPT_FOR_SECRET: c_int = 1;
 const MAX_MESSAGES: usize = 32;
 
@@ -104,7 +105,8 @@ pub(super) fn authenticate(
             status == SUCCESS,
             "PAM cannot start the service {service:?}: error {status}"
         );
-        let steps: [&mut dyn FnMut() -> c_int; 4] = [
+        let steps: [&mut dyn FnMut() -> c_int; 5] = [
+            &mut || (pam.set_item)(handle, ITEM_FAIL_DELAY, no_delay as *const c_void),
             &mut || (pam.set_item)(handle, ITEM_REMOTE_HOST, host.as_ptr().cast()),
             &mut || (pam.authenticate)(handle, DISALLOW_EMPTY_PASSWORD),
             &mut || (pam.check_account)(handle, DISALLOW_EMPTY_PASSWORD),
@@ -129,6 +131,10 @@ pub(super) fn authenticate(
     };
     Ok(name.and_then(|name| name.into_string().ok()).map(canonical))
 }
+
+/// Takes the place of PAM's pause after a wrong password. The lack of that pause would confirm the
+/// password of a user without grants, such as root, and the API has limits of its own.
+extern "C" fn no_delay(_status: c_int, _micros: c_uint, _data: *mut c_void) {}
 
 /// Answers each prompt for a secret with the password, and all else with nothing.
 unsafe extern "C" fn converse(

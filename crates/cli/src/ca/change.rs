@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use brine_protocol::ca::{
-    CaRefusal, CaRequest, CertState, Certname, Digest, SigningTerms, parse_ttl,
+    CaRefusal, CaRequest, CertState, Certname, Digest, Serial, SigningTerms, parse_ttl,
 };
 use clap::Args;
 use futures_util::{StreamExt, stream};
@@ -29,7 +29,7 @@ pub(super) struct Sign {
         value_delimiter = ','
     )]
     certname: Vec<Certname>,
-    /// Sign every request that waits
+    /// Sign every request that waits, but for the names of the masters and of `ca_status_allow`
     #[arg(long, conflicts_with = "certname")]
     all: bool,
     /// Sign only a request with this fingerprint
@@ -71,6 +71,7 @@ impl Sign {
                 ttl: self.ttl,
                 allow_alt_names: self.allow_alt_names,
                 allow_authorization_extensions: self.allow_authorization_extensions,
+                is_one_of_all: self.all,
             };
             (name.to_string(), CaRequest::Sign { name, terms })
         });
@@ -79,24 +80,52 @@ impl Sign {
     }
 }
 
-pub(super) async fn revoke(master: &Master, names: Vec<Certname>) -> anyhow::Result<ExitCode> {
-    let requests = names
-        .into_iter()
-        .map(|name| (name.to_string(), CaRequest::Revoke(name)));
-    each(master, "revoke", requests, |name| {
-        format!("Certificate for {name} has been revoked\n")
-    })
-    .await
+#[derive(Debug, Args)]
+#[group(required = true)]
+pub(super) struct Revoke {
+    /// The names whose certificates to revoke
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    certname: Vec<Certname>,
+    /// Serial numbers in hex, also of certificates that the inventory lacks
+    #[arg(long, value_name = "HEX,...", value_delimiter = ',')]
+    serial: Vec<Serial>,
 }
 
-pub(super) async fn clean(master: &Master, names: Vec<Certname>) -> anyhow::Result<ExitCode> {
-    let requests = names
-        .into_iter()
-        .map(|name| (name.to_string(), CaRequest::Clean(name)));
-    each(master, "clean", requests, |name| {
-        format!("Cleaned files related to {name}\n")
-    })
-    .await
+impl Revoke {
+    pub(super) async fn run(self, master: &Master) -> anyhow::Result<ExitCode> {
+        let named =
+            (self.certname.into_iter()).map(|name| (name.to_string(), CaRequest::Revoke(name)));
+        let numbered = (self.serial.into_iter())
+            .map(|serial| (serial.to_string(), CaRequest::RevokeSerial(serial)));
+        let done = |name: &str| format!("Certificate for {name} has been revoked\n");
+        each(master, "revoke", named.chain(numbered), done).await
+    }
+}
+
+#[derive(Debug, Args)]
+#[group(required = true, multiple = false)]
+pub(super) struct Clean {
+    /// The names to free
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    certname: Vec<Certname>,
+    /// Drop every request that waits; agents that still wait send theirs again
+    #[arg(long)]
+    requests: bool,
+}
+
+impl Clean {
+    pub(super) async fn run(self, master: &Master) -> anyhow::Result<ExitCode> {
+        let waiting = match self.requests {
+            true => listing::fetch(master, Some(CertState::Requested)).await?,
+            false => Vec::new(),
+        };
+        let waiting =
+            (waiting.into_iter()).map(|one| (one.name.to_string(), CaRequest::Withdraw(one.name)));
+        let named =
+            (self.certname.into_iter()).map(|name| (name.to_string(), CaRequest::Clean(name)));
+        let done = |name: &str| format!("Cleaned files related to {name}\n");
+        each(master, "clean", named.chain(waiting), done).await
+    }
 }
 
 /// A refusal holds up no other change. After a failure of the master none is begun, and each one

@@ -12,7 +12,7 @@ use brine_protocol::MinionKey;
 use brine_protocol::ca::{CaKey, CaRefusal, CaRequest, Certname, parse_ttl};
 use clap::Args;
 
-use super::{Names, ask, change, pem};
+use super::{ask, change, pem};
 use crate::console;
 use crate::master::Master;
 
@@ -20,8 +20,9 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Args)]
 pub(super) struct Generate {
-    #[command(flatten)]
-    names: Names,
+    /// The names to certify
+    #[arg(long, required = true, value_name = "NAME,...", value_delimiter = ',')]
+    certname: Vec<Certname>,
     /// Further names and addresses for the certificates
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     subject_alt_names: Vec<String>,
@@ -39,7 +40,7 @@ pub(super) struct Generate {
 impl Generate {
     pub(super) async fn run(self, master: &Master) -> anyhow::Result<ExitCode> {
         let bundle = pem(master, CaRequest::Bundle).await?;
-        for name in &self.names.certname {
+        for name in &self.certname {
             let made = self.one(master, name).await;
             made.with_context(|| format!("cannot generate {name}"))?;
         }

@@ -92,6 +92,12 @@ impl Ca {
                 Some(_) => Ok(self.revoke(name, now).into_iter().collect()),
                 None => Err(CaRefusal::Unknown),
             },
+            Action::RevokeSerial(serial) if self.revoked().contains_key(serial) => Ok(Vec::new()),
+            Action::RevokeSerial(serial) => Ok(vec![Event::CertificateRevoked {
+                name: self.inventory.get(serial).map(|(name, _)| name.clone()),
+                serial: serial.clone(),
+                at: now,
+            }]),
             Action::Clean(name) | Action::Withdraw(name) => match (action, self.get(name)) {
                 (_, None) | (Action::Withdraw(_), Some((Holding::Certificate(_), _))) => {
                     Err(CaRefusal::Unknown)

@@ -23,9 +23,10 @@ impl Caller {
                 CaRequest::Sign { .. } | CaRequest::Generate { .. } => {
                     self.require(Power::SignCertificates)
                 }
-                CaRequest::Revoke(_) | CaRequest::Clean(_) => {
-                    self.require(Power::RevokeCertificates)
-                }
+                CaRequest::Revoke(_)
+                | CaRequest::RevokeSerial(_)
+                | CaRequest::Withdraw(_)
+                | CaRequest::Clean(_) => self.require(Power::RevokeCertificates),
                 CaRequest::Import { .. } | CaRequest::Adopt(_) => self.require_owner(),
             },
             Request::Status | Request::Tree { .. } => self.require(Power::ViewCluster),

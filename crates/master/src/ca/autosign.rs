@@ -12,7 +12,7 @@ use tokio::process::Command;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::upkeep::server_names;
+use super::is_reserved;
 use crate::master::Master;
 
 /// For the wait for a turn, and again for the run.
@@ -24,8 +24,7 @@ static PROGRAMS: Semaphore = Semaphore::const_new(8);
 pub(super) async fn judge(master: &Master, name: &Certname, csr: &Csr) -> Option<&'static str> {
     let config = &master.config.ca;
     csr.check(&SigningTerms::default()).ok()?;
-    // Any host can claim a name, and these would let it run the CA, or pass for it.
-    if config.status_allow.contains(name) || is_a_masters(master, name) {
+    if is_reserved(master, name) {
         return None;
     }
     if master.policy.autosigns_certificate(name) {
@@ -38,15 +37,6 @@ pub(super) async fn judge(master: &Master, name: &Certname, csr: &Csr) -> Option
             None
         }
     }
-}
-
-fn is_a_masters(master: &Master, name: &Certname) -> bool {
-    let others = master
-        .others()
-        .into_iter()
-        .map(|member| member.contact.address.host);
-    let mut names = server_names(master).into_iter().chain(others);
-    names.any(|own| own.eq_ignore_ascii_case(name.as_str().trim_end_matches('.')))
 }
 
 /// As in Puppet: the name is the argument, the request is on stdin, and 0 means yes.

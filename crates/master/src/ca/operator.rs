@@ -5,7 +5,7 @@ use std::sync::Arc;
 use brine_ca::text;
 use brine_ledger::ca::{Action, Holding};
 use brine_protocol::Timestamp;
-use brine_protocol::ca::{CaRequest, CaResponse, CertState};
+use brine_protocol::ca::{CaRefusal, CaRequest, CaResponse, CertState};
 use brine_protocol::operator::Response;
 use tokio::task::spawn_blocking;
 
@@ -48,7 +48,7 @@ async fn carry_out(
             operator.tell_in_pages(lines, page).await?;
         }
         CaRequest::Bundle => return Ok(Some(ca.await?.0.bundle()?)),
-        CaRequest::Crl => return ca.await?.crl().await.map(Some),
+        CaRequest::Crl => return Ok(Some(String::from_utf8(ca.await?.crl().await?.into())?)),
         CaRequest::Sign { name, terms } => ca.await?.sign(who, name, terms).await?,
         CaRequest::Generate {
             name,
@@ -77,10 +77,19 @@ async fn carry_out(
             return Ok(Some(pem));
         }
         CaRequest::Revoke(name) => master.order(who, Action::Revoke(name)).await?,
+        CaRequest::RevokeSerial(serial) => master.order(who, Action::RevokeSerial(serial)).await?,
+        CaRequest::Withdraw(name) => master.order(who, Action::Withdraw(name)).await?,
         CaRequest::Clean(name) => master.order(who, Action::Clean(name)).await?,
         CaRequest::Import { key, bundle, crls } => {
             let sealer = master.root.ledger_key();
-            let read = move || brine_ca::import(&key, &bundle, &crls, &sealer, Timestamp::now());
+            let held = ca.await.ok().and_then(|ca| ca.0.authority().ok());
+            let read = move || {
+                let action = brine_ca::import(&key, &bundle, &crls, &sealer, Timestamp::now())?;
+                if let (Some(held), Action::Import { authority, .. }) = (held, &action) {
+                    brine_ca::check_renewal(&held, authority)?;
+                }
+                Ok::<_, CaRefusal>(action)
+            };
             master.order(who, spawn_blocking(read).await??).await?;
         }
         CaRequest::Adopt(pem) => {

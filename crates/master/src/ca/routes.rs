@@ -1,5 +1,6 @@
 //! Puppet's `/puppet-ca/v1` routes.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use brine_http::{Body, Fault, Head, Peer, Response, StatusCode};
 use brine_ledger::ca::{Action, Holding};
 use brine_protocol::ca::{CaRefusal, CertState, Certname, SigningTerms, parse_ttl};
 use brine_protocol::{Timestamp, Value};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
@@ -21,15 +23,19 @@ const MAX_BODY_BYTES: usize = 16 << 10;
 const BURST: u32 = 2000;
 const PERIOD: Duration = Duration::from_millis(5);
 
+/// Those from one address that no policy signs, so that no host alone fills the waiting list soon.
+const PERIOD_OF_ONE: Duration = Duration::from_secs(1);
+
 const PLAIN: &str = "text/plain; charset=utf-8";
 
 pub(super) struct Routes {
     master: Arc<Master>,
     new_requests: Mutex<Throttle<()>>,
+    waiting_requests: Mutex<Throttle<IpAddr>>,
 }
 
 enum Answer {
-    Text(String),
+    Text(Bytes),
     Json(Value),
     Nothing,
 }
@@ -52,19 +58,21 @@ fn fault(error: impl Into<anyhow::Error>) -> Fault {
 
 impl Routes {
     pub(super) fn new(master: Arc<Master>) -> Self {
-        let new_requests = Mutex::new(Throttle::new(BURST, PERIOD));
         Self {
             master,
-            new_requests,
+            new_requests: Mutex::new(Throttle::new(BURST, PERIOD)),
+            waiting_requests: Mutex::new(Throttle::new(BURST, PERIOD_OF_ONE)),
         }
     }
 
     pub(super) async fn respond(self: Arc<Self>, peer: Peer, head: Head, body: Body) -> Response {
         let (status, kind, body) = match self.route(&peer, &head, body).await {
             Ok(Answer::Text(text)) => (StatusCode::OK, "text/plain", text),
-            Ok(Answer::Json(value)) => (StatusCode::OK, "application/json", value.to_string()),
-            Ok(Answer::Nothing) => (StatusCode::NO_CONTENT, PLAIN, String::new()),
-            Err(Fault { status, cause }) => (status, PLAIN, cause + "\n"),
+            Ok(Answer::Json(value)) => {
+                (StatusCode::OK, "application/json", value.to_string().into())
+            }
+            Ok(Answer::Nothing) => (StatusCode::NO_CONTENT, PLAIN, Bytes::new()),
+            Err(Fault { status, cause }) => (status, PLAIN, (cause + "\n").into()),
         };
         brine_http::respond(status, kind, body)
     }
@@ -82,12 +90,12 @@ impl Routes {
         match (route, head.method.as_str()) {
             // It never changes under an agent that has a certificate, so it needs no quorum.
             ("certificate", "GET") if key == "ca" => {
-                master.bundle().map(Answer::Text).map_err(fault)
+                Ok(Answer::Text(master.bundle().map_err(fault)?.into()))
             }
             ("certificate", "GET") => match current().await?.get(&name()?).map_err(fault)? {
-                (Holding::Certificate(held), _) => {
-                    Ok(Answer::Text(text::encode(text::CERTIFICATE, [&held.der])))
-                }
+                (Holding::Certificate(held), _) => Ok(Answer::Text(
+                    text::encode(text::CERTIFICATE, [&held.der]).into(),
+                )),
                 _ => Err(Fault::new(
                     StatusCode::NOT_FOUND,
                     "its request is not signed yet",
@@ -113,7 +121,7 @@ impl Routes {
                 if csr.may_hold_secrets() {
                     admit(&ca, peer, head)?;
                 }
-                Ok(Answer::Text(csr.to_pem()))
+                Ok(Answer::Text(csr.to_pem().into()))
             }
             ("certificate_request", "DELETE")
             | ("certificate_status" | "certificate_statuses", _) => {
@@ -153,11 +161,11 @@ impl Routes {
         let who = format!("agent at {}", peer.address);
         let checked = spawn_blocking(move || Csr::from_pem(&claimed, &pem)).await;
         let recorded = match checked.map_err(fault)? {
-            Ok(csr) => self.record(&who, &name, csr).await,
+            Ok(csr) => self.record(peer, &who, &name, csr).await,
             Err(refusal) => Err(refusal.into()),
         };
         match recorded.map_err(fault) {
-            Ok(()) => Ok(Answer::Text(String::new())),
+            Ok(()) => Ok(Answer::Text(Bytes::new())),
             // An agent takes 400 for a conflict, and does not show the cause.
             Err(Fault {
                 status: StatusCode::CONFLICT,
@@ -170,7 +178,13 @@ impl Routes {
         }
     }
 
-    async fn record(&self, who: &str, name: &Certname, csr: Csr) -> anyhow::Result<()> {
+    async fn record(
+        &self,
+        peer: &Peer,
+        who: &str,
+        name: &Certname,
+        csr: Csr,
+    ) -> anyhow::Result<()> {
         let (master, request) = (&self.master, csr.record().clone());
         let state = Current::of(master).await?.get(name).map(|(_, state)| state);
         let is_new = match master.keys.read().ca().request(name, &request, None) {
@@ -186,7 +200,14 @@ impl Routes {
         if !is_new && policy.is_none() {
             return Ok(());
         }
-        let has_turn = self.new_requests.lock().take((), Instant::now()).is_ok();
+        let now = Instant::now();
+        let has_turn = (policy.is_some()
+            || self
+                .waiting_requests
+                .lock()
+                .take(peer.network(), now)
+                .is_ok())
+            && self.new_requests.lock().take((), now).is_ok();
         anyhow::ensure!(has_turn, "requests come too fast; try again");
         let (terms, ttl) = (SigningTerms::default(), master.config.ca.ttl);
         let sign =
@@ -265,10 +286,10 @@ pub(crate) fn wish(body: &[u8]) -> Result<Option<SigningTerms>, Fault> {
     match wish["desired_state"].as_str() {
         Some("revoked") => Ok(None),
         Some("signed") => Ok(Some(SigningTerms {
-            fingerprint: None,
             ttl,
             allow_alt_names: wish["allow_alt_names"] == true,
             allow_authorization_extensions: wish["allow_authorization_extensions"] == true,
+            ..SigningTerms::default()
         })),
         _ => Err(Fault::bad_request("desired_state is signed or revoked")),
     }

@@ -128,6 +128,20 @@ impl Serial {
     }
 }
 
+impl FromStr for Serial {
+    type Err = &'static str;
+
+    /// In hex, as the inventory or OpenSSL prints one.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const MAX_BYTES: usize = 20;
+        let digits = text.strip_prefix("0x").unwrap_or(text).replace(':', "");
+        let bytes = hex::decode("0".repeat(digits.len() % 2) + &digits).unwrap_or_default();
+        Some(Self::new(&bytes))
+            .filter(|serial| (1..=MAX_BYTES).contains(&serial.0.len()))
+            .ok_or("a serial number is up to 40 hex digits, and not zero")
+    }
+}
+
 impl fmt::Display for Serial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "0x{:0>4}", hex::encode_upper(self.bytes()))
