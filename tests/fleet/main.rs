@@ -10,6 +10,7 @@ mod copies;
 mod drills;
 mod events;
 mod failover;
+mod formats;
 mod functions;
 mod imports;
 mod insider;
