@@ -101,6 +101,9 @@ impl ClusterSecret {
                 "expected at least {MIN_SECRET_CHARS} characters; {MAKE_A_SECRET}"
             ));
         }
+        if secret.starts_with("PASTE-") {
+            return Err(format!("this is the manual's placeholder; {MAKE_A_SECRET}"));
+        }
         Ok(Self(Zeroizing::new(secret.to_owned())))
     }
 

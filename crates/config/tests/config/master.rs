@@ -165,6 +165,10 @@ fn bad_values_say_what_is_expected() {
                 "master, line 1: cluster_secret: expected at least 16 characters; make one",
             ),
             (
+                "cluster_secret: PASTE-THE-OUTPUT-OF-openssl-rand-hex-32",
+                "master, line 1: cluster_secret: this is the manual's placeholder; make one",
+            ),
+            (
                 "cluster_address: a:1",
                 "master, line 1: cluster_address: expected a host's name",
             ),
