@@ -122,8 +122,7 @@ fn a_fleet_that_salt_enrolled_is_imported_and_driven_and_can_go_back() -> Result
     fs::write(pillars.join("brine.sls"), pillar.to_string())?;
     let conf = lab.add_minion("unnamed", 5, "")?.dir.join("minion.d");
     let rollout = format!("brine-minion-config:\n{}", rollout_state())
-        .replace("/etc/brine/minion.d", conf.to_str().unwrap())
-        .replace("/etc/salt/pki/minion", minion_pki.to_str().unwrap());
+        .replace("/etc/brine/minion.d", conf.to_str().unwrap());
     let states = salt_master.0.join("states");
     fs::write(states.join("brine.sls"), rollout)?;
     let motd = lab.file("motd");

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use brine_config::{LogLevel, MasterConfig, MinionConfig};
-use brine_host::log;
+use brine_config::{Loaded, LogLevel, MasterConfig, MinionConfig};
+use brine_host::{log, minion_key};
 use clap::{CommandFactory, Parser};
 
 use crate::console::{self, Answer};
@@ -113,14 +113,18 @@ impl Options {
 
 /// Every daemon but the minion reads the master's files.
 fn check(daemon: &str, dir: &Path, more_warnings: Vec<String>) -> anyhow::Result<ExitCode> {
-    let mut warnings = match daemon {
-        "brine-minion" => MinionConfig::load(dir)?.warnings,
-        _ => MasterConfig::load(dir)?.warnings,
+    let (mut warnings, key_file) = match daemon {
+        "brine-minion" => {
+            let Loaded { config, warnings } = MinionConfig::load(dir)?;
+            (warnings, config.key_file)
+        }
+        _ => (MasterConfig::load(dir)?.warnings, None),
     };
     warnings.extend(more_warnings);
     for warning in &warnings {
         console::note(&format!("warning: {warning}"));
     }
+    key_file.as_deref().map(minion_key::borrow).transpose()?;
     console::print(&match warnings.len() {
         0 => "The config is usable.\n".to_owned(),
         1 => "The config is usable, with 1 warning.\n".to_owned(),

@@ -119,9 +119,9 @@ fn entries(path: &Path) -> Result<yaml::Mapping, ConfigError> {
     }
     let mut repeats = Vec::new();
     let entries = yaml::read_mapping(path, &mut repeats)?;
-    repeats
-        .first()
-        .map_or(Ok(entries), |repeat| Err(refuse(repeat)))
+    repeats.first().map_or(Ok(entries), |repeat| {
+        Err(refuse(&repeat.replace("this replaces", "this repeats")))
+    })
 }
 
 /// Each group as a compound expression of one list.

@@ -51,7 +51,9 @@ pub fn borrow(path: &Path) -> Result<MinionKey, KeyFileError> {
     let cause = match load(path) {
         Ok(Some(key)) => return Ok(key),
         Ok(None) => "there is no such file".to_owned(),
-        Err(KeyFileError::Damaged { cause, .. }) => cause.to_string(),
+        Err(KeyFileError::Damaged { cause, .. }) => {
+            format!("{cause}; expected a private RSA key in PEM")
+        }
         Err(other) => return Err(other),
     };
     let path = path.to_owned();

@@ -52,20 +52,20 @@ pub(crate) fn run(
     if root != Path::new("/") {
         options.insert("root_dir".into(), root.to_string_lossy().into());
     }
-    let text = config_text(id, options);
-    let is_changed = update(&dir.join("minion.d/brine-ssh.conf"), &text, Readers::Owner)?;
-    succeed(
-        Command::new(&program)
-            .arg("--check-config")
-            .arg("-c")
-            .arg(&dir),
-    )?;
-    let config = MinionConfig::load(&dir)?.config;
-    ensure!(
-        config.id == *id && config.master_finger == Some(cluster) && !config.open_mode,
-        "another file in {} overrides `id` or `master_finger`, or sets `open_mode`",
-        dir.display()
-    );
+    let own_file = dir.join("minion.d/brine-ssh.conf");
+    let before = files::read(&own_file)?;
+    let is_changed = update(&own_file, &config_text(id, options), Readers::Owner)?;
+    let config = match check_config(&program, &dir, id, cluster) {
+        Ok(config) => config,
+        // A minion that runs here must still start after its next restart.
+        Err(error) => {
+            match before {
+                Some(before) => files::replace(&own_file, &before, Readers::Owner)?,
+                None => fs::remove_file(&own_file).about("remove", &own_file)?,
+            }
+            return Err(error.context("the config is left as it was"));
+        }
+    };
 
     let (service, child) = if root.join("run/systemd/system").is_dir() {
         if !is_packaged {
@@ -102,6 +102,27 @@ pub(crate) fn run(
     Ok(Response::Installed { key, service })
 }
 
+fn check_config(
+    program: &Path,
+    dir: &Path,
+    id: &MinionId,
+    cluster: Fingerprint,
+) -> anyhow::Result<MinionConfig> {
+    succeed(
+        Command::new(program)
+            .arg("--check-config")
+            .arg("-c")
+            .arg(dir),
+    )?;
+    let config = MinionConfig::load(dir)?.config;
+    ensure!(
+        config.id == *id && config.master_finger == Some(cluster) && !config.open_mode,
+        "another file in {} overrides `id` or `master_finger`, or sets `open_mode`",
+        dir.display()
+    );
+    Ok(config)
+}
+
 fn key_path(config: &MinionConfig) -> PathBuf {
     let own = || config.daemon.pki_dir.join(PRIVATE_FILE);
     config.key_file.clone().unwrap_or_else(own)
@@ -115,13 +136,14 @@ fn check_unclaimed(
 ) -> anyhow::Result<()> {
     let pin = files::read(&config.daemon.pki_dir.join(PIN_FILE))?;
     let pin = pin.and_then(|pem| VerifyingKey::from_pem(&String::from_utf8_lossy(&pem)).ok());
-    let Some(trusted) = config.master_finger.or(pin.map(|key| key.fingerprint())) else {
-        return Ok(());
-    };
-    ensure!(
-        trusted == cluster,
-        "this host is a minion of another cluster, {trusted}; nothing was changed"
-    );
+    match config.master_finger.or(pin.map(|key| key.fingerprint())) {
+        Some(trusted) => ensure!(
+            trusted == cluster,
+            "this host is a minion of another cluster, {trusted}; nothing was changed"
+        ),
+        None if key_path(config).exists() => {}
+        None => return Ok(()),
+    }
     ensure!(
         config.id == *id,
         "this host is a minion already, as {}; nothing was changed",

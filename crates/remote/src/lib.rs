@@ -107,11 +107,33 @@ fn run(config_dir: &Path, config: &str, call: &Call) -> anyhow::Result<Return> {
     Ok(Return::new(&reply.value, reply.retcode, limit))
 }
 
-/// One option a line, in JSON, which is YAML too.
+/// One option a line.
 fn config_text(id: &MinionId, mut options: Map<String, Value>) -> String {
     options.insert("id".into(), id.as_str().into());
-    let line = |(name, value)| format!("{}: {value}\n", Value::String(name));
+    let line = |(name, value)| format!("{}: {}\n", flow(&Value::String(name)), flow(&value));
     options.into_iter().map(line).collect()
+}
+
+/// As JSON, but for what YAML would read otherwise: exponents, and characters
+/// that do not print.
+fn flow(value: &Value) -> String {
+    let join = |parts: Vec<String>| parts.join(", ");
+    let escape = |c: char| match c {
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(c))
+        }
+        _ => c.to_string(),
+    };
+    let entry =
+        |(name, value): (&String, _)| format!("{}: {}", flow(&name.as_str().into()), flow(value));
+    match value {
+        Value::Array(items) => format!("[{}]", join(items.iter().map(flow).collect())),
+        Value::Object(entries) => format!("{{{}}}", join(entries.iter().map(entry).collect())),
+        Value::Number(number) if let Some(float) = number.as_f64().filter(|_| number.is_f64()) => {
+            format!("{float}{}", if float.fract() == 0.0 { ".0" } else { "" })
+        }
+        other => other.to_string().chars().map(escape).collect(),
+    }
 }
 
 /// Writes the file unless it reads so already, and says whether it did.
@@ -123,4 +145,21 @@ fn update(path: &Path, text: &str, readers: Readers) -> anyhow::Result<bool> {
         files::replace(path, text.as_bytes(), readers)?;
     }
     Ok(differs)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_rosters_values_reach_the_config_unchanged() {
+        let grains = json!({"small": 1e-7, "large": [1e21, 2.0, 3], "a\u{7f}": {"b": "\u{85}\"\n", "c": "no"}});
+        let (folder, id) = (tempfile::tempdir().unwrap(), "web1".parse().unwrap());
+        let text = config_text(&id, Map::from_iter([("grains".into(), grains.clone())]));
+        fs::write(folder.path().join("minion"), text).unwrap();
+        let config = MinionConfig::load_local(folder.path()).unwrap().config;
+        assert_eq!(Value::from(config.grains), grains);
+    }
 }

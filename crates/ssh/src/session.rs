@@ -43,14 +43,12 @@ impl Session {
         command: &str,
         stderr_bytes: usize,
     ) -> Result<Self, String> {
-        let mut child = Command::new("ssh")
+        let mut child = ssh_without_a_terminal()
             .args(remote.openssh.arguments(remote.id, remote.login))
             .arg(command)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
-            // Ctrl-C is for the command alone, which accounts for each host before it ends `ssh`.
-            .process_group(0)
             .kill_on_drop(true)
             .spawn()
             .map_err(|error| format!("cannot run OpenSSH's ssh: {error}"))?;
@@ -104,6 +102,22 @@ impl Session {
     }
 }
 
+/// Ctrl-C is then for the command alone, which accounts for each host before it ends `ssh`. And the
+/// `ssh` to a jump host, which `BatchMode` does not reach, fails where it would stop to ask.
+#[expect(
+    unsafe_code,
+    reason = "only a hook between fork and exec can start a session"
+)]
+fn ssh_without_a_terminal() -> Command {
+    let mut command = Command::new("ssh");
+    command.env("SSH_ASKPASS_REQUIRE", "never");
+    // SAFETY: the hook makes one system call, and neither allocates nor takes a lock.
+    unsafe {
+        command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?));
+    }
+    command
+}
+
 /// The end of what `ssh` said, as one line.
 pub(crate) fn describe(code: i32, stderr: &str) -> String {
     let words: Vec<_> = stderr
@@ -118,7 +132,7 @@ pub(crate) fn describe(code: i32, stderr: &str) -> String {
         .map_or(0, |(start, _)| start);
     match said[start..].trim_end_matches('.') {
         "" => format!("ssh ended with {code}"),
-        said if said.ends_with("Host key verification failed") => {
+        said if said.ends_with("Host key verification failed") && !said.contains("has changed") => {
             format!("{said}. Put its key in known_hosts, or pass -i to take any")
         }
         said => said.to_owned(),

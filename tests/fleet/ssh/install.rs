@@ -67,6 +67,15 @@ fn a_host_becomes_an_accepted_minion_once_and_is_never_taken_from_its_cluster() 
         "{again:?}"
     );
 
+    sshd.roster(json!({"web1": {"minion_opts": {"salt_call_fallback": true}}, "twin": {}}))?;
+    let broken = install(&sshd, &lab, "web1")?;
+    assert!(broken.stdout.contains("left as it was"), "{broken:?}");
+    assert_eq!(
+        fs::read_to_string(sshd.file("root/etc/brine/minion.d/brine-ssh.conf"))?,
+        config
+    );
+    sshd.roster(json!({"web1": {"grains": {"role": "web"}}, "twin": {}}))?;
+
     let renamed = install(&sshd, &lab, "twin")?;
     assert!(
         renamed.stdout.contains("a minion already, as web1"),

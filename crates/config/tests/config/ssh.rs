@@ -72,7 +72,7 @@ fn what_could_send_a_job_astray_is_an_error() {
         ("a: {user: '$(id)'}", "expected a user's name"),
         ("my host: {port: 22}", "needs a `host`"),
         ("a:\nhost: b", "line 1: expected a host"),
-        ("a: b\na: c", "this replaces line 1"),
+        ("a: b\na: c", "this repeats line 1"),
         ("a/b: c", "which an id cannot"),
         (
             "{% for n in range(3) %}\nweb{{ n }}: a\n{% endfor %}",
