@@ -123,6 +123,9 @@ fn a_second_daemon_on_the_same_folders_is_refused_and_an_unknown_option_only_war
 fn a_bus_that_hangs_is_replaced() -> Result {
     let lab = Lab::start(1, &["web1"])?;
     kill(Pid::from_raw(bus_pid(&lab.masters[0])?), Signal::SIGSTOP)?;
+    // With their resends, these fill the connection and then the queue before it.
+    let job = ["web1", "test.echo", &"x".repeat(15_000)];
+    (0..200).try_for_each(|_| lab.publish(0, &job).map(drop))?;
     wait_for_words(&lab.masters[0], "nats-server has stopped answering")?;
     lab.ping(0, &["web1"])
 }

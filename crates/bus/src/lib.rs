@@ -173,11 +173,13 @@ impl Bus {
     }
 
     /// Messages reach a minion in the order in which they were published, or not at all.
-    pub async fn publish(&self, subject: String, payload: Vec<u8>) -> Result<(), BusError> {
+    pub async fn publish(&mut self, subject: String, payload: Vec<u8>) -> Result<(), BusError> {
         tokio::select! {
             biased;
             sent = self.jobs.client.publish(subject, payload.into()) => sent.map_err(|_| BusError::Broken),
             () = self.jobs.broken() => Err(BusError::Broken),
+            // A server that hangs fills the queue, and would keep this waiting for ever.
+            Some(failed) = self.chores.join_next() => Err(failed.unwrap_or(BusError::Broken)),
         }
     }
 

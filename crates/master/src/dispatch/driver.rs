@@ -268,7 +268,7 @@ impl Driver {
         }
     }
 
-    async fn act(&mut self, bus: &Bus) -> Result<(), BusError> {
+    async fn act(&mut self, bus: &mut Bus) -> Result<(), BusError> {
         let dispatch = &self.master.dispatch;
         dispatch
             .attached
