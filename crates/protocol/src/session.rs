@@ -89,8 +89,7 @@ pub enum Down {
     /// The login address of every master, when that has changed.
     Masters(Vec<Address>),
     Job(Order),
-    /// Asks for a heartbeat now: another process has come with this minion's id and key, or the
-    /// pulse has news.
+    /// Asks for a heartbeat now: the master must know that the minion is there, or has news for it.
     Probe,
     /// The masters lack the grains that the heartbeat named.
     SendGrains,

@@ -147,6 +147,7 @@ impl Courier {
             epoch,
             masters: self.masters.clone(),
             open: HashSet::new(),
+            called_for: Vec::new(),
             agreed_grains: None,
         });
         (self.aes_key.clone(), self.masters.to_vec())
@@ -164,9 +165,9 @@ impl Courier {
         }
     }
 
-    /// Minions that take long rests are woken for the news that they should move.
+    /// Minions are woken for the news that they should move.
     pub(super) fn set_fitness(&mut self, is_fit: bool) {
-        if std::mem::replace(&mut self.is_fit, is_fit) && !is_fit && self.rest > self.heartbeat {
+        if std::mem::replace(&mut self.is_fit, is_fit) && !is_fit {
             let wake = |member: &mut Member| Effect::Send(member.session.clone(), Down::Probe);
             self.effects.extend(self.sessions.attached().map(wake));
         }
@@ -214,11 +215,12 @@ impl Courier {
             .values()
             .filter(|delivery| delivery.may_start(now))
             .count();
+        let mut large = Vec::new();
         for delivery in self.deliveries.values_mut() {
             delivery.shed(now);
             for minion in delivery.unanswered(now) {
-                if let Some(bytes) = delivery.bulk {
-                    self.large_orders.ask((delivery.job.id, minion), bytes);
+                if delivery.bulk.is_some() {
+                    large.push((delivery.job.id, minion));
                 } else if let Some(member) = self
                     .sessions
                     .of(&minion)
@@ -231,6 +233,7 @@ impl Courier {
                 }
             }
         }
+        large.into_iter().for_each(|order| self.call_for(order));
     }
 
     pub(super) fn follow_up(

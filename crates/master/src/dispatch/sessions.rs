@@ -26,6 +26,8 @@ pub(super) struct Member {
     pub(super) epoch: Epoch,
     pub(super) masters: Arc<[Address]>,
     pub(super) open: HashSet<JobId>,
+    /// Large jobs that wait for its next heartbeat.
+    pub(super) called_for: Vec<JobId>,
     /// A revision of the roster that held its grains, and their digest.
     pub(super) agreed_grains: Option<(u64, GrainsDigest)>,
 }

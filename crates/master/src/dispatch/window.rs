@@ -65,6 +65,10 @@ impl<K: Clone + Eq + Hash> Window<K> {
         }
     }
 
+    pub(super) fn holds(&self, key: &K) -> bool {
+        self.open.contains_key(key) || self.waiting.contains_key(key)
+    }
+
     /// The next that may go, if there is room.
     pub(super) fn admit(&mut self, now: Timestamp) -> Option<K> {
         let least = NARROWEST * if self.is_stuck { WHEN_STUCK } else { 1 };

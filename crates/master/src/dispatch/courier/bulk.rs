@@ -3,12 +3,34 @@
 //! [`Window`]: crate::dispatch::window::Window
 
 use brine_protocol::session::{Down, MAX_MESSAGE_BYTES};
-use brine_protocol::{SessionId, Timestamp};
+use brine_protocol::{FleetPath, JobId, SessionId, Timestamp};
 
 use super::{Courier, Effect};
 use crate::dispatch::delivery::Progress;
 
 impl Courier {
+    /// A large job queues only once its minion has answered a probe. Silent minions would fill the
+    /// window, and keep the job from the others until its deadline.
+    pub(super) fn call_for(&mut self, order: (JobId, FleetPath)) {
+        if !self.large_orders.holds(&order)
+            && let Some(member) = self.sessions.of(&order.1)
+        {
+            if !member.called_for.contains(&order.0) {
+                member.called_for.push(order.0);
+            }
+            self.effects
+                .push_back(Effect::Send(member.session.clone(), Down::Probe));
+        }
+    }
+
+    pub(super) fn queue_large_orders(&mut self, minion: &FleetPath, jobs: Vec<JobId>) {
+        for job in jobs {
+            if let Some(bytes) = self.deliveries.get(&job).and_then(|delivery| delivery.bulk) {
+                self.large_orders.ask((job, minion.clone()), bytes);
+            }
+        }
+    }
+
     pub(super) fn wants_room(&mut self, session: SessionId, bytes: usize) {
         self.large_returns.finish(&session);
         if bytes > 0 {

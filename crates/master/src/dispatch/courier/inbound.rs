@@ -129,7 +129,11 @@ impl Courier {
         self.effects.extend(update_key(member, &self.aes_key));
         self.effects.extend(update_masters(member, &self.masters));
 
-        let minion = member.minion.clone();
+        let (minion, called_for) = (
+            member.minion.clone(),
+            std::mem::take(&mut member.called_for),
+        );
+        self.queue_large_orders(&minion, called_for);
         for job in open {
             self.touch(job, now);
         }

@@ -84,11 +84,11 @@ impl Courier {
             return;
         }
         delivery.sent(minions.len(), now);
-        if let Some(bytes) = delivery.bulk {
+        if delivery.bulk.is_some() {
             for key in minions.into_iter().map(|minion| (job, minion)) {
                 // It may have been on its way to an earlier session.
                 self.large_orders.cancel(&key);
-                self.large_orders.ask(key, bytes);
+                self.call_for(key);
             }
             return;
         }

@@ -440,7 +440,16 @@ fn large_jobs_and_large_returns_take_turns() {
         bench.courier.admit_bulk(bench.now);
         bench.effects()
     };
+    assert!(
+        admitted(&mut bench)
+            .iter()
+            .all(|effect| effect.starts_with("probe"))
+    );
+    names[15..]
+        .iter()
+        .for_each(|name| bench.beat(name, Epoch(0)));
     let first = admitted(&mut bench);
+    assert_eq!(first[0], "job to m15", "silent minions take no place");
     assert_eq!(first.len(), 4);
     bench.say(
         first[0].strip_prefix("job to ").unwrap(),
