@@ -231,7 +231,8 @@ fn neither_a_ticket_nor_a_jobs_identity_widens_a_grant() -> Result {
 fn grants_hold_in_every_tier_and_the_branch_records_who_asked() -> Result {
     let acl = "external_auth: {pam: {'*': ['@key', {'eu/*': ['test.*']}]}}\norder_masters: True\n";
     let top = Lab::start_with(1, acl, &["web1"])?;
-    let below = "syndic_acl: {'ann *': ['@key', {web2: [test.ping]}], '[!a]*@lab': [test.ping]}\n";
+    let below =
+        "syndic_acl: {'ann (pam)@lab': ['@key', {web2: [test.ping]}], '[!a]*@lab': [test.ping]}\n";
     let eu = Lab::start_with(1, below, &["web1", "web2"])?;
     let mut syndics = eu.syndics_below(&top, "eu", "syndic_manage_keys: True\n")?;
     syndics[0].start()?;
@@ -264,6 +265,8 @@ fn grants_hold_in_every_tier_and_the_branch_records_who_asked() -> Result {
         (cause(&ran.json()["web2"]), ran.code),
         (Some("refused"), Some(1))
     );
+    let ran = master.run("brine-run", &["manage.versions"])?;
+    assert!(ran.stderr.contains("its state is unknown"), "{ran:?}");
     // Nor does the identity of a job that the branch has run open its returns.
     let local = Publish {
         timeout: Some(Duration::from_secs(80)),

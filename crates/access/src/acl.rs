@@ -43,12 +43,19 @@ enum Subject {
 impl Subject {
     /// Salt tries every name as an expression too, so that `j.doe` lets in `jxdoe`.
     fn new(text: &str) -> Result<Self, String> {
+        // A tier above names its users so, and that is text in a glob and in an expression alike.
+        let (mut bare, mut escaped) = (text.to_owned(), text.to_owned());
+        for backend in ["pam", "file"] {
+            let suffix = format!(" ({backend})@");
+            bare = bare.replace(&suffix, "@");
+            escaped = escaped.replace(&suffix, &format!(r" \({backend}\)@"));
+        }
         let is_expression =
-            text.contains(['^', '$', '+', '(', ')', '{', '}', '|', '\\']) || text.contains(".*");
+            bare.contains(['^', '$', '+', '(', ')', '{', '}', '|', '\\']) || bare.contains(".*");
         match text.strip_suffix('%') {
             Some(group) => Ok(Self::Group(group.to_owned())),
             None if text == "*" => Ok(Self::Others),
-            None if is_expression => Whole::new(text).map(Self::Expression),
+            None if is_expression => Whole::new(&escaped).map(Self::Expression),
             None => (Glob::new(text).map(Self::Glob)).map_err(|error| error.to_string()),
         }
     }

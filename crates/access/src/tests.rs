@@ -151,6 +151,17 @@ fn powers_are_granted_apart_from_each_other_and_from_functions() {
 }
 
 #[test]
+fn a_user_of_the_api_above_is_named_as_the_log_names_them() {
+    let acl = acl("{'* (pam)@us': [a], 'barred (file)@us': [], '(x|y) (file)@.*': [b], '*': [c]}")
+        .unwrap();
+    let may = |name| ["a", "b", "c"].map(|one| acl.rights(&user(name, &[])).may_call(&call(one)));
+    assert_eq!(may("ann (pam)@us"), [true, false, false]);
+    assert_eq!(may("barred (file)@us"), [false; 3]);
+    assert_eq!(may("x (file)@eu"), [false, true, false]);
+    assert_eq!(may("ann (file)@us"), [false, false, true]);
+}
+
+#[test]
 fn a_mistake_is_named_with_its_line() {
     for (yaml, cause) in [
         ("{ann: ['*']}", "not a valid regular expression"),

@@ -17,7 +17,7 @@ pub(crate) use self::report::{Display, Report};
 pub use self::seconds::timeout;
 pub(crate) use self::seconds::ttl;
 pub(crate) use self::sender::{Member, RollCall, Sender};
-pub(crate) use self::tally::{Shown, Tally, lookup_command};
+pub(crate) use self::tally::{REFUSED, Shown, Tally, lookup_command};
 pub use self::target::read_target;
 pub(crate) use self::target::{Malformed, Targeting, exactly, explain_target, no_match};
 use crate::master::MasterError;

@@ -93,6 +93,15 @@ pub(super) struct Revoke {
 
 impl Revoke {
     pub(super) async fn run(self, master: &Master) -> anyhow::Result<ExitCode> {
+        if !self.serial.is_empty() {
+            let known = listing::fetch_inventory(master).await?;
+            let is_known = |serial: &Serial| known.iter().any(|line| line.issued.serial == *serial);
+            for serial in self.serial.iter().filter(|serial| !is_known(serial)) {
+                console::note(&format!(
+                    "warning: the inventory has no certificate with the serial {serial}"
+                ));
+            }
+        }
         let named =
             (self.certname.into_iter()).map(|name| (name.to_string(), CaRequest::Revoke(name)));
         let numbered = (self.serial.into_iter())
@@ -119,6 +128,9 @@ impl Clean {
             true => listing::fetch(master, Some(CertState::Requested)).await?,
             false => Vec::new(),
         };
+        if self.requests && waiting.is_empty() {
+            console::note("No waiting certificate requests to drop");
+        }
         let waiting =
             (waiting.into_iter()).map(|one| (one.name.to_string(), CaRequest::Withdraw(one.name)));
         let named =

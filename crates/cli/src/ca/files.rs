@@ -144,7 +144,7 @@ impl Import {
         }
         ask(master, import).await?.context("nothing was imported")?;
         console::print(&format!(
-            "Imported the CA. Its {} certificates follow.\n",
+            "Imported the CA. Certificates to import from signed/: {}\n",
             signed.len()
         ))?;
         change::each(master, "import", signed.into_iter(), |_| String::new()).await

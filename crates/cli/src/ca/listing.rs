@@ -124,12 +124,16 @@ fn layout(groups: &[(CertState, Vec<&CertStatus>)], missing: &BTreeSet<&Certname
     }
 }
 
-pub(super) async fn inventory(master: &Master, style: Style) -> anyhow::Result<String> {
+pub(super) async fn fetch_inventory(master: &Master) -> anyhow::Result<Vec<InventoryLine>> {
     let pages = ask(master, CaRequest::Inventory).await??.into_iter();
     let lines = pages.flat_map(|page| match page {
         CaResponse::Inventory(page) => page,
         _ => Vec::new(),
     });
+    Ok(lines.collect())
+}
+
+pub(super) async fn inventory(master: &Master, style: Style) -> anyhow::Result<String> {
     let fields = |InventoryLine {
                       name,
                       issued,
@@ -144,7 +148,7 @@ pub(super) async fn inventory(master: &Master, style: Style) -> anyhow::Result<S
             revoked.map(puppet_time),
         )
     };
-    let lines = lines.map(fields);
+    let lines = fetch_inventory(master).await?.into_iter().map(fields);
     Ok(if style.is_chosen() {
         let object = |(serial, start, end, name, revoked)| json!({ "serial": serial, "not_before": start, "not_after": end, "name": name, "revoked": revoked });
         style.render(&Value::from_iter(lines.map(object)))

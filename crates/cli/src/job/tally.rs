@@ -32,6 +32,8 @@ impl Shown {
     }
 }
 
+pub(crate) const REFUSED: &str = "refused";
+
 /// What a batch of outcomes adds.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct News {
@@ -149,7 +151,7 @@ fn describe(outcome: &Outcome, jid: Jid) -> (Value, Result<i32, &'static str>) {
             "its key was deleted or rejected before it returned",
         ),
         Outcome::Refused => (
-            "refused",
+            REFUSED,
             "its branch's syndic_acl does not allow this job, so it was not sent",
         ),
         Outcome::Unknown => ("unknown", "no accepted key has this id"),

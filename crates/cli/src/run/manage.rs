@@ -30,6 +30,16 @@ async fn ask(
     let mut results = sender
         .gather(target, Call::from_list(function, &[]))
         .await?;
+    // A script may delete the keys of those that it is told are down.
+    if let Some(refused) = results
+        .iter()
+        .find(|shown| shown.retcode == Err(job::REFUSED))
+    {
+        anyhow::bail!(
+            "the branch of {} refuses {function}, so its state is unknown; leave it out with tgt",
+            refused.label
+        );
+    }
     results.sort_unstable_by(|a, b| a.label.cmp(&b.label));
     Ok(results)
 }

@@ -86,6 +86,7 @@ impl Caller {
     fn check_call(&self, call: &Call) -> Result<(), Denial> {
         match self.rights.may_call(call) {
             true => Ok(()),
+            false if self.rights.is_empty() => Err(self.deny("no grant allows this user anything")),
             false => Err(self.deny(&format!(
                 "no grant allows {} with these arguments",
                 call.function
