@@ -11,6 +11,12 @@ use tokio::sync::OwnedSemaphorePermit;
 /// How many minions may be on that way.
 pub(super) const PLACES: usize = 256;
 
+/// Each minion that takes longer than this closes its place, down to a few, and each that is quicker
+/// opens one again. On a starved machine heartbeats would otherwise queue behind the handshakes until
+/// their minions give up, and log in as well.
+const SLOW: Duration = Duration::from_secs(3);
+const FEWEST_PLACES: usize = 16;
+
 /// A minion that takes longer goes on, and gives its place to the next: it may never reach the bus.
 const LEASE: Duration = Duration::from_secs(4);
 
@@ -27,6 +33,7 @@ pub(crate) type Place = OwnedSemaphorePermit;
 pub(super) struct Arrivals {
     /// Each with the time of its welcome.
     expected: HashMap<SessionId, (Place, Timestamp)>,
+    closed: Vec<Place>,
     last: Option<Timestamp>,
 }
 
@@ -36,8 +43,15 @@ impl Arrivals {
     }
 
     pub(super) fn heard(&mut self, session: SessionId, now: Timestamp) {
-        if !self.expected.is_empty() && self.expected.remove(&session).is_some() {
+        if !self.expected.is_empty()
+            && let Some((place, since)) = self.expected.remove(&session)
+        {
             self.last = Some(now);
+            if now < since.plus(SLOW) {
+                self.closed.pop();
+            } else if self.closed.len() < PLACES - FEWEST_PLACES {
+                self.closed.push(place);
+            }
         }
     }
 
@@ -46,6 +60,9 @@ impl Arrivals {
         let lease = if is_moving { LONGEST_LEASE } else { LEASE };
         self.expected
             .retain(|_, (_, since)| now < since.plus(lease));
+        if self.last.is_some_and(|last| last.plus(LONGEST_LEASE) < now) {
+            self.closed.clear();
+        }
     }
 }
 
@@ -69,8 +86,23 @@ mod tests {
         assert_eq!(places.available_permits(), 1);
         arrivals.heard(sessions[1], start.plus(LEASE));
         arrivals.tick(start.plus(LEASE));
-        assert_eq!(places.available_permits(), 2);
+        assert_eq!(places.available_permits(), 1, "a slow one closes its place");
         arrivals.tick(start.plus(LEASE + LULL));
+        assert_eq!(places.available_permits(), 2);
+        arrivals.tick(start.plus(LEASE + LONGEST_LEASE + LULL));
         assert_eq!(places.available_permits(), 3);
+    }
+
+    #[test]
+    fn slow_arrivals_close_all_but_a_few_places_and_quick_ones_open_them() {
+        let (places, start) = (Arc::new(Semaphore::new(PLACES)), Timestamp::from_micros(0));
+        let mut arrivals = Arrivals::default();
+        for (took, open) in [(SLOW, FEWEST_PLACES), (SLOW / 2, PLACES)] {
+            for session in (0..PLACES).map(|_| SessionId::random()) {
+                arrivals.expect(session, places.clone().try_acquire_owned().unwrap(), start);
+                arrivals.heard(session, start.plus(took));
+            }
+            assert_eq!(places.available_permits(), open);
+        }
     }
 }
