@@ -120,7 +120,9 @@ impl Bus {
         }
         let mut chores = JoinSet::new();
         chores.spawn(access.clone().push_revocations(system.client.clone()));
-        chores.spawn(watch_for_hang(system.client.clone()));
+        // Not on the other connection, which stands still while a revocation is checked against
+        // every minion's token.
+        chores.spawn(watch_for_hang(jobs.client.clone()));
         Ok(Self {
             server,
             access,
