@@ -72,63 +72,78 @@ fn thaw(release: &Path, archive: &str) -> Result<Lab> {
 
 #[test]
 fn the_keys_ledgers_histories_and_journal_of_every_release_open_whole() -> Result {
-    for release in releases()? {
-        let (mut top, below) = (thaw(&release, "top.tgz")?, thaw(&release, "branch.tgz")?);
-        for holder in ["ledger", "history"] {
-            assert_answers(&top.masters[0], &release, holder)?;
-        }
-        assert_answers(&below.masters[0], &release, "branch")?;
+    releases()?
+        .iter()
+        .try_for_each(|release| assert_opens(release))
+}
 
-        // The minion was killed in the middle of the last job, and must say so.
-        let minion = top.add_minion("web1", 0, "")?;
-        tar(minion, "-xzf", &release.join("minion.tgz"), &[])?;
-        minion.start()?;
-        let jobs = ask(&top.masters[0], "brine-run jobs.list_jobs");
-        let mut jids = jobs.as_object().unwrap().keys().rev();
-        let (last, chunked) = jids.next().zip(jids.next()).unwrap();
-        assert_eq!(
-            top.look_up(0, chunked)["web1"],
-            format!("{}end", " ".repeat(299_997))
-        );
-        wait_until("the journal's report", || {
-            cause(&top.look_up(0, last)["web1"]) == Some("interrupted")
-        })?;
-
-        let mut syndics = below.syndics_below(&top, "eu", "")?;
-        syndics[0].start()?;
-        let ran = top.job(0, &[PATIENT, "web1", "test.ping"])?;
-        assert_eq!(ran.json(), json!({"web1": true}));
-        wait_for_words(&top.masters[0], "the branch eu is linked")?;
+fn assert_opens(release: &Path) -> Result {
+    let (mut top, below) = (thaw(release, "top.tgz")?, thaw(release, "branch.tgz")?);
+    for holder in ["ledger", "history"] {
+        assert_answers(&top.masters[0], release, holder)?;
     }
+    assert_answers(&below.masters[0], release, "branch")?;
+
+    // The minion was killed in the middle of the last job, and must say so.
+    let minion = top.add_minion("web1", 0, "")?;
+    tar(minion, "-xzf", &release.join("minion.tgz"), &[])?;
+    minion.start()?;
+    let jobs = ask(&top.masters[0], "brine-run jobs.list_jobs");
+    let mut jids = jobs.as_object().unwrap().keys().rev();
+    let (last, chunked) = jids.next().zip(jids.next()).unwrap();
+    assert_eq!(
+        top.look_up(0, chunked)["web1"],
+        format!("{}end", " ".repeat(299_997))
+    );
+    wait_until("the journal's report", || {
+        cause(&top.look_up(0, last)["web1"]) == Some("interrupted")
+    })?;
+
+    let mut syndics = below.syndics_below(&top, "eu", "")?;
+    syndics[0].start()?;
+    let ran = top.job(0, &[PATIENT, "web1", "test.ping"])?;
+    assert_eq!(ran.json(), json!({"web1": true}));
+    wait_for_words(&top.masters[0], "the branch eu is linked")?;
     Ok(())
 }
 
 #[test]
 fn the_backup_of_every_release_restores() -> Result {
-    for release in releases()? {
-        let mut lab = Lab::empty()?;
-        let master = lab.add_master(OPTIONS)?;
-        let [backup, passphrase] = ["backup", "passphrase"].map(|name| release.join(name));
-        let mut restore = master.command("brine-master", &["--restore"]);
-        let ran = restore
-            .arg(backup)
-            .arg("--passphrase-file")
-            .arg(passphrase)
-            .output()?;
-        assert!(ran.status.success(), "{ran:?}");
-        master.start()?;
-        lab.wait_for_keys(0, "minions", 1)?;
-        assert_answers(&lab.masters[0], &release, "ledger")?;
-    }
+    releases()?
+        .iter()
+        .try_for_each(|release| assert_restores(release))
+}
+
+fn assert_restores(release: &Path) -> Result {
+    let mut lab = Lab::empty()?;
+    let master = lab.add_master(OPTIONS)?;
+    let [backup, passphrase] = ["backup", "passphrase"].map(|name| release.join(name));
+    let mut restore = master.command("brine-master", &["--restore"]);
+    let ran = restore
+        .arg(backup)
+        .arg("--passphrase-file")
+        .arg(passphrase)
+        .output()?;
+    assert!(ran.status.success(), "{ran:?}");
+    master.start()?;
+    lab.wait_for_keys(0, "minions", 1)?;
+    assert_answers(&lab.masters[0], release, "ledger")?;
     Ok(())
 }
 
+/// For a release, run it with `BRINE_FREEZE=1`, which keeps the folder in `tests/formats`.
 #[test]
-#[ignore = "for a release: cargo test --test fleet formats::freeze -- --ignored"]
-fn freeze() -> Result {
-    let release = Path::new(FOLDER).join(env!("CARGO_PKG_VERSION"));
-    fs::create_dir_all(FOLDER)?;
-    fs::create_dir(&release)?;
+fn what_this_release_stores_can_be_frozen_and_opened() -> Result {
+    let scratch = tempfile::tempdir()?;
+    let parent = std::env::var_os("BRINE_FREEZE").map_or(scratch.path(), |_| Path::new(FOLDER));
+    let release = parent.join(env!("CARGO_PKG_VERSION"));
+    freeze(&release)?;
+    assert_opens(&release)?;
+    assert_restores(&release)
+}
+
+fn freeze(release: &Path) -> Result {
+    fs::create_dir(release)?;
     let (mut top, mut below) = (Lab::empty()?, Lab::empty()?);
     for lab in [&mut top, &mut below] {
         lab.add_master(OPTIONS)?.start()?;
