@@ -4,8 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use async_nats::Subscriber;
-use brine_host::minion_key;
 use brine_lab::Daemon;
+use brine_os::minion_key;
 use brine_protocol::MinionKey;
 use brine_protocol::login::{Grant, Hello, Reply};
 use brine_protocol::session::{Broadcast, Down, Session, Up, subject};

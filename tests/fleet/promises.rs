@@ -317,6 +317,8 @@ async fn confined() -> Result {
     };
     let (now, aes_key) = (Timestamp::now(), &spy.grant.aes_key);
     let order = Order {
+        marked_read_only: false,
+        needs: brine_protocol::Level::ONE,
         job: JobId::random(),
         jid: Jid::next(now, 0, None),
         call: Arc::new(call),

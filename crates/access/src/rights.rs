@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use brine_protocol::roster::Listing;
-use brine_protocol::{Call, FleetPath};
+use brine_protocol::{Call, FleetPath, TargetRef};
 
 use crate::Power;
 use crate::rule::Rule;
@@ -64,7 +64,7 @@ impl Rights {
     pub fn beyond<'a>(
         &self,
         call: Option<&Call>,
-        targets: &'a [(FleetPath, u64)],
+        targets: &'a [TargetRef],
         roster: &[(FleetPath, Listing)],
     ) -> Vec<&'a FleetPath> {
         if self.is_unlimited {
@@ -77,7 +77,7 @@ impl Rights {
             let covers = |rule: &&Rule| rule.covers(minion, listings.get(minion).copied());
             parts.iter().all(|rules| rules.iter().any(covers))
         };
-        let minions = targets.iter().map(|(minion, _)| minion);
+        let minions = targets.iter().map(|target| &target.path);
         minions.filter(|minion| !is_covered(minion)).collect()
     }
 

@@ -46,7 +46,10 @@ fn beyond(rights: &Rights, call: &Call, minions: &[(&str, Option<Value>)]) -> Ve
         (path, Listing::Minion { since: 1, grains })
     };
     let roster: Vec<_> = minions.iter().map(listing).collect();
-    let targets: Vec<_> = roster.iter().map(|(path, _)| (path.clone(), 1)).collect();
+    let targets: Vec<_> = roster
+        .iter()
+        .map(|(path, _)| (path.clone(), 1).into())
+        .collect();
     let beyond = rights.beyond(Some(call), &targets, &roster);
     beyond.iter().map(ToString::to_string).collect()
 }

@@ -17,9 +17,9 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use brine_cli::client::{self, Client};
 use brine_config::{Loaded, LogLevel, MasterConfig};
-use brine_host::log;
-use brine_host::process::{self, StopSignals};
 use brine_http::{Fault, Security, StatusCode};
+use brine_os::log;
+use brine_os::process::{self, StopSignals};
 use tokio::net::TcpListener;
 
 use self::routes::Api;

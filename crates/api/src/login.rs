@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use brine_access::Throttle;
 use brine_config::AccessConfig;
-use brine_host::process::groups_of;
 use brine_http::{Fault, Peer, StatusCode};
+use brine_os::process::groups_of;
 use brine_protocol::Value;
 use brine_protocol::access::{Backend, Token};
 use brine_protocol::operator::Request;

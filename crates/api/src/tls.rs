@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::Context;
 use brine_config::{ApiTls, MasterConfig};
-use brine_host::files::{self, About, Readers};
 use brine_http::Security;
+use brine_os::files::{self, About, Readers};
 use zeroize::Zeroizing;
 
 /// `None` if the config leaves it to [`self_signed`].

@@ -10,7 +10,7 @@ use std::io::{self, Read, Write};
 use brine_protocol::codec::{self, DecodeError};
 use brine_protocol::operator::{BackupHeading, StoredRecord};
 use brine_protocol::seal::{self, Purpose};
-use brine_protocol::{Salt, Secret};
+use brine_protocol::{KdfSalt, Secret};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -42,7 +42,7 @@ pub enum SealedUnder {
 #[derive(Serialize, Deserialize)]
 struct Preface {
     under: SealedUnder,
-    salt: Salt,
+    salt: KdfSalt,
 }
 
 /// Names are permanent.
@@ -67,7 +67,7 @@ impl<W: Write> Writer<W> {
         password: &str,
         heading: BackupHeading,
     ) -> io::Result<Self> {
-        let salt = Salt::random();
+        let salt = KdfSalt::random();
         let mut writer = Self {
             out,
             checksum: Sha256::new(),

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::{Message, Subscriber};
-use brine_host::files::FileError;
+use brine_os::files::FileError;
 use brine_protocol::SessionId;
 use brine_protocol::login::BusAccess;
 use brine_protocol::session::subject;

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::path::{self, Path, PathBuf};
 use std::process::Stdio;
 
-use brine_host::files::{self, About, Readers};
+use brine_os::files::{self, About, Readers};
 use brine_protocol::session::MAX_MESSAGE_BYTES;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;

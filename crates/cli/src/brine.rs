@@ -94,7 +94,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
             &matched
                 .targets
                 .iter()
-                .map(|(minion, _)| labels.of(minion))
+                .map(|brine_protocol::TargetRef { path: minion, .. }| labels.of(minion))
                 .collect(),
         )?;
         return Ok(ExitCode::SUCCESS);

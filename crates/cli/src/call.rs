@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::process::{self, ExitCode};
 
 use brine_config::MinionConfig;
-use brine_host::process::StopSignals;
-use brine_modules::{Host, Reply};
+use brine_modules::{Context, Reply};
+use brine_os::process::StopSignals;
 use brine_protocol::{Call, Value};
 use clap::Parser;
 
@@ -46,7 +46,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
         None => Call::from_list("grains.items", &[]),
     };
     let (Reply { value, retcode }, was_stopped) =
-        run_until_stopped(&Host::new(&config), &call).await?;
+        run_until_stopped(&Context::new(&config), &call).await?;
     let style = options
         .shared
         .style
@@ -73,14 +73,14 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
 }
 
 /// A command has its own process group, which a terminal's Ctrl-C does not reach by itself.
-async fn run_until_stopped(host: &Host, call: &Call) -> anyhow::Result<(Reply, bool)> {
+async fn run_until_stopped(context: &Context, call: &Call) -> anyhow::Result<(Reply, bool)> {
     let mut stop = StopSignals::listen()?;
-    let mut work = pin!(brine_modules::run(host, call, None));
+    let mut work = pin!(brine_modules::run(context, call, None));
     tokio::select! {
         // The call must have begun, to be among those that are ended.
         biased;
         reply = &mut work => return Ok((reply, false)),
-        () = stop.received() => host.end_all(),
+        () = stop.received() => context.end_all(),
     }
     Ok((work.await, true))
 }

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
-use brine_host::log;
+use brine_os::log;
 use parking_lot::Mutex;
 
 use crate::output::text;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use brine_host::process::StopSignals;
+use brine_os::process::StopSignals;
 use clap::{Arg, Parser};
 
 use self::transfer::Transfer;

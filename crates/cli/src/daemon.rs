@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use brine_config::{Loaded, LogLevel, MasterConfig, MinionConfig};
-use brine_host::{log, minion_key};
+use brine_os::{log, minion_key};
 use clap::{CommandFactory, Parser};
 
 use crate::console::{self, Answer};

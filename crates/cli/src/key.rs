@@ -11,8 +11,9 @@ mod selection;
 use std::path::Path;
 use std::process::ExitCode;
 
-use brine_host::{files, minion_key};
-use brine_protocol::operator::{KeyEntry, KeyRequest, KeyState, Response};
+use brine_os::{files, minion_key};
+use brine_protocol::keys::KeyState;
+use brine_protocol::operator::{KeyEntry, KeyRequest, Response};
 use brine_protocol::{FleetPath, VerifyingKey};
 
 pub(crate) use self::change::import;

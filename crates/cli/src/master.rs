@@ -119,7 +119,7 @@ impl Master {
         });
         WireError::within(
             PATIENCE,
-            channel.send(on_behalf.as_ref().unwrap_or(request)),
+            channel.send_request(on_behalf.as_ref().unwrap_or(request)),
         )
         .await?;
         Ok(Responses::Local(Box::new(channel)))
@@ -137,7 +137,7 @@ impl Master {
         );
         let mut channel = channel.await?;
         WireError::within(PATIENCE, channel.send(&ticket.sealed)).await?;
-        WireError::within(PATIENCE, channel.send(publish)).await?;
+        WireError::within(PATIENCE, channel.send_request(publish)).await?;
         Ok(Responses::Remote(Box::new(channel)))
     }
 
@@ -208,6 +208,7 @@ impl Responses {
                 Response::Working => {}
                 Response::Done => return Ok(None),
                 Response::Failed(reason) => return Err(MasterError::Failed(reason)),
+                Response::Error(failure) => return Err(MasterError::Failed(failure.message)),
                 Response::Denied(denial) => return Err(MasterError::Refused(denial)),
                 response => return Ok(Some(response)),
             }

@@ -6,8 +6,8 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use brine_host::files::{self, About};
-use brine_protocol::operator::{ImportedKey, KeyState};
+use brine_os::files::{self, About};
+use brine_protocol::keys::{ImportedKey, KeyState};
 use brine_protocol::{MinionId, MinionPublicKey};
 
 /// In the order in which Salt looks, so of two files for one id the earlier counts.

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use brine_config::{Loaded, SshRoster};
-use brine_host::process::{StopSignals, raise_open_file_limit};
+use brine_os::process::{StopSignals, raise_open_file_limit};
 use brine_protocol::{Call, FleetPath, Value};
 use brine_remote::message::{Request, Response, Task};
 use brine_ssh::{Failure, Program, Remote};
@@ -51,7 +51,10 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
         console::note(&format!("warning: {warning}"));
     }
     let matched = targets::resolve(&roster, &options.target.to_target())?;
-    let ids = matched.targets.iter().map(|(id, _)| id.as_str());
+    let ids = matched
+        .targets
+        .iter()
+        .map(|brine_protocol::TargetRef { path: id, .. }| id.as_str());
     if options.preview_target {
         return style.print(&ids.collect()).map(|()| ExitCode::SUCCESS);
     } else if matched.targets.is_empty() && matched.unknown.is_empty() {

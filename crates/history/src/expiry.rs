@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use brine_protocol::operator::MAX_TTL;
-use brine_protocol::roster::Note;
+use brine_protocol::roster::RosterEntry;
 use brine_protocol::{JobId, Timestamp};
 use rocksdb::WriteBatch;
 
@@ -22,13 +22,13 @@ impl History {
             let row: JobRow = self.decode(&row)?;
             let dropped = self.write(false, |header, batch| {
                 if header.bytes <= max_bytes
-                    && !is_older(row.born, keep.max(row.ttl.unwrap_or_default()))
+                    && !is_older(row.appended_at, keep.max(row.ttl.unwrap_or_default()))
                 {
                     return Ok(false);
                 }
                 self.drop_job(row.job, header, batch)?;
                 batch.delete(&row_key);
-                header.forgotten_until = header.forgotten_until.max(Some(row.born));
+                header.forgotten_until = header.forgotten_until.max(Some(row.appended_at));
                 // The cursors of long-ended feeds go too, or every restart would add one for good.
                 header.feeds.retain(|feed, (_, at)| {
                     *feed == self.own_feed()
@@ -73,13 +73,16 @@ impl History {
     }
 
     /// Drops the notes that `is_dead` picks, given each one's birth, and returns them.
-    pub fn drop_notes(&self, is_dead: impl Fn(&Note, Timestamp) -> bool) -> Result<Vec<Note>> {
+    pub fn drop_notes(
+        &self,
+        is_dead: impl Fn(&RosterEntry, Timestamp) -> bool,
+    ) -> Result<Vec<RosterEntry>> {
         let mut dropped = Vec::new();
         for row in self.scan_all(key::NOTES) {
             let (place, bytes) = row?;
             let entry: Entry = self.decode(&bytes)?;
-            if let Body::Note(note) = &entry.body
-                && is_dead(note, entry.born)
+            if let Body::Roster(note) = &entry.body
+                && is_dead(note, entry.appended_at)
             {
                 self.write(false, |_, batch| {
                     // Unless it was replaced since the scan began.

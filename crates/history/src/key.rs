@@ -35,7 +35,8 @@ pub(crate) const JOBS: &[u8] = b"o";
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct JobRow {
     pub(crate) job: JobId,
-    pub(crate) born: Timestamp,
+    #[serde(rename = "born")]
+    pub(crate) appended_at: Timestamp,
     /// `None` for a row made by a fact that came before its job.
     pub(crate) ttl: Option<Duration>,
 }

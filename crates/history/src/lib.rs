@@ -5,13 +5,12 @@
 //! all that a master holds. Facts never conflict, which is why none of this needs Raft.
 
 mod expiry;
-mod fact;
 mod key;
 mod read;
 mod store;
 mod write;
 
-pub use fact::{Body, Cursors, Entry, Fact, FeedId, Job};
+use brine_jobs::{Body, Cursors, Entry, Fact, FeedId, Job};
 pub use read::Page;
 pub use store::{History, HistoryError};
 

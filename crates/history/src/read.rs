@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use brine_protocol::roster::Note;
+use brine_protocol::roster::RosterEntry;
 use brine_protocol::{Chunk, FleetPath, Jid, JobId, Timestamp};
 
 use crate::key::{self, JobRow};
@@ -32,7 +32,7 @@ impl Page {
             .into_iter()
             .filter_map(|entry| match entry.body {
                 Body::Fact(_, fact) => Some(fact),
-                Body::Note(_) => None,
+                Body::Roster(_) => None,
             })
     }
 }
@@ -96,9 +96,9 @@ impl History {
         Ok(match self.get(&place)? {
             Some(Entry {
                 body: Body::Fact(_, Fact::Published(job)),
-                born,
+                appended_at,
                 ..
-            }) => Some((job, born)),
+            }) => Some((job, appended_at)),
             _ => None,
         })
     }
@@ -135,7 +135,7 @@ impl History {
         for row in self.scan(key::JOBS, 0) {
             let row: JobRow = self.decode(&row?.1)?;
             if now
-                .since(row.born)
+                .since(row.appended_at)
                 .zip(row.ttl)
                 .is_some_and(|(age, ttl)| age < ttl)
             {
@@ -145,10 +145,10 @@ impl History {
         Ok(jobs)
     }
 
-    pub fn notes(&self) -> Result<Vec<Note>> {
+    pub fn notes(&self) -> Result<Vec<RosterEntry>> {
         let mut notes = Vec::new();
         for row in self.scan_all(key::NOTES) {
-            if let Body::Note(note) = self.decode::<Entry>(&row?.1)?.body {
+            if let Body::Roster(note) = self.decode::<Entry>(&row?.1)?.body {
                 notes.push(note);
             }
         }

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_protocol::operator::Matched;
-use brine_protocol::roster::{Note, NoteVersion};
+use brine_protocol::Matched;
+use brine_protocol::roster::{RosterEntry, RosterVersion};
 use brine_protocol::{Chunk, FleetPath, Jid, JobId, Target, TargetKind, Timestamp, codec};
 use tempfile::TempDir;
 
@@ -34,6 +34,8 @@ fn publish(history: &History, seconds: i64) -> Arc<Job> {
         ttl: Duration::from_secs(10),
         who: "root".into(),
         allow_stale: false,
+        marked_read_only: false,
+        needs: brine_protocol::Level::ONE,
     });
     let facts = [Fact::Published(job.clone()), Fact::Sent(vec![eu()])];
     history
@@ -175,18 +177,22 @@ fn two_publications_of_a_job_read_as_the_same_one_everywhere() {
 #[test]
 fn only_the_newest_note_is_kept_and_it_outlives_the_jobs_of_its_feed() {
     let [(a, _a), (b, _b), (c, _c)] = [(); 3].map(|()| open());
-    let note = |count| Note {
+    let note = |count| RosterEntry {
         path: eu(),
-        version: NoteVersion {
+        version: RosterVersion {
             holder_since: 1,
             count,
             writer: 0,
         },
         listing: None,
     };
-    a.append(vec![Body::Note(note(1)), Body::Note(note(3))], false, at(1))
-        .unwrap();
-    b.append(vec![Body::Note(note(2))], false, at(1)).unwrap();
+    a.append(
+        vec![Body::Roster(note(1)), Body::Roster(note(3))],
+        false,
+        at(1),
+    )
+    .unwrap();
+    b.append(vec![Body::Roster(note(2))], false, at(1)).unwrap();
     publish(&a, 1);
     assert_eq!([copy(&b, &a), copy(&a, &b)], [0, 3]);
     assert_eq!(a.cursors(), b.cursors());

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use brine_protocol::roster::Note;
+use brine_protocol::roster::RosterEntry;
 use brine_protocol::{JobId, Timestamp, codec};
 use rocksdb::WriteBatch;
 
@@ -19,18 +19,23 @@ struct Writing<'a> {
 
 impl History {
     /// Adds to this master's feed. Returns the entries that were kept.
-    pub fn append(&self, bodies: Vec<Body>, durable: bool, born: Timestamp) -> Result<Vec<Entry>> {
+    pub fn append(
+        &self,
+        bodies: Vec<Body>,
+        durable: bool,
+        appended_at: Timestamp,
+    ) -> Result<Vec<Entry>> {
         self.write(durable, |header, batch| {
             let feed = self.own_feed();
             let next = header.feeds.get(&feed).map_or(1, |(last, _)| last + 1);
             let entries = bodies.into_iter().zip(next..).map(|(body, number)| Entry {
                 feed,
                 number,
-                born,
+                appended_at,
                 durable,
                 body,
             });
-            self.add(entries, born, header, batch)
+            self.add(entries, appended_at, header, batch)
         })
     }
 
@@ -84,10 +89,10 @@ impl Writing<'_> {
         feeds.insert(entry.feed, (entry.number, now));
         self.header.arrivals += 1;
 
-        let bytes = codec::encode(entry);
+        let bytes = codec::encode_leveled(entry);
         let place = match &entry.body {
-            Body::Note(note) if !self.make_room_for(note)? => return Ok(false),
-            Body::Note(note) => key::note(&note.path),
+            Body::Roster(note) if !self.make_room_for(note)? => return Ok(false),
+            Body::Roster(note) => key::note(&note.path),
             Body::Fact(job, fact) => {
                 self.header.bytes += bytes.len() as u64;
                 self.index(entry, *job, fact)?
@@ -99,9 +104,9 @@ impl Writing<'_> {
     }
 
     /// Takes the note that this one replaces out of its feed. Returns false if that one is newer.
-    fn make_room_for(&mut self, note: &Note) -> Result<bool> {
+    fn make_room_for(&mut self, note: &RosterEntry) -> Result<bool> {
         if let Some(held) = self.entry(&key::note(&note.path))? {
-            if matches!(&held.body, Body::Note(held) if held.version >= note.version) {
+            if matches!(&held.body, Body::Roster(held) if held.version >= note.version) {
                 return Ok(false);
             }
             self.rows.insert(pointer(&held), None);
@@ -149,7 +154,7 @@ impl Writing<'_> {
             Fact::Chunk(minion, chunk) => {
                 place = key::numbered(&key::chunk(job, minion, chunk.index), arrival)
             }
-            Fact::Heard(_) => {}
+            Fact::Heard(_) | Fact::Outdated(_) => {}
         }
         // Every job needs a row by which it expires, also one whose publication is lost.
         if published.is_none() {
@@ -157,7 +162,7 @@ impl Writing<'_> {
                 key::numbered(key::JOBS, arrival),
                 codec::encode(&JobRow {
                     job,
-                    born: entry.born,
+                    appended_at: entry.appended_at,
                     ttl,
                 }),
             );

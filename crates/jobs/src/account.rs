@@ -6,7 +6,7 @@ use std::time::Duration;
 use brine_protocol::{FleetPath, Outcome};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct Timeouts {
     /// The last moment at which the job may start.
     pub deadline: Duration,
     /// Until then, nothing but a completion is reported.
@@ -20,7 +20,7 @@ pub struct Patience {
 
 /// What the masters knew at one time.
 #[derive(Debug)]
-pub struct Sighting {
+pub struct Survey {
     /// When they were asked.
     pub at: Duration,
     pub running: HashSet<FleetPath>,
@@ -35,8 +35,8 @@ pub struct Sighting {
 /// The targets that have no final outcome yet.
 #[derive(Debug)]
 pub struct Account {
-    patience: Patience,
-    first_sighting: Option<Duration>,
+    patience: Timeouts,
+    first_survey: Option<Duration>,
     open: BTreeMap<FleetPath, Open>,
 }
 
@@ -50,12 +50,12 @@ struct Open {
 }
 
 impl Account {
-    pub fn new<'a>(targets: impl Iterator<Item = &'a FleetPath>, patience: Patience) -> Self {
+    pub fn new<'a>(targets: impl Iterator<Item = &'a FleetPath>, patience: Timeouts) -> Self {
         let open = targets.map(|id| (id.clone(), Open::default())).collect();
         Self {
             patience,
             open,
-            first_sighting: None,
+            first_survey: None,
         }
     }
 
@@ -81,49 +81,49 @@ impl Account {
         None
     }
 
-    /// The outcomes that `sighting` changes.
+    /// The outcomes that `survey` changes.
     pub fn review(
         &mut self,
-        sighting: &Sighting,
+        survey: &Survey,
         is_revoked: impl Fn(&FleetPath) -> bool,
     ) -> Vec<(FleetPath, Outcome)> {
-        let Patience {
+        let Timeouts {
             deadline,
             timeout,
             grace,
             failover,
         } = self.patience;
         let grace = failover
-            .filter(|_| !sighting.heard_every_master)
+            .filter(|_| !survey.heard_every_master)
             .map_or(grace, |failover| failover.max(grace));
-        let first_sighting = *self.first_sighting.get_or_insert(sighting.at);
+        let first_survey = *self.first_survey.get_or_insert(survey.at);
         let mut news = Vec::new();
         self.open.retain(|id, open| {
-            let is_running = sighting.running.contains(id);
+            let is_running = survey.running.contains(id);
             if is_running {
-                open.seen_running = Some(sighting.at);
+                open.seen_running = Some(survey.at);
             }
             let branch = id.first_branch();
             let outcome = match open.seen_running {
-                _ if sighting.at < timeout => return true,
+                _ if survey.at < timeout => return true,
                 _ if is_revoked(id) => Outcome::Revoked,
                 _ if is_running => Outcome::Running,
-                Some(seen) if sighting.at < seen.saturating_add(grace) => return true,
+                Some(seen) if survey.at < seen.saturating_add(grace) => return true,
                 _ if let Some(lost) = &open.lost => lost.clone(),
-                _ if sighting.followed.contains(id.holder()) => {
+                _ if survey.followed.contains(id.holder()) => {
                     open.reported
                         .take_if(|reported| *reported != Outcome::Running);
                     return true;
                 }
                 Some(_) => Outcome::Unreachable(branch),
-                None if sighting.at < deadline => return true,
+                None if survey.at < deadline => return true,
                 None if open.sent
                     && failover.is_some()
-                    && sighting.at < first_sighting.saturating_add(grace) =>
+                    && survey.at < first_survey.saturating_add(grace) =>
                 {
                     return true;
                 }
-                None if open.sent || !sighting.knows_all_deliveries => Outcome::Unreachable(branch),
+                None if open.sent || !survey.knows_all_deliveries => Outcome::Unreachable(branch),
                 None => Outcome::Offline(branch),
             };
             let stays_open = !outcome.is_final();
@@ -153,7 +153,7 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE: Patience = Patience {
+    const PATIENCE: Timeouts = Timeouts {
         deadline: Duration::from_secs(5),
         timeout: Duration::from_secs(5),
         grace: Duration::from_secs(3),
@@ -164,9 +164,9 @@ mod tests {
         format!("m{n}").parse().unwrap()
     }
 
-    fn sighting(at: u64, running: &[usize]) -> Sighting {
+    fn survey(at: u64, running: &[usize]) -> Survey {
         let running = running.iter().copied().map(id).collect();
-        Sighting {
+        Survey {
             at: Duration::from_secs(at),
             running,
             followed: HashSet::new(),
@@ -180,7 +180,7 @@ mod tests {
         let mut account = Account::new([id(0), id(1), id(2), id(3)].iter(), PATIENCE);
         account.sent(&id(1));
         let is_revoked = |minion: &FleetPath| *minion == id(3);
-        assert_eq!(account.review(&sighting(4, &[2]), is_revoked), []);
+        assert_eq!(account.review(&survey(4, &[2]), is_revoked), []);
         let expected = [
             Outcome::Offline(None),
             Outcome::Unreachable(None),
@@ -188,14 +188,14 @@ mod tests {
             Outcome::Revoked,
         ];
         let expected: Vec<_> = (0..).map(id).zip(expected).collect();
-        assert_eq!(account.review(&sighting(5, &[2]), is_revoked), expected);
+        assert_eq!(account.review(&survey(5, &[2]), is_revoked), expected);
         assert!(!account.is_settled());
     }
 
     #[test]
     fn a_running_minion_may_change_masters_and_a_late_return_still_counts() {
         let mut account = Account::new([id(0)].iter(), PATIENCE);
-        let mut review = |at, running| account.review(&sighting(at, running), |_| false);
+        let mut review = |at, running| account.review(&survey(at, running), |_| false);
         assert_eq!(review(4, &[0]), []);
         assert_eq!(review(6, &[]), []);
         assert_eq!(review(7, &[]), [(id(0), Outcome::Unreachable(None))]);
@@ -210,7 +210,7 @@ mod tests {
     fn an_account_that_begins_late_waits_for_the_minions_of_a_silent_master() {
         let mut account = Account::new(
             [id(0)].iter(),
-            Patience {
+            Timeouts {
                 failover: Some(Duration::from_secs(20)),
                 ..PATIENCE
             },
@@ -218,9 +218,9 @@ mod tests {
         account.sent(&id(0));
         let mut review = |at| {
             account.review(
-                &Sighting {
+                &Survey {
                     heard_every_master: false,
-                    ..sighting(at, &[])
+                    ..survey(at, &[])
                 },
                 |_| false,
             )
@@ -234,9 +234,9 @@ mod tests {
     #[test]
     fn without_a_majority_nobody_is_called_offline() {
         let mut account = Account::new([id(0)].iter(), PATIENCE);
-        let partial = Sighting {
+        let partial = Survey {
             knows_all_deliveries: false,
-            ..sighting(5, &[])
+            ..survey(5, &[])
         };
         assert_eq!(
             account.review(&partial, |_| false),
@@ -251,9 +251,9 @@ mod tests {
         let mut account = Account::new(targets.iter(), PATIENCE);
         account.sent(&eu);
         account.sent(&us);
-        let linked = Sighting {
+        let linked = Survey {
             followed: [us].into(),
-            ..sighting(6, &[])
+            ..survey(6, &[])
         };
         let expected = [
             (targets[0].clone(), Outcome::Offline(Some(ap))),
@@ -285,7 +285,7 @@ mod tests {
                 let news = match kind {
                     0 => { account.sent(&id(n)); Vec::new() }
                     1 => Vec::from_iter(account.heard(&id(n), Outcome::Interrupted).map(|o| (id(n), o))),
-                    _ => account.review(&sighting(at, &[n]), |_| false),
+                    _ => account.review(&survey(at, &[n]), |_| false),
                 };
                 got_it.insert(id(n));
                 for (minion, outcome) in news {

@@ -1,9 +1,12 @@
-//! Resolves targets against a roster, and accounts for a job's outcomes. No I/O and no clock.
+//! Jobs and the facts about them, the targets that they resolve to, and the account of their
+//! outcomes. No I/O and no clock.
 
 mod account;
+mod fact;
 mod roster;
 mod target;
 
-pub use account::{Account, Patience, Sighting};
+pub use account::{Account, Survey, Timeouts};
+pub use fact::{Body, Cursors, Entry, Fact, FeedId, Job};
 pub use roster::Roster;
 pub use target::{Glob, Matcher, Nodegroups, TargetError};

@@ -6,19 +6,19 @@
 use std::collections::BTreeMap;
 
 use brine_protocol::FleetPath;
-use brine_protocol::roster::{BranchListing, Listing, Note, NoteVersion};
+use brine_protocol::roster::{BranchListing, Listing, RosterEntry, RosterVersion};
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Roster(BTreeMap<FleetPath, (NoteVersion, Option<Listing>)>);
+pub struct Roster(BTreeMap<FleetPath, (RosterVersion, Option<Listing>)>);
 
 impl Roster {
     pub fn apply(
         &mut self,
-        Note {
+        RosterEntry {
             path,
             version,
             listing,
-        }: Note,
+        }: RosterEntry,
     ) {
         if self.0.get(&path).is_none_or(|(held, _)| *held < version) {
             self.0.insert(path, (version, listing));
@@ -55,12 +55,12 @@ impl Roster {
         listing: Option<&Listing>,
         holder_since: u64,
         writer: u64,
-    ) -> Option<Note> {
+    ) -> Option<RosterEntry> {
         let held = self.0.get(path).map(|(version, _)| version);
         let is_outdated = held.is_some_and(|held| held.holder_since > holder_since);
-        (!is_outdated && self.get(path.as_str(), holder_since) != listing).then(|| Note {
+        (!is_outdated && self.get(path.as_str(), holder_since) != listing).then(|| RosterEntry {
             path: path.clone(),
-            version: NoteVersion {
+            version: RosterVersion {
                 holder_since,
                 count: held.map_or(0, |held| held.count.saturating_add(1)),
                 writer,
@@ -99,7 +99,7 @@ impl Roster {
     }
 
     /// Drops a note, unless a newer one has come.
-    pub fn forget(&mut self, note: &Note) {
+    pub fn forget(&mut self, note: &RosterEntry) {
         if self
             .0
             .get(&note.path)

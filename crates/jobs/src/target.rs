@@ -8,9 +8,10 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
-use brine_protocol::operator::{Matched, TargetFault};
+use brine_protocol::operator::TargetFault;
 use brine_protocol::roster::{BranchListing, Grains, Listing};
 use brine_protocol::{FleetPath, Map, Target, TargetKind, Value};
+use brine_protocol::{Matched, TargetRef};
 use ipnet::IpNet;
 
 use self::grain::GrainTest;
@@ -206,10 +207,10 @@ impl List {
         Ok(list)
     }
 
-    fn missing_from(&self, found: &[(FleetPath, u64)]) -> Vec<FleetPath> {
+    fn missing_from(&self, found: &[TargetRef]) -> Vec<FleetPath> {
         let (ids, paths): (HashSet<_>, HashSet<_>) = found
             .iter()
-            .map(|(path, _)| (path.name(), path.as_str()))
+            .map(|target| (target.path.name(), target.path.as_str()))
             .unzip();
         let ids = self.ids.iter().filter(|id| !ids.contains(id.as_str()));
         ids.chain(
@@ -257,7 +258,7 @@ impl Matcher {
             match listing {
                 Listing::Minion { since, grains } => {
                     if self.matches(path, grains.as_ref()) {
-                        matched.targets.push((path.clone(), *since));
+                        matched.targets.push((path.clone(), *since).into());
                     }
                 }
                 Listing::Branch(BranchListing::Unheard) if self.0.holds_in(path) != Some(false) => {
@@ -287,12 +288,9 @@ impl Matcher {
     }
 
     /// The ids of `targets` that stand more than once on the roster.
-    pub fn shared_ids(
-        targets: &[(FleetPath, u64)],
-        roster: &[(FleetPath, Listing)],
-    ) -> Vec<String> {
-        let lower = targets.iter().filter(|(path, _)| !path.is_local());
-        let mut counts: HashMap<_, _> = lower.map(|(path, _)| (path.name(), 0)).collect();
+    pub fn shared_ids(targets: &[TargetRef], roster: &[(FleetPath, Listing)]) -> Vec<String> {
+        let lower = targets.iter().filter(|target| !target.path.is_local());
+        let mut counts: HashMap<_, _> = lower.map(|target| (target.path.name(), 0)).collect();
         for (path, _) in roster.iter().filter(|(path, _)| !path.is_branch()) {
             counts.entry(path.name()).and_modify(|count| *count += 1);
         }
@@ -300,7 +298,7 @@ impl Matcher {
         let mut seen = HashSet::new();
         let repeated = targets
             .iter()
-            .map(|(path, _)| path.name())
+            .map(|target| target.path.name())
             .filter(|id| !seen.insert(*id));
         let mut shared: Vec<_> = counts
             .into_iter()

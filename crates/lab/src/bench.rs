@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Context, ensure};
-use brine_host::process::raise_open_file_limit;
+use brine_os::process::raise_open_file_limit;
 use clap::builder::PossibleValuesParser;
 use clap::{Args, value_parser};
 use serde::{Deserialize, Serialize};

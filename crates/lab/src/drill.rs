@@ -18,7 +18,7 @@ use std::io::{Write, stdout};
 use std::path::Path;
 
 use anyhow::Context;
-use brine_verdict::Report;
+use brine_checker::Report;
 use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
 

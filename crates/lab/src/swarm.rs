@@ -11,11 +11,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context as _, ensure};
 use brine_config::MinionConfig;
-use brine_host::process::raise_open_file_limit;
 use brine_minion::Diskless;
-use brine_modules::Host;
+use brine_modules::Context;
+use brine_os::process::raise_open_file_limit;
 use brine_protocol::roster::Grains;
 use brine_protocol::{Fingerprint, Map, MinionId, Value};
 use clap::{Args, value_parser};
@@ -111,7 +111,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     );
     let primes = Primes::load(&keys_dir, prefix, last)?;
     let runtimes = runtimes()?;
-    let host_grains = runtimes[0].block_on(Host::new(&config).grains());
+    let host_grains = runtimes[0].block_on(Context::new(&config).grains());
     let slots = Arc::new(Semaphore::new(SLOTS));
     let swarm = in_parallel(*first..last + 1, |number| {
         let mut config = config.clone();

@@ -1,9 +1,9 @@
 //! Commands, as they stand in the Raft log. Names are permanent.
 
 use brine_protocol::branch::SealedUplinkKey;
-use brine_protocol::operator::{ImportedKey, KeyAction, KeyRef};
+use brine_protocol::keys::{ImportedKey, KeyAction, KeyRef};
 use brine_protocol::{
-    Epoch, Fingerprint, FleetPath, MinionPublicKey, RequestId, Salt, Timestamp, TokenId,
+    Epoch, Fingerprint, FleetPath, KdfSalt, MinionPublicKey, RequestId, Timestamp, TokenId,
     VerifyingKey,
 };
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub struct Command {
     pub origin: Origin,
     /// Makes the new AES key, should the command rotate it.
-    pub salt: Salt,
+    pub salt: KdfSalt,
     pub action: Action,
 }
 
@@ -35,7 +35,7 @@ pub enum Action {
     Request {
         id: FleetPath,
         key: MinionPublicKey,
-        verdict: Verdict,
+        verdict: PolicyDecision,
     },
     Change {
         action: KeyAction,
@@ -82,7 +82,7 @@ pub enum Action {
 
 /// What the key policy of the master that was asked makes of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum PolicyDecision {
     /// Leave it to an operator.
     Hold,
     Accept,

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use brine_protocol::ca::CaRefusal;
-use brine_protocol::operator::{KeyAction, KeyRef, KeyState};
+use brine_protocol::keys::{KeyAction, KeyRef, KeyState};
 use brine_protocol::{Fingerprint, FleetPath, MinionPublicKey};
 
 use crate::state::Slot;
-use crate::{Action, Command, Event, Ledger, Record, Refusal, Standing, Verdict};
+use crate::{Action, Command, Event, Ledger, PolicyDecision, Record, Refusal, Standing};
 
 /// With this many keys pending, denied or rejected, the ledger records no more strangers.
 pub const MAX_UNACCEPTED: usize = 200_000;
@@ -130,7 +130,12 @@ impl Ledger {
     }
 
     /// Whether [`Action::Request`] would record anything, so a master can spare the log.
-    pub fn would_record(&self, id: &FleetPath, key: &MinionPublicKey, verdict: Verdict) -> bool {
+    pub fn would_record(
+        &self,
+        id: &FleetPath,
+        key: &MinionPublicKey,
+        verdict: PolicyDecision,
+    ) -> bool {
         self.request(id, key, verdict).is_some()
     }
 
@@ -148,7 +153,7 @@ impl Ledger {
         &self,
         id: &FleetPath,
         key: &MinionPublicKey,
-        verdict: Verdict,
+        verdict: PolicyDecision,
     ) -> Option<Vec<Event>> {
         let fingerprint = key.fingerprint();
         let requested = Event::KeyRequested {
@@ -156,16 +161,16 @@ impl Ledger {
             key: key.clone(),
         };
         // No policy makes a branch: that takes an operator.
-        let verdict = if id.is_branch() && verdict != Verdict::Reject {
-            Verdict::Hold
+        let verdict = if id.is_branch() && verdict != PolicyDecision::Reject {
+            PolicyDecision::Hold
         } else {
             verdict
         };
         let has_room = self.unaccepted < MAX_UNACCEPTED;
         let action = match verdict {
-            Verdict::Hold => None,
-            Verdict::Reject => Some(KeyAction::Reject),
-            Verdict::Accept | Verdict::Replace => Some(KeyAction::Accept),
+            PolicyDecision::Hold => None,
+            PolicyDecision::Reject => Some(KeyAction::Reject),
+            PolicyDecision::Accept | PolicyDecision::Replace => Some(KeyAction::Accept),
         };
         let mut events = Vec::new();
         match self.standing(id, fingerprint) {
@@ -175,7 +180,7 @@ impl Ledger {
                 events.push(requested)
             }
             Standing::Unknown => return None,
-            Standing::Denied { held, .. } if verdict == Verdict::Replace => {
+            Standing::Denied { held, .. } if verdict == PolicyDecision::Replace => {
                 events.extend([event(KeyAction::Delete, id, held), requested]);
             }
             Standing::Denied { listed, .. } => {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use brine_protocol::operator::{ImportedKey, KeyRef, KeyState};
+use brine_protocol::keys::{ImportedKey, KeyRef, KeyState};
 
 use crate::{Event, Ledger, MAX_UNACCEPTED, Refusal};
 

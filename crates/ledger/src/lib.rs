@@ -12,7 +12,7 @@ mod logouts;
 mod record;
 mod state;
 
-pub use command::{Action, Command, Origin, Verdict};
+pub use command::{Action, Command, Origin, PolicyDecision};
 pub use decide::{MAX_DENIALS, MAX_UNACCEPTED};
 pub use logouts::Logouts;
 pub use record::{Event, Receipt, Record, Refusal};

@@ -2,9 +2,9 @@
 
 use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::ca::Certname;
-use brine_protocol::operator::{KeyRef, KeyState};
+use brine_protocol::keys::{KeyRef, KeyState};
 use brine_protocol::{
-    Epoch, Fingerprint, FleetPath, MinionPublicKey, Salt, Timestamp, TokenId, VerifyingKey,
+    Epoch, Fingerprint, FleetPath, KdfSalt, MinionPublicKey, Timestamp, TokenId, VerifyingKey,
 };
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +48,7 @@ pub enum Event {
     /// The AES key of `epoch` comes from the cluster's root key and `salt`.
     AesRotated {
         epoch: Epoch,
-        salt: Salt,
+        salt: KdfSalt,
     },
     MasterDrained {
         node: u64,

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use brine_protocol::branch::SealedUplinkKey;
-use brine_protocol::operator::KeyState;
+use brine_protocol::keys::KeyState;
 use brine_protocol::{
-    Epoch, Fingerprint, FleetPath, MinionPublicKey, RequestId, Salt, Timestamp, VerifyingKey,
+    Epoch, Fingerprint, FleetPath, KdfSalt, MinionPublicKey, RequestId, Timestamp, VerifyingKey,
 };
 
 use brine_protocol::codec;
@@ -26,7 +26,7 @@ pub struct Ledger {
     deleted: BTreeMap<FleetPath, Vec<Fingerprint>>,
     identity: Option<Fingerprint>,
     epoch: Epoch,
-    salt: Salt,
+    salt: KdfSalt,
     rotated_at: Option<Timestamp>,
     /// By Raft id.
     drained: BTreeSet<u64>,
@@ -228,7 +228,7 @@ impl Ledger {
     }
 
     /// With the root key, this gives the AES key of the current epoch.
-    pub fn salt(&self) -> Salt {
+    pub fn salt(&self) -> KdfSalt {
         self.salt
     }
 

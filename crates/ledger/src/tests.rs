@@ -1,7 +1,7 @@
 use std::collections::{BTreeSet, HashSet};
 
-use brine_protocol::operator::{ImportedKey, KeyAction, KeyRef, KeyState};
-use brine_protocol::{Epoch, FleetPath, MinionPublicKey, RequestId, Salt, Timestamp, codec};
+use brine_protocol::keys::{ImportedKey, KeyAction, KeyRef, KeyState};
+use brine_protocol::{Epoch, FleetPath, KdfSalt, MinionPublicKey, RequestId, Timestamp, codec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -25,7 +25,7 @@ fn seen(minion: usize, state: KeyState, n: u8) -> KeyRef {
     }
 }
 
-fn request(minion: usize, n: u8, verdict: Verdict) -> Action {
+fn request(minion: usize, n: u8, verdict: PolicyDecision) -> Action {
     Action::Request {
         id: id(minion),
         key: key(n),
@@ -70,7 +70,7 @@ impl History {
         };
         Command {
             origin,
-            salt: Salt([self.commands as u8; 32]),
+            salt: KdfSalt([self.commands as u8; 32]),
             action,
         }
     }
@@ -114,7 +114,9 @@ impl History {
 fn deleting_many_accepted_keys_is_one_rotation() {
     let mut history = History::default();
     for minion in 0..3 {
-        history.run(request(minion, 1, Verdict::Accept)).unwrap();
+        history
+            .run(request(minion, 1, PolicyDecision::Accept))
+            .unwrap();
     }
     let events = history.run(change(Delete, history.keys())).unwrap();
     assert_eq!(
@@ -126,12 +128,12 @@ fn deleting_many_accepted_keys_is_one_rotation() {
 #[test]
 fn an_accept_fails_if_the_key_changed_since_it_was_seen() {
     let mut history = History::default();
-    history.run(request(0, 1, Verdict::Hold)).unwrap();
+    history.run(request(0, 1, PolicyDecision::Hold)).unwrap();
     assert_eq!(
         history.run(change(Delete, history.keys())).unwrap(),
         ["KeyDeleted"]
     );
-    history.run(request(0, 2, Verdict::Hold)).unwrap();
+    history.run(request(0, 2, PolicyDecision::Hold)).unwrap();
     let held = key(2).fingerprint();
     assert_eq!(
         history.run(change(Accept, [seen(0, Pending, 1)])),
@@ -142,7 +144,7 @@ fn an_accept_fails_if_the_key_changed_since_it_was_seen() {
 #[test]
 fn an_accept_does_not_undo_a_reject_that_it_did_not_see() {
     let mut history = History::default();
-    history.run(request(0, 1, Verdict::Reject)).unwrap();
+    history.run(request(0, 1, PolicyDecision::Reject)).unwrap();
     let refusal = Refusal::StateChanged { now: Rejected };
     assert_eq!(
         history.run(change(Accept, [seen(0, Pending, 1)])),
@@ -157,9 +159,9 @@ fn an_accept_does_not_undo_a_reject_that_it_did_not_see() {
 #[test]
 fn a_second_key_is_denied_even_by_auto_accept_until_an_operator_swaps_it_in() {
     let mut history = History::default();
-    history.run(request(0, 1, Verdict::Accept)).unwrap();
+    history.run(request(0, 1, PolicyDecision::Accept)).unwrap();
     assert_eq!(
-        history.run(request(0, 2, Verdict::Accept)).unwrap(),
+        history.run(request(0, 2, PolicyDecision::Accept)).unwrap(),
         ["KeyDenied"]
     );
     assert_eq!(history.keys(), [seen(0, Accepted, 1), seen(0, Denied, 2)]);
@@ -176,10 +178,10 @@ fn a_second_key_is_denied_even_by_auto_accept_until_an_operator_swaps_it_in() {
 #[test]
 fn open_mode_replaces_a_key_but_not_a_rejection() {
     let mut history = History::default();
-    history.run(request(0, 1, Verdict::Replace)).unwrap();
-    history.run(request(0, 2, Verdict::Replace)).unwrap();
-    history.run(request(1, 1, Verdict::Reject)).unwrap();
-    history.run(request(1, 2, Verdict::Replace)).unwrap();
+    history.run(request(0, 1, PolicyDecision::Replace)).unwrap();
+    history.run(request(0, 2, PolicyDecision::Replace)).unwrap();
+    history.run(request(1, 1, PolicyDecision::Reject)).unwrap();
+    history.run(request(1, 2, PolicyDecision::Replace)).unwrap();
     assert_eq!(history.keys(), [seen(0, Accepted, 2), seen(1, Rejected, 1)]);
     assert_eq!(history.ledger.epoch(), Epoch(1));
 }
@@ -188,21 +190,25 @@ fn open_mode_replaces_a_key_but_not_a_rejection() {
 fn strangers_cannot_grow_the_ledger_without_bound() {
     let mut history = History::default();
     for n in 0..100 {
-        history.run(request(0, n, Verdict::Hold)).unwrap();
+        history.run(request(0, n, PolicyDecision::Hold)).unwrap();
     }
     assert_eq!(history.stored.len(), 1 + MAX_DENIALS as usize);
 
     history.ledger.unaccepted = MAX_UNACCEPTED;
-    assert!(!history.ledger.would_record(&id(1), &key(1), Verdict::Hold));
     assert!(
         !history
             .ledger
-            .would_record(&id(1), &key(1), Verdict::Reject)
+            .would_record(&id(1), &key(1), PolicyDecision::Hold)
+    );
+    assert!(
+        !history
+            .ledger
+            .would_record(&id(1), &key(1), PolicyDecision::Reject)
     );
     assert!(
         history
             .ledger
-            .would_record(&id(1), &key(1), Verdict::Accept)
+            .would_record(&id(1), &key(1), PolicyDecision::Accept)
     );
 }
 
@@ -222,10 +228,10 @@ fn timers_on_two_masters_rotate_once() {
 fn actions() -> impl Strategy<Value = Action> {
     use proptest::sample::select;
     let verdicts = select(vec![
-        Verdict::Hold,
-        Verdict::Accept,
-        Verdict::Reject,
-        Verdict::Replace,
+        PolicyDecision::Hold,
+        PolicyDecision::Accept,
+        PolicyDecision::Reject,
+        PolicyDecision::Replace,
     ]);
     let keys = (
         0..2usize,
@@ -295,8 +301,12 @@ proptest! {
 #[test]
 fn no_policy_accepts_a_branch_and_a_minion_may_share_its_name() {
     let mut history = History::default();
-    history.run(request(0, 1, Verdict::Accept)).unwrap();
-    for verdict in [Verdict::Hold, Verdict::Accept, Verdict::Replace] {
+    history.run(request(0, 1, PolicyDecision::Accept)).unwrap();
+    for verdict in [
+        PolicyDecision::Hold,
+        PolicyDecision::Accept,
+        PolicyDecision::Replace,
+    ] {
         history
             .run(Action::Request {
                 id: "m0/".parse().unwrap(),
@@ -347,7 +357,7 @@ fn two_drains_cannot_count_on_each_other() {
 #[test]
 fn an_import_keeps_every_state_and_settles_a_key_that_waits() {
     let mut history = History::default();
-    history.run(request(3, 1, Verdict::Hold)).unwrap();
+    history.run(request(3, 1, PolicyDecision::Hold)).unwrap();
     let keys = [
         (0, Accepted, 1),
         (0, Denied, 2),
@@ -376,7 +386,7 @@ fn an_import_overrules_nothing_that_was_decided_here() {
 
     history.run(change(Delete, history.keys())).unwrap();
     assert_eq!(again(&mut history, Accepted, 1), Err(Refusal::Deleted));
-    history.run(request(0, 1, Verdict::Hold)).unwrap();
+    history.run(request(0, 1, PolicyDecision::Hold)).unwrap();
     assert_eq!(again(&mut history, Accepted, 1), Err(Refusal::Deleted));
     assert_eq!(history.keys(), [seen(0, Pending, 1)]);
 }

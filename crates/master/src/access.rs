@@ -43,7 +43,7 @@ pub(crate) struct Access {
 }
 
 /// An operator, with what this master lets them do.
-pub(crate) struct Caller {
+pub(crate) struct Principal {
     pub(crate) identity: Identity,
     pub(crate) rights: Rights,
     access: Arc<Access>,
@@ -91,7 +91,7 @@ impl Access {
         }
     }
 
-    pub(crate) fn caller(self: &Arc<Self>, mut identity: Identity) -> Caller {
+    pub(crate) fn principal(self: &Arc<Self>, mut identity: Identity) -> Principal {
         // A token or a ticket carries these, and must stay small.
         let is_listed = |group: &String| {
             self.list(identity.realm)
@@ -103,7 +103,7 @@ impl Access {
             (Realm::Owner | Realm::Above, None) => Rights::unlimited(),
             (Realm::Local | Realm::External(_), None) => Rights::default(),
         };
-        Caller {
+        Principal {
             identity,
             rights,
             access: self.clone(),
@@ -111,15 +111,15 @@ impl Access {
     }
 
     /// The user at the other end of the socket. It blocks on the host's user database.
-    pub(crate) fn local_caller(self: &Arc<Self>, uid: Uid) -> Caller {
+    pub(crate) fn local_caller(self: &Arc<Self>, uid: Uid) -> Principal {
         let user = User::from_uid(uid).ok().flatten();
         let name = user.map_or(format!("uid {uid}"), |user| user.name);
         let (realm, groups) = match self.local.groups().next() {
             _ if uid.is_root() || uid == Uid::effective() => (Realm::Owner, Vec::new()),
-            Some(_) => (Realm::Local, brine_host::process::groups_of(&name)),
+            Some(_) => (Realm::Local, brine_os::process::groups_of(&name)),
             None => (Realm::Local, Vec::new()),
         };
-        self.caller(Identity {
+        self.principal(Identity {
             realm,
             name,
             groups,
@@ -151,7 +151,7 @@ fn printable(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-impl Caller {
+impl Principal {
     pub(crate) fn is_owner(&self) -> bool {
         self.identity.realm == Realm::Owner
     }

@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_history::Job;
+use brine_jobs::Job;
 use brine_protocol::access::FROM_ABOVE;
 use brine_protocol::branch::Question;
 use brine_protocol::operator::Response;
@@ -71,7 +71,7 @@ impl Branches {
             .collect()
     }
 
-    pub(crate) fn announce(&self, job: &Arc<Job>, born: Timestamp) {
+    pub(crate) fn announce(&self, job: &Arc<Job>, published_at: Timestamp) {
         for link in self
             .links
             .lock()
@@ -79,7 +79,7 @@ impl Branches {
             .filter(|link| !job.targets_in(&link.branch).is_empty())
         {
             // A job for which there is no room is found by the link's next look at the history.
-            drop(link.jobs.try_send((job.clone(), born)));
+            drop(link.jobs.try_send((job.clone(), published_at)));
         }
     }
 

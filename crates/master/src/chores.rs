@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use brine_host::log::Repeats;
 use brine_ledger::Action;
+use brine_os::log::Repeats;
 use brine_protocol::{RequestId, Timestamp};
 use tokio::time::sleep;
 
@@ -104,7 +104,7 @@ async fn watch_open_files(master: &Master) -> Infallible {
 
 async fn release_memory() -> Infallible {
     loop {
-        drop(tokio::task::spawn_blocking(brine_host::process::release_free_memory).await);
+        drop(tokio::task::spawn_blocking(brine_os::process::release_free_memory).await);
         sleep(MEMORY_RELEASE).await;
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use brine_config::MasterConfig;
-use brine_host::files::{self, Readers};
-use brine_host::process::uptime;
+use brine_os::files::{self, Readers};
+use brine_os::process::uptime;
 use brine_protocol::{Timestamp, codec};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;

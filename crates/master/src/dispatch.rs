@@ -14,7 +14,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use brine_history::Job;
+use brine_jobs::Job;
 use brine_protocol::login::{Applicant, Grant, Instance};
 use brine_protocol::{Fingerprint, FleetPath, JobId, Timestamp};
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -103,9 +103,9 @@ impl Dispatch {
             .await
     }
 
-    pub(crate) fn announce_blocking(&self, job: Arc<Job>, born: Timestamp) {
+    pub(crate) fn announce_blocking(&self, job: Arc<Job>, published_at: Timestamp) {
         // This fails only while the master stops, and the next start reads the job from disk.
-        let _ = self.inputs.blocking_send(Input::Job(job, born));
+        let _ = self.inputs.blocking_send(Input::Job(job, published_at));
     }
 
     pub(crate) fn has_bus(&self) -> bool {

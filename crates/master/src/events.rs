@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use brine_history::{Fact, Job};
+use brine_jobs::{Fact, Job};
 use brine_ledger::Record;
 use brine_protocol::operator::Response;
 use brine_protocol::{FleetPath, JobId, Outcome, Return, Timestamp};
@@ -74,7 +74,7 @@ impl Events {
                 let count = returns.len();
                 (count > 0).then(|| (News::Job(job, returns), count, sizes.sum()))
             }
-            Fact::Sent(_) | Fact::Chunk(..) | Fact::Settled(_) => None,
+            Fact::Sent(_) | Fact::Chunk(..) | Fact::Settled(_) | Fact::Outdated(_) => None,
         });
     }
 
@@ -146,7 +146,7 @@ impl Seen {
 /// Ends only when the operator hangs up.
 pub(crate) async fn stream(master: &Arc<Master>, operator: &Operator) -> anyhow::Result<()> {
     let (since, mut seen) = (master.clock.now(), Seen::default());
-    let guest = (!operator.caller.is_owner()).then(|| operator.name.clone());
+    let guest = (!operator.principal.is_owner()).then(|| operator.name.clone());
     let Subscription { mut queue, missed } = master.keys.events().subscribe(guest)?;
     operator.tell(Response::Events(Vec::new())).await?;
     while let Some((news, _room)) = queue.recv().await {
@@ -158,10 +158,10 @@ pub(crate) async fn stream(master: &Arc<Master>, operator: &Operator) -> anyhow:
                 }
             }
             News::Job(id, returns) => match find(master, *id).await? {
-                Some((job, born)) => {
+                Some((job, published_at)) => {
                     let shape = shape::OfJob::new(&job);
                     // Returns can overtake their job, on the way through another master.
-                    if (returns.is_empty() || born >= since) && seen.is_new(*id, None) {
+                    if (returns.is_empty() || published_at >= since) && seen.is_new(*id, None) {
                         operator
                             .tell(Response::Events(vec![shape.published()]))
                             .await?;

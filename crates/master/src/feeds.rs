@@ -8,8 +8,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_history::{Body, Cursors, Entry, Fact, FeedId, History, HistoryError, Job};
-use brine_host::log::Chain;
+use brine_history::{History, HistoryError};
+use brine_jobs::{Body, Cursors, Entry, Fact, FeedId, Job};
+use brine_os::log::Chain;
 use brine_protocol::{JobId, Timestamp};
 use brine_raft::{Member, NodeId};
 use futures_util::StreamExt;
@@ -146,9 +147,9 @@ impl Master {
         self: &Arc<Self>,
         bodies: Vec<Body>,
         durable: bool,
-        born: Timestamp,
+        published_at: Timestamp,
     ) -> anyhow::Result<Cursors> {
-        self.write(move |history| history.append(bodies, durable, born))
+        self.write(move |history| history.append(bodies, durable, published_at))
             .await
     }
 
@@ -171,20 +172,20 @@ impl Master {
         for Entry {
             feed,
             number,
-            born,
+            appended_at: published_at,
             body,
             ..
         } in entries
         {
             match body {
-                Body::Note(note) => notes.push(note),
+                Body::Roster(note) => notes.push(note),
                 // Only facts count towards the end: a note may be replaced before it is copied.
                 Body::Fact(job, fact) => {
                     end.insert(feed, number);
                     jobs.push(job);
                     self.keys.events().fact(job, &fact);
                     match fact {
-                        Fact::Published(job) => published.push((job, born)),
+                        Fact::Published(job) => published.push((job, published_at)),
                         Fact::Heard(outcomes) => heard.push((
                             job,
                             outcomes.into_iter().map(|(minion, _)| minion).collect(),
@@ -196,9 +197,9 @@ impl Master {
         }
         self.roster.apply(notes);
         self.feeds.by_job.wake(&jobs);
-        for (job, born) in published {
-            self.branches.announce(&job, born);
-            self.dispatch.announce_blocking(job, born);
+        for (job, published_at) in published {
+            self.branches.announce(&job, published_at);
+            self.dispatch.announce_blocking(job, published_at);
         }
         for (job, minions) in heard {
             self.dispatch.heard(job, minions);
@@ -287,8 +288,12 @@ impl Master {
         // Times move to this master's clock as if the pull had taken no time on its way there.
         // That makes every job look older than it is, never younger, however long this took.
         for entry in &mut pulled.entries {
-            let since_received = entry.born.micros().saturating_sub(pulled.received.micros());
-            entry.born = Timestamp::from_micros(sent.micros().saturating_add(since_received));
+            let since_received = entry
+                .appended_at
+                .micros()
+                .saturating_sub(pulled.received.micros());
+            entry.appended_at =
+                Timestamp::from_micros(sent.micros().saturating_add(since_received));
         }
         if !pulled.entries.is_empty() {
             let now = self.clock.now();

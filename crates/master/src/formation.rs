@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use brine_config::ClusterConfig;
-use brine_host::log::{Chain, Repeats};
-use brine_protocol::{Address, Fingerprint, Salt, Secret, SigningKey};
+use brine_os::log::{Chain, Repeats};
+use brine_protocol::{Address, Fingerprint, KdfSalt, Secret, SigningKey};
 use brine_raft::{Contact, NodeId};
 use brine_wire::WireError;
-use brine_wire::tls::{Caller, Fellowship, HANDSHAKE_LIMIT};
+use brine_wire::tls::{HANDSHAKE_LIMIT, IncomingTls, PeerTls};
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -59,7 +59,7 @@ pub(crate) enum Outcome {
 
 pub(crate) struct Formation {
     peers: Vec<Address>,
-    fellowship: Fellowship,
+    peer_tls: PeerTls,
     /// Tells whether two masters have the same secret, and reveals no more than a handshake does.
     pub(crate) secret_fingerprint: Fingerprint,
 }
@@ -67,7 +67,7 @@ pub(crate) struct Formation {
 impl Formation {
     pub(crate) fn new(cluster: &ClusterConfig) -> Self {
         // Whoever reaches the port sees the public key, and can test guesses against it.
-        let salt = Salt(Sha256::digest(format!("brine cluster {}", cluster.id)).into());
+        let salt = KdfSalt(Sha256::digest(format!("brine cluster {}", cluster.id)).into());
         let key = SigningKey::from_seed(&Secret::from_password(
             cluster.secret.expose().as_bytes(),
             &salt,
@@ -75,7 +75,7 @@ impl Formation {
         Self {
             peers: cluster.peers.clone(),
             secret_fingerprint: key.public().fingerprint(),
-            fellowship: Fellowship::new(&key),
+            peer_tls: PeerTls::new(&key),
         }
     }
 
@@ -177,11 +177,7 @@ impl Formation {
         limit: Duration,
     ) -> Result<T, WireError> {
         WireError::within(limit, async {
-            self.fellowship
-                .connect(from, protocol)
-                .await?
-                .receive()
-                .await
+            self.peer_tls.connect(from, protocol).await?.receive().await
         })
         .await
     }
@@ -200,7 +196,7 @@ impl Formation {
     }
 
     /// Hangs up on a caller whose protocol is not the one for this stage.
-    pub(crate) async fn answer(&self, caller: Caller, stage: Stage) -> Result<(), WireError> {
+    pub(crate) async fn answer(&self, caller: IncomingTls, stage: Stage) -> Result<(), WireError> {
         match (stage.master(), stage) {
             (Some(master), _) if caller.wants(JOIN) => self.tell(caller, &master.root).await,
             (_, Stage::Forming(intent)) if caller.wants(FORM) => self.tell(caller, &intent).await,
@@ -208,9 +204,13 @@ impl Formation {
         }
     }
 
-    async fn tell<T: Serialize>(&self, caller: Caller, answer: &T) -> Result<(), WireError> {
+    async fn tell<T: Serialize>(&self, caller: IncomingTls, answer: &T) -> Result<(), WireError> {
         WireError::within(HANDSHAKE_LIMIT, async {
-            self.fellowship.accept(caller).await?.send(answer).await
+            self.peer_tls
+                .accept(caller)
+                .await?
+                .send_encoded(brine_protocol::codec::encode(answer))
+                .await
         })
         .await
     }

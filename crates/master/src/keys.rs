@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use brine_ledger::{Action, Command, Event, Ledger, Origin, Receipt, Record};
 use brine_protocol::ca::CaRefusal;
-use brine_protocol::{FleetPath, RequestId, Salt, Timestamp, codec};
+use brine_protocol::{FleetPath, KdfSalt, RequestId, Timestamp, codec};
 use brine_raft::{Decision, Machine, MachineError, ProposeError};
 use parking_lot::{Mutex, RecursiveRwLock, RecursiveRwLockReadGuard};
 use tokio::sync::watch;
@@ -149,7 +149,7 @@ impl Master {
         };
         let command = codec::encode(&Command {
             origin,
-            salt: Salt::random(),
+            salt: KdfSalt::random(),
             action,
         });
         let reply = Box::pin(self.node.propose(command, Instant::now() + CHANGE_LIMIT)).await?;

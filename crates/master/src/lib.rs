@@ -41,8 +41,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use brine_config::{Loaded, LogLevel, MasterConfig};
-use brine_host::files::{About, FolderLock};
-use brine_host::{log, process};
+use brine_os::files::{About, FolderLock};
+use brine_os::{log, process};
 
 /// Runs until it is told to stop, or can no longer keep its promises.
 pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<ExitCode> {

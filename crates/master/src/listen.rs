@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use brine_host::log::{Chain, Repeats};
+use brine_os::log::{Chain, Repeats};
 use brine_wire::WireError;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;

@@ -12,7 +12,7 @@ use brine_ledger::{Action, Standing};
 use brine_protocol::login::{self, Applicant, Grant, Hello, KEEPALIVE, Reply, Wait};
 use brine_protocol::{FleetPath, RequestId, ticket};
 use brine_wire::WireError;
-use brine_wire::tls::{Caller, HANDSHAKE_LIMIT, LoginServer, TlsChannel};
+use brine_wire::tls::{HANDSHAKE_LIMIT, IncomingTls, LoginServer, TlsChannel};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
@@ -86,7 +86,7 @@ impl Door {
         let Ok(master) = stages.borrow().serving() else {
             return Ok(());
         };
-        let caller = WireError::within(HANDSHAKE_LIMIT, Caller::greet(stream)).await?;
+        let caller = WireError::within(HANDSHAKE_LIMIT, IncomingTls::greet(stream)).await?;
         let tls = self
             .tls
             .get_or_init(|| LoginServer::new(&master.root.identity()));
@@ -112,7 +112,8 @@ impl Door {
         let last = match hello.verify(&binding) {
             Err(error) => Err(format!("the key is refused: {error}")),
             Ok(applicant)
-                if applicant.is_choosy && !(master.is_fit() && has_quorum(&master).await) =>
+                if applicant.needs_fit_master
+                    && !(master.is_fit() && has_quorum(&master).await) =>
             {
                 Err("this master has no quorum or is draining".into())
             }
@@ -303,7 +304,7 @@ async fn welcome(
             () = channel.closed() => return Err("the minion hung up".into()),
             place = &mut turn => break place,
             // Or the minion would give up and sign again. One that has a master is better off there.
-            () = sleep(KEEPALIVE), if !applicant.is_choosy => say(Wait::Queued, channel).await?,
+            () = sleep(KEEPALIVE), if !applicant.needs_fit_master => say(Wait::Queued, channel).await?,
         }
     };
     let grant = master.dispatch.invite(applicant, place).await?;

@@ -29,7 +29,7 @@ use tokio::sync::{self, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::access::{Access, Caller, tokens};
+use crate::access::{Access, Principal, tokens};
 use crate::master::{Master, Stage};
 use crate::{listen, uplink};
 
@@ -53,27 +53,27 @@ const PAGE: usize = 2000;
 pub(crate) struct Operator {
     /// As jobs and the ledger record it.
     pub(crate) name: String,
-    pub(crate) caller: Arc<Caller>,
+    pub(crate) principal: Arc<Principal>,
     responses: mpsc::Sender<Response>,
 }
 
 impl Operator {
-    fn new(caller: Caller, responses: mpsc::Sender<Response>) -> Self {
+    fn new(principal: Principal, responses: mpsc::Sender<Response>) -> Self {
         Self {
-            name: caller.identity.to_string(),
-            caller: Arc::new(caller),
+            name: principal.identity.to_string(),
+            principal: Arc::new(principal),
             responses,
         }
     }
 
     /// Starts answering an operator. The work has a task of its own, so that a reader who is slow
     /// cannot stall it under a lock, and it is aborted when the [`Answers`] are dropped.
-    pub(crate) fn answer<F>(caller: Caller, work: impl FnOnce(Self) -> F) -> Answers
+    pub(crate) fn answer<F>(principal: Principal, work: impl FnOnce(Self) -> F) -> Answers
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         let (responses, outgoing) = mpsc::channel(1);
-        let (operator, mut task) = (Self::new(caller, responses), JoinSet::new());
+        let (operator, mut task) = (Self::new(principal, responses), JoinSet::new());
         let work = work(operator.clone());
         task.spawn(async move {
             let last = match work.await.map_err(anyhow::Error::downcast) {
@@ -206,29 +206,29 @@ async fn serve(
     under_way: UnderWay,
 ) -> Result<(), WireError> {
     let uid = Uid::from_raw(stream.peer_cred()?.uid());
-    let caller = tokio::task::spawn_blocking(move || access.local_caller(uid)).await;
-    let caller = caller.map_err(std::io::Error::other)?;
-    let (bytes, patience) = match caller.rights.is_empty() {
+    let principal = tokio::task::spawn_blocking(move || access.local_caller(uid)).await;
+    let principal = principal.map_err(std::io::Error::other)?;
+    let (bytes, patience) = match principal.rights.is_empty() {
         true => (MAX_STRANGER_BYTES, STRANGER_LIMIT),
         false => (MAX_MESSAGE_BYTES, REQUEST_LIMIT),
     };
     let mut channel = Channel::new(stream, bytes);
-    let _place = match caller.take_place() {
+    let _place = match principal.take_place() {
         Ok(place) => place,
         Err(denial) => return channel.send(&Response::Denied(denial)).await,
     };
     let request = match WireError::within(patience, channel.receive()).await {
         Ok(request) => request,
-        Err(_) if caller.rights.is_empty() => {
-            let denial = caller.deny("publisher_acl grants this user nothing");
+        Err(_) if principal.rights.is_empty() => {
+            let denial = principal.deny("publisher_acl grants this user nothing");
             return channel.send(&Response::Denied(denial)).await;
         }
         Err(error) => {
-            let cause = brine_host::log::Chain(&error).to_string();
+            let cause = brine_os::log::Chain(&error).to_string();
             return channel.send(&Response::Failed(cause)).await;
         }
     };
-    if let Err(denial) = caller.admit(&request) {
+    if let Err(denial) = principal.admit(&request) {
         return channel.send(&Response::Denied(denial)).await;
     }
     if let Request::Link { manage_keys } = request {
@@ -236,7 +236,7 @@ async fn serve(
         let master = stages.borrow().serving().map_err(|_| WireError::Closed)?;
         return uplink::serve(master, channel, manage_keys).await;
     }
-    let answers = Operator::answer(caller, async |operator| {
+    let answers = Operator::answer(principal, async |operator| {
         let stage = wait_for_stage(&request, stages).await;
         match request {
             Request::As { token, request } => answer_as(&operator, &token, *request, stage).await,
@@ -258,8 +258,8 @@ pub(crate) async fn serve_ticket(
     channel.set_limit(MAX_MESSAGE_BYTES);
     let publish = WireError::within(REQUEST_LIMIT, channel.receive()).await?;
     // The target may mean other minions by now, so the grants count again.
-    let caller = master.access.caller(terms.who.clone());
-    let answers = Operator::answer(caller, async move |operator| {
+    let principal = master.access.principal(terms.who.clone());
+    let answers = Operator::answer(principal, async move |operator| {
         publish::resume(&master, &operator, terms, publish).await
     });
     answers.send_over(channel, None).await
@@ -294,10 +294,10 @@ async fn answer_as(
 ) -> anyhow::Result<()> {
     let master = serving(&stage)?;
     let login = tokens::check(&master, token).await?;
-    let caller = master.access.caller(login.identity.clone());
-    let _place = caller.take_place()?;
-    caller.admit(&request)?;
-    let operator = Operator::new(caller, api.responses.clone());
+    let principal = master.access.principal(login.identity.clone());
+    let _place = principal.take_place()?;
+    principal.admit(&request)?;
+    let operator = Operator::new(principal, api.responses.clone());
     let is_endless = matches!(request, Request::Events);
     tokio::select! {
         answered = answer(&operator, request, stage) => answered,
@@ -333,6 +333,9 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
             operation,
             master: name,
         } => membership::operate(&master?, operator, operation, name).await,
+        Request::Upgrade { .. } => {
+            anyhow::bail!("this master has no level above 1 to raise its cluster to")
+        }
         Request::Verify => ledger::verify(&master?, operator).await,
         Request::Backup { allow_stale } => ledger::back_up(&master?, operator, allow_stale).await,
         Request::Events => crate::events::stream(&master?, operator).await,

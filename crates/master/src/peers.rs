@@ -10,7 +10,7 @@ use brine_protocol::branch::Question;
 use brine_protocol::operator::{self, MasterReport, Replay};
 use brine_protocol::{FleetPath, JobId};
 use brine_raft::{Member, NodeId};
-use brine_wire::tls::{Caller, Fellowship, HANDSHAKE_LIMIT};
+use brine_wire::tls::{HANDSHAKE_LIMIT, IncomingTls, PeerTls};
 use brine_wire::{Pool, WireError};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpStream};
@@ -75,16 +75,31 @@ pub(crate) struct Work {
     pub(crate) followed: Vec<FleetPath>,
 }
 
+#[derive(Serialize)]
+struct Envelope(NodeId, Request);
+
+impl brine_protocol::Leveled for Envelope {
+    fn level(&self) -> brine_protocol::Level {
+        brine_protocol::Level::ONE
+    }
+}
+
+impl brine_protocol::Leveled for Response {
+    fn level(&self) -> brine_protocol::Level {
+        brine_protocol::Level::ONE
+    }
+}
+
 pub(crate) struct Peers {
-    fellowship: Fellowship,
+    peer_tls: PeerTls,
     pool: Pool,
 }
 
 impl Peers {
-    pub(crate) fn new(fellowship: Fellowship) -> Self {
+    pub(crate) fn new(peer_tls: PeerTls) -> Self {
         Self {
-            pool: Pool::new(fellowship.clone(), PROTOCOL),
-            fellowship,
+            pool: Pool::new(peer_tls.clone(), PROTOCOL),
+            peer_tls,
         }
     }
 
@@ -96,7 +111,11 @@ impl Peers {
         limit: Duration,
     ) -> Option<Response> {
         self.pool
-            .call(&member.contact.address, &(member.id, request), limit)
+            .call(
+                &member.contact.address,
+                &Envelope(member.id, request),
+                limit,
+            )
             .await
             .ok()?
     }
@@ -145,13 +164,12 @@ async fn serve(
     formation: Arc<Formation>,
     stages: watch::Receiver<Stage>,
 ) -> Result<(), WireError> {
-    let caller = WireError::within(HANDSHAKE_LIMIT, Caller::greet(stream)).await?;
+    let caller = WireError::within(HANDSHAKE_LIMIT, IncomingTls::greet(stream)).await?;
     let (stage, is_raft) = (stages.borrow().clone(), caller.wants(brine_raft::PROTOCOL));
     let Some(master) = stage.master().filter(|_| is_raft || caller.wants(PROTOCOL)) else {
         return formation.answer(caller, stage).await;
     };
-    let channel =
-        WireError::within(HANDSHAKE_LIMIT, master.peers.fellowship.accept(caller)).await?;
+    let channel = WireError::within(HANDSHAKE_LIMIT, master.peers.peer_tls.accept(caller)).await?;
     if is_raft {
         master.node.serve(channel).await
     } else {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use brine_config::KeyPolicy;
-use brine_ledger::Verdict;
+use brine_ledger::PolicyDecision;
 use brine_protocol::ca::Certname;
 use brine_protocol::{FleetPath, Timestamp};
 use parking_lot::Mutex;
@@ -43,7 +43,7 @@ struct Files {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Judgement {
-    pub(crate) verdict: Verdict,
+    pub(crate) verdict: PolicyDecision,
     /// What the ledger names as having acted.
     pub(crate) who: &'static str,
 }
@@ -77,16 +77,18 @@ impl Policy {
         let files = self.files();
         let (verdict, who) = match &files.autoreject {
             // Without the list, any automatic accept could let in a name that it holds.
-            Err(_) => (Verdict::Hold, "minion"),
-            Ok(list) if list.matches(id) => (Verdict::Reject, "autoreject_file"),
-            _ if id.is_branch() => (Verdict::Hold, "syndic"),
-            _ if self.options.open_mode => (Verdict::Replace, "open_mode"),
-            _ if self.options.auto_accept => (Verdict::Accept, "auto_accept"),
+            Err(_) => (PolicyDecision::Hold, "minion"),
+            Ok(list) if list.matches(id) => (PolicyDecision::Reject, "autoreject_file"),
+            _ if id.is_branch() => (PolicyDecision::Hold, "syndic"),
+            _ if self.options.open_mode => (PolicyDecision::Replace, "open_mode"),
+            _ if self.options.auto_accept => (PolicyDecision::Accept, "auto_accept"),
             _ if files.autosign.as_ref().is_ok_and(|list| list.matches(id)) => {
-                (Verdict::Accept, "autosign_file")
+                (PolicyDecision::Accept, "autosign_file")
             }
-            _ if files.one_time_file(id).is_some_and(is_unused) => (Verdict::Accept, ONE_TIME),
-            _ => (Verdict::Hold, "minion"),
+            _ if files.one_time_file(id).is_some_and(is_unused) => {
+                (PolicyDecision::Accept, ONE_TIME)
+            }
+            _ => (PolicyDecision::Hold, "minion"),
         };
         Judgement { verdict, who }
     }

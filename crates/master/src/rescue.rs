@@ -8,9 +8,9 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail, ensure};
 use brine_backup::{Reader, SealedUnder};
 use brine_config::MasterConfig;
-use brine_host::files::About;
 use brine_ledger::{Action, Command, Origin};
-use brine_protocol::{Address, RequestId, Salt, Timestamp, codec};
+use brine_os::files::About;
+use brine_protocol::{Address, KdfSalt, RequestId, Timestamp, codec};
 use brine_raft::{Contact, Store};
 
 use crate::formation::Formation;
@@ -137,7 +137,7 @@ fn start_anew(store: &Store, who: &str, contact: Contact) -> anyhow::Result<Stri
         Keys::default(),
         Command {
             origin,
-            salt: Salt::random(),
+            salt: KdfSalt::random(),
             action: Action::Restore,
         },
     );

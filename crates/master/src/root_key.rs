@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use brine_host::files::{self, Readers};
 use brine_ledger::Ledger;
+use brine_os::files::{self, Readers};
 use brine_protocol::session::AesKey;
 use brine_protocol::{Secret, SigningKey, Timestamp, codec};
-use brine_wire::tls::Fellowship;
+use brine_wire::tls::PeerTls;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
@@ -100,8 +100,8 @@ impl RootKey {
     }
 
     /// What masters prove to each other.
-    pub(crate) fn fellowship(&self) -> Fellowship {
-        Fellowship::new(&SigningKey::from_seed(
+    pub(crate) fn peer_tls(&self) -> PeerTls {
+        PeerTls::new(&SigningKey::from_seed(
             &self
                 .secret
                 .derive("brine masters", &self.incarnation.to_be_bytes()),

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use brine_history::Body;
+use brine_jobs::Body;
 use brine_jobs::Roster;
 use brine_protocol::FleetPath;
-use brine_protocol::roster::{BranchListing, Listing, Note};
+use brine_protocol::roster::{BranchListing, Listing, RosterEntry};
 use parking_lot::{RecursiveRwLock, RecursiveRwLockReadGuard};
 use tokio::sync::watch;
 use tokio::time::timeout_at;
@@ -29,7 +29,7 @@ pub(crate) struct Notes {
 }
 
 impl Notes {
-    pub(crate) fn new(stored: Vec<Note>) -> Self {
+    pub(crate) fn new(stored: Vec<RosterEntry>) -> Self {
         let notes = Self {
             roster: RecursiveRwLock::default(),
             revision: AtomicU64::new(0),
@@ -59,7 +59,7 @@ impl Notes {
         self.changes.subscribe()
     }
 
-    pub(crate) fn apply(&self, notes: Vec<Note>) {
+    pub(crate) fn apply(&self, notes: Vec<RosterEntry>) {
         if !notes.is_empty() {
             self.change(|roster| notes.into_iter().for_each(|note| roster.apply(note)));
             self.changes.send_replace(());
@@ -106,16 +106,16 @@ impl Master {
         self.roster
             .read()
             .revise(path, listing, holder_since, self.feeds.own_feed())
-            .map(Body::Note)
+            .map(Body::Roster)
     }
 
     /// Drops the notes of keys that are gone. Every master comes to the same verdict by itself.
     pub(crate) async fn sweep_roster(self: &Arc<Self>) -> anyhow::Result<()> {
         let (master, long_ago) = (self.clone(), self.clock.now().minus(KEEP_STRUCK));
-        let is_dead = move |note: &Note, born| {
+        let is_dead = move |note: &RosterEntry, published_at| {
             let (ledger, since) = (master.keys.read(), note.version.holder_since);
             (since <= ledger.index() && ledger.accepted_since(note.path.holder()) != Some(since))
-                || (note.listing.is_none() && born < long_ago)
+                || (note.listing.is_none() && published_at < long_ago)
         };
         let dropped = self
             .feeds

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::bail;
-use brine_host::log::Repeats;
+use brine_os::log::Repeats;
 use brine_raft::Member;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};

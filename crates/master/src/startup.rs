@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::Context;
 use brine_bus::{Bus, BusError};
 use brine_config::MasterConfig;
-use brine_host::files::{self, Readers};
-use brine_host::log::Repeats;
-use brine_host::process::{self, StopSignals};
 use brine_ledger::Action;
+use brine_os::files::{self, Readers};
+use brine_os::log::Repeats;
+use brine_os::process::{self, StopSignals};
 use brine_protocol::{RequestId, Secret};
 use brine_raft::{Contact, Node, Settings};
 use tokio::runtime::{Builder, Runtime};
@@ -259,7 +259,7 @@ async fn assemble(
     let node = Node::start(
         store,
         Arc::new(keys.clone()),
-        root.fellowship(),
+        root.peer_tls(),
         Settings { snapshot_every },
     )
     .await
@@ -295,7 +295,7 @@ async fn assemble(
         policy: Policy::new(config.policy.clone(), pki_dir),
         access,
         ca: ca::Cache::default(),
-        peers: Peers::new(root.fellowship()),
+        peers: Peers::new(root.peer_tls()),
         roster: Notes::new(history.notes()?),
         branches: Branches::default(),
         feeds: Feeds::new(history),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use brine_config::MasterConfig;
 use brine_history::History;
-use brine_host::files::{self, Readers};
+use brine_os::files::{self, Readers};
 use brine_protocol::codec;
 use brine_raft::Store;
 use tokio::time::sleep;

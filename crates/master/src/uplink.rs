@@ -90,6 +90,7 @@ pub(crate) async fn serve(
         .send(&Up::Open {
             identity: master.identity(),
             master: master.name(),
+            level: brine_protocol::Level::ONE,
         })
         .await?;
     let (mut sending, receiving) = channel.split();
@@ -142,6 +143,7 @@ impl Uplink {
                         echo,
                         clock: self.master.clock.now(),
                         has_quorum,
+                        level: brine_protocol::Level::ONE,
                     }));
                 }
                 // Twice the limit, as a question that has just been answered may still count here.
@@ -163,13 +165,13 @@ impl Uplink {
             Question::Keys { who, .. } => who,
             Question::Tree => "",
         };
-        let caller = self.master.access.caller(Identity {
+        let principal = self.master.access.principal(Identity {
             realm: Realm::Above,
             name: who.chars().take(MAX_NAME_CHARS).collect(),
             groups: Vec::new(),
         });
         let uplink = self.clone();
-        let mut answers = Operator::answer(caller, async move |operator| {
+        let mut answers = Operator::answer(principal, async move |operator| {
             uplink.answer(&operator, question).await
         });
         while let Some(response) = answers.outgoing.recv().await
@@ -197,7 +199,7 @@ impl Uplink {
                     "its keys are closed to the tiers above; `syndic_manage_keys: True` on its masters opens them"
                 );
                 // To the tier above, this is a failure like any other.
-                (operator.caller.admit_to_keys(&request))
+                (operator.principal.admit_to_keys(&request))
                     .map_err(|denial| anyhow::anyhow!("{denial}"))?;
                 operator::keys::answer(master, operator, branch, request).await?;
                 // The next job from above then has the change in its targets.

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use brine_config::MinionConfig;
-use brine_link::{Link, Outbox, Settings, Trust};
-use brine_modules::Host;
+use brine_modules::Context;
 use brine_protocol::MinionKey;
 use brine_protocol::roster::Grains;
+use brine_upstream::{Link, Outbox, Settings, Trust};
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::EVENT_QUEUE;
@@ -44,8 +44,14 @@ impl Diskless {
             rejected_retry: config.rejected_retry,
         };
         let (outbox, (sender, events)) = (Arc::new(Outbox::default()), mpsc::channel(EVENT_QUEUE));
-        let host = Arc::new(Host::new(&config));
-        let runner = Runner::resume(host, Journal::DISKLESS, outbox.clone(), self.slots, &config)?;
+        let context = Arc::new(Context::new(&config));
+        let runner = Runner::resume(
+            context,
+            Journal::DISKLESS,
+            outbox.clone(),
+            self.slots,
+            &config,
+        )?;
         outbox.set_grains(self.grains);
         tokio::select! {
             rejected = Link::new(settings, outbox, sender).run() => Err(rejected.into()),

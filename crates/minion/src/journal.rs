@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use brine_host::files::{self, About, FileError, Readers};
+use brine_os::files::{self, About, FileError, Readers};
 use brine_protocol::codec::{self, DecodeError};
 use brine_protocol::operator::MAX_TTL;
 use brine_protocol::{Completion, JobId};
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 /// Names are permanent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Note {
+pub(crate) struct JournalEntry {
     /// For how long after this was written the job could still be sent again. A span and not a
     /// time, because no clock can be trusted across a reboot.
     pub(crate) live_for: Duration,
@@ -52,7 +52,7 @@ impl Journal {
         })
     }
 
-    pub(crate) fn read_all(&self) -> Result<Vec<(JobId, Note)>, JournalError> {
+    pub(crate) fn read_all(&self) -> Result<Vec<(JobId, JournalEntry)>, JournalError> {
         let mut notes = Vec::new();
         let Some(folder) = &self.folder else {
             return Ok(notes);
@@ -66,7 +66,7 @@ impl Journal {
             let Ok(job) = name.parse() else { continue };
             let note = match codec::decode(&fs::read(&path).about("read", &path)?) {
                 Ok(note) => note,
-                Err(newer @ DecodeError::Version(2..)) => {
+                Err(newer @ DecodeError::Version(_)) => {
                     return Err(JournalError::Newer(path, newer));
                 }
                 // Its name alone shows that the job may have started.
@@ -75,7 +75,7 @@ impl Journal {
                         "{} is damaged, and its job counts as interrupted: {damage}",
                         path.display()
                     );
-                    Note {
+                    JournalEntry {
                         live_for: MAX_TTL,
                         stage: Stage::Started,
                     }
@@ -87,7 +87,7 @@ impl Journal {
     }
 
     /// The note survives a power cut once this returns.
-    pub(crate) async fn write(&self, job: JobId, note: &Note) -> anyhow::Result<()> {
+    pub(crate) async fn write(&self, job: JobId, note: &JournalEntry) -> anyhow::Result<()> {
         let Some(folder) = &self.folder else {
             return Ok(());
         };
@@ -147,7 +147,7 @@ mod tests {
             Journal::open(folder.path().into()).unwrap(),
             JobId::random(),
         );
-        let note = Note {
+        let note = JournalEntry {
             live_for: Duration::from_secs(5),
             stage: Stage::Delivered,
         };
@@ -157,7 +157,7 @@ mod tests {
         let path = folder.path().join(job.to_string());
         fs::write(&path, [0; 10]).unwrap();
         assert_eq!(journal.read_all().unwrap()[0].1.stage, Stage::Started);
-        fs::write(&path, [codec::VERSION + 1]).unwrap();
+        fs::write(&path, [brine_protocol::Level::HIGHEST.0 + 1]).unwrap();
         assert!(matches!(journal.read_all(), Err(JournalError::Newer(..))));
     }
 }

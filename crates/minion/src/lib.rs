@@ -9,13 +9,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use brine_config::{Loaded, LogLevel, MinionConfig};
-use brine_host::files::FolderLock;
-use brine_host::process::{self, StopSignals};
-use brine_host::{log, minion_key};
-use brine_link::{Link, Outbox, Settings, Trust};
-use brine_modules::Host;
+use brine_modules::Context;
+use brine_os::files::FolderLock;
+use brine_os::process::{self, StopSignals};
+use brine_os::{log, minion_key};
 use brine_protocol::MinionKey;
 use brine_protocol::roster::Grains;
+use brine_upstream::{Link, Outbox, Settings, Trust};
 use tokio::sync::{Semaphore, mpsc};
 
 pub use self::diskless::Diskless;
@@ -55,7 +55,7 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
 }
 
 async fn serve(config: MinionConfig, borrowed_key: Option<MinionKey>) -> anyhow::Result<ExitCode> {
-    let host = Arc::new(Host::new(&config));
+    let context = Arc::new(Context::new(&config));
     let pki_dir = &config.daemon.pki_dir;
     let trust = if config.open_mode {
         tracing::warn!("OPEN MODE: this minion obeys ANY master that it reaches");
@@ -80,12 +80,12 @@ async fn serve(config: MinionConfig, borrowed_key: Option<MinionKey>) -> anyhow:
     let (outbox, (sender, events)) = (Arc::new(Outbox::default()), mpsc::channel(EVENT_QUEUE));
     let journal = Journal::open(config.state_dir.join("jobs"))?;
     let slots = Arc::new(Semaphore::new(config.process_count_max));
-    let runner = Runner::resume(host.clone(), journal, outbox.clone(), slots, &config)?;
-    report_grains(&host, &outbox).await;
+    let runner = Runner::resume(context.clone(), journal, outbox.clone(), slots, &config)?;
+    report_grains(&context, &outbox).await;
     let watch_grains = async {
         loop {
-            host.grains_changed().await;
-            report_grains(&host, &outbox).await;
+            context.grains_changed().await;
+            report_grains(&context, &outbox).await;
         }
     };
 
@@ -101,8 +101,8 @@ async fn serve(config: MinionConfig, borrowed_key: Option<MinionKey>) -> anyhow:
     }
 }
 
-async fn report_grains(host: &Host, outbox: &Outbox) {
-    match Grains::new(&host.grains().await) {
+async fn report_grains(context: &Context, outbox: &Outbox) {
+    match Grains::new(&context.grains().await) {
         grains if grains.size() <= Grains::MAX_BYTES => outbox.set_grains(grains),
         grains => tracing::error!(
             "the grains take {} bytes, and the limit is {}; grain targets will not see them",
@@ -114,5 +114,5 @@ async fn report_grains(host: &Host, outbox: &Outbox) {
 
 #[cfg(fuzzing)]
 pub fn fuzz(bytes: &[u8]) {
-    brine_protocol::codec::fuzz::<journal::Note>(bytes);
+    brine_protocol::codec::fuzz::<journal::JournalEntry>(bytes);
 }

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_config::MinionConfig;
-use brine_host::log::Chain;
-use brine_host::process::uptime;
-use brine_link::{Assignment, Event, Outbox};
-use brine_modules::Host;
+use brine_modules::Context;
+use brine_os::log::Chain;
+use brine_os::process::uptime;
 use brine_protocol::session::MAX_OPEN_JOBS;
 use brine_protocol::{Call, Completion, Jid, JobId, MAX_WHOLE_RETURN_BYTES, Return};
+use brine_upstream::{Assignment, Event, Outbox};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{interval, timeout};
 
-use crate::journal::{Journal, JournalError, Note, Stage};
+use crate::journal::{Journal, JournalEntry, JournalError, Stage};
 
 /// How long a job is remembered past its deadline, after which no master sends it. The margin
 /// covers a master whose clock stepped back while it restarted.
@@ -37,7 +37,7 @@ struct Known {
 }
 
 struct Worker {
-    host: Arc<Host>,
+    context: Arc<Context>,
     max_return_bytes: usize,
     journal: Journal,
     outbox: Arc<Outbox>,
@@ -48,14 +48,14 @@ impl Runner {
     /// Takes up what an earlier process left in the journal. A job with side effects takes one of
     /// the `slots` while it runs.
     pub(crate) fn resume(
-        host: Arc<Host>,
+        context: Arc<Context>,
         journal: Journal,
         outbox: Arc<Outbox>,
         slots: Arc<Semaphore>,
         config: &MinionConfig,
     ) -> Result<Self, JournalError> {
         let mut known = HashMap::new();
-        for (job, Note { live_for, stage }) in journal.read_all()? {
+        for (job, JournalEntry { live_for, stage }) in journal.read_all()? {
             let is_delivered = stage == Stage::Delivered;
             known.insert(
                 job,
@@ -73,7 +73,7 @@ impl Runner {
             }
         }
         let worker = Arc::new(Worker {
-            host,
+            context,
             journal,
             outbox,
             slots,
@@ -213,7 +213,7 @@ impl Worker {
     }
 
     async fn call(&self, call: &Call, jid: Jid, limit: usize) -> Return {
-        let reply = brine_modules::run(&self.host, call, Some(jid)).await;
+        let reply = brine_modules::run(&self.context, call, Some(jid)).await;
         Return::new(
             &reply.value,
             reply.retcode,
@@ -225,7 +225,7 @@ impl Worker {
         self.journal
             .write(
                 job,
-                &Note {
+                &JournalEntry {
                     live_for: deadline.saturating_sub(uptime()),
                     stage,
                 },

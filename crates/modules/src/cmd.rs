@@ -97,12 +97,12 @@ functions!(
     #[read_only]
     fn which(job: Job, cmd: String) -> Answer<Option<String>> {
         let show = |path: PathBuf| path.display().to_string();
-        Ok(job.host.which(&cmd).map(show))
+        Ok(job.context.which(&cmd).map(show))
     }
 
     /// Returns whether a program is installed.
     #[read_only]
     fn has_exec(job: Job, cmd: String) -> Answer<bool> {
-        Ok(job.host.which(&cmd).is_some())
+        Ok(job.context.which(&cmd).is_some())
     }
 );

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use brine_host::files::About;
+use brine_os::files::About;
 use brine_protocol::{Call, Value};
 use nix::unistd::Uid;
 use serde_json::json;
@@ -31,15 +31,18 @@ pub(crate) async fn call(job: &Job, call: &Call) -> Reply {
 }
 
 async fn run(job: &Job, call: &Call) -> Answer<Reply> {
-    let (folder, name) = (job.host.config.functions_dir.clone(), call.function.clone());
+    let (folder, name) = (
+        job.context.config.functions_dir.clone(),
+        call.function.clone(),
+    );
     let Some(program) = blocking(move || find(&folder, &name)).await? else {
-        return match &job.host.config.salt_fallback {
+        return match &job.context.config.salt_fallback {
             Some(fallback) => salt_call::run(job, fallback, call).await,
             None => Ok(Reply::unavailable(&call.function)),
         };
     };
     let (id, jid) = (
-        job.host.config.id.as_str(),
+        job.context.config.id.as_str(),
         job.jid.map(|jid| jid.to_string()),
     );
     let mut command = Command::new(program);
@@ -92,7 +95,7 @@ fn interpret(mut ended: Ended) -> Reply {
 
 /// Those that can be called, and those that would be refused for their permissions.
 pub(crate) fn names(job: &Job) -> Answer<Vec<String>> {
-    let folder = &job.host.config.functions_dir;
+    let folder = &job.context.config.functions_dir;
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.about("list", folder)?,
@@ -109,7 +112,7 @@ pub(crate) fn names(job: &Job) -> Answer<Vec<String>> {
 
 /// The file `NAME.md`, or else the comment at the top of the script. Nothing is run for it.
 pub(crate) fn manual(job: &Job, name: &str) -> String {
-    let folder = &job.host.config.functions_dir;
+    let folder = &job.context.config.functions_dir;
     if let Err(refusal) = find(folder, name) {
         return format!("ERROR: {refusal}");
     }

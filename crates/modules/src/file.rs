@@ -12,7 +12,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 
-use brine_host::files::About;
+use brine_os::files::About;
 use brine_protocol::Value;
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use nix::unistd::AccessFlags;

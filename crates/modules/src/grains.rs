@@ -30,13 +30,13 @@ functions!(
     /// Returns every grain.
     #[read_only]
     fn items(job: Job) -> Answer<Reply> {
-        Ok(Reply::data(Grains::clone(&job.host.grains.current())))
+        Ok(Reply::data(Grains::clone(&job.context.grains.current())))
     }
 
     /// Returns the names of all grains.
     #[read_only]
     fn ls(job: Job) -> Answer<Vec<String>> {
-        Ok(job.host.grains.current().keys().cloned().collect())
+        Ok(job.context.grains.current().keys().cloned().collect())
     }
 
     /// Returns one grain, or `default` if there is none.
@@ -47,7 +47,7 @@ functions!(
         #[default("")] default: Value,
         #[default(":")] delimiter: String,
     ) -> Answer<Reply> {
-        let grains = job.host.grains.current();
+        let grains = job.context.grains.current();
         Ok(Reply::data(
             Key::new(&key, &delimiter)?
                 .get(&grains)
@@ -64,7 +64,7 @@ functions!(
         #[default("")] default: Value,
         #[default(":")] delimiter: String,
     ) -> Answer<Reply> {
-        let (grains, mut found) = (job.host.grains.current(), Map::new());
+        let (grains, mut found) = (job.context.grains.current(), Map::new());
         for key in keys {
             let value = Key::new(&key, &delimiter)?
                 .get(&grains)
@@ -79,14 +79,14 @@ functions!(
     #[read_only]
     fn has_value(job: Job, key: String) -> Answer<bool> {
         Ok(Key::new(&key, ":")?
-            .get(&job.host.grains.current())
+            .get(&job.context.grains.current())
             .is_some())
     }
 
     /// Returns whether a grain, as text, is `value`.
     #[read_only]
     fn equals(job: Job, key: String, value: Value) -> Answer<bool> {
-        let grains = job.host.grains.current();
+        let grains = job.context.grains.current();
         let found = Key::new(&key, ":")?.get(&grains);
         Ok(found.map(plain).unwrap_or_default() == plain(&value))
     }
@@ -109,7 +109,7 @@ functions!(
         destructive: bool,
         _refresh_pillar: bool,
     ) -> Answer<Reply> {
-        job.host.grains.edit()?.write(&grains, destructive)?;
+        job.context.grains.edit()?.write(&grains, destructive)?;
         Ok(Reply::data(grains))
     }
 
@@ -123,7 +123,7 @@ functions!(
         destructive: bool,
         #[default(":")] delimiter: String,
     ) -> Answer<Value> {
-        let (key, editor) = (Key::new(&key, &delimiter)?, job.host.grains.edit()?);
+        let (key, editor) = (Key::new(&key, &delimiter)?, job.context.grains.edit()?);
         let is_removal = destructive && val.is_null();
         let (comment, changes, result) = if key.get(editor.grains()) == Some(&val) && !is_removal {
             ("Grain is already set".to_owned(), Map::new(), true)
@@ -157,7 +157,7 @@ functions!(
         convert: bool,
         #[default(":")] delimiter: String,
     ) -> Answer<Reply> {
-        let (path, editor) = (Key::new(&key, &delimiter)?, job.host.grains.edit()?);
+        let (path, editor) = (Key::new(&key, &delimiter)?, job.context.grains.edit()?);
         let mut list = match path.get(editor.grains()).cloned() {
             Some(Value::Array(list)) => list,
             None => Vec::new(),
@@ -182,7 +182,7 @@ functions!(
         val: Value,
         #[default(":")] delimiter: String,
     ) -> Answer<Reply> {
-        let (path, editor) = (Key::new(&key, &delimiter)?, job.host.grains.edit()?);
+        let (path, editor) = (Key::new(&key, &delimiter)?, job.context.grains.edit()?);
         let mut list = match path.get(editor.grains()).cloned() {
             Some(Value::Array(list)) => list,
             None => Vec::new(),

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::reply::{Answer, Reply};
-use crate::{Host, text};
+use crate::{Context, text};
 
 /// How long the processes of an ended job have to tidy up, before they are killed.
 const GRACE: Duration = Duration::from_secs(10);
@@ -27,7 +27,7 @@ const MAX_LISTED_BYTES: usize = 4096;
 /// What a function knows of the job that called it.
 #[derive(Clone)]
 pub(crate) struct Job {
-    pub(crate) host: Host,
+    pub(crate) context: Context,
     pub(crate) jid: Option<Jid>,
     /// The most bytes of text that its result may hold.
     pub(crate) room: usize,
@@ -44,11 +44,11 @@ struct Control {
 }
 
 impl Job {
-    pub(crate) fn start(host: &Host, call: &Call, jid: Option<Jid>) -> (Self, Listed) {
+    pub(crate) fn start(context: &Context, call: &Call, jid: Option<Jid>) -> (Self, Listed) {
         let job = Self {
-            host: host.clone(),
+            context: context.clone(),
             jid,
-            room: host.config.max_return_bytes.saturating_sub(text::MARGIN),
+            room: context.config.max_return_bytes.saturating_sub(text::MARGIN),
             control: watch::Sender::default(),
         };
         let values = call.args.iter().chain(call.kwargs.values());
@@ -66,7 +66,7 @@ impl Job {
             arguments,
             control: job.control.clone(),
         };
-        let registry = host.jobs.clone();
+        let registry = context.jobs.clone();
         let key = registry.started.fetch_add(1, Ordering::Relaxed);
         registry.entries.lock().insert(key, Arc::new(entry));
         (job, Listed { registry, key })

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use brine_host::files;
-use brine_host::minion_key::{self, KeyFileError, PRIVATE_FILE};
+use brine_os::files;
+use brine_os::minion_key::{self, KeyFileError, PRIVATE_FILE};
 use brine_protocol::{Fingerprint, MinionPublicKey};
 
 use crate::function::{Module, functions};
@@ -22,7 +22,7 @@ functions!(
     /// beside it if only that can be read.
     #[read_only]
     fn finger(job: Job) -> Answer<String> {
-        let config = &job.host.config;
+        let config = &job.context.config;
         let path = config
             .key_file
             .clone()

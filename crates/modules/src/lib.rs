@@ -6,13 +6,13 @@
 mod arguments;
 mod catalog;
 mod cmd;
+mod context;
 mod cp;
 mod custom;
 mod disk;
 mod file;
 mod function;
 mod grains;
-mod host;
 mod interfaces;
 mod job;
 mod key;
@@ -33,7 +33,7 @@ mod tool;
 
 use brine_protocol::{Call, Jid, Map};
 
-pub use crate::host::Host;
+pub use crate::context::Context;
 use crate::job::Job;
 pub use crate::reply::Reply;
 
@@ -43,8 +43,8 @@ const MAX_PARTS: usize = 64;
 /// Runs a call, as the job `jid` if it is one. Whatever goes wrong is a non-zero retcode.
 ///
 /// Dropping the future leaves a command that it started running, and stops any other work.
-pub async fn run(host: &Host, call: &Call, jid: Option<Jid>) -> Reply {
-    let (job, _listed) = Job::start(host, call, jid);
+pub async fn run(context: &Context, call: &Call, jid: Option<Jid>) -> Reply {
+    let (job, _listed) = Job::start(context, call, jid);
     let work = async {
         if call.function.split(',').count() > MAX_PARTS {
             return Reply::failed(format!("ERROR: a job calls at most {MAX_PARTS} functions"));

@@ -137,7 +137,7 @@ functions!(
     /// Returns the `fqdn` grain.
     #[read_only]
     fn get_fqdn(job: Job) -> Answer<Option<Value>> {
-        Ok(job.host.grains.current().get("fqdn").cloned())
+        Ok(job.context.grains.current().get("fqdn").cloned())
     }
 
     /// Sends four pings, and returns what `ping` printed, or with `return_boolean` whether one was

@@ -109,7 +109,7 @@ functions!(
     /// fetched, `None` if it was current, `False` if it was passed over. For dnf it returns `True`.
     async fn refresh_db(job: Job) -> Answer<Value> {
         let system = System::find(&job).await?;
-        let _alone = job.host.packages.lock().await;
+        let _alone = job.context.packages.lock().await;
         let log = system.refresh().await?;
         if system.kind == Kind::Dnf {
             return Ok(true.into());
@@ -155,7 +155,7 @@ functions!(
 async fn refreshed(job: &Job, refresh: bool) -> Answer<System<'_>> {
     let system = System::find(job).await?;
     if refresh {
-        let _alone = job.host.packages.lock().await;
+        let _alone = job.context.packages.lock().await;
         system.refresh().await?;
     }
     Ok(system)

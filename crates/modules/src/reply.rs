@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use brine_host::log::Chain;
+use brine_os::log::Chain;
 use brine_protocol::Value;
 
 /// What a function returns, or why it could not do its work.

@@ -22,7 +22,7 @@ pub(crate) async fn run(job: &Job, fallback: &SaltFallback, call: &Call) -> Answ
         return Ok(Reply::unavailable(&call.function));
     }
     let name = fallback.program.to_string_lossy();
-    let program = job.host.which(&name).ok_or_else(|| {
+    let program = job.context.which(&name).ok_or_else(|| {
         format!(
             "Brine has no {}, and cannot fall back on Salt, as this host has no {name}; \
              install Salt, or set `salt_call`",
@@ -33,7 +33,7 @@ pub(crate) async fn run(job: &Job, fallback: &SaltFallback, call: &Call) -> Answ
     command
         .arg("--args-stdin")
         .current_dir("/")
-        .env("PATH", job.host.path_variable());
+        .env("PATH", job.context.path_variable());
     let input = input(fallback, call);
     let plan = Plan {
         stdin: Some(&input),

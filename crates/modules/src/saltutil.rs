@@ -27,13 +27,13 @@ functions!(
     /// the job's command, or the minion's while it runs none. Arguments past 4 KiB are left out.
     #[read_only]
     async fn running(job: Job) -> Answer<Vec<Value>> {
-        Ok(job.host.jobs.others(&job).iter().map(describe).collect())
+        Ok(job.context.jobs.others(&job).iter().map(describe).collect())
     }
 
     /// As `saltutil.running`, for the jobs whose function matches a glob.
     #[read_only]
     async fn is_running(job: Job, fun: Pattern) -> Answer<Vec<Value>> {
-        let mut entries = job.host.jobs.others(&job);
+        let mut entries = job.context.jobs.others(&job);
         entries.retain(|entry| fun.matches(&entry.function));
         Ok(entries.iter().map(describe).collect())
     }
@@ -73,12 +73,12 @@ functions!(
     /// Gathers the core grains again, rereads the static ones from the grains file and the config,
     /// and returns `True`. If a file is broken it fails, and the grains stay as they were.
     fn refresh_grains(job: Job, #[keyword] _refresh_pillar: bool) -> Answer<bool> {
-        job.host.grains.refresh().map(|()| true)
+        job.context.grains.refresh().map(|()| true)
     }
 );
 
 fn find(job: &Job, jid: Jid) -> Option<Arc<Entry>> {
-    let mut entries = job.host.jobs.others(job).into_iter();
+    let mut entries = job.context.jobs.others(job).into_iter();
     entries.find(|entry| entry.jid == Some(jid))
 }
 
@@ -97,7 +97,7 @@ fn send(entry: &Entry, signal: Signal) -> Answer<String> {
 }
 
 fn send_to_others(job: &Job, signal: Signal) -> Answer<Vec<String>> {
-    let entries = job.host.jobs.others(job);
+    let entries = job.context.jobs.others(job);
     entries.iter().map(|entry| send(entry, signal)).collect()
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use brine_host::files::UNFINISHED_PREFIX;
+use brine_os::files::UNFINISHED_PREFIX;
 use tempfile::NamedTempFile;
 
 /// The file that `path` leads to, so that replacing it leaves a symbolic link in place.

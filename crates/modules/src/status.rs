@@ -2,7 +2,7 @@
 
 use std::{fs, process, thread};
 
-use brine_host::files::About;
+use brine_os::files::About;
 use brine_protocol::{Map, Value};
 use glob::Pattern;
 use nix::sys::statvfs::statvfs;
@@ -31,7 +31,7 @@ functions!(
     /// boot as `since_t` and `since_iso` (UTC).
     #[read_only]
     async fn uptime() -> Answer<Value> {
-        let seconds = brine_host::process::uptime().as_secs().cast_signed();
+        let seconds = brine_os::process::uptime().as_secs().cast_signed();
         let boot = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second() - seconds)?;
         Ok(json!({
             "seconds": seconds,

@@ -97,7 +97,7 @@ functions!(
     /// Returns the versions of Brine and of the system, as a mapping.
     #[read_only]
     fn versions_information(job: Job) -> Answer<Value> {
-        let grains = job.host.grains.current();
+        let grains = job.context.grains.current();
         let grain = |name| grains.get(name).map(text::plain).unwrap_or_default();
         let dist = ["os", "osrelease", "oscodename"].map(grain).join(" ");
         Ok(json!({

@@ -31,7 +31,7 @@ impl Tool {
     pub(crate) fn apart(job: &Job, name: &'static str) -> Answer<Self> {
         let is_root_service =
             std::env::var_os("INVOCATION_ID").is_some() && nix::unistd::Uid::effective().is_root();
-        match job.host.which("systemd-run").filter(|_| is_root_service) {
+        match job.context.which("systemd-run").filter(|_| is_root_service) {
             Some(systemd_run) => {
                 let mut command = Command::new(systemd_run);
                 command
@@ -47,7 +47,7 @@ impl Tool {
         command
             .current_dir("/")
             .env("LC_ALL", "C")
-            .env("PATH", job.host.path_variable());
+            .env("PATH", job.context.path_variable());
         let mut job = job.clone();
         job.room = MAX_OUTPUT_BYTES;
         Self { job, name, command }
@@ -117,7 +117,7 @@ impl Tool {
 
 fn locate(job: &Job, name: &str) -> Answer<std::path::PathBuf> {
     Ok(job
-        .host
+        .context
         .which(name)
         .ok_or_else(|| format!("this host has no {name}"))?)
 }

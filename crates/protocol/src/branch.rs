@@ -14,7 +14,8 @@ use crate::operator::{KeyRequest, Response};
 use crate::roster::Listing;
 use crate::seal::{self, Purpose};
 use crate::{
-    Address, Call, Fingerprint, FleetPath, Jid, JobId, OpenError, Secret, Target, Timestamp,
+    Address, Call, Fingerprint, FleetPath, Jid, JobId, Level, Leveled, OpenError, Secret, Target,
+    TargetRef, Timestamp,
 };
 
 /// How often the upper master sends [`Down::Pulse`].
@@ -34,6 +35,9 @@ pub enum Down {
         is_fit: bool,
         /// The login address of every upper master.
         masters: Vec<Address>,
+        /// The upper cluster's level. Nothing above it is sent up.
+        #[serde(default, skip_serializing_if = "Level::is_one")]
+        level: Level,
     },
     Ask(QuestionId, Question),
     Cancel(QuestionId),
@@ -48,11 +52,17 @@ pub enum Up {
         identity: Fingerprint,
         /// The lower master, beside which the syndic runs.
         master: String,
+        /// The lower cluster's level. Nothing above it is sent down.
+        #[serde(default, skip_serializing_if = "Level::is_one")]
+        level: Level,
     },
     Pulse {
         echo: Timestamp,
         clock: Timestamp,
         has_quorum: bool,
+        /// The lower cluster's level, which may have risen since [`Up::Open`].
+        #[serde(default, skip_serializing_if = "Level::is_one")]
+        level: Level,
     },
     /// At first the whole roster, and then what changes. `None` strikes a path.
     Roster {
@@ -60,11 +70,12 @@ pub enum Up {
         /// Whether these bring it up to date.
         is_last: bool,
     },
-    /// As an operator would get it, up to [`Response::Done`] or [`Response::Failed`].
+    /// As an operator would get it, up to the one that [`Response::is_last`].
     Answer(QuestionId, Response),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Question {
     /// Runs the job, unless it is known already, and reports the outcomes of its targets.
     Follow(Relayed),
@@ -80,14 +91,14 @@ pub enum Question {
 
 /// A job on its way down.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Relayed {
     pub job: JobId,
     pub jid: Jid,
     pub call: Arc<Call>,
     pub target: Target,
-    /// The targets of which the upper cluster lacks an outcome, each with its `since`. After a cut
-    /// this is all it takes to carry on.
-    pub targets: Vec<(FleetPath, u64)>,
+    /// The targets of which the upper cluster lacks an outcome. After a cut, this is all it takes to carry on.
+    pub targets: Vec<TargetRef>,
     /// The earliest that its deadline can be on the lower master's clock. It is not a span, as
     /// the message may be held up for any time.
     pub deadline: Timestamp,
@@ -97,6 +108,41 @@ pub struct Relayed {
     pub age_if_sent: Option<Duration>,
     pub who: String,
     pub allow_stale: bool,
+    /// As in [`crate::session::Order`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub marked_read_only: bool,
+    /// The level that the branch must have to run the job as meant.
+    #[serde(default, skip_serializing_if = "Level::is_one")]
+    pub needs: Level,
+}
+
+impl Leveled for Down {
+    fn level(&self) -> Level {
+        match self {
+            Self::Ask(_, question) => question.level(),
+            Self::Pulse { .. } | Self::Cancel(_) | Self::Refused(_) => Level::ONE,
+        }
+    }
+}
+
+impl Leveled for Up {
+    fn level(&self) -> Level {
+        match self {
+            Self::Answer(_, response) => response.level(),
+            Self::Roster { changes, .. } => Level::of_all(changes.iter().map(|(_, new)| new)),
+            Self::Open { .. } | Self::Pulse { .. } => Level::ONE,
+        }
+    }
+}
+
+impl Leveled for Question {
+    fn level(&self) -> Level {
+        match self {
+            Self::Follow(relayed) => relayed.needs.max(relayed.target.level()),
+            Self::Keys { request, .. } => request.level(),
+            Self::Tree => Level::ONE,
+        }
+    }
 }
 
 /// The private key with which all of a cluster's syndics log in, as the ledger holds it.

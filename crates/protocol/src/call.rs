@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Map, Value};
+use crate::{Level, Map, Value};
 
 /// The most that a function's name and arguments may take, encoded.
 pub const MAX_CALL_BYTES: usize = 4 << 20;
@@ -20,6 +20,8 @@ pub struct Call {
 
 impl Call {
     /// The functions that are harmless to run twice, quick, and small in result. Sorted.
+    ///
+    /// Minions and masters of 0.1.0 decide by this list alone, so it never changes.
     pub const READ_ONLY: &[&str] = &[
         "cmd.has_exec",
         "cmd.which",
@@ -83,6 +85,10 @@ impl Call {
         "test.versions_report",
     ];
 
+    /// Further such functions. A job that calls one is marked as read-only by the master that
+    /// publishes it, and everyone else goes by that mark.
+    pub const READ_ONLY_FROM_LEVEL_2: &[&str] = &["file.stats"];
+
     /// Reads Salt's form, in which keyword arguments are a marked map among the others.
     pub fn from_list(function: &str, list: &[Value]) -> Self {
         let mut call = Self {
@@ -132,11 +138,23 @@ impl Call {
             .then(|| self.function.split(',').enumerate().map(part).collect())
     }
 
-    /// Whether running it twice is harmless, so that neither side need write to disk first.
+    /// Whether every release knows that running it twice is harmless, so that neither side need
+    /// write to disk first.
     pub fn is_read_only(&self) -> bool {
-        let is_listed = |name| Self::READ_ONLY.binary_search(&name).is_ok();
-        self.function.split(',').all(is_listed)
+        self.function.split(',').all(is_always_read_only)
     }
+
+    /// Whether a cluster at `level` publishes it with the mark that it is read-only. A call that
+    /// [`Call::is_read_only`] needs none.
+    pub fn gets_read_only_mark(&self, level: Level) -> bool {
+        let is_listed =
+            |name| is_always_read_only(name) || Self::READ_ONLY_FROM_LEVEL_2.contains(&name);
+        level >= Level::TWO && self.function.split(',').all(is_listed) && !self.is_read_only()
+    }
+}
+
+fn is_always_read_only(function: &str) -> bool {
+    Call::READ_ONLY.binary_search(&function).is_ok()
 }
 
 #[cfg(test)]
@@ -144,6 +162,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_function_that_0_1_0_takes_for_one_with_effects_is_marked_only_from_level_2() {
+        let is_marked = |name, level| Call::from_list(name, &[]).gets_read_only_mark(level);
+        assert!(
+            is_marked("file.stats", Level::TWO) && is_marked("test.ping,file.stats", Level::TWO)
+        );
+        assert!(!is_marked("file.stats", Level::ONE));
+        assert!(
+            !is_marked("test.ping", Level::TWO) && !is_marked("file.stats,cmd.run", Level::TWO)
+        );
+    }
 
     #[test]
     fn several_calls_come_apart_again() {

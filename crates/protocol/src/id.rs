@@ -59,6 +59,13 @@ random_id! {
     TokenId
 }
 
+/// A position in a cluster's Raft log, and so in its ledger.
+pub type LogIndex = u64;
+
+/// A master, as Raft knows it. It is random and made with the store, so a master that loses its
+/// disk comes back as another.
+pub type NodeId = u64;
+
 /// Counts the cluster's AES keys. The first is 1.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,

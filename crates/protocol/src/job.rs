@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::codec::{self, DecodeError};
-use crate::{FleetPath, Value};
+use crate::{FleetPath, Level, Leveled, Value};
 
 /// The most that one minion's result may take, encoded.
 pub const MAX_RETURN_BYTES: usize = 1 << 30;
@@ -148,6 +148,30 @@ impl Outcome {
         match self {
             Self::Returned(returned) => returned.value.len(),
             _ => 0,
+        }
+    }
+}
+
+impl Leveled for Completion {
+    fn level(&self) -> Level {
+        match self {
+            Self::Returned(_) | Self::Interrupted => Level::ONE,
+        }
+    }
+}
+
+impl Leveled for Outcome {
+    fn level(&self) -> Level {
+        match self {
+            Self::Returned(_)
+            | Self::Running
+            | Self::Offline(_)
+            | Self::Unreachable(_)
+            | Self::Interrupted
+            | Self::Revoked
+            | Self::Unknown
+            | Self::Unheard
+            | Self::Refused => Level::ONE,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Ids, keys, sealing, and the messages between Brine's programs.
 //!
-//! Nothing here does I/O. Messages are MessagePack with named fields and variants, so a later
-//! release may add a field with a default; names are never reused.
+//! Nothing here does I/O. Names of fields and variants are never reused, and a tuple never grows.
+//! Whatever an earlier release cannot read, or must not ignore, has a higher [`Level`].
 
 pub mod access;
 mod address;
@@ -9,9 +9,12 @@ pub mod branch;
 pub mod ca;
 mod call;
 pub mod codec;
+mod failure;
 mod fingerprint;
 mod id;
 mod job;
+pub mod keys;
+mod level;
 pub mod login;
 mod minion_id;
 mod minion_key;
@@ -28,17 +31,19 @@ mod timestamp;
 
 pub use address::{Address, AddressError};
 pub use call::{Call, MAX_CALL_BYTES};
+pub use failure::{Failure, FailureKind};
 pub use fingerprint::{Fingerprint, FingerprintError};
-pub use id::{Epoch, Jid, JidError, JobId, RequestId, SessionId, TokenId};
+pub use id::{Epoch, Jid, JidError, JobId, LogIndex, NodeId, RequestId, SessionId, TokenId};
 pub use job::{
     CHUNK_BYTES, Chunk, Completion, MAX_RETURN_BYTES, MAX_WHOLE_RETURN_BYTES, Outcome, Return,
 };
+pub use level::{Level, Leveled};
 pub use minion_id::{MinionId, MinionIdError};
 pub use minion_key::{KeyError, MinionKey, MinionPublicKey};
 pub use path::{FleetPath, MAX_TIERS, PathError};
 pub use seal::OpenError;
-pub use secret::{Salt, Secret};
+pub use secret::{KdfSalt, Secret};
 pub use serde_json::{Map, Value};
 pub use signing::{BadSignature, SigningKey, VerifyingKey};
-pub use target::{Target, TargetKind};
+pub use target::{Matched, Target, TargetKind, TargetRef};
 pub use timestamp::Timestamp;

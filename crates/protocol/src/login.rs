@@ -11,8 +11,8 @@ use serde_bytes::ByteBuf;
 
 use crate::session::{AesKey, Session};
 use crate::{
-    Address, Fingerprint, FleetPath, KeyError, MinionKey, MinionPublicKey, Secret, SessionId,
-    VerifyingKey, codec,
+    Address, Fingerprint, FleetPath, KeyError, Level, Leveled, MinionKey, MinionPublicKey, Secret,
+    SessionId, VerifyingKey, codec,
 };
 
 /// The TLS application protocol of a login.
@@ -35,15 +35,20 @@ pub struct Hello {
     key: MinionPublicKey,
     signature: ByteBuf,
     /// The minion has a master already, and wants this one only if it is fit to serve.
-    pub is_choosy: bool,
+    #[serde(rename = "is_choosy")]
+    pub needs_fit_master: bool,
     pub instance: Instance,
+    /// The highest level that the minion or syndic understands.
+    #[serde(default, skip_serializing_if = "Level::is_one")]
+    pub level: Level,
 }
 
 /// A peer that holds the private key to `key`, and asks to be known as `id`.
 #[derive(Debug)]
 pub struct Applicant {
-    pub is_choosy: bool,
+    pub needs_fit_master: bool,
     pub instance: Instance,
+    pub level: Level,
     id: FleetPath,
     key: MinionPublicKey,
 }
@@ -57,15 +62,16 @@ impl Hello {
         id: FleetPath,
         key: &MinionKey,
         binding: &ChannelBinding,
-        is_choosy: bool,
+        needs_fit_master: bool,
         instance: Instance,
     ) -> Result<Self, KeyError> {
         Ok(Self {
             signature: key.sign(&statement(binding, &id))?.into(),
             id,
             key: key.public().clone(),
-            is_choosy,
+            needs_fit_master,
             instance,
+            level: Level::HIGHEST,
         })
     }
 
@@ -74,8 +80,9 @@ impl Hello {
             id,
             key,
             signature,
-            is_choosy,
+            needs_fit_master,
             instance,
+            level,
         } = self;
         if !id.is_local() {
             return Err(KeyError::Signature);
@@ -84,8 +91,9 @@ impl Hello {
         Ok(Applicant {
             id,
             key,
-            is_choosy,
+            needs_fit_master,
             instance,
+            level,
         })
     }
 }
@@ -138,6 +146,41 @@ pub struct Grant {
     pub masters: Vec<Address>,
     /// How often to send a heartbeat, for as long as no pulse says otherwise.
     pub heartbeat: Duration,
+    /// The highest level that the master understands.
+    #[serde(default, skip_serializing_if = "Level::is_one")]
+    pub level: Level,
+}
+
+impl Leveled for Hello {
+    /// It is sent before the master's level is known, so it can only gain fields that are harmless
+    /// to ignore.
+    fn level(&self) -> Level {
+        Level::ONE
+    }
+}
+
+impl Leveled for Reply {
+    fn level(&self) -> Level {
+        use Wait::*;
+        match self {
+            Self::Wait(Pending | Denied { .. } | Rejected | Duplicate | Queued)
+            | Self::Welcome(_)
+            | Self::Linked
+            | Self::Unavailable(_) => Level::ONE,
+        }
+    }
+}
+
+impl Reply {
+    /// What to send to a minion that understands no more than `level`.
+    pub fn for_level(self, level: Level) -> Self {
+        match self.level() {
+            needed if needed <= level => self,
+            needed => Self::Unavailable(format!(
+                "this login needs level {needed}, and this program has level {level}; upgrade it"
+            )),
+        }
+    }
 }
 
 impl Grant {

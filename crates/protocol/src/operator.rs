@@ -1,8 +1,10 @@
 //! What the commands and a master say to each other over the operator socket.
 //!
 //! A connection carries one [`Request`]. The master answers with any number of [`Response`]s, the
-//! last of which is [`Response::Done`], [`Response::Failed`] or [`Response::Denied`]. It sends
-//! something at least every [`KEEPALIVE`], so a longer silence means that it hangs.
+//! last of which is one for which [`Response::is_last`] holds. It sends something at least every
+//! [`KEEPALIVE`], so a longer silence means that it hangs.
+
+mod levels;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,10 +14,11 @@ use serde::{Deserialize, Serialize};
 use crate::access::{Backend, Denial, Login, Token};
 use crate::branch::UplinkKey;
 use crate::ca::{CaRequest, CaResponse, Certname};
+use crate::keys::{ImportedKey, KeyAction, KeyRef};
 use crate::ticket::Ticket;
 use crate::{
-    Call, Chunk, Epoch, Fingerprint, FleetPath, Jid, JobId, MinionPublicKey, Outcome, RequestId,
-    Return, Secret, Target, Timestamp, Value, VerifyingKey,
+    Call, Chunk, Epoch, Failure, Fingerprint, FleetPath, Jid, JobId, Level, LogIndex, Matched,
+    MinionPublicKey, Outcome, RequestId, Return, Secret, Target, Timestamp, Value, VerifyingKey,
 };
 
 /// The most that one request or response may take.
@@ -33,6 +36,7 @@ pub const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 pub const KEEPALIVE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Request {
     /// For this cluster's keys, or for those of a branch.
     Keys {
@@ -74,6 +78,10 @@ pub enum Request {
         operation: Operation,
         master: Option<String>,
     },
+    /// Raises the cluster's level, if every master can follow. Answered by [`Response::Upgraded`].
+    Upgrade {
+        to: Level,
+    },
     /// Answered by [`Response::Verified`].
     Verify,
     /// Answered by [`Response::Backup`], and then all [`Response::Records`] in order.
@@ -112,6 +120,7 @@ pub enum Request {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum KeyRequest {
     /// Answered by one [`Response::ClusterKey`], then [`Response::Keys`] in the order of their ids.
     List {
@@ -163,6 +172,8 @@ pub enum Response {
     Tree(Tree),
     /// The master that it was done to.
     Operated(String),
+    /// The level that the cluster has now.
+    Upgraded(Level),
     /// Each master, and what its replay gave or why there is none.
     Verified(Vec<(String, Result<Replay, String>)>),
     Backup(BackupHeading),
@@ -200,58 +211,16 @@ pub enum Response {
     /// Only shows that the master is alive.
     Working,
     Done,
-    /// A whole sentence for the operator.
+    Error(Failure),
+    /// What a peer of level 1 gets in place of [`Response::Error`]: the message without its kind.
     Failed(String),
     Denied(Denial),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum KeyState {
-    Accepted,
-    /// Offered under an id that another key holds.
-    Denied,
-    /// Salt's "unaccepted".
-    Pending,
-    Rejected,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum KeyAction {
-    Accept,
-    Reject,
-    Delete,
-}
-
-/// A key as the operator saw it. A change is refused if the ledger no longer holds it so.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KeyRef {
-    pub id: FleetPath,
-    pub state: KeyState,
-    pub fingerprint: Fingerprint,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyEntry {
     pub key: KeyRef,
     pub public_key: Option<MinionPublicKey>,
-}
-
-/// A minion's key, and the state that it has outside the ledger.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ImportedKey {
-    pub id: FleetPath,
-    pub key: MinionPublicKey,
-    pub state: KeyState,
-}
-
-impl ImportedKey {
-    pub fn to_ref(&self) -> KeyRef {
-        KeyRef {
-            id: self.id.clone(),
-            state: self.state,
-            fingerprint: self.key.fingerprint(),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -266,7 +235,7 @@ pub enum ImportEffect {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogLine {
     /// The position in the Raft log. Events of one command share it.
-    pub index: u64,
+    pub index: LogIndex,
     pub at: Timestamp,
     /// Such as `KeyAccepted` or `AesRotated`.
     pub event: String,
@@ -276,8 +245,11 @@ pub struct LogLine {
     pub epoch: Option<Epoch>,
     /// An operator's name, or what acted by itself, such as `autosign_file`.
     pub who: String,
-    /// The master that was asked, or that was drained or undrained.
+    /// The master that the event is about, or else the one that was asked.
     pub master: String,
+    /// The level that the cluster rose to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub level: Option<Level>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -289,6 +261,9 @@ pub struct ClusterStatus {
     pub term: u64,
     /// As applied on the master that was asked.
     pub aes_epoch: Epoch,
+    /// The cluster's level, as applied on the master that was asked.
+    #[serde(default, skip_serializing_if = "Level::is_one")]
+    pub level: Level,
     pub masters: Vec<MasterStatus>,
     /// Whole sentences on what needs attention, such as key policies that differ.
     pub warnings: Vec<String>,
@@ -314,14 +289,18 @@ pub enum Role {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MasterReport {
-    pub applied_index: u64,
+    pub applied_index: LogIndex,
     pub aes_epoch: Epoch,
     pub minions_connected: usize,
     pub syndics_connected: usize,
     pub version: String,
+    /// The highest level that its release supports.
+    #[serde(default, skip_serializing_if = "Level::is_one")]
+    pub highest_level: Level,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Publish {
     pub job: JobId,
     pub target: Target,
@@ -332,6 +311,9 @@ pub struct Publish {
     /// answer ends after [`Response::Job`].
     pub timeout: Option<Duration>,
     pub allow_stale: bool,
+    /// The level that the cluster, and each branch and minion, must have to run the job as meant.
+    #[serde(default, skip_serializing_if = "Level::is_one")]
+    pub needs: Level,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -346,9 +328,9 @@ pub enum Operation {
 /// What one master's stored events come to, up to an index that all masters were given.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Replay {
-    pub index: u64,
+    pub index: LogIndex,
     pub events: u64,
-    /// Of the events and of the state that they give, in hex.
+    /// In hex. Masters of any two releases give the same hash for the same events.
     pub hash: String,
     /// Whether the state that the master serves from is the one that its events give.
     pub matches_memory: bool,
@@ -363,20 +345,9 @@ pub struct BackupHeading {
 /// What a command left in the ledger, and the log index of that command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredRecord {
-    pub index: u64,
+    pub index: LogIndex,
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
-}
-
-/// What a target resolves to.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Matched {
-    /// In order, each with the index at which its cluster accepted it.
-    pub targets: Vec<(FleetPath, u64)>,
-    /// Listed ids that no accepted key has, and branches that have never said who is in them.
-    pub unknown: Vec<FleetPath>,
-    /// The ids of targets that stand in more than one cluster, in order.
-    pub shared_ids: Vec<String>,
 }
 
 /// One of Salt's events.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use sha2::{Digest, Sha256};
 
-use crate::{Fingerprint, FleetPath, Map, Value, codec};
+use crate::{Fingerprint, FleetPath, Level, Leveled, LogIndex, Map, Value, codec};
 
 /// A minion's grains. They stay encoded, which takes a fifth of the memory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub enum Listing {
     Minion {
         /// The index at which its own cluster accepted it. A job names this, so a key that is
         /// accepted under the same id later is not meant.
-        since: u64,
+        since: LogIndex,
         grains: Option<Grains>,
     },
     Branch(BranchListing),
@@ -57,6 +57,15 @@ pub enum BranchListing {
     Cluster(Fingerprint),
     /// It would close a loop, and counts as empty.
     Refused,
+}
+
+impl Leveled for Listing {
+    fn level(&self) -> Level {
+        use BranchListing::*;
+        match self {
+            Self::Minion { .. } | Self::Branch(Unheard | Cluster(_) | Refused) => Level::ONE,
+        }
+    }
 }
 
 impl Listing {
@@ -74,19 +83,19 @@ impl Listing {
 
 /// One line of the roster, as masters store it and copy it to each other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Note {
+pub struct RosterEntry {
     pub path: FleetPath,
-    pub version: NoteVersion,
+    pub version: RosterVersion,
     /// `None` once it is gone.
     pub listing: Option<Listing>,
 }
 
-/// Of two notes on one path, the one with the greater version holds, on every master.
+/// Of two entries on one path, the one with the greater version holds, on every master.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct NoteVersion {
-    /// The index at which this cluster accepted the key that vouches for the note. The note ends
+pub struct RosterVersion {
+    /// The index at which this cluster accepted the key that vouches for the entry. The entry ends
     /// with that key.
-    pub holder_since: u64,
+    pub holder_since: LogIndex,
     pub count: u64,
     /// Random, to break a tie.
     pub writer: u64,

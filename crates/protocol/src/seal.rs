@@ -11,7 +11,11 @@ use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
 use crate::codec::{self, DecodeError};
-use crate::{Epoch, Salt, Secret, SessionId};
+use crate::{Epoch, KdfSalt, Leveled, Secret, SessionId};
+
+/// The first byte of a sealed message. It names the cipher and the layout. What is sealed has a
+/// format byte of its own.
+const VERSION: u8 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -40,13 +44,29 @@ fn cipher(key: &Secret, salt: &[u8]) -> Aes256Gcm {
 }
 
 pub fn seal<T: Serialize>(key: &Secret, purpose: Purpose, message: &T) -> Vec<u8> {
-    let salt = Salt::random().0;
-    let msg = &Zeroizing::new(codec::encode(message));
+    seal_encoded(key, purpose, &Zeroizing::new(codec::encode(message)))
+}
+
+/// As [`seal`], in the format that `message` needs.
+pub fn seal_leveled<T: Serialize + Leveled>(
+    key: &Secret,
+    purpose: Purpose,
+    message: &T,
+) -> Vec<u8> {
+    seal_encoded(
+        key,
+        purpose,
+        &Zeroizing::new(codec::encode_leveled(message)),
+    )
+}
+
+fn seal_encoded(key: &Secret, purpose: Purpose, msg: &[u8]) -> Vec<u8> {
+    let salt = KdfSalt::random().0;
     let aad = &codec::encode(&purpose);
     let ciphertext = cipher(key, &salt)
         .encrypt(&Nonce::default(), Payload { msg, aad })
         .expect("messages are far below GCM's 64 GiB");
-    [&[codec::VERSION][..], &salt, &ciphertext].concat()
+    [&[VERSION][..], &salt, &ciphertext].concat()
 }
 
 pub fn open<T: DeserializeOwned>(
@@ -55,8 +75,8 @@ pub fn open<T: DeserializeOwned>(
     sealed: &[u8],
 ) -> Result<T, OpenError> {
     let rest = match sealed.split_first() {
-        Some((&codec::VERSION, rest)) => rest,
-        Some((&other, _)) => return Err(DecodeError::Version(other).into()),
+        Some((&VERSION, rest)) => rest,
+        Some((&other, _)) => return Err(DecodeError::of_format(other).into()),
         None => return Err(DecodeError::Empty.into()),
     };
     let (salt, msg) = rest.split_first_chunk::<32>().ok_or(OpenError::Forged)?;

@@ -11,9 +11,9 @@ pub struct Secret(#[serde(with = "serde_bytes")] [u8; 32]);
 
 /// Public randomness that makes a derived key unique.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Salt(#[serde(with = "serde_bytes")] pub [u8; 32]);
+pub struct KdfSalt(#[serde(with = "serde_bytes")] pub [u8; 32]);
 
-impl Salt {
+impl KdfSalt {
     pub fn random() -> Self {
         Self(rand::random())
     }
@@ -26,7 +26,7 @@ impl Secret {
 
     /// Argon2id, which makes each guess at a password slow. Its parameters are part of every format
     /// that uses it.
-    pub fn from_password(password: &[u8], salt: &Salt) -> Self {
+    pub fn from_password(password: &[u8], salt: &KdfSalt) -> Self {
         let params =
             argon2::Params::new(19 * 1024, 2, 1, None).expect("these are within Argon2's ranges");
         let mut key = Self([0; 32]);

@@ -10,8 +10,8 @@ use crate::codec::{self, DecodeError};
 use crate::roster::{Grains, GrainsDigest};
 use crate::seal::{self, Purpose};
 use crate::{
-    Address, BadSignature, Call, Chunk, Completion, Epoch, Jid, JobId, OpenError, Secret,
-    SessionId, SigningKey, Timestamp, VerifyingKey,
+    Address, BadSignature, Call, Chunk, Completion, Epoch, Jid, JobId, Level, Leveled, OpenError,
+    Secret, SessionId, SigningKey, Timestamp, VerifyingKey,
 };
 
 /// The most that a message on the bus may take: the largest return, with room to spare.
@@ -77,8 +77,9 @@ pub enum Up {
     Started(JobId),
     Chunk(JobId, Chunk),
     Completed(JobId, Completion),
-    /// It has so many bytes of large results to send, and is done with any room that it was given.
-    WantsRoom(usize),
+    /// The minion has this many bytes of large results to send, and gives back any credit it had.
+    #[serde(rename = "WantsRoom")]
+    WantsCredit(usize),
 }
 
 /// From a master to one minion.
@@ -93,8 +94,9 @@ pub enum Down {
     Probe,
     /// The masters lack the grains that the heartbeat named.
     SendGrains,
-    /// The answer to [`Up::WantsRoom`].
-    Room,
+    /// The answer to [`Up::WantsCredit`]: the minion may send those bytes now.
+    #[serde(rename = "Room")]
+    Credit,
     ChunkStored(JobId, u32),
     /// The minion may forget its return.
     Stored(JobId),
@@ -128,12 +130,64 @@ pub enum Dismissal {
 
 /// A job, as a minion gets it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Order {
     pub job: JobId,
     pub jid: Jid,
     pub call: Arc<Call>,
     /// The last moment at which it may start, on the sending master's steady clock.
     pub deadline: Timestamp,
+    /// See [`Call::gets_read_only_mark`]. A minion of level 1 ignores the mark, keeps its return
+    /// until it is told [`Down::Stored`], and comes to no harm.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub marked_read_only: bool,
+    /// The level that the minion must have to run the job as meant.
+    #[serde(default, skip_serializing_if = "Level::is_one")]
+    pub needs: Level,
+}
+
+impl Order {
+    /// Whether the minion may run it again, and need keep nothing of it.
+    pub fn is_read_only(&self) -> bool {
+        self.marked_read_only || self.call.is_read_only()
+    }
+}
+
+impl Leveled for Up {
+    fn level(&self) -> Level {
+        match self {
+            Self::Completed(_, completion) => completion.level(),
+            Self::Heartbeat { .. }
+            | Self::Grains(_)
+            | Self::Started(_)
+            | Self::Chunk(..)
+            | Self::WantsCredit(_) => Level::ONE,
+        }
+    }
+}
+
+impl Leveled for Down {
+    fn level(&self) -> Level {
+        use Dismissal::*;
+        match self {
+            Self::Job(order) => order.needs,
+            Self::Pulse(_)
+            | Self::AesKey(_)
+            | Self::Masters(_)
+            | Self::Probe
+            | Self::SendGrains
+            | Self::Credit
+            | Self::ChunkStored(..)
+            | Self::Stored(_)
+            | Self::Dismissed(Revoked | Superseded | Lost) => Level::ONE,
+        }
+    }
+}
+
+impl Leveled for Announcement {
+    fn level(&self) -> Level {
+        self.order.needs
+    }
 }
 
 /// The key of one login. Whatever it opens is from the other party to that login.
@@ -153,7 +207,7 @@ impl Session {
     }
 
     pub fn seal_up(&self, message: &Up) -> Vec<u8> {
-        seal::seal(&self.key, Purpose::Up(self.id), message)
+        seal::seal_leveled(&self.key, Purpose::Up(self.id), message)
     }
 
     pub fn open_up(&self, sealed: &[u8]) -> Result<Up, OpenError> {
@@ -161,7 +215,7 @@ impl Session {
     }
 
     pub fn seal_down(&self, message: &Down) -> Vec<u8> {
-        seal::seal(&self.key, Purpose::Down(self.id), message)
+        seal::seal_leveled(&self.key, Purpose::Down(self.id), message)
     }
 
     pub fn open_down(&self, sealed: &[u8]) -> Result<Down, OpenError> {
@@ -197,7 +251,7 @@ pub enum BroadcastError {
 
 impl Broadcast {
     pub fn new(announcement: &Announcement, aes: &AesKey, signer: &SigningKey) -> Self {
-        let sealed = seal::seal(&aes.key, Purpose::Broadcast(aes.epoch), announcement);
+        let sealed = seal::seal_leveled(&aes.key, Purpose::Broadcast(aes.epoch), announcement);
         Self {
             epoch: aes.epoch,
             signature: signer.sign(&sealed),
@@ -247,6 +301,8 @@ mod tests {
             jid: Jid::next(Timestamp::now(), 0, None),
             call: Arc::default(),
             deadline: Timestamp::now(),
+            marked_read_only: false,
+            needs: Level::ONE,
         };
         let announcement = Announcement { order, attached: 1 };
         let from =

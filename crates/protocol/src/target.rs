@@ -1,4 +1,8 @@
+//! Targets, as typed and as resolved. The job history stores these, so their names are permanent.
+
 use serde::{Deserialize, Serialize};
+
+use crate::{FleetPath, Level, Leveled, LogIndex};
 
 /// Which minions a job is for, as the operator typed it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +25,38 @@ pub enum TargetKind {
     Compound,
 }
 
+/// What a target resolves to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Matched {
+    /// In order.
+    pub targets: Vec<TargetRef>,
+    /// Listed ids that no accepted key has, and branches that have never said who is in them.
+    pub unknown: Vec<FleetPath>,
+    /// The ids of targets that stand in more than one cluster, in order.
+    pub shared_ids: Vec<String>,
+}
+
+/// One minion, under one acceptance of its key. It is encoded as a pair.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "(FleetPath, LogIndex)", into = "(FleetPath, LogIndex)")]
+pub struct TargetRef {
+    pub path: FleetPath,
+    /// Where its own cluster's ledger accepted it. A key that is accepted later is not meant.
+    pub since: LogIndex,
+}
+
+impl From<(FleetPath, LogIndex)> for TargetRef {
+    fn from((path, since): (FleetPath, LogIndex)) -> Self {
+        Self { path, since }
+    }
+}
+
+impl From<TargetRef> for (FleetPath, LogIndex) {
+    fn from(target: TargetRef) -> Self {
+        (target.path, target.since)
+    }
+}
+
 impl Target {
     pub fn new(kind: TargetKind, expression: impl Into<String>) -> Self {
         Self {
@@ -40,6 +76,15 @@ impl Target {
         list.split(separators)
             .map(str::trim)
             .filter(|entry| !entry.is_empty())
+    }
+}
+
+impl Leveled for Target {
+    fn level(&self) -> Level {
+        use TargetKind::*;
+        match self.kind {
+            Glob | List | Pcre | Grain | GrainPcre | Ipcidr | Nodegroup | Compound => Level::ONE,
+        }
     }
 }
 

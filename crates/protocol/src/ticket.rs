@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::access::Identity;
 use crate::operator::Publish;
 use crate::seal::{self, Purpose};
-use crate::{Address, Jid, OpenError, Secret, Timestamp, VerifyingKey, codec};
+use crate::{Address, Jid, Level, Leveled, OpenError, Secret, Timestamp, VerifyingKey, codec};
 
 /// The TLS application protocol.
 pub const PROTOCOL: &str = "brine-ticket/1";
@@ -42,9 +42,16 @@ fn digest(publish: &Publish) -> [u8; 32] {
         target,
         call,
         allow_stale,
-        ..
+        needs,
+        ttl: _,
+        timeout: _,
     } = publish;
-    Sha256::digest(codec::encode(&(job, target, call, allow_stale))).into()
+    let mut digest = Sha256::new_with_prefix(codec::encode(&(job, target, call, allow_stale)));
+    // A master of 0.1.0 must come to the same digest for the jobs that it can carry on.
+    if !needs.is_one() {
+        digest.update([needs.0]);
+    }
+    digest.finalize().into()
 }
 
 impl Terms {
@@ -63,6 +70,12 @@ impl Terms {
 
     pub fn seal(&self, key: &Secret) -> Sealed {
         Sealed(seal::seal(key, Purpose::Ticket, self).into())
+    }
+}
+
+impl Leveled for Sealed {
+    fn level(&self) -> Level {
+        Level::ONE
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_wire::Pool;
-use brine_wire::tls::Fellowship;
+use brine_wire::tls::PeerTls;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, SnapshotPolicy};
 use tokio::sync::{Mutex, watch};
@@ -83,16 +83,16 @@ impl Node {
     pub fn start(
         store: Store,
         machine: Arc<dyn Machine>,
-        fellowship: Fellowship,
+        peer_tls: PeerTls,
         settings: Settings,
     ) -> Pin<Box<dyn Future<Output = Result<Self, NodeError>> + Send>> {
-        Box::pin(Self::launch(store, machine, fellowship, settings))
+        Box::pin(Self::launch(store, machine, peer_tls, settings))
     }
 
     async fn launch(
         store: Store,
         machine: Arc<dyn Machine>,
-        fellowship: Fellowship,
+        peer_tls: PeerTls,
         settings: Settings,
     ) -> Result<Self, NodeError> {
         let config = Config {
@@ -115,7 +115,7 @@ impl Node {
             .map_err(NodeError::Load)?;
         let (id, log) = (store.node_id(), LogStore::new(store.clone()));
         let network = Network {
-            pool: Arc::new(Pool::new(fellowship, PROTOCOL)),
+            pool: Arc::new(Pool::new(peer_tls, PROTOCOL)),
             store,
         };
         let raft = Raft::new(id, config, network.clone(), log, state)

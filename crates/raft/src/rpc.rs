@@ -1,5 +1,6 @@
 //! What nodes say to each other.
 
+use brine_protocol::{Level, Leveled};
 use openraft::raft::{AppendEntriesResponse, VoteRequest, VoteResponse};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -156,6 +157,42 @@ impl From<Appended> for AppendEntriesResponse<Types> {
             Appended::UpTo(id) => Self::PartialSuccess(id.map(Into::into)),
             Appended::Conflict => Self::Conflict,
             Appended::HigherVote(vote) => Self::HigherVote(vote.into()),
+        }
+    }
+}
+
+impl Leveled for Envelope {
+    /// Commands and records are opaque bytes here, and have formats of their own.
+    fn level(&self) -> Level {
+        use Request::*;
+        match &self.request {
+            Append { .. }
+            | Vote(_)
+            | PreVote(_)
+            | Records(_)
+            | Snapshot { .. }
+            | Succession { .. }
+            | HandOver(_)
+            | Remove { .. }
+            | Propose(_)
+            | ReadIndex
+            | Admit { .. } => Level::ONE,
+        }
+    }
+}
+
+impl Leveled for Response {
+    fn level(&self) -> Level {
+        use Response::*;
+        match self {
+            Appended(_)
+            | Voted { .. }
+            | Index(_)
+            | Installed(_)
+            | Committed { .. }
+            | Done
+            | NotLeader(_)
+            | Failed(_) => Level::ONE,
         }
     }
 }

@@ -11,8 +11,8 @@ use std::{env, thread};
 
 use anyhow::{Context, bail, ensure};
 use brine_config::MinionConfig;
-use brine_host::files::{self, About, FolderLock, Readers, Staged};
-use brine_host::minion_key::{self, PIN_FILE, PRIVATE_FILE};
+use brine_os::files::{self, About, FolderLock, Readers, Staged};
+use brine_os::minion_key::{self, PIN_FILE, PRIVATE_FILE};
 use brine_protocol::{Fingerprint, Map, MinionId, MinionPublicKey, Value, VerifyingKey};
 
 use crate::message::Response;

@@ -10,10 +10,10 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::{env, fs};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context as _, ensure};
 use brine_config::MinionConfig;
-use brine_host::files::{self, About, Readers};
-use brine_modules::Host;
+use brine_modules::Context;
+use brine_os::files::{self, About, Readers};
 use brine_protocol::{Call, Map, MinionId, Return, Value, codec};
 use sha2::{Digest, Sha256};
 
@@ -101,7 +101,7 @@ fn run(config_dir: &Path, config: &str, call: &Call) -> anyhow::Result<Return> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let reply = runtime.block_on(brine_modules::run(&Host::new(&config), call, None));
+    let reply = runtime.block_on(brine_modules::run(&Context::new(&config), call, None));
     runtime.shutdown_background();
     let limit = config.max_return_bytes.min(MAX_RESULT_BYTES);
     Ok(Return::new(&reply.value, reply.retcode, limit))

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use brine_host::files::{About, FileError};
+use brine_os::files::{About, FileError};
 use sha2::{Digest, Sha256};
 
 /// ELF's numbers for machines, and how `uname -m` starts on each.

@@ -14,10 +14,10 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use brine_config::{Loaded, LogLevel, MasterConfig, SyndicConfig};
-use brine_host::log::{self, Repeats};
-use brine_host::process::{self, StopSignals};
-use brine_link::{Admission, Conversation, Dialer, Settings, Trust};
+use brine_os::log::{self, Repeats};
+use brine_os::process::{self, StopSignals};
 use brine_protocol::FleetPath;
+use brine_upstream::{Admission, Conversation, Dialer, Settings, Trust};
 use tokio::time::sleep;
 
 use self::lower::Lower;

@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 
 use anyhow::Context;
-use brine_link::{Conversation, Dialer};
 use brine_protocol::branch::{Down, PULSE};
 use brine_protocol::codec;
 use brine_protocol::operator::MAX_MESSAGE_BYTES;
+use brine_upstream::{Conversation, Dialer};
 use brine_wire::Channel;
 use brine_wire::tls::TlsChannel;
 use tokio::net::UnixStream;

@@ -1,8 +1,8 @@
 use std::io;
 use std::time::Duration;
 
-use brine_protocol::Fingerprint;
 use brine_protocol::codec::{self, DecodeError};
+use brine_protocol::{Fingerprint, Level, Leveled};
 use bytes::{Bytes, BytesMut};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
@@ -56,9 +56,26 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
         self.0.codec_mut().set_max_frame_length(limit);
     }
 
-    pub async fn send<T: Serialize>(&mut self, message: &T) -> Result<(), WireError> {
-        let frame = encode(message, self.0.codec().max_frame_length())?;
+    pub async fn send<T: Serialize + Leveled>(&mut self, message: &T) -> Result<(), WireError> {
+        self.send_encoded(codec::encode_leveled(message)).await
+    }
+
+    /// Sends an operator's request, together with the level that its answers may have.
+    pub async fn send_request<T: Serialize + Leveled>(
+        &mut self,
+        request: &T,
+    ) -> Result<(), WireError> {
+        self.send_encoded(codec::encode_request(request)).await
+    }
+
+    pub async fn send_encoded(&mut self, bytes: Vec<u8>) -> Result<(), WireError> {
+        let frame = within_limit(bytes, self.0.codec().max_frame_length())?;
         Ok(self.0.send(frame).await?)
+    }
+
+    /// An operator's request, and the level that its answers may have.
+    pub async fn receive_request<T: DeserializeOwned>(&mut self) -> Result<(T, Level), WireError> {
+        Ok(codec::decode_request(&unwrap_frame(self.0.next().await)?)?)
     }
 
     /// Loses nothing when cancelled.
@@ -82,7 +99,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
     pub async fn serve<Q, A, F>(mut self, answer: impl Fn(Q) -> F) -> Result<(), WireError>
     where
         Q: DeserializeOwned,
-        A: Serialize,
+        A: Serialize + Leveled,
         F: Future<Output = A>,
     {
         loop {
@@ -104,8 +121,9 @@ pub struct Sending<S> {
 pub struct Receiving<S>(SplitStream<Framed<S, LengthDelimitedCodec>>);
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Sending<S> {
-    pub async fn send<T: Serialize>(&mut self, message: &T) -> Result<(), WireError> {
-        self.send_encoded(encode(message, self.limit)?).await
+    pub async fn send<T: Serialize + Leveled>(&mut self, message: &T) -> Result<(), WireError> {
+        let frame = within_limit(codec::encode_leveled(message), self.limit)?;
+        self.send_encoded(frame).await
     }
 
     pub async fn send_encoded(&mut self, frame: Bytes) -> Result<(), WireError> {
@@ -123,8 +141,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Receiving<S> {
     }
 }
 
-fn encode<T: Serialize>(message: &T, limit: usize) -> Result<Bytes, WireError> {
-    match codec::encode(message) {
+fn within_limit(bytes: Vec<u8>, limit: usize) -> Result<Bytes, WireError> {
+    match bytes {
         bytes if bytes.len() > limit => Err(WireError::TooLarge {
             size: bytes.len(),
             limit,
@@ -149,13 +167,15 @@ mod tests {
     async fn each_side_enforces_its_own_limit() {
         let (near, far) = tokio::io::duplex(1024);
         let (mut near, mut far) = (Channel::new(near, 100), Channel::new(far, 10));
-        let refused = near.send(&"x".repeat(100)).await;
+        let refused = near.send_encoded(codec::encode(&"x".repeat(100))).await;
         assert!(matches!(
             refused,
             Err(WireError::TooLarge { limit: 100, .. })
         ));
-        near.send(&"short").await.unwrap();
-        near.send(&"x".repeat(50)).await.unwrap();
+        near.send_encoded(codec::encode("short")).await.unwrap();
+        near.send_encoded(codec::encode(&"x".repeat(50)))
+            .await
+            .unwrap();
         assert_eq!(far.receive::<String>().await.unwrap(), "short");
         assert!(far.receive::<String>().await.is_err());
     }

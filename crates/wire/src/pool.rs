@@ -1,14 +1,14 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use brine_protocol::Address;
+use brine_protocol::{Address, Leveled};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::WireError;
-use crate::tls::{Fellowship, TlsChannel};
+use crate::tls::{PeerTls, TlsChannel};
 
 /// How long an unused connection is kept.
 pub(crate) const MAX_IDLE: Duration = Duration::from_secs(60);
@@ -19,21 +19,21 @@ const MAX_KEPT: usize = 144;
 /// Requests and answers over reused connections. Each call has a connection to itself, so a slow
 /// one delays no other.
 pub struct Pool {
-    fellowship: Fellowship,
+    peer_tls: PeerTls,
     protocol: &'static str,
     idle: Mutex<HashMap<Address, Vec<(Instant, TlsChannel)>>>,
 }
 
 impl Pool {
-    pub fn new(fellowship: Fellowship, protocol: &'static str) -> Self {
+    pub fn new(peer_tls: PeerTls, protocol: &'static str) -> Self {
         Self {
-            fellowship,
+            peer_tls,
             protocol,
             idle: Mutex::default(),
         }
     }
 
-    pub async fn call<Q: Serialize, A: DeserializeOwned>(
+    pub async fn call<Q: Serialize + Leveled, A: DeserializeOwned>(
         &self,
         to: &Address,
         request: &Q,
@@ -42,7 +42,7 @@ impl Pool {
         WireError::within(limit, async {
             let mut channel = match self.take(to) {
                 Some(channel) => channel,
-                None => self.fellowship.connect(to, self.protocol).await?,
+                None => self.peer_tls.connect(to, self.protocol).await?,
             };
             channel.send(request).await?;
             let answer = channel.receive().await?;

@@ -34,7 +34,7 @@ pub const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 pub const QUEUE_LIMIT: Duration = Duration::from_secs(30);
 
 /// The most that a message between masters may take.
-pub const MAX_FELLOW_MESSAGE_BYTES: usize = 128 << 20;
+pub const MAX_PEER_MESSAGE_BYTES: usize = 128 << 20;
 
 #[expect(
     deprecated,
@@ -68,12 +68,12 @@ const HAS_TLS_1_3: &str = "ring's provider has TLS 1.3";
 
 /// Masters that hold one key between them, and prove it to each other at both ends.
 #[derive(Clone)]
-pub struct Fellowship {
+pub struct PeerTls {
     key: VerifyingKey,
     certificate: Arc<SingleCertAndKey>,
 }
 
-impl Fellowship {
+impl PeerTls {
     pub fn new(key: &SigningKey) -> Self {
         Self {
             key: key.public(),
@@ -87,7 +87,7 @@ impl Fellowship {
         self.admit(dial(stream, config, protocol).await?)
     }
 
-    pub async fn accept(&self, caller: Caller) -> Result<TlsChannel, WireError> {
+    pub async fn accept(&self, caller: IncomingTls) -> Result<TlsChannel, WireError> {
         let config = server_builder()
             .with_client_cert_verifier(Arc::new(KeyHolder))
             .with_cert_resolver(self.certificate.clone());
@@ -96,19 +96,19 @@ impl Fellowship {
 
     fn admit(&self, stream: TlsStream) -> Result<TlsChannel, WireError> {
         match peer_key(stream.get_ref().1)? {
-            key if key == self.key => Ok(Channel::new(stream, MAX_FELLOW_MESSAGE_BYTES)),
+            key if key == self.key => Ok(Channel::new(stream, MAX_PEER_MESSAGE_BYTES)),
             key => Err(WireError::Stranger(key.fingerprint())),
         }
     }
 }
 
 /// A client that has said which protocol it wants, and nothing else yet.
-pub struct Caller {
+pub struct IncomingTls {
     protocol: Vec<u8>,
     handshake: StartHandshake<TcpStream>,
 }
 
-impl Caller {
+impl IncomingTls {
     pub async fn greet(stream: TcpStream) -> Result<Self, WireError> {
         stream.set_nodelay(true)?;
         let handshake = LazyConfigAcceptor::new(Default::default(), stream).await?;
@@ -150,7 +150,10 @@ impl LoginServer {
         Self(certify(identity))
     }
 
-    pub async fn accept(&self, caller: Caller) -> Result<(TlsChannel, ChannelBinding), WireError> {
+    pub async fn accept(
+        &self,
+        caller: IncomingTls,
+    ) -> Result<(TlsChannel, ChannelBinding), WireError> {
         let config = server_builder()
             .with_no_client_auth()
             .with_cert_resolver(self.0.clone());

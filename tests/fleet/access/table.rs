@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use brine_protocol::access::{Backend, Token};
 use brine_protocol::ca::{CaKey, CaRequest, SigningTerms};
-use brine_protocol::operator::{KeyAction, KeyRef, KeyRequest, KeyState, Operation, Request};
+use brine_protocol::keys::{KeyAction, KeyRef, KeyState};
+use brine_protocol::operator::{KeyRequest, Operation, Request};
 use brine_protocol::{MinionPublicKey, RequestId, SigningKey, Target, TargetKind};
 
 use super::{ask_as, exchange, is_denied, log_in, publish};

@@ -141,6 +141,7 @@ async fn confined_holds_for_a_branch() -> Result {
     top.accept_branch("eu")?;
     while !matches!(link.receive().await?, Reply::Linked) {}
     link.send(&Up::Open {
+        level: brine_protocol::Level::ONE,
         identity: key.public().fingerprint(),
         master: cluster.fingerprint().to_string(),
     })
@@ -164,6 +165,7 @@ async fn confined_holds_for_a_branch() -> Result {
         match link.receive().await? {
             Down::Pulse { clock: echo, .. } => {
                 link.send(&Up::Pulse {
+                    level: brine_protocol::Level::ONE,
                     echo,
                     clock: Timestamp::now(),
                     has_quorum: true,
@@ -171,7 +173,7 @@ async fn confined_holds_for_a_branch() -> Result {
                 .await?
             }
             Down::Ask(id, Question::Follow(job)) => {
-                assert_eq!(job.targets, [("own".parse()?, 1)]);
+                assert_eq!(job.targets, [("own".parse()?, 1).into()]);
                 let claim = |path: &str| {
                     (
                         path.parse().unwrap(),

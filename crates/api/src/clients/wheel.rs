@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 
 use brine_cli::client::{Client, Error};
-use brine_protocol::operator::KeyState::{self, Accepted, Denied, Pending, Rejected};
-use brine_protocol::operator::{
-    KeyAction, KeyEntry, KeyRef, KeyRequest, MAX_KEYS_PER_CHANGE, Request, Response,
-};
+use brine_protocol::keys::KeyState::{self, Accepted, Denied, Pending, Rejected};
+use brine_protocol::keys::{KeyAction, KeyRef};
+use brine_protocol::operator::{KeyEntry, KeyRequest, MAX_KEYS_PER_CHANGE, Request, Response};
 use brine_protocol::{Call, Map, RequestId, Value};
 use serde_json::json;
 

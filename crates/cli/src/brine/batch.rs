@@ -189,8 +189,11 @@ impl Run<'_> {
     }
 
     fn mark(&mut self, members: &[Member], turn: Turn) {
-        self.turns
-            .extend(members.iter().map(|(minion, _)| (minion.clone(), turn)));
+        self.turns.extend(
+            members
+                .iter()
+                .map(|brine_protocol::TargetRef { path: minion, .. }| (minion.clone(), turn)),
+        );
     }
 
     fn halt(&mut self, stop: Stop) {
@@ -224,7 +227,9 @@ impl Run<'_> {
                 return Ok(None);
             }
             self.mark(members, Turn::Sending);
-            let labels = members.iter().map(|(minion, _)| self.labels.of(minion));
+            let labels = members
+                .iter()
+                .map(|brine_protocol::TargetRef { path: minion, .. }| self.labels.of(minion));
             self.report.starting(&Vec::from_iter(labels))?;
         }
         Ok(step.next)
@@ -243,7 +248,7 @@ impl Run<'_> {
             .window
             .into_waiting()
             .into_iter()
-            .map(|(minion, _)| (minion, Turn::NotSent));
+            .map(|brine_protocol::TargetRef { path: minion, .. }| (minion, Turn::NotSent));
         let (mut skipped, mut open) = (0, 0);
         for (minion, turn) in self.turns.into_iter().chain(waiting) {
             let (count, word, meaning) = match turn {

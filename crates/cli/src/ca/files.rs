@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use brine_host::files::{self, About, Readers};
+use brine_os::files::{self, About, Readers};
 use brine_protocol::MinionKey;
 use brine_protocol::ca::{CaKey, CaRefusal, CaRequest, Certname, parse_ttl};
 use clap::Args;

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use brine_backup::{SealedUnder, Writer};
 use brine_config::MasterConfig;
-use brine_host::files::{self, About, Readers};
+use brine_os::files::{self, About, Readers};
 use brine_protocol::operator::{Request, Response};
 use serde_json::json;
 

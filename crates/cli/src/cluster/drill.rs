@@ -8,8 +8,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use brine_checker::{Promise, Report};
 use brine_protocol::operator::{ClusterStatus, Operation, Role};
-use brine_verdict::{Promise, Report};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;

@@ -8,9 +8,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use brine_protocol::operator::{
-    ImportEffect, ImportedKey, KeyRequest, MAX_KEYS_PER_IMPORT, Request, Response,
-};
+use brine_protocol::keys::ImportedKey;
+use brine_protocol::operator::{ImportEffect, KeyRequest, MAX_KEYS_PER_IMPORT, Request, Response};
 use clap::Args;
 
 use self::findings::Findings;

@@ -98,6 +98,7 @@ mod tests {
 
     fn without_quorum() -> ClusterStatus {
         let report = MasterReport {
+            highest_level: brine_protocol::Level::ONE,
             applied_index: 41,
             aes_epoch: Epoch(3),
             minions_connected: 2,
@@ -112,6 +113,7 @@ mod tests {
             report,
         };
         ClusterStatus {
+            level: brine_protocol::Level::ONE,
             cluster_id: Some("prod".into()),
             leader: None,
             term: 2,

@@ -77,7 +77,7 @@ impl<'a> Transfer<'a> {
                     )
                 }),
                 Err(error) => {
-                    for (minion, _) in std::mem::take(&mut self.members) {
+                    for Member { path: minion, .. } in std::mem::take(&mut self.members) {
                         let label = self.labels.of(&minion).to_owned();
                         self.note(&label, &path, format!("ERROR: {error:#}").into());
                     }
@@ -156,8 +156,8 @@ impl<'a> Transfer<'a> {
             .collect();
         let mut succeeded = Vec::new();
         for member in std::mem::take(&mut self.members) {
-            let label = self.labels.of(&member.0).to_owned();
-            match answers.remove(&member.0) {
+            let label = self.labels.of(&member.path).to_owned();
+            match answers.remove(&member.path) {
                 Some(shown) if shown.succeeded() => {
                     succeeded.push(Shown { label, ..shown });
                     self.members.push(member);

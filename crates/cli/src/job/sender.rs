@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use brine_protocol::operator::{MAX_TTL, Matched, Publish, Request, Response};
+use brine_protocol::Matched;
+use brine_protocol::operator::{MAX_TTL, Publish, Request, Response};
 use brine_protocol::{Call, FleetPath, JobId, Target};
 
 use super::target::{Malformed, exactly};
@@ -11,7 +12,7 @@ use super::{Feed, Heading, Labels, Shown};
 use crate::master::{Master, MasterError};
 
 /// A minion, and the index at which its key was accepted.
-pub(crate) type Member = (FleetPath, u64);
+pub(crate) type Member = brine_protocol::TargetRef;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sender<'a> {
@@ -68,6 +69,7 @@ impl<'a> Sender<'a> {
             ttl: self.ttl,
             timeout: waits.then_some(self.timeout),
             allow_stale: self.allow_stale,
+            needs: brine_protocol::Level::ONE,
         };
         Feed::publish(self.master, publish).await
     }
@@ -100,11 +102,14 @@ impl<'a> Sender<'a> {
             .map(|shown| (shown.minion.clone(), shown))
             .collect();
         let labels = Labels(shared_ids);
-        let (present, silent): (Vec<_>, Vec<_>) = targets.into_iter().partition(|(minion, _)| {
-            answers
-                .get(minion)
-                .is_some_and(|shown| shown.retcode.is_ok())
-        });
+        let (present, silent): (Vec<_>, Vec<_>) =
+            targets
+                .into_iter()
+                .partition(|brine_protocol::TargetRef { path: minion, .. }| {
+                    answers
+                        .get(minion)
+                        .is_some_and(|shown| shown.retcode.is_ok())
+                });
         let offline = |minion: &FleetPath| {
             labels.missing(
                 minion,
@@ -112,7 +117,10 @@ impl<'a> Sender<'a> {
                 "it did not answer a ping, so the job was not sent to it",
             )
         };
-        let mut absent: Vec<_> = silent.iter().map(|(minion, _)| offline(minion)).collect();
+        let mut absent: Vec<_> = silent
+            .iter()
+            .map(|brine_protocol::TargetRef { path: minion, .. }| offline(minion))
+            .collect();
         absent.extend(unknown.iter().map(|minion| {
             answers
                 .remove(minion)
@@ -141,7 +149,7 @@ impl<'a> Sender<'a> {
             .collect();
         let (same, changed): (Vec<_>, Vec<_>) =
             members.into_iter().partition(|member| now.contains(member));
-        let revoked = |(minion, _): &Member| {
+        let revoked = |Member { path: minion, .. }: &Member| {
             labels.missing(
                 minion,
                 "revoked",

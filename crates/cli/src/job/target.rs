@@ -107,7 +107,7 @@ pub(crate) fn exactly(members: &[Member]) -> Target {
     // Without a comma, a space in an id would part the list.
     let list: String = members
         .iter()
-        .map(|(minion, _)| format!("/{minion},"))
+        .map(|brine_protocol::TargetRef { path: minion, .. }| format!("/{minion},"))
         .collect();
     Target::new(TargetKind::List, list)
 }

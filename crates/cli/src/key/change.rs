@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::process::ExitCode;
 
-use brine_protocol::operator::{
-    ImportedKey, KeyAction, KeyRef, KeyRequest, MAX_KEYS_PER_CHANGE, Request, Response,
-};
+use brine_protocol::keys::{ImportedKey, KeyAction, KeyRef};
+use brine_protocol::operator::{KeyRequest, MAX_KEYS_PER_CHANGE, Request, Response};
 use brine_protocol::{Epoch, RequestId};
 
 use super::listing::Listing;
@@ -204,7 +203,7 @@ fn done(action: KeyAction) -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use brine_protocol::operator::KeyState::{Accepted, Denied, Pending};
+    use brine_protocol::keys::KeyState::{Accepted, Denied, Pending};
 
     use super::*;
     use crate::key::selection::tests::key;

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use brine_protocol::operator::{ImportedKey, KeyEntry};
+use brine_protocol::keys::ImportedKey;
+use brine_protocol::operator::KeyEntry;
 
 use super::globs::Globs;
 use super::options::Options;

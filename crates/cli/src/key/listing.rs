@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use brine_protocol::operator::{KeyEntry, KeyRef, KeyState};
+use brine_protocol::keys::{KeyRef, KeyState};
+use brine_protocol::operator::KeyEntry;
 use brine_protocol::{Fingerprint, MinionPublicKey, Value};
 
 use crate::output::Style;
@@ -176,7 +177,7 @@ impl Listing {
 
 #[cfg(test)]
 mod tests {
-    use brine_protocol::operator::KeyState::{Accepted, Denied, Pending};
+    use brine_protocol::keys::KeyState::{Accepted, Denied, Pending};
     use serde_json::json;
 
     use super::*;

@@ -94,6 +94,7 @@ mod tests {
     #[test]
     fn an_event_says_what_when_who_and_where() {
         let lines = [LogLine {
+            level: None,
             index: 7,
             at: Timestamp::from_micros(1_769_860_800_000_000),
             event: "AesRotated".into(),

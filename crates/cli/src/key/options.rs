@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use brine_protocol::operator::{KeyAction, KeyRequest, KeyState, Request};
+use brine_protocol::keys::{KeyAction, KeyState};
+use brine_protocol::operator::{KeyRequest, Request};
 use brine_protocol::{FleetPath, MinionKey, PathError, Timestamp};
 use clap::{ArgGroup, Args, Parser};
 

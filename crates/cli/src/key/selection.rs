@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use brine_protocol::FleetPath;
-use brine_protocol::operator::KeyState::{Accepted, Denied, Pending, Rejected};
-use brine_protocol::operator::{KeyAction, KeyRef, KeyState};
+use brine_protocol::keys::KeyState::{Accepted, Denied, Pending, Rejected};
+use brine_protocol::keys::{KeyAction, KeyRef, KeyState};
 use clap::Args;
 
 use super::globs::Globs;
@@ -120,7 +120,7 @@ pub(crate) fn state_name(state: KeyState) -> &'static str {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use brine_protocol::operator::KeyAction::{Accept, Delete, Reject};
+    use brine_protocol::keys::KeyAction::{Accept, Delete, Reject};
 
     use super::*;
 

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use brine_config::LogLevel;
-use brine_host::log;
+use brine_os::log;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use crate::console::{self, Setup};

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use brine_config::MasterConfig;
-use brine_host::files::About;
-use brine_protocol::operator::{ImportedKey, KeyRequest, KeyState, Request, Response};
+use brine_os::files::About;
+use brine_protocol::keys::{ImportedKey, KeyState};
+use brine_protocol::operator::{KeyRequest, Request, Response};
 use brine_protocol::{Address, Call, Fingerprint, Value};
 use brine_remote::message::{self, Task};
 use brine_ssh::{Program, Remote};
@@ -84,7 +85,10 @@ impl Installer {
             );
         }
         let sender = Sender::new(&self.master, Some(PING_WAIT), false);
-        let answers = sender.gather(job::exactly(&[(id, 0)]), Call::from_list("test.ping", &[]));
+        let answers = sender.gather(
+            job::exactly(&[(id, 0).into()]),
+            Call::from_list("test.ping", &[]),
+        );
         ensure!(
             answers
                 .await

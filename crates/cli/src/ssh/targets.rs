@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use brine_config::{SshLogin, SshRoster};
 use brine_jobs::Matcher;
-use brine_protocol::operator::Matched;
+use brine_protocol::Matched;
 use brine_protocol::roster::{Grains, Listing};
 use brine_protocol::{Map, Target, Value};
 use serde_json::json;

@@ -89,7 +89,7 @@ fn every_kind_of_target_reaches_every_tier() {
         let found: Vec<_> = resolve(kind, expression)
             .targets
             .iter()
-            .map(|(path, _)| path.to_string())
+            .map(|target| target.path.to_string())
             .collect();
         assert_eq!(found.join(" "), expected, "{expression}");
     }

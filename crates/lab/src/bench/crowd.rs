@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use brine_host::process::raise_open_file_limit;
+use brine_os::process::raise_open_file_limit;
 
 use super::usage::Group;
 use super::{Bench, PATIENCE, expect_answers, output};

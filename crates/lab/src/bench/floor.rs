@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use async_nats::{Client, ConnectOptions};
-use brine_host::process::raise_open_file_limit;
+use brine_os::process::raise_open_file_limit;
 use brine_wire::tls;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Runtime;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use brine_checker::{Action, Change, Effect, Found, KeyState, Outcome, Outcomes, Published};
 use brine_protocol::session::BULK_BYTES;
-use brine_verdict::{Action, Change, Effect, Found, KeyState, Outcome, Outcomes, Published};
 use serde_json::Value;
 
 use crate::Ran;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
-use brine_verdict::{Event, Found, Job, Outcome, Promise};
+use brine_checker::{Event, Found, Job, Outcome, Promise};
 
 use super::stage::Stage;
 use crate::{wait_for, wait_until};

@@ -1,6 +1,6 @@
 //! The faults, and how each is undone.
 
-use brine_verdict::{Fault, Promise};
+use brine_checker::{Fault, Promise};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;

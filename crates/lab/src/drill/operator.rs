@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use brine_verdict::{
+use brine_checker::{
     Act, Action, Command, Found, History, Job, Probe, Promise, Published, Sample, Time,
 };
 use nix::sys::signal::{Signal, kill};

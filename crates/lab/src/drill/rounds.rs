@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use brine_verdict::Expectation::{Calm, NoFailedCommand, SteadyLeader};
-use brine_verdict::{Outcome, Promise};
+use brine_checker::Expectation::{Calm, NoFailedCommand, SteadyLeader};
+use brine_checker::{Outcome, Promise};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use brine_verdict::{Expectation, History, Outcome, Promise, Span};
+use brine_checker::{Expectation, History, Outcome, Promise, Span};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 

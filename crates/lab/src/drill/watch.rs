@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_verdict::{Login, Run, Time};
+use brine_checker::{Login, Run, Time};
 use parking_lot::Mutex;
 
 use super::operator::Operator;

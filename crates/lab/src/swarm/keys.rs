@@ -8,7 +8,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::Context;
-use brine_host::files::{self, About, Readers};
+use brine_os::files::{self, About, Readers};
 use brine_protocol::MinionKey;
 use rsa::pkcs8::{EncodePrivateKey, LineEnding};
 use rsa::sha2::{Digest, Sha256};

@@ -3,13 +3,14 @@
 use brine_access::Power;
 use brine_protocol::access::Denial;
 use brine_protocol::ca::CaRequest;
-use brine_protocol::operator::{KeyAction, KeyRequest, KeyState, Request};
+use brine_protocol::keys::{KeyAction, KeyState};
+use brine_protocol::operator::{KeyRequest, Request};
 use brine_protocol::roster::Listing;
 use brine_protocol::{Call, FleetPath};
 
-use super::Caller;
+use super::Principal;
 
-impl Caller {
+impl Principal {
     /// All that can be told without the roster or the history. A job has [`Self::check_targets`]
     /// still before it.
     pub(crate) fn admit(&self, request: &Request) -> Result<(), Denial> {
@@ -30,7 +31,9 @@ impl Caller {
                 CaRequest::Import { .. } | CaRequest::Adopt(_) => self.require_owner(),
             },
             Request::Status | Request::Tree { .. } => self.require(Power::ViewCluster),
-            Request::Operate { .. } | Request::Verify => self.require(Power::OperateCluster),
+            Request::Operate { .. } | Request::Upgrade { .. } | Request::Verify => {
+                self.require(Power::OperateCluster)
+            }
             Request::Publish(publish) => self.check_call(&publish.call),
             Request::Resolve { .. } if self.rights.may_publish() => Ok(()),
             Request::Resolve { .. } => Err(self.deny("no function is granted on any minion")),
@@ -98,7 +101,7 @@ impl Caller {
     pub(crate) fn check_targets(
         &self,
         call: Option<&Call>,
-        targets: &[(FleetPath, u64)],
+        targets: &[brine_protocol::TargetRef],
         roster: &[(FleetPath, Listing)],
     ) -> Result<(), Denial> {
         call.map_or(Ok(()), |call| self.check_call(call))?;

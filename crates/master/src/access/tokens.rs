@@ -23,18 +23,20 @@ pub(crate) fn issue(
 ) -> anyhow::Result<Response> {
     let realm = Realm::External(backend);
     let acl = master.access.list(realm);
-    let caller = master.access.caller(Identity {
+    let principal = master.access.principal(Identity {
         realm,
         name,
         groups,
     });
-    if caller.rights.is_empty() {
-        return Err(caller.deny("external_auth grants this user nothing").into());
+    if principal.rights.is_empty() {
+        return Err(principal
+            .deny("external_auth grants this user nothing")
+            .into());
     }
     let start = Timestamp::now();
     let login = Login {
         id: TokenId::random(),
-        identity: caller.identity,
+        identity: principal.identity,
         start,
         expires: start.plus(master.config.access.token_expire),
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use brine_history::Job;
+use brine_jobs::Job;
 use brine_protocol::branch::{Down, MAX_QUESTIONS, Question, QuestionId};
 use brine_protocol::operator::Response;
 use brine_protocol::{FleetPath, JobId, Timestamp};

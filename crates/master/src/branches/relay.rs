@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_history::{Body, Cursors, Fact, Job};
+use brine_jobs::{Body, Cursors, Fact, Job};
 use brine_protocol::branch::{Question, Relayed};
 use brine_protocol::operator::Response;
 use brine_protocol::{Chunk, FleetPath, JobId, Outcome, Timestamp};
@@ -64,9 +64,12 @@ pub(super) async fn all(
                 }
             }
         }
-        for (job, born) in found {
+        for (job, published_at) in found {
             if !job.targets_in(&link.branch).is_empty() && in_hand.insert(job.id) {
-                let (id, relay) = (job.id, Relay::new(master.clone(), link.clone(), job, born));
+                let (id, relay) = (
+                    job.id,
+                    Relay::new(master.clone(), link.clone(), job, published_at),
+                );
                 relays.spawn(async move { relay.run().await.map(|()| id) });
             }
         }
@@ -77,7 +80,7 @@ struct Relay {
     master: Arc<Master>,
     link: Arc<Link>,
     job: Arc<Job>,
-    born: Timestamp,
+    published_at: Timestamp,
     /// The targets without a final outcome, each with the last word on it.
     open: BTreeMap<FleetPath, Option<Outcome>>,
     was_sent: bool,
@@ -94,17 +97,17 @@ impl Drop for Relay {
 }
 
 impl Relay {
-    fn new(master: Arc<Master>, link: Arc<Link>, job: Arc<Job>, born: Timestamp) -> Self {
+    fn new(master: Arc<Master>, link: Arc<Link>, job: Arc<Job>, published_at: Timestamp) -> Self {
         let open = job
             .targets_in(&link.branch)
             .iter()
-            .map(|(minion, _)| (minion.clone(), None))
+            .map(|brine_protocol::TargetRef { path: minion, .. }| (minion.clone(), None))
             .collect();
         Self {
             master,
             link,
             job,
-            born,
+            published_at,
             open,
             was_sent: false,
             is_settled: false,
@@ -139,18 +142,18 @@ impl Relay {
     }
 
     fn may_start(&self) -> bool {
-        self.master.clock.age(self.born) < self.job.ttl
+        self.master.clock.age(self.published_at) < self.job.ttl
     }
 
     /// Returns false if the branch did not see the job through.
     async fn follow(&mut self) -> anyhow::Result<bool> {
         let (master, link, job) = (self.master.clone(), self.link.clone(), self.job.clone());
-        let age_if_sent = self.was_sent.then(|| master.clock.age(self.born));
+        let age_if_sent = self.was_sent.then(|| master.clock.age(self.published_at));
         if !self.was_sent {
             self.append(Fact::Sent(vec![link.branch.clone()])).await?;
         }
         // As for a minion: any majority can then tell that the branch may have the job.
-        if !job.call.is_read_only() && !job.allow_stale {
+        if !job.is_read_only() && !job.allow_stale {
             master.stored_on_majority(&self.read).await;
         }
         let clock = link
@@ -167,8 +170,8 @@ impl Relay {
         };
         // A birth in the future leaves the job's age unknown, so its deadline counts as passed.
         let (deadline, doubt) = clock.translate(
-            Some(self.born.plus(job.ttl))
-                .filter(|_| self.born <= master.clock.now())
+            Some(self.published_at.plus(job.ttl))
+                .filter(|_| self.published_at <= master.clock.now())
                 .unwrap_or(master.clock.now()),
         );
         let relayed = Relayed {
@@ -180,12 +183,15 @@ impl Relay {
                 .open
                 .keys()
                 .filter_map(|minion| minion.within(&link.branch).zip(job.since(minion)))
+                .map(Into::into)
                 .collect(),
             deadline,
             slack: doubt.saturating_add(job.slack.unwrap_or_default()),
             age_if_sent,
             who: master.name_for_branches(&job.who),
             allow_stale: job.allow_stale,
+            marked_read_only: job.marked_read_only,
+            needs: job.needs,
         };
 
         let Ok(mut answers) = link.ask(Question::Follow(relayed)).await else {
@@ -209,7 +215,7 @@ impl Relay {
             }
         }
         // A job without side effects has no late returns.
-        if job.call.is_read_only() || self.open.is_empty() {
+        if job.is_read_only() || self.open.is_empty() {
             link.followed.lock().remove(&job.id);
             self.settle().await?;
         }
@@ -297,7 +303,7 @@ impl Relay {
         self.master
             .append(
                 vec![Body::Fact(self.job.id, fact)],
-                !self.job.call.is_read_only(),
+                !self.job.is_read_only(),
             )
             .await?;
         self.read().await
@@ -335,7 +341,7 @@ impl Relay {
                     }
                 }
             }
-            Fact::Published(_) | Fact::Chunk(..) => {}
+            Fact::Published(_) | Fact::Chunk(..) | Fact::Outdated(_) => {}
         }
     }
 }

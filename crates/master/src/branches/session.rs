@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_host::log::Chain;
+use brine_os::log::Chain;
 use brine_protocol::branch::{Down, PULSE, Up};
 use brine_protocol::operator::MAX_MESSAGE_BYTES;
 use brine_protocol::roster::{BranchListing, Listing};
@@ -66,6 +66,7 @@ pub(crate) async fn serve(
     let Up::Open {
         identity,
         master: lower,
+        ..
     } = WireError::within(HANDSHAKE_LIMIT, channel.receive()).await?
     else {
         return Err(WireError::Protocol);
@@ -133,6 +134,7 @@ async fn pulse(master: &Master, link: &Link) -> Infallible {
             clock: master.clock.now(),
             is_fit: master.is_fit(),
             masters: master.masters_to_announce(),
+            level: brine_protocol::Level::ONE,
         }));
         sleep(PULSE).await;
     }
@@ -168,6 +170,7 @@ async fn read(
                 echo,
                 clock,
                 has_quorum,
+                ..
             } => {
                 let now = master.clock.now();
                 link.clock.send_modify(|known| {

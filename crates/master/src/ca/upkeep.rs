@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_ca::{BACKDATING, Signer};
-use brine_host::log::Repeats;
 use brine_http::Security;
 use brine_ledger::ca::{Action, Authority, CrlTerms};
+use brine_os::log::Repeats;
 use brine_protocol::Timestamp;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;

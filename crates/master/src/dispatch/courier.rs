@@ -11,7 +11,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_history::Job;
+use brine_jobs::Job;
 use brine_ledger::Ledger;
 use brine_protocol::login::Instance;
 use brine_protocol::session::{AesKey, Announcement, Dismissal, Down, Session};
@@ -185,11 +185,14 @@ impl Courier {
             .retain(|effect| matches!(effect, Effect::Search(_)));
     }
 
-    pub(super) fn learn(&mut self, job: Arc<Job>, born: Timestamp, now: Timestamp) {
+    pub(super) fn learn(&mut self, job: Arc<Job>, published_at: Timestamp, now: Timestamp) {
         let id = job.id;
         if let Entry::Vacant(place) = self.deliveries.entry(id) {
-            self.startable_jobs +=
-                usize::from(place.insert(Delivery::new(job, born, now)).may_start(now));
+            self.startable_jobs += usize::from(
+                place
+                    .insert(Delivery::new(job, published_at, now))
+                    .may_start(now),
+            );
             self.offer_to_all(id, now);
         }
     }

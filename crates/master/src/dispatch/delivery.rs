@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_history::Job;
+use brine_jobs::Job;
 use brine_protocol::session::{BULK_BYTES, Order};
 use brine_protocol::{Call, FleetPath, JobId, TargetKind, Timestamp, codec};
 
@@ -55,12 +55,18 @@ pub(super) struct Delivery {
 
 impl Delivery {
     /// A job that was born in the future has an unknown age, and is not started.
-    pub(super) fn new(job: Arc<Job>, born: Timestamp, now: Timestamp) -> Self {
+    pub(super) fn new(job: Arc<Job>, published_at: Timestamp, now: Timestamp) -> Self {
         let targets = job.matched.targets.iter();
         Self {
-            awaited: targets.map(|(minion, _)| minion.is_local()).collect(),
+            awaited: targets
+                .map(|brine_protocol::TargetRef { path: minion, .. }| minion.is_local())
+                .collect(),
             bulk: Some(codec::encode(&job.call).len()).filter(|bytes| *bytes > BULK_BYTES),
-            deadline: if born <= now { born.plus(job.ttl) } else { now },
+            deadline: if published_at <= now {
+                published_at.plus(job.ttl)
+            } else {
+                now
+            },
             job,
             heard: Vec::new(),
             progress: HashMap::new(),
@@ -80,7 +86,7 @@ impl Delivery {
     /// Must come before [`Self::is_awaited_from`].
     pub(super) fn catch_up(&mut self) {
         for minion in std::mem::take(&mut self.heard) {
-            if let Some(place) = self.job.place(&minion) {
+            if let Some(place) = self.job.index_of(&minion) {
                 self.awaited[place] = false;
             }
         }
@@ -91,11 +97,11 @@ impl Delivery {
     fn place(&self, member: &Member) -> Option<usize> {
         let (targets, guess) = (&self.job.matched.targets, member.last_place.get());
         let place = match targets.get(guess) {
-            Some((minion, _)) if *minion == member.minion => guess,
-            _ => self.job.place(&member.minion)?,
+            Some(target) if target.path == member.minion => guess,
+            _ => self.job.index_of(&member.minion)?,
         };
         member.last_place.set(place);
-        (targets[place].1 == member.since).then_some(place)
+        (targets[place].since == member.since).then_some(place)
     }
 
     /// Lets go of large arguments that nobody needs any more, or a stream of such jobs would fill
@@ -137,7 +143,7 @@ impl Delivery {
     }
 
     pub(super) fn has_effects(&self) -> bool {
-        !self.job.call.is_read_only()
+        !self.job.is_read_only()
     }
 
     pub(super) fn order(&self) -> Order {
@@ -146,6 +152,8 @@ impl Delivery {
             jid: self.job.jid,
             call: self.job.call.clone(),
             deadline: self.deadline,
+            marked_read_only: self.job.marked_read_only,
+            needs: self.job.needs,
         }
     }
 

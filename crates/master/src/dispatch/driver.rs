@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use brine_bus::{Bus, BusError, Event};
-use brine_history::{Body, Cursors, Fact};
-use brine_host::log::{Chain, Repeats};
+use brine_jobs::{Body, Cursors, Fact};
+use brine_os::log::{Chain, Repeats};
 use brine_protocol::login::Grant;
 use brine_protocol::roster::Listing;
 use brine_protocol::session::{Broadcast, Session, subject};
@@ -46,12 +46,12 @@ pub(crate) async fn run(
         master.root.aes_key(&master.keys.read()),
         master.config.heartbeat_interval,
     );
-    for (job, born) in master
+    for (job, published_at) in master
         .feeds
         .with_history(move |history| history.startable_jobs(now))
         .await?
     {
-        courier.learn(job, born, now);
+        courier.learn(job, published_at, now);
     }
     let mut driver = Driver {
         master,
@@ -189,7 +189,10 @@ impl Driver {
 
     fn take(&mut self, input: Input, bus: Option<&Bus>) {
         match (input, bus) {
-            (Input::Job(job, born), _) => self.courier.learn(job, born, self.master.clock.now()),
+            (Input::Job(job, published_at), _) => {
+                self.courier
+                    .learn(job, published_at, self.master.clock.now())
+            }
             (Input::Courier(work), _) => work(&mut self.courier),
             (Input::Invite(invitee, place, reply), Some(bus)) => {
                 let grant = self.invite(bus, invitee);
@@ -253,6 +256,7 @@ impl Driver {
             bus,
             masters,
             heartbeat: master.config.heartbeat_interval,
+            level: brine_protocol::Level::HIGHEST,
         })
     }
 
@@ -341,6 +345,8 @@ async fn search(master: Arc<Master>, job: JobId) -> anyhow::Result<(JobId, Findi
     }
     Ok((
         job,
-        found.map_or(otherwise, |(job, born)| Finding::Job(job, born)),
+        found.map_or(otherwise, |(job, published_at)| {
+            Finding::Job(job, published_at)
+        }),
     ))
 }

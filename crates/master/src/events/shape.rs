@@ -1,6 +1,6 @@
 //! Salt's tags, and the data under each.
 
-use brine_history::Job;
+use brine_jobs::Job;
 use brine_ledger::{Event as KeyEvent, Record};
 use brine_protocol::operator::Event;
 use brine_protocol::{FleetPath, Outcome, Return, Target, TargetKind, Timestamp, Value, codec};
@@ -125,7 +125,7 @@ impl<'a> OfJob<'a> {
         let minions: Vec<_> = matched
             .targets
             .iter()
-            .map(|(minion, _)| self.label(minion))
+            .map(|brine_protocol::TargetRef { path: minion, .. }| self.label(minion))
             .collect();
         let data = json!({
             "jid": jid.to_string(), "tgt_type": target.kind.name(), "tgt": expression, "user": who,

@@ -1,7 +1,8 @@
 //! Keys that come from an operator, and not from their minions.
 
 use anyhow::{anyhow, ensure};
-use brine_protocol::operator::{ImportEffect, ImportedKey, MAX_KEYS_PER_IMPORT, Response};
+use brine_protocol::keys::ImportedKey;
+use brine_protocol::operator::{ImportEffect, MAX_KEYS_PER_IMPORT, Response};
 
 use super::{Operator, require_current};
 use crate::master::Master;

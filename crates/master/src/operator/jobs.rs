@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use brine_access::Power;
-use brine_history::{Fact, Job};
+use brine_jobs::{Fact, Job};
 use brine_protocol::operator::{ActiveJob, JobSummary, Response};
 use brine_protocol::roster::Listing;
 use brine_protocol::{FleetPath, Jid, JobId, Outcome};
@@ -50,16 +50,16 @@ pub(super) async fn look_up(
         .as_ref()
         .is_none_or(|(job, _)| job.who != operator.name)
     {
-        operator.caller.require(Power::LookUpJobs)?;
+        operator.principal.require(Power::LookUpJobs)?;
     }
-    let Some((job, born)) = found else {
+    let Some((job, published_at)) = found else {
         return operator.tell(Response::NoMatch).await;
     };
     let minions = job
         .matched
         .targets
         .iter()
-        .map(|(minion, _)| minion.clone())
+        .map(|brine_protocol::TargetRef { path: minion, .. }| minion.clone())
         .collect();
     operator
         .tell(Response::Jobs(vec![JobSummary {
@@ -68,7 +68,7 @@ pub(super) async fn look_up(
         }]))
         .await?;
     operator.tell(watch::heading(&job)).await?;
-    watch::as_it_stands(master, operator, &job, born).await
+    watch::as_it_stands(master, operator, &job, published_at).await
 }
 
 pub(super) async fn list(
@@ -118,18 +118,18 @@ pub(super) async fn active(
     jobs.sort_by_key(|(job, _)| job.jid);
     // A master that hangs costs one timeout for each group, and not one for each job.
     for group in jobs.chunks(64) {
-        let sightings = join_all(
+        let surveys = join_all(
             group
                 .iter()
-                .map(|(job, born)| watch::survey(master, job, *born)),
+                .map(|(job, published_at)| watch::survey(master, job, *published_at)),
         )
         .await;
-        for ((job, _), sighting) in group.iter().zip(sightings) {
+        for ((job, _), survey) in group.iter().zip(surveys) {
             let returned = returned(master, job.id).await?;
             let at_work = |minion: &FleetPath| {
                 job.since(minion).is_some() && returned.binary_search(minion).is_err()
             };
-            let mut running: Vec<_> = sighting?
+            let mut running: Vec<_> = survey?
                 .running
                 .into_iter()
                 .filter(at_work)

@@ -7,9 +7,8 @@ use anyhow::Context;
 use brine_jobs::{Glob, TargetError};
 use brine_ledger::{Action, Event, Ledger, Record};
 use brine_protocol::branch::Question;
-use brine_protocol::operator::{
-    KeyAction, KeyEntry, KeyRef, KeyRequest, LogLine, MAX_KEYS_PER_CHANGE, Response,
-};
+use brine_protocol::keys::{KeyAction, KeyRef};
+use brine_protocol::operator::{KeyEntry, KeyRequest, LogLine, MAX_KEYS_PER_CHANGE, Response};
 use brine_protocol::{FleetPath, RequestId, Timestamp, codec};
 use brine_raft::ProposeError;
 
@@ -257,6 +256,7 @@ fn describe(index: u64, record: &Record, selection: Option<&Selection>) -> Vec<L
         epoch: event.epoch(),
         who: record.origin.who.clone(),
         master: event.master().unwrap_or(&record.origin.master).to_owned(),
+        level: None,
     };
     shown.map(line).collect()
 }

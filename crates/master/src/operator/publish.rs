@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use brine_access::Power;
-use brine_history::{Body, Fact, Job};
 use brine_jobs::Matcher;
+use brine_jobs::{Body, Fact, Job};
+use brine_protocol::Matched;
 use brine_protocol::access::Denial;
-use brine_protocol::operator::{MAX_TTL, Matched, Publish, Response};
+use brine_protocol::operator::{MAX_TTL, Publish, Response};
 use brine_protocol::roster::{BranchListing, Listing};
 use brine_protocol::ticket::{Terms, Ticket};
 use brine_protocol::{Call, Jid, MAX_CALL_BYTES, Target, Timestamp, codec};
@@ -31,7 +32,7 @@ pub(super) async fn publish(
     operator: &Operator,
     publish: Publish,
 ) -> anyhow::Result<()> {
-    let (job, born) = match master.feeds.job(publish.job).await? {
+    let (job, published_at) = match master.feeds.job(publish.job).await? {
         Some(known) => claim(operator, &publish, known)?,
         None => match draft(master, operator, &publish, None).await? {
             Some(job) => (job, master.clock.now()),
@@ -40,7 +41,7 @@ pub(super) async fn publish(
     };
     // The ticket goes out first, so that whatever is recorded here can be carried on elsewhere.
     let terms = Terms::new(
-        operator.caller.identity.clone(),
+        operator.principal.identity.clone(),
         job.jid,
         Timestamp::now(),
         &publish,
@@ -53,7 +54,7 @@ pub(super) async fn publish(
         masters,
     };
     operator.tell(Response::Ticket(ticket)).await?;
-    carry_out(master, operator, job, born, publish.timeout).await
+    carry_out(master, operator, job, published_at, publish.timeout).await
 }
 
 /// Goes on with a job whose master has died, perhaps before it had told any other.
@@ -66,7 +67,7 @@ pub(super) async fn resume(
     ensure!(terms.cover(&publish), "the ticket is for another job");
     let is_complete = master.catch_up(MAJORITY_LIMIT).await?;
     ensure!(is_complete || publish.allow_stale, "{NO_QUORUM}");
-    let (job, born) = match master.feeds.job(publish.job).await? {
+    let (job, published_at) = match master.feeds.job(publish.job).await? {
         Some(known) => claim(operator, &publish, known)?,
         None => {
             // Or a ticket would be a standing licence to run its job again.
@@ -81,20 +82,20 @@ pub(super) async fn resume(
             }
         }
     };
-    carry_out(master, operator, job, born, publish.timeout).await
+    carry_out(master, operator, job, published_at, publish.timeout).await
 }
 
 /// A job's identity is known to its minions, so naming one must not open another's returns.
 fn claim(
     operator: &Operator,
     publish: &Publish,
-    (job, born): (Arc<Job>, Timestamp),
+    (job, published_at): (Arc<Job>, Timestamp),
 ) -> Result<(Arc<Job>, Timestamp), Denial> {
     let is_same =
         job.who == operator.name && job.target == publish.target && *job.call == publish.call;
-    match is_same || operator.caller.is_owner() {
-        true => Ok((job, born)),
-        false => Err(operator.caller.deny("another job has this identity")),
+    match is_same || operator.principal.is_owner() {
+        true => Ok((job, published_at)),
+        false => Err(operator.principal.deny("another job has this identity")),
     }
 }
 
@@ -110,13 +111,17 @@ pub(super) async fn preview(
     }
 }
 
-/// Whether a job that is no older than `born` may have come and gone.
-pub(crate) async fn may_be_forgotten(master: &Master, born: Timestamp) -> anyhow::Result<bool> {
+/// Whether a job that is no older than `published_at` may have come and gone.
+pub(crate) async fn may_be_forgotten(
+    master: &Master,
+    published_at: Timestamp,
+) -> anyhow::Result<bool> {
     let until = master
         .feeds
         .with_history(|history| Ok(history.forgotten_until()))
         .await?;
-    Ok(Some(born) <= until || born.plus(master.config.keep_jobs) < master.clock.now())
+    Ok(Some(published_at) <= until
+        || published_at.plus(master.config.keep_jobs) < master.clock.now())
 }
 
 /// The targets, and the ledger index at which they are. `None` once the operator is told of a fault.
@@ -139,8 +144,8 @@ async fn resolve(
     // This is what keeps a job from a minion whose delete has returned.
     require_current(master, allow_stale).await?;
     // Grains and the members of branches are not in the ledger, and this master may have been away.
-    let caller = operator.caller.clone();
-    let needs_grains = matcher.needs_grains() || caller.rights.needs_grains();
+    let principal = operator.principal.clone();
+    let needs_grains = matcher.needs_grains() || principal.rights.needs_grains();
     let rests_on_notes =
         needs_grains || master.keys.read().accepted().any(|(id, _)| id.is_branch());
     ensure!(
@@ -148,7 +153,7 @@ async fn resolve(
         "{NO_QUORUM}"
     );
     let (roster, index) = master.settled_roster(needs_grains).await;
-    let may_name_any = caller.rights.has(Power::ListKeys);
+    let may_name_any = principal.rights.has(Power::ListKeys);
     for (branch, _) in roster
         .iter()
         .filter(|(_, listing)| may_name_any && *listing == Listing::Branch(BranchListing::Refused))
@@ -167,10 +172,10 @@ async fn resolve(
             operator.tell(Response::Notice(notice)).await?;
         }
     }
-    let call = call.filter(|_| !caller.rights.is_unlimited()).cloned();
+    let call = call.filter(|_| !principal.rights.is_unlimited()).cloned();
     let check = tokio::task::spawn_blocking(move || {
         let matched = matcher.resolve(&roster);
-        caller
+        principal
             .check_targets(call.as_ref(), &matched.targets, &roster)
             .map(|()| matched)
     });
@@ -213,6 +218,8 @@ async fn draft(
         slack: None,
         who: operator.name.clone(),
         allow_stale: publish.allow_stale,
+        marked_read_only: false,
+        needs: publish.needs,
     };
     check_limits(master, &job)?;
     Ok(Some(Arc::new(job)))
@@ -228,7 +235,7 @@ pub(crate) fn check_limits(master: &Master, job: &Job) -> anyhow::Result<()> {
         .matched
         .targets
         .iter()
-        .map(|(minion, _)| minion.as_str().len() + 16)
+        .map(|brine_protocol::TargetRef { path: minion, .. }| minion.as_str().len() + 16)
         .sum();
     ensure!(
         size <= MAX_TARGET_BYTES,
@@ -268,13 +275,13 @@ async fn carry_out(
     master: &Arc<Master>,
     operator: &Operator,
     job: Arc<Job>,
-    born: Timestamp,
+    published_at: Timestamp,
     wait: Option<Duration>,
 ) -> anyhow::Result<()> {
-    record(master, &job, born, None).await?;
+    record(master, &job, published_at, None).await?;
     operator.tell(watch::heading(&job)).await?;
     match wait {
-        Some(timeout) => watch::follow(master, operator, &job, born, timeout, None).await,
+        Some(timeout) => watch::follow(master, operator, &job, published_at, timeout, None).await,
         None => Ok(()),
     }
 }
@@ -283,7 +290,7 @@ async fn carry_out(
 pub(crate) async fn record(
     master: &Arc<Master>,
     job: &Arc<Job>,
-    born: Timestamp,
+    published_at: Timestamp,
     with: Option<Fact>,
 ) -> anyhow::Result<()> {
     let jid = job.jid;
@@ -299,7 +306,7 @@ pub(crate) async fn record(
         .chain(with)
         .map(|fact| Body::Fact(job.id, fact));
     let end = master
-        .append_as_of(facts.collect(), !job.call.is_read_only(), born)
+        .append_as_of(facts.collect(), !job.is_read_only(), published_at)
         .await?;
     ensure!(
         job.allow_stale

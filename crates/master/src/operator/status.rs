@@ -25,6 +25,7 @@ pub(super) async fn of(stage: &Stage) -> ClusterStatus {
             leader: None,
             term: 0,
             aes_epoch: Epoch(0),
+            level: brine_protocol::Level::ONE,
             masters: Vec::new(),
             warnings: Vec::new(),
         },
@@ -74,6 +75,7 @@ async fn gather(master: &Master) -> ClusterStatus {
         term: master.node.term(),
         leader: leader.and_then(|id| view.member(id)).map(name),
         aes_epoch: master.keys.read().epoch(),
+        level: brine_protocol::Level::ONE,
         masters: view.members.iter().zip(reports).map(row).collect(),
         warnings,
     }
@@ -128,6 +130,7 @@ impl Master {
             minions_connected: self.dispatch.attached(),
             syndics_connected: self.branches.live(self.clock.now()).len(),
             version: env!("CARGO_PKG_VERSION").into(),
+            highest_level: brine_protocol::Level::HIGHEST,
         };
         settings.insert(
             "order_masters".into(),

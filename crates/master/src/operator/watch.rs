@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_history::{Fact, Job};
-use brine_jobs::{Account, Patience, Sighting};
+use brine_jobs::{Account, Survey, Timeouts};
+use brine_jobs::{Fact, Job};
 use brine_protocol::operator::Response;
 use brine_protocol::{CHUNK_BYTES, FleetPath, Outcome, Timestamp};
 use futures_util::future::{join, join_all};
@@ -42,26 +42,26 @@ pub(crate) async fn follow(
     master: &Arc<Master>,
     operator: &Operator,
     job: &Job,
-    born: Timestamp,
+    published_at: Timestamp,
     timeout: Duration,
-    only: Option<&[(FleetPath, u64)]>,
+    only: Option<&[brine_protocol::TargetRef]>,
 ) -> anyhow::Result<()> {
     let mut news = master.feeds.watch_job(job.id);
-    let patience = Patience {
+    let patience = Timeouts {
         deadline: last_start(job),
         timeout,
         grace: timeout.max(GRACE),
-        failover: (!job.call.is_read_only()).then(|| master.minions_patience() + GRACE),
+        failover: (!job.is_read_only()).then(|| master.minions_patience() + GRACE),
     };
     let mut report = Report::start(master, operator, job, patience, only).await?;
     // Surveys run beside the reading, so that a master which hangs holds back no return.
     let next_survey = || {
-        let age = master.clock.age(born);
+        let age = master.clock.age(published_at);
         let milestones = [timeout, patience.deadline]
             .into_iter()
             .filter_map(|at| at.checked_sub(age));
         // The tier above learns only from these surveys that a job is running.
-        let every = if only.is_some() && !job.call.is_read_only() {
+        let every = if only.is_some() && !job.is_read_only() {
             age.clamp(FIRST_SURVEY, SURVEY_EVERY)
         } else {
             SURVEY_EVERY
@@ -69,7 +69,7 @@ pub(crate) async fn follow(
         let pause = milestones.fold(every, Duration::min);
         Box::pin(async move {
             sleep(pause).await;
-            survey(master, job, born).await
+            survey(master, job, published_at).await
         })
     };
     let mut surveying = next_survey();
@@ -77,8 +77,8 @@ pub(crate) async fn follow(
     while !report.account.is_settled() {
         tokio::select! {
             () = news.woken() => report.read().await?,
-            sighting = &mut surveying => {
-                report.review(&sighting?).await?;
+            survey = &mut surveying => {
+                report.review(&survey?).await?;
                 surveying = next_survey();
             }
         }
@@ -91,9 +91,9 @@ pub(super) async fn as_it_stands(
     master: &Arc<Master>,
     operator: &Operator,
     job: &Job,
-    born: Timestamp,
+    published_at: Timestamp,
 ) -> anyhow::Result<()> {
-    let patience = Patience {
+    let patience = Timeouts {
         deadline: last_start(job),
         timeout: Duration::ZERO,
         grace: Duration::ZERO,
@@ -102,7 +102,9 @@ pub(super) async fn as_it_stands(
     let mut report = Report::start(master, operator, job, patience, None).await?;
     report.read().await?;
     if !report.account.is_settled() {
-        report.review(&survey(master, job, born).await?).await?;
+        report
+            .review(&survey(master, job, published_at).await?)
+            .await?;
     }
     Ok(())
 }
@@ -112,9 +114,13 @@ pub(super) async fn as_it_stands(
 pub(super) async fn survey(
     master: &Arc<Master>,
     job: &Job,
-    born: Timestamp,
-) -> anyhow::Result<Sighting> {
-    let (at, view, others) = (master.clock.age(born), master.view(), master.others());
+    published_at: Timestamp,
+) -> anyhow::Result<Survey> {
+    let (at, view, others) = (
+        master.clock.age(published_at),
+        master.view(),
+        master.others(),
+    );
     let ask = others.iter().map(|member| async move {
         let Some(Answer::Work(work)) = master
             .peers
@@ -146,7 +152,7 @@ pub(super) async fn survey(
     } else {
         view.is_majority(|id| heard.contains(&id))
     };
-    Ok(Sighting {
+    Ok(Survey {
         at,
         running: work.running.into_iter().collect(),
         followed: work.followed.into_iter().collect(),
@@ -168,13 +174,13 @@ impl<'a> Report<'a> {
         master: &'a Arc<Master>,
         operator: &'a Operator,
         job: &'a Job,
-        patience: Patience,
-        only: Option<&[(FleetPath, u64)]>,
+        patience: Timeouts,
+        only: Option<&[brine_protocol::TargetRef]>,
     ) -> anyhow::Result<Self> {
         let targets = only
             .unwrap_or(&job.matched.targets)
             .iter()
-            .map(|(minion, _)| minion);
+            .map(|brine_protocol::TargetRef { path: minion, .. }| minion);
         let report = Self {
             master,
             operator,
@@ -219,7 +225,8 @@ impl<'a> Report<'a> {
                                 .map(|outcome| (minion, outcome))
                         }))
                     }
-                    Fact::Published(_) | Fact::Chunk(..) | Fact::Settled(_) => {}
+                    Fact::Published(_) | Fact::Chunk(..) | Fact::Settled(_) | Fact::Outdated(_) => {
+                    }
                 }
             }
             self.tell(outcomes).await?;
@@ -229,7 +236,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    async fn review(&mut self, sighting: &Sighting) -> anyhow::Result<()> {
+    async fn review(&mut self, survey: &Survey) -> anyhow::Result<()> {
         self.read().await?;
         let outcomes = {
             let (ledger, job) = (self.master.keys.read(), self.job);
@@ -238,7 +245,7 @@ impl<'a> Report<'a> {
                 false => !ledger.accepted_as_of(minion.holder(), job.ledger_index),
             };
             // A ledger that is behind the job may not have the accept yet.
-            self.account.review(sighting, |minion| {
+            self.account.review(survey, |minion| {
                 ledger.index() >= job.ledger_index && is_revoked(minion)
             })
         };

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use brine_history::{Fact, Job};
 use brine_jobs::Matcher;
+use brine_jobs::{Fact, Job};
+use brine_protocol::Matched;
 use brine_protocol::Outcome;
 use brine_protocol::branch::Relayed;
-use brine_protocol::operator::{MAX_TTL, Matched, Response};
+use brine_protocol::operator::{MAX_TTL, Response};
 
 use crate::master::Master;
 use crate::operator::publish::{self, MAJORITY_LIMIT};
@@ -19,9 +20,11 @@ pub(super) async fn answer(
     operator: &Operator,
     mut relayed: Relayed,
 ) -> anyhow::Result<()> {
-    relayed.targets.retain(|(minion, _)| !minion.is_branch());
+    relayed
+        .targets
+        .retain(|brine_protocol::TargetRef { path: minion, .. }| !minion.is_branch());
     relayed.targets.sort();
-    relayed.targets.dedup_by(|(a, _), (b, _)| a == b);
+    relayed.targets.dedup_by(|a, b| a.path == b.path);
 
     let mut known = master.feeds.job(relayed.job).await?;
     if known.is_none() && relayed.age_if_sent.is_some() {
@@ -31,7 +34,7 @@ pub(super) async fn answer(
         );
         known = master.feeds.job(relayed.job).await?;
     }
-    let (job, born) = match known {
+    let (job, published_at) = match known {
         // An operator above chooses a job's identity, and may have learnt that of a job here.
         Some((job, _)) if job.call != relayed.call || job.who != operator.name => {
             anyhow::bail!("another job has this identity")
@@ -40,10 +43,9 @@ pub(super) async fn answer(
         None => {
             require_current(master, relayed.allow_stale).await?;
             if !is_allowed(master, operator, &relayed).await? {
-                let refused = relayed
-                    .targets
-                    .into_iter()
-                    .map(|(minion, _)| (minion, Outcome::Refused));
+                let refused = relayed.targets.into_iter().map(
+                    |brine_protocol::TargetRef { path: minion, .. }| (minion, Outcome::Refused),
+                );
                 return operator
                     .tell_in_pages(refused.collect(), Response::Outcomes)
                     .await;
@@ -62,7 +64,9 @@ pub(super) async fn answer(
                 let mut recipients: Vec<_> = relayed
                     .targets
                     .iter()
-                    .map(|(minion, _)| minion.first_branch().unwrap_or(minion.clone()))
+                    .map(|brine_protocol::TargetRef { path: minion, .. }| {
+                        minion.first_branch().unwrap_or(minion.clone())
+                    })
                     .collect();
                 recipients.dedup();
                 sent = Some(Fact::Sent(recipients));
@@ -75,7 +79,7 @@ pub(super) async fn answer(
         master,
         operator,
         &job,
-        born,
+        published_at,
         Duration::ZERO,
         Some(&relayed.targets),
     )
@@ -89,7 +93,7 @@ async fn is_allowed(
     operator: &Operator,
     relayed: &Relayed,
 ) -> anyhow::Result<bool> {
-    let rights = &operator.caller.rights;
+    let rights = &operator.principal.rights;
     if rights.is_unlimited() {
         return Ok(true);
     }
@@ -98,15 +102,19 @@ async fn is_allowed(
         "{NO_QUORUM}"
     );
     let (roster, _) = master.whole_roster();
-    let Err(denial) = operator
-        .caller
-        .check_targets(Some(&relayed.call), &relayed.targets, &roster)
+    let Err(denial) =
+        operator
+            .principal
+            .check_targets(Some(&relayed.call), &relayed.targets, &roster)
     else {
         return Ok(true);
     };
     if let Some(age) = relayed.age_if_sent {
-        let born = master.clock.now().minus(age).minus(relayed.slack);
-        ensure!(!publish::may_be_forgotten(master, born).await?, "{denial}");
+        let published_at = master.clock.now().minus(age).minus(relayed.slack);
+        ensure!(
+            !publish::may_be_forgotten(master, published_at).await?,
+            "{denial}"
+        );
     }
     Ok(false)
 }
@@ -131,5 +139,7 @@ fn adopt(master: &Master, operator: &Operator, relayed: &Relayed, ttl: Duration)
         slack: Some(relayed.slack.min(MAX_TTL)),
         who: operator.name.clone(),
         allow_stale: relayed.allow_stale,
+        marked_read_only: false,
+        needs: relayed.needs,
     }
 }

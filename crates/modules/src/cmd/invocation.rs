@@ -12,8 +12,8 @@ use tokio::process::Command;
 
 use super::identity::Identity;
 use crate::arguments::{Mode, Parameter, parameters};
+use crate::context::SYSTEM_PATH;
 use crate::function::blocking;
-use crate::host::SYSTEM_PATH;
 use crate::job::Job;
 use crate::process::{self, Ended, Keep, Plan, is_program};
 use crate::reply::{Answer, invalid};

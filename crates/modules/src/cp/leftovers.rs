@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use brine_host::files::{self, About};
+use brine_os::files::{self, About};
 
 use super::PREFIX;
 use crate::job::Job;
@@ -19,7 +19,7 @@ pub(super) struct Leftovers(PathBuf);
 
 impl Leftovers {
     pub(super) fn of(job: &Job) -> Self {
-        Self(job.host.config.daemon.cachedir.join("transfers"))
+        Self(job.context.config.daemon.cachedir.join("transfers"))
     }
 
     fn link(&self, partial: &Path) -> PathBuf {

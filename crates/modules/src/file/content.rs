@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use brine_host::files::About;
+use brine_os::files::About;
 use brine_protocol::Value;
 use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{UtimensatFlags, utimensat};
@@ -138,7 +138,7 @@ functions!(
                 matches
             })
         });
-        let mut command = Command::new(job.host.which("grep").ok_or("this host has no grep")?);
+        let mut command = Command::new(job.context.which("grep").ok_or("this host has no grep")?);
         command.args(opts.iter().map(|option| option.trim()));
         command.args(["-e", &pattern, "--"]).args(paths.await?);
         let mut ended = process::run(&job, command, Plan::default()).await?;

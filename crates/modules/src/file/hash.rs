@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use brine_host::files::About;
+use brine_os::files::About;
 use brine_protocol::Value;
 use sha2::Digest;
 

@@ -4,7 +4,7 @@ use std::fs::{self, Metadata, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use brine_host::files::About;
+use brine_os::files::About;
 use brine_protocol::Value;
 use nix::unistd::{Group, User};
 

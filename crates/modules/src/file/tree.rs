@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use brine_host::files::{About, UNFINISHED_PREFIX};
+use brine_os::files::{About, UNFINISHED_PREFIX};
 use brine_protocol::Value;
 use serde_json::json;
 

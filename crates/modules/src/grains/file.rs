@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use brine_config::read_grains;
-use brine_host::files::{self, About, Readers};
+use brine_os::files::{self, About, Readers};
 use brine_protocol::Value;
 use tempfile::NamedTempFile;
 

@@ -13,8 +13,8 @@ use crate::text::{read, rows};
 
 pub(super) fn add(facts: &mut Facts, node: &str) {
     let (fqdn, addresses) = identify(node, &read("/etc/hosts").unwrap_or_default());
-    let (host, domain) = fqdn.split_once('.').unwrap_or((&fqdn, ""));
-    facts.set("host", host);
+    let (context, domain) = fqdn.split_once('.').unwrap_or((&fqdn, ""));
+    facts.set("host", context);
     facts.set("domain", domain);
     facts.set("fqdn", fqdn.as_str());
     facts.set("fqdn_ip4", list(addresses.iter().copied(), IpAddr::is_ipv4));

@@ -8,8 +8,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use brine_config::MinionConfig;
-use brine_host::files::{self, About};
-use brine_host::log::Chain;
+use brine_os::files::{self, About};
+use brine_os::log::Chain;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;

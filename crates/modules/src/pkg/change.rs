@@ -52,7 +52,7 @@ functions!(
             return Err(invalid("name a package"));
         }
         let system = System::find(&job).await?;
-        let _alone = job.host.packages.lock().await;
+        let _alone = job.context.packages.lock().await;
         if refresh {
             system.refresh().await?;
         }
@@ -101,7 +101,7 @@ functions!(
         dist_upgrade: bool,
     ) -> Answer<Value> {
         let system = System::find(&job).await?;
-        let _alone = job.host.packages.lock().await;
+        let _alone = job.context.packages.lock().await;
         if refresh {
             system.refresh().await?;
         }
@@ -119,7 +119,7 @@ functions!(
     /// Removes packages. Those that are not installed are passed over.
     async fn remove(job: Job, name: Names, pkgs: Vec<Name>) -> Answer<Value> {
         let (names, system) = (join(name, pkgs)?, System::find(&job).await?);
-        let _alone = job.host.packages.lock().await;
+        let _alone = job.context.packages.lock().await;
         uninstall(&system, "remove", &names, &present(&system).await?).await
     }
 
@@ -127,7 +127,7 @@ functions!(
     /// `installed`, and `removed` for packages of which only config files were left.
     async fn purge(job: Job, name: Names, pkgs: Vec<Name>) -> Answer<Value> {
         let (names, system) = (join(name, pkgs)?, System::find(&job).await?);
-        let _alone = job.host.packages.lock().await;
+        let _alone = job.context.packages.lock().await;
         let mut known = present(&system).await?;
         if system.kind == Kind::Dnf {
             return uninstall(&system, "remove", &names, &known).await;
@@ -142,7 +142,7 @@ functions!(
     /// Removes the packages that were installed for others, and that none needs now.
     async fn autoremove(job: Job) -> Answer<Value> {
         let system = System::find(&job).await?;
-        let _alone = job.host.packages.lock().await;
+        let _alone = job.context.packages.lock().await;
         apply(&system, system.change("autoremove")?).await
     }
 
@@ -221,7 +221,7 @@ fn changes(before: &Packages, after: &Packages) -> Map<String, Value> {
 
 async fn set_held(job: &Job, names: &[Name], hold: bool) -> Answer<Map<String, Value>> {
     let (system, mut results) = (System::find(job).await?, Map::new());
-    let _alone = job.host.packages.lock().await;
+    let _alone = job.context.packages.lock().await;
     for package @ Name(name) in names {
         let (changes, state) = match (system.is_held(package).await?, hold) {
             (true, true) => (json!({}), "is already set to be held"),

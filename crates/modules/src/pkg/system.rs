@@ -39,14 +39,14 @@ pub(super) struct System<'a> {
 
 impl<'a> System<'a> {
     pub(super) async fn find(job: &'a Job) -> Answer<Self> {
-        let grains = job.host.grains.current_soon().await;
+        let grains = job.context.grains.current_soon().await;
         let grain = |name| {
             grains
                 .get(name)
                 .and_then(|value| value.as_str())
                 .unwrap_or("")
         };
-        let has = |program| job.host.which(program).is_some();
+        let has = |program| job.context.which(program).is_some();
         // Either can be installed on the other's distributions.
         let kind = match (has("apt-get"), has("dnf")) {
             (true, true) if grain("os_family") == "Debian" => Kind::Apt,

@@ -136,23 +136,23 @@ async fn a_change_that_cannot_hold_changes_nothing() {
 #[tokio::test]
 async fn every_kind_of_change_is_announced() {
     let minion = Minion::new();
-    minion.host.grains().await;
+    minion.context.grains().await;
     minion.get("grains.setval", json!(["a", 1])).await;
-    timeout(PATIENCE, minion.host.grains_changed())
+    timeout(PATIENCE, minion.context.grains_changed())
         .await
         .unwrap();
     minion.get("saltutil.refresh_grains", json!([])).await;
     assert!(
-        timeout(Duration::ZERO, minion.host.grains_changed())
+        timeout(Duration::ZERO, minion.context.grains_changed())
             .await
             .is_err()
     );
 
     minion.write("grains", "a: by hand");
-    timeout(PATIENCE, minion.host.grains_changed())
+    timeout(PATIENCE, minion.context.grains_changed())
         .await
         .unwrap();
-    assert_eq!(minion.host.grains().await["a"], "by hand");
+    assert_eq!(minion.context.grains().await["a"], "by hand");
 }
 
 #[tokio::test]
@@ -160,12 +160,15 @@ async fn concurrent_writers_lose_nothing() {
     let minion = Minion::new();
     let mut writers = tokio::task::JoinSet::new();
     for number in 0..8 {
-        let (host, call) = (
+        let (context, call) = (
             load(minion.folder.path()),
             crate::to_call("grains.append", json!(["n", number]), json!({})),
         );
-        writers.spawn(async move { brine_modules::run(&host, &call, None).await.retcode });
+        writers.spawn(async move { brine_modules::run(&context, &call, None).await.retcode });
     }
     assert_eq!(writers.join_all().await, [0; 8]);
-    assert_eq!(minion.host.grains().await["n"].as_array().unwrap().len(), 8);
+    assert_eq!(
+        minion.context.grains().await["n"].as_array().unwrap().len(),
+        8
+    );
 }

@@ -11,8 +11,8 @@ use crate::{LIMIT, Minion, wait_until};
 const JID: &str = "20260131120000123400";
 
 async fn start(minion: &Minion, call: Call) -> JoinHandle<Reply> {
-    let host = minion.host.clone();
-    let job = tokio::spawn(async move { run(&host, &call, JID.parse().ok()).await });
+    let context = minion.context.clone();
+    let job = tokio::spawn(async move { run(&context, &call, JID.parse().ok()).await });
     until(async || minion.get("saltutil.running", json!([])).await != json!([])).await;
     job
 }
@@ -50,7 +50,7 @@ fn assert_gone(pid: &str) {
 async fn several(minion: &Minion, parts: &[(&str, Value)]) -> Reply {
     let part = |(name, args): &(&str, Value)| Call::from_list(name, args.as_array().unwrap());
     run(
-        &minion.host,
+        &minion.context,
         &Call::several(&Vec::from_iter(parts.iter().map(part))),
         None,
     )
@@ -103,7 +103,7 @@ async fn a_child_that_ignores_the_signal_is_killed_in_the_end() {
     let minion = Minion::new();
     let line = "sh -c 'trap \"\" TERM; echo $$ > pid; exec sleep 600' & wait";
     let job = start_script(&minion, line).await;
-    minion.host.end_all();
+    minion.context.end_all();
     assert_ended(job, "SIGTERM", -15).await;
     assert_gone(&minion.read("pid"));
 }

@@ -18,8 +18,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use brine_config::MinionConfig;
-use brine_host::minion_key;
-use brine_modules::Host;
+use brine_modules::Context;
+use brine_os::minion_key;
 use brine_protocol::{Call, Value};
 use serde_json::json;
 use tempfile::TempDir;
@@ -30,7 +30,7 @@ const LIMIT: usize = 4 << 20;
 /// A minion's config, in a folder of its own.
 struct Minion {
     folder: TempDir,
-    host: Host,
+    context: Context,
 }
 
 impl Minion {
@@ -43,8 +43,8 @@ impl Minion {
             folder.path().display()
         );
         fs::write(folder.path().join("minion"), config).unwrap();
-        let host = load(folder.path());
-        Self { folder, host }
+        let context = load(folder.path());
+        Self { folder, context }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -61,7 +61,10 @@ impl Minion {
         for (name, body) in programs {
             minion.script(&format!("bin/{name}"), &format!("{start}\n{body}"));
         }
-        minion.host = minion.host.clone().with_search_path(&[minion.path("bin")]);
+        minion.context = minion
+            .context
+            .clone()
+            .with_search_path(&[minion.path("bin")]);
         minion
     }
 
@@ -101,13 +104,13 @@ impl Minion {
     }
 
     async fn call(&self, function: &str, args: Value, kwargs: Value) -> (Value, i32) {
-        let reply = brine_modules::run(&self.host, &to_call(function, args, kwargs), None).await;
+        let reply = brine_modules::run(&self.context, &to_call(function, args, kwargs), None).await;
         (reply.value, reply.retcode)
     }
 }
 
-fn load(folder: &Path) -> Host {
-    Host::new(&MinionConfig::load(folder).unwrap().config)
+fn load(folder: &Path) -> Context {
+    Context::new(&MinionConfig::load(folder).unwrap().config)
 }
 
 fn to_call(function: &str, args: Value, kwargs: Value) -> Call {

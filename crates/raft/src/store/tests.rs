@@ -3,7 +3,7 @@ use std::process::{self, Stdio};
 use std::time::Duration;
 
 use brine_protocol::{Address, Secret, SigningKey};
-use brine_wire::tls::Fellowship;
+use brine_wire::tls::PeerTls;
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use parking_lot::Mutex;
@@ -72,9 +72,9 @@ fn soon() -> Instant {
 async fn start_alone(path: &Path) -> (Node, Vec<u64>) {
     let (store, diary) = (Store::open(path).unwrap(), Arc::new(Diary::default()));
     let is_new = store.is_empty().unwrap();
-    let fellowship = Fellowship::new(&SigningKey::from_seed(&Secret::random()));
+    let peer_tls = PeerTls::new(&SigningKey::from_seed(&Secret::random()));
     let settings = Settings { snapshot_every: 16 };
-    let node = Node::start(store, diary.clone(), fellowship, settings)
+    let node = Node::start(store, diary.clone(), peer_tls, settings)
         .await
         .unwrap();
     if is_new {

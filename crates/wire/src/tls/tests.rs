@@ -4,26 +4,26 @@ use tokio::net::TcpListener;
 
 use super::*;
 
-fn fellowship() -> Fellowship {
-    Fellowship::new(&SigningKey::from_seed(&Secret::random()))
+fn peer_tls() -> PeerTls {
+    PeerTls::new(&SigningKey::from_seed(&Secret::random()))
 }
 
 /// Presents `victim`'s certificate, which is public, without holding its key.
-fn impostor(victim: &Fellowship) -> Fellowship {
-    let parts = |of: &Fellowship| ResolvesClientCert::resolve(&*of.certificate, &[], &[]).unwrap();
-    let forged = CertifiedKey::new(parts(victim).cert.clone(), parts(&fellowship()).key.clone());
-    Fellowship {
+fn impostor(victim: &PeerTls) -> PeerTls {
+    let parts = |of: &PeerTls| ResolvesClientCert::resolve(&*of.certificate, &[], &[]).unwrap();
+    let forged = CertifiedKey::new(parts(victim).cert.clone(), parts(&peer_tls()).key.clone());
+    PeerTls {
         key: victim.key,
         certificate: Arc::new(forged.into()),
     }
 }
 
 /// What the client and the server each make of a connection.
-async fn meet(client: &Fellowship, server: &Fellowship) -> [Result<(), WireError>; 2] {
+async fn meet(client: &PeerTls, server: &PeerTls) -> [Result<(), WireError>; 2] {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().into();
     let (client, server) = tokio::join!(client.connect(&address, "test"), async {
-        let caller = Caller::greet(listener.accept().await?.0).await?;
+        let caller = IncomingTls::greet(listener.accept().await?.0).await?;
         server.accept(caller).await
     });
     [client.map(drop), server.map(drop)]
@@ -31,9 +31,9 @@ async fn meet(client: &Fellowship, server: &Fellowship) -> [Result<(), WireError
 
 #[tokio::test]
 async fn only_holders_of_the_same_key_meet() {
-    let ours = fellowship();
+    let ours = peer_tls();
     assert!(matches!(meet(&ours, &ours).await, [Ok(()), Ok(())]));
-    let strangers = meet(&ours, &fellowship()).await;
+    let strangers = meet(&ours, &peer_tls()).await;
     assert!(
         matches!(strangers, [Err(WireError::Stranger(_)), Err(_)]),
         "{strangers:?}"
@@ -42,7 +42,7 @@ async fn only_holders_of_the_same_key_meet() {
 
 #[tokio::test]
 async fn a_copied_certificate_convinces_neither_end() {
-    let ours = fellowship();
+    let ours = peer_tls();
     assert!(matches!(meet(&impostor(&ours), &ours).await, [_, Err(_)]));
     assert!(matches!(meet(&ours, &impostor(&ours)).await, [Err(_), _]));
 }

@@ -6,9 +6,9 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use brine_checker::{self as verdict, Act, Expectation, History, Promise, Time};
 use brine_protocol::operator::Publish;
 use brine_protocol::{Call, JobId, Outcome, Target, TargetKind};
-use brine_verdict::{self as verdict, Act, Expectation, History, Promise, Time};
 use tokio::time::sleep;
 
 use crate::cluster::fetch_status;
@@ -218,6 +218,7 @@ fn list(paths: &[String]) -> Target {
 
 async fn ping(master: &Master, target: Target) -> anyhow::Result<Outcomes> {
     let publish = Publish {
+        needs: brine_protocol::Level::ONE,
         job: JobId::random(),
         target,
         call: Call {

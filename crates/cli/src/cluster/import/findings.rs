@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use brine_protocol::Value;
-use brine_protocol::operator::{ImportedKey, KeyRef, KeyState};
+use brine_protocol::keys::{ImportedKey, KeyRef, KeyState};
 use serde_json::json;
 
 use super::merge::{Disagreement, View};

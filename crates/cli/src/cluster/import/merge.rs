@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use brine_protocol::operator::{ImportedKey, KeyState};
+use brine_protocol::keys::{ImportedKey, KeyState};
 use brine_protocol::{Fingerprint, MinionId, MinionPublicKey};
 
 use crate::salt_pki::{KeyFile, Pki};

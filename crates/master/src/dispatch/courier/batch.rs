@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use brine_history::Fact;
+use brine_jobs::Fact;
 use brine_protocol::roster::Grains;
 use brine_protocol::{Chunk, FleetPath, JobId, Outcome};
 

@@ -47,7 +47,7 @@ impl Courier {
             match self.sessions.get(session) {
                 Some(member) => self
                     .effects
-                    .push_back(Effect::Send(member.session.clone(), Down::Room)),
+                    .push_back(Effect::Send(member.session.clone(), Down::Credit)),
                 None => drop(self.large_returns.cancel(&session)),
             }
         }

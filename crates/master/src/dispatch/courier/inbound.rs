@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_history::Job;
+use brine_jobs::Job;
 use brine_jobs::Roster;
 use brine_protocol::roster::{Grains, GrainsDigest, Listing};
 use brine_protocol::session::{Dismissal, Down, MAX_OPEN_JOBS, Pulse, Up, patience};
@@ -73,7 +73,7 @@ impl Courier {
                     .grains(member.minion.clone(), member.since, grains)
             }
             Ok(Up::Chunk(job, chunk)) => self.chunk(session, job, chunk, now),
-            Ok(Up::WantsRoom(bytes)) => self.wants_room(session, bytes),
+            Ok(Up::WantsCredit(bytes)) => self.wants_room(session, bytes),
             Ok(Up::Started(job)) => self.started(session, job, now),
             Ok(Up::Completed(job, completion)) => self.completed(session, job, completion, now),
             Err(error) => tracing::debug!(
@@ -252,7 +252,7 @@ impl Courier {
     pub(in crate::dispatch) fn searched(&mut self, job: JobId, finding: Finding, now: Timestamp) {
         self.searching.remove(&job);
         match finding {
-            Finding::Job(job, born) => self.learn(job, born, now),
+            Finding::Job(job, published_at) => self.learn(job, published_at, now),
             Finding::Expired if self.forgotten.len() < MAX_FORGOTTEN => {
                 self.forgotten.insert(job, now);
             }

@@ -17,7 +17,10 @@ impl Courier {
         };
         let targets = &delivery.job.matched.targets;
         let minions = if targets.len() < self.sessions.count_attached() {
-            targets.iter().map(|(minion, _)| minion.clone()).collect()
+            targets
+                .iter()
+                .map(|brine_protocol::TargetRef { path: minion, .. }| minion.clone())
+                .collect()
         } else {
             self.sessions
                 .attached()

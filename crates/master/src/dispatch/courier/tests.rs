@@ -1,10 +1,10 @@
-use brine_history::Fact;
+use brine_jobs::Fact;
 use brine_jobs::{Matcher, Roster};
-use brine_ledger::{Action, Command, Origin, Verdict};
-use brine_protocol::operator::{KeyAction, KeyRef, KeyState};
+use brine_ledger::{Action, Command, Origin, PolicyDecision};
+use brine_protocol::keys::{KeyAction, KeyRef, KeyState};
 use brine_protocol::session::Up;
 use brine_protocol::{
-    Call, Completion, Epoch, Jid, MinionPublicKey, RequestId, Salt, Secret, Target, TargetKind,
+    Call, Completion, Epoch, Jid, KdfSalt, MinionPublicKey, RequestId, Secret, Target, TargetKind,
 };
 
 use super::*;
@@ -58,7 +58,7 @@ impl Bench {
             .ledger
             .decide(&Command {
                 origin,
-                salt: Salt::random(),
+                salt: KdfSalt::random(),
                 action,
             })
             .unwrap();
@@ -70,7 +70,7 @@ impl Bench {
         self.commit(Action::Request {
             id: id(name),
             key,
-            verdict: Verdict::Accept,
+            verdict: PolicyDecision::Accept,
         });
     }
 
@@ -159,6 +159,8 @@ impl Bench {
             ttl: Duration::from_secs(10),
             who: String::new(),
             allow_stale: false,
+            marked_read_only: false,
+            needs: brine_protocol::Level::ONE,
         };
         let id = job.id;
         self.courier.learn(Arc::new(job), self.now, self.now);
@@ -196,7 +198,7 @@ impl Bench {
                     Down::Probe => Some(format!("probe to {to}")),
                     Down::ChunkStored(_, index) => Some(format!("chunk {index} stored to {to}")),
                     Down::AesKey(key) => Some(format!("key {} to {to}", key.epoch)),
-                    Down::Room => Some(format!("Room to {to}")),
+                    Down::Credit => Some(format!("Room to {to}")),
                     Down::Job(_) => Some(format!("job to {to}")),
                     Down::Stored(_) => Some(format!("stored to {to}")),
                     Down::Dismissed(why) => Some(format!("{why:?} to {to}")),
@@ -458,10 +460,10 @@ fn large_jobs_and_large_returns_take_turns() {
     assert_eq!(admitted(&mut bench).len(), 1);
 
     for name in &names {
-        bench.say(name, &Up::WantsRoom(2 << 20));
+        bench.say(name, &Up::WantsCredit(2 << 20));
     }
     assert_eq!(admitted(&mut bench).len(), 2);
-    bench.say("m0", &Up::WantsRoom(0));
+    bench.say("m0", &Up::WantsCredit(0));
     assert_eq!(admitted(&mut bench), ["Room to m2"]);
 }
 

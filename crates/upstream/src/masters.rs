@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use brine_host::files::{self, Readers};
-use brine_host::log::Chain;
+use brine_os::files::{self, Readers};
+use brine_os::log::Chain;
 use brine_protocol::{Address, codec};
 use futures_util::future::join_all;
 use parking_lot::Mutex;

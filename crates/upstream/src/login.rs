@@ -55,7 +55,7 @@ impl Conversation {
     pub(crate) async fn open(
         address: SocketAddr,
         settings: &Settings,
-        is_choosy: bool,
+        needs_fit_master: bool,
         instance: Instance,
         patience: Duration,
     ) -> Result<Self, LoginError> {
@@ -66,7 +66,7 @@ impl Conversation {
             settings.id.clone(),
             &settings.key,
             &binding,
-            is_choosy,
+            needs_fit_master,
             instance,
         )?;
         WireError::within(REPLY_LIMIT, channel.send(&hello)).await?;

@@ -18,7 +18,7 @@ pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/
 
 /// What functions know of the minion that runs them. Clones share their state.
 #[derive(Clone)]
-pub struct Host {
+pub struct Context {
     pub(crate) config: Arc<MinionConfig>,
     pub(crate) grains: Arc<Store>,
     pub(crate) jobs: Arc<Registry>,
@@ -27,7 +27,7 @@ pub struct Host {
     search_path: Arc<[PathBuf]>,
 }
 
-impl Host {
+impl Context {
     pub fn new(config: &MinionConfig) -> Self {
         let config = Arc::new(config.clone());
         let path = env::var_os("PATH").unwrap_or_default();

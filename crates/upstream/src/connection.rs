@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use async_nats::Subscriber;
-use brine_host::process::uptime;
+use brine_os::process::uptime;
 use brine_protocol::Address;
 use brine_protocol::login::{BusAccess, Grant};
 use brine_protocol::session::{Broadcast, Dismissal, Down, MAX_OPEN_JOBS, Session, Up, subject};
@@ -161,7 +161,7 @@ impl Connection {
     fn read_direct(&mut self, sealed: &[u8], outbox: &Outbox) -> Result<Vec<Event>, Dismissal> {
         match self.session.open_down(sealed) {
             Ok(Down::Probe) => self.last_heartbeat = None,
-            Ok(Down::Room) => self.room.grant(),
+            Ok(Down::Credit) => self.room.grant(),
             Ok(Down::SendGrains) => outbox.send_grains(),
             Ok(Down::ChunkStored(job, index)) => outbox.confirm_chunk(job, index),
             Ok(message) => return self.attachment.handle(message, uptime()),

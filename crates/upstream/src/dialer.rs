@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use brine_host::log::{Chain, Repeats};
+use brine_os::log::{Chain, Repeats};
 use brine_protocol::login::{Instance, Wait};
 use brine_protocol::{Address, Fingerprint, FleetPath, MinionKey, VerifyingKey};
 use brine_wire::WireError;
@@ -99,10 +99,15 @@ impl Dialer {
                 true => QUEUE_LIMIT,
                 false => HANDSHAKE_LIMIT,
             };
-            let is_choosy = instead_of.is_some();
+            let needs_fit_master = instead_of.is_some();
             // Boxed, as it is large and a minion is here only briefly.
-            let open =
-                Conversation::open(address, &self.settings, is_choosy, self.instance, patience);
+            let open = Conversation::open(
+                address,
+                &self.settings,
+                needs_fit_master,
+                self.instance,
+                patience,
+            );
             let opened = Box::pin(open).await;
             let timed_out = matches!(opened, Err(LoginError::Wire(WireError::Timeout(_))));
             self.has_timed_out.store(timed_out, Ordering::Relaxed);

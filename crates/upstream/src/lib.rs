@@ -14,7 +14,7 @@ mod room;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_host::log::Chain;
+use brine_os::log::Chain;
 use brine_protocol::session::Dismissal;
 use brine_protocol::{Call, FleetPath, Jid, JobId};
 use brine_wire::WireError;
@@ -39,7 +39,7 @@ pub struct Assignment {
     pub job: JobId,
     pub jid: Jid,
     pub call: Arc<Call>,
-    /// The last moment at which it may start, on [`brine_host::process::uptime`].
+    /// The last moment at which it may start, on [`brine_os::process::uptime`].
     pub start_by: Duration,
 }
 

@@ -42,7 +42,7 @@ impl Room {
         let is_news = self.granted.take().is_some() || (wanted > 0 && (self.asked == 0 || repeat));
         is_news.then(|| {
             self.asked = wanted;
-            Up::WantsRoom(wanted)
+            Up::WantsCredit(wanted)
         })
     }
 }
@@ -59,7 +59,7 @@ mod tests {
             let sent = (0..count).filter(|_| room.admits(MOST_ASKED / 2)).count();
             (sent, room.request(repeat))
         };
-        let asks = |bytes| Some(Up::WantsRoom(bytes));
+        let asks = |bytes| Some(Up::WantsCredit(bytes));
         assert_eq!(offer(&mut room, 0, true), (0, None));
         assert_eq!(offer(&mut room, 3, false), (0, asks(MOST_ASKED)));
         assert_eq!(offer(&mut room, 3, false), (0, None));

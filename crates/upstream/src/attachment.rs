@@ -82,7 +82,7 @@ impl Attachment {
             Down::AesKey(_)
             | Down::Probe
             | Down::SendGrains
-            | Down::Room
+            | Down::Credit
             | Down::ChunkStored(..) => {}
             Down::Masters(masters) => self.masters = Some(masters),
             Down::Pulse(pulse) => {
@@ -132,6 +132,7 @@ impl Attachment {
             jid,
             call,
             deadline,
+            ..
         } = order;
         let Some(start_by) = clock.local_deadline(deadline, now) else {
             tracing::info!("job {jid} came after its deadline, and does not run");
@@ -191,6 +192,7 @@ mod tests {
                 },
                 masters: Vec::new(),
                 heartbeat: seconds(5),
+                level: brine_protocol::Level::HIGHEST,
             };
             let mut minion = Attachment::new(&grant, seconds(0));
             let pulse = Pulse {
@@ -213,6 +215,8 @@ mod tests {
                 jid: Jid::next(START, 0, None),
                 call: Arc::default(),
                 deadline: START.plus(seconds(deadline)),
+                marked_read_only: false,
+                needs: brine_protocol::Level::ONE,
             };
             Broadcast::new(
                 &Announcement { order, attached },

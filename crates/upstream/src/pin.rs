@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use brine_host::files::{self, FileError, Readers};
+use brine_os::files::{self, FileError, Readers};
 use brine_protocol::{Fingerprint, KeyError, VerifyingKey};
 
 use crate::Trust;

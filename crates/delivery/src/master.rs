@@ -1,0 +1,1 @@
+//! What a master sends to which minion, and what it records.

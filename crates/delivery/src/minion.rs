@@ -1,0 +1,1 @@
+//! What a minion starts, keeps and sends.
