@@ -42,7 +42,7 @@ const GRANTS: &[(&str, &[&str])] = &[
 ];
 
 /// The number of kinds that [`kind`] tells apart.
-const KINDS: usize = 34;
+const KINDS: usize = 35;
 
 /// A new kind of request does not compile until it is here, and then fails until it has a row.
 fn kind(request: &Request) -> usize {
@@ -63,6 +63,7 @@ fn kind(request: &Request) -> usize {
         Request::ActiveJobs { .. } => 10,
         Request::Operate { .. } => 11,
         Request::Verify => 12,
+        Request::Upgrade { .. } => 33,
         Request::Backup { .. } => 13,
         Request::Events => 14,
         Request::UplinkKey | Request::PinUplink { .. } => 15,
@@ -114,6 +115,7 @@ fn rows(token: &Token) -> Result<Vec<(&'static str, Request)>> {
         ("{'@cluster': [status]}", Request::Status),
         ("{'@cluster': [status]}", Request::Tree { allow_stale }),
         ("{'@cluster': [operate]}", Request::Verify),
+        ("{'@cluster': [operate]}", Request::Upgrade { to: brine_protocol::Level::HIGHEST }),
         ("{'@cluster': [operate]}", operate(Operation::Drain)),
         ("{'@cluster': [operate]}", operate(Operation::Undrain)),
         ("{'@cluster': [operate]}", operate(Operation::Remove)),
