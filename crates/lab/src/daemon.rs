@@ -99,6 +99,20 @@ impl Daemon {
         }
     }
 
+    /// Takes its programs from another folder, such as an earlier release's: its commands at once,
+    /// and its own process from the next start.
+    pub fn use_programs(&mut self, programs: &Path) -> &mut Self {
+        self.programs = programs.to_owned();
+        self
+    }
+
+    /// For running the commands in another folder beside this daemon, which is left as it is.
+    pub fn with_programs(&self, programs: &Path) -> Self {
+        let mut shell = self.shell();
+        shell.use_programs(programs);
+        shell
+    }
+
     /// The same folder without the process, for a thread that runs commands beside it.
     pub(crate) fn shell(&self) -> Self {
         let mut shell = self.syndic();

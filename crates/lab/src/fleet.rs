@@ -31,6 +31,11 @@ impl Fleet {
         }
     }
 
+    /// Daemons that are added from now on take their programs from this folder.
+    pub fn use_programs(&mut self, programs: &Path) {
+        self.programs = programs.to_owned();
+    }
+
     /// The address of the master at this index, or a spare one of the fleet's.
     pub fn address(&self, master: usize) -> Ipv4Addr {
         Ipv4Addr::new(127, self.subnet[0], self.subnet[1], master as u8 + 1)
