@@ -62,11 +62,11 @@ pub struct Job {
     /// `None` for `*`.
     pub targets: Option<Vec<String>>,
     pub has_effects: bool,
-    /// It may start at least until then.
+    /// The job's ttl lasts at least until this time.
     pub deadline: Time,
     pub published: Published,
     pub jid: Option<String>,
-    /// What the command printed, if it waited and heard its master out.
+    /// What the command printed, if it waited for returns and was not cut short.
     pub outcomes: Option<Outcomes>,
 }
 

@@ -39,7 +39,7 @@ pub struct History {
     pub drill: String,
     pub seed: Option<u64>,
     pub end: Time,
-    /// Why it did not run to its end. Such a drill can show a violation, but never pass.
+    /// Why the drill did not run to its end. Such a drill can show a violation, but never pass.
     pub broke_off: Option<String>,
     pub masters: Vec<String>,
     /// Minions whose keys are accepted throughout.
@@ -80,7 +80,7 @@ impl History {
 pub struct Run {
     pub job: u64,
     pub minion: String,
-    /// It happened no later.
+    /// When the drill noticed it. The job started at this time or before.
     pub seen: Time,
 }
 
@@ -103,13 +103,13 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// Nothing else can interrupt a job.
+    /// Whether the fault ends its victims' processes. No other fault can interrupt a job.
     pub(crate) fn ends_processes(&self) -> bool {
         ["kill", "power cut", "wipe"].contains(&self.kind.as_str())
     }
 }
 
-/// A time in which more is asked of the fleet than the promises alone.
+/// A stretch of a drill in which an [`Expectation`] applies on top of the promises.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Span {
     pub expect: Expectation,
@@ -134,7 +134,7 @@ impl Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Expectation {
-    /// Nothing is broken, so a rotation is the only excuse for a login or a missing return.
+    /// No fault is active, so no steady minion may log in again or miss a return.
     Calm,
     SteadyLeader,
     NoFailedCommand,

@@ -1,7 +1,7 @@
 //! Judges the history of a drill, and reports on it. No I/O, and no clock.
 //!
 //! The model of the key lifecycle is written from the manual. This crate depends on no other of
-//! Brine's, so that a mistake in the product cannot be its own excuse.
+//! Brine's, so that it cannot share a mistake with the product.
 
 mod check;
 mod command;

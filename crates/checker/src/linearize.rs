@@ -81,7 +81,7 @@ impl Search<'_> {
         }
     }
 
-    /// Every world that these lead to, but for those that another can do all of.
+    /// Every world that these lead to, without those whose continuations another world includes.
     fn explore(&self, mut todo: Vec<World>) -> Vec<World> {
         let covers = |more: &[u32], less: &[u32]| more.iter().zip(less).all(|(a, b)| a >= b);
         let mut found: BTreeMap<_, Vec<Vec<u32>>> = BTreeMap::new();
@@ -111,10 +111,10 @@ impl Search<'_> {
 
     /// A read changes nothing, so nothing is gained by putting it off.
     fn read_all(&self, world: &mut World) {
-        while let Some(place) = (world.open.iter())
+        while let Some(position) = (world.open.iter())
             .position(|&index| self.steps[index].leaves.is_none() && self.is_ready(index, world))
         {
-            world.open.remove(place);
+            world.open.remove(position);
         }
     }
 
@@ -124,11 +124,11 @@ impl Search<'_> {
             ..world.clone()
         };
         into.extend(world.state.unprompted().map(with));
-        for (place, &index) in world.open.iter().enumerate() {
+        for (position, &index) in world.open.iter().enumerate() {
             if let Some(state) = self.steps[index].leaves
                 && self.is_ready(index, world)
             {
-                into.push_mut(with(state)).open.remove(place);
+                into.push_mut(with(state)).open.remove(position);
             }
         }
         for (kind, &(needs, state)) in self.doubts.iter().enumerate() {

@@ -35,7 +35,7 @@ use self::sheet::{Report, Sheet};
 use crate::Ran;
 use crate::wait::{check_interrupt, poll};
 
-/// For anything that a large fleet does on a slow machine.
+/// How long a wait lasts. A large fleet on a slow machine needs minutes.
 const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Args)]

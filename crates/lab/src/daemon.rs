@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::wait_for;
 
-/// Its process is killed when it is dropped.
+/// A master, minion, syndic or API server. Its process is killed when it is dropped.
 pub struct Daemon {
     pub name: String,
     /// The config folder, which is also the `root_dir`.
@@ -181,7 +181,7 @@ impl Daemon {
         wait_for(&format!("{} to exit", self.name), || self.exit_status())
     }
 
-    /// How its process ended, if that is news.
+    /// How its process ended, if it has ended since the last call.
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         let status = self.process.as_mut()?.try_wait().ok()??;
         self.process = None;
@@ -244,7 +244,7 @@ impl Drop for Daemon {
     }
 }
 
-/// A config file may hold `cluster_secret`.
+/// Writes a file that only its owner can read, as a config may hold `cluster_secret`.
 fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
     let file = File::options()
         .write(true)

@@ -1,6 +1,6 @@
 //! A disk that forgets, in a power cut, what was appended to a file and never synced.
 //!
-//! It errs in one direction only: whatever it is unsure of counts as synced.
+//! When it cannot tell whether bytes were synced it keeps them, so it never blames a correct program.
 
 mod syncs;
 
@@ -62,7 +62,7 @@ impl Disk {
             while let Some(call) = syncs.next() {
                 let is_slow = state.lock().is_slow;
                 thread::sleep(if is_slow { SLOW_SYNC } else { SYNC });
-                // Under the lock, so that no cut falls between a sync and the note of it.
+                // Hold the lock, so that no power cut falls between a sync and its record.
                 let mut state = state.lock();
                 match (syncs.go_ahead(&call), &call.file) {
                     (true, Some(file)) if !state.ignores_syncs => state.keep(file),

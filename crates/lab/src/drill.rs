@@ -4,12 +4,12 @@ mod answers;
 mod catalog;
 mod certificates;
 mod chaos;
-mod finale;
-mod harm;
+mod daemons;
+mod faults;
+mod final_checks;
 mod operator;
 mod rounds;
-mod stage;
-mod troupe;
+mod testbed;
 mod watch;
 mod workload;
 
@@ -23,7 +23,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
 
 use self::catalog::{DRILLS, Drill};
-use self::stage::Stage;
+use self::testbed::Testbed;
 use crate::disk::Disk;
 use crate::wait::check_interrupt;
 
@@ -79,8 +79,8 @@ fn perform(programs: &Path, drill: &Drill, seed: u64, options: &Options) -> anyh
     // Found out now, and not after an hour of faults.
     tempfile::tempfile_in(".").context("cannot write reports into the current folder")?;
     let folder = tempfile::Builder::new().prefix("brine-drill-").tempdir()?;
-    let mut stage = match Stage::set_up(programs, folder.path(), &drill.layout, seed) {
-        Ok(stage) => stage,
+    let mut testbed = match Testbed::set_up(programs, folder.path(), &drill.layout, seed) {
+        Ok(testbed) => testbed,
         Err(error) => {
             check_interrupt()?;
             let kept = folder.keep();
@@ -92,10 +92,10 @@ fn perform(programs: &Path, drill: &Drill, seed: u64, options: &Options) -> anyh
         }
     };
     if options.ignore_syncs {
-        stage.troupe.disks.values().for_each(Disk::ignore_syncs);
+        testbed.daemons.disks.values().for_each(Disk::ignore_syncs);
     }
-    let outcome = stage.play(drill.round, options.rounds);
-    let mut history = stage.strike();
+    let outcome = testbed.run(drill.round, options.rounds);
+    let mut history = testbed.finish();
     (history.drill, history.seed) = (drill.name.into(), Some(seed));
     history.broke_off = outcome.err().map(|error| format!("{error:#}"));
 

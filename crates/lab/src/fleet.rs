@@ -106,7 +106,7 @@ impl Fleet {
     }
 
     /// Waits until a master lists at least `count` keys in a state. A daemon that exits
-    /// meanwhile fails the wait, with its last words.
+    /// meanwhile fails the wait, with the last line of its log.
     pub fn wait_for_keys(
         &mut self,
         master: usize,

@@ -84,7 +84,7 @@ impl Passage {
     }
 }
 
-/// Its relays end when it is dropped.
+/// The relays of one fleet. They end when it is dropped.
 pub struct Network {
     runtime: Runtime,
     rules: watch::Sender<Rules>,

@@ -156,7 +156,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Fails at a signal.
+/// Runs until a signal arrives, and then returns an error.
 fn sleep_until(holds: impl Fn() -> bool) -> anyhow::Result<()> {
     while !holds() {
         check_interrupt()?;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-/// Far more than anything takes, so that only a fault runs into it.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// How long a wait lasts. Only a fault should take this long.
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 const POLL: Duration = Duration::from_millis(40);
 
@@ -25,16 +25,16 @@ pub(crate) fn check_interrupt() -> anyhow::Result<()> {
 
 /// Polls until `look` finds something.
 pub fn wait_for<T>(what: &str, look: impl FnMut() -> Option<T>) -> anyhow::Result<T> {
-    poll(what, PATIENCE, POLL, look)
+    poll(what, TIMEOUT, POLL, look)
 }
 
 pub(crate) fn poll<T>(
     what: &str,
-    patience: Duration,
+    timeout: Duration,
     pause: Duration,
     mut look: impl FnMut() -> Option<T>,
 ) -> anyhow::Result<T> {
-    let give_up = Instant::now() + patience;
+    let give_up = Instant::now() + timeout;
     loop {
         if let Some(found) = look() {
             return Ok(found);

@@ -7,35 +7,35 @@ use crate::model::{States, Step};
 use crate::{Act, Command, Found, History, Job, KeyState, Outcome, Outcomes, Published};
 
 /// One job, and all that is known of it.
-struct Dossier<'a> {
+struct JobRecord<'a> {
     command: &'a Command,
     job: &'a Job,
     starts: BTreeMap<&'a str, usize>,
     lookups: Vec<(&'a Command, &'a Found)>,
 }
 
-impl<'a> Dossier<'a> {
+impl<'a> JobRecord<'a> {
     fn all(history: &'a History) -> BTreeMap<u64, Self> {
         let open = |(command, job): (&'a Command, &'a Job)| {
-            let dossier = Self {
+            let record = Self {
                 command,
                 job,
                 starts: BTreeMap::new(),
                 lookups: Vec::new(),
             };
-            (job.number, dossier)
+            (job.number, record)
         };
         let mut all: BTreeMap<_, _> = history.jobs().map(open).collect();
         for run in &history.runs {
-            if let Some(dossier) = all.get_mut(&run.job) {
-                *dossier.starts.entry(&run.minion).or_default() += 1;
+            if let Some(record) = all.get_mut(&run.job) {
+                *record.starts.entry(&run.minion).or_default() += 1;
             }
         }
         for command in &history.commands {
             if let Act::Lookup { job, found } = &command.act
-                && let Some(dossier) = all.get_mut(job)
+                && let Some(record) = all.get_mut(job)
             {
-                dossier.lookups.push((command, found));
+                record.lookups.push((command, found));
             }
         }
         all
@@ -56,7 +56,7 @@ impl<'a> Dossier<'a> {
     }
 
     /// The last lookup, if the drill got as far as to ask a healed fleet about every job.
-    fn last_word(&self, history: &History) -> Option<(&'a Command, &'a Outcomes)> {
+    fn final_lookup(&self, history: &History) -> Option<(&'a Command, &'a Outcomes)> {
         let last = self.accounts().last()?;
         (!history.ledgers.is_empty() && matches!(last.0.act, Act::Lookup { .. })).then_some(last)
     }
@@ -64,18 +64,18 @@ impl<'a> Dossier<'a> {
 
 pub(super) fn once(history: &History, check: &mut Check) {
     check.examined = history.runs.len();
-    for dossier in Dossier::all(history).values() {
-        let Dossier { command, job, .. } = dossier;
-        for (minion, starts) in dossier.starts.iter().filter(|one| *one.1 > 1) {
+    for record in JobRecord::all(history).values() {
+        let JobRecord { command, job, .. } = record;
+        for (minion, starts) in record.starts.iter().filter(|one| *one.1 > 1) {
             check.violate(format!("{minion} started {command} {starts} times"));
         }
-        let Some((_, outcomes)) = dossier.last_word(history) else {
+        let Some((_, outcomes)) = record.final_lookup(history) else {
             continue;
         };
         let is_due = job.has_effects && job.published == Published::Yes;
         for minion in history.steady.iter().filter(|id| job.may_target(id)) {
             let is_excused = outcomes.get(minion) == Some(&Outcome::Interrupted);
-            if is_due && job.deadline > history.end && !dossier.has_run(minion) && !is_excused {
+            if is_due && job.deadline > history.end && !record.has_run(minion) && !is_excused {
                 check.violate(format!(
                     "{minion} was reachable before the deadline of {command}, and never started it"
                 ));
@@ -86,21 +86,21 @@ pub(super) fn once(history: &History, check: &mut Check) {
 
 pub(super) fn accounted(history: &History, check: &mut Check) {
     let mut shown: HashMap<&str, Vec<Step>> = HashMap::new();
-    for dossier in Dossier::all(history).values() {
-        let Dossier { command, job, .. } = *dossier;
-        if job.published == Published::No && !dossier.starts.is_empty() {
+    for record in JobRecord::all(history).values() {
+        let JobRecord { command, job, .. } = *record;
+        if job.published == Published::No && !record.starts.is_empty() {
             check.violate(format!("{command} was reported as not sent, and ran"));
         }
-        for (account, outcomes) in dossier.accounts() {
+        for (account, outcomes) in record.accounts() {
             check.examined += outcomes.len();
             for (minion, outcome) in outcomes {
-                if let Some(flaw) = contradiction(history, dossier, account, minion, outcome) {
+                if let Some(flaw) = contradiction(history, record, account, minion, outcome) {
                     check.violate(format!("{account} calls {minion} {outcome:?}, but {flaw}"));
                 }
             }
         }
-        if let Some((lookup, outcomes)) = dossier.last_word(history) {
-            for minion in history.steady.iter().filter(|id| dossier.has_run(id)) {
+        if let Some((lookup, outcomes)) = record.final_lookup(history) {
+            for minion in history.steady.iter().filter(|id| record.has_run(id)) {
                 let outcome = outcomes.get(minion);
                 if !matches!(outcome, Some(Outcome::Returned(_) | Outcome::Interrupted)) {
                     check.violate(format!(
@@ -117,7 +117,7 @@ pub(super) fn accounted(history: &History, check: &mut Check) {
         for minion in due.iter().filter(|id| !outcomes.contains_key(*id)) {
             check.violate(format!("{command} does not name its target {minion}"));
         }
-        // Whom a job names shows whose keys were accepted.
+        // A job lists exactly the targets whose keys were accepted, so it counts as a read of each key.
         for key in history.churned.iter().filter(|id| job.may_target(id)) {
             let accepted = States::of(&[KeyState::Accepted]);
             let needs = match outcomes.get(key) {
@@ -137,7 +137,7 @@ pub(super) fn accounted(history: &History, check: &mut Check) {
 
 fn contradiction(
     history: &History,
-    dossier: &Dossier,
+    record: &JobRecord,
     account: &crate::Command,
     minion: &String,
     outcome: &Outcome,
@@ -145,13 +145,13 @@ fn contradiction(
     let was_struck = || {
         (history.faults.iter())
             .filter(|fault| fault.ends_processes() && fault.victims.contains(minion))
-            .any(|fault| fault.end > dossier.command.start && fault.start < account.end)
+            .any(|fault| fault.end > record.command.start && fault.start < account.end)
     };
     match outcome {
-        Outcome::Returned(_) if dossier.job.has_effects && !dossier.has_run(minion) => {
+        Outcome::Returned(_) if record.job.has_effects && !record.has_run(minion) => {
             Some("it never ran the job")
         }
-        Outcome::Offline | Outcome::Unknown | Outcome::Declined if dossier.has_run(minion) => {
+        Outcome::Offline | Outcome::Unknown | Outcome::Declined if record.has_run(minion) => {
             Some("it ran the job")
         }
         Outcome::Revoked | Outcome::Unknown if history.steady.contains(minion) => {
@@ -163,14 +163,14 @@ fn contradiction(
 }
 
 pub(super) fn kept(history: &History, check: &mut Check) {
-    for dossier in Dossier::all(history).values() {
-        let Dossier { command, job, .. } = dossier;
-        for (lookup, found) in &dossier.lookups {
+    for record in JobRecord::all(history).values() {
+        let JobRecord { command, job, .. } = record;
+        for (lookup, found) in &record.lookups {
             if **found == Found::NoSuchJob && job.published == Published::Yes {
                 check.violate(format!("{lookup} does not find {command}"));
             }
         }
-        let Some((last, kept)) = dossier.last_word(history) else {
+        let Some((last, kept)) = record.final_lookup(history) else {
             continue;
         };
         let has_outlived = |fault: &crate::Fault| {
@@ -179,7 +179,7 @@ pub(super) fn kept(history: &History, check: &mut Check) {
         check.examined += usize::from(history.faults.iter().any(has_outlived));
         // A return that one master has shown is still the minion's to keep until a majority holds
         // it, and a minion that is revoked meanwhile cannot hand it in again.
-        for (account, outcomes) in dossier.accounts() {
+        for (account, outcomes) in record.accounts() {
             for minion in &history.steady {
                 if let Some(outcome @ Outcome::Returned(_)) = outcomes.get(minion)
                     && kept.get(minion) != Some(outcome)
@@ -194,20 +194,20 @@ pub(super) fn kept(history: &History, check: &mut Check) {
 }
 
 pub(super) fn confined(history: &History, check: &mut Check) {
-    let dossiers = Dossier::all(history);
+    let records = JobRecord::all(history);
     for run in &history.runs {
-        let known = dossiers.get(&run.job);
-        if !known.is_some_and(|dossier| dossier.job.may_target(&run.minion)) {
+        let known = records.get(&run.job);
+        if !known.is_some_and(|record| record.job.may_target(&run.minion)) {
             let (minion, job) = (&run.minion, run.job);
             check.violate(format!("{minion} ran job {job}, which was not for it"));
         }
     }
-    for dossier in dossiers.values().filter(|one| one.job.has_effects) {
-        let job = dossier.job;
+    for record in records.values().filter(|one| one.job.has_effects) {
+        let job = record.job;
         let mut everyone = history.steady.iter().chain(&history.churned);
         let leaves_out = everyone.any(|minion| !job.may_target(minion));
         check.examined += usize::from(leaves_out && job.published == Published::Yes);
-        for (account, outcomes) in dossier.accounts() {
+        for (account, outcomes) in record.accounts() {
             for (minion, outcome) in outcomes {
                 let own = Job::signature(job.number, minion);
                 let is_foreign = matches!(outcome, Outcome::Returned(said) if *said != own);

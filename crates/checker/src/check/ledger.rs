@@ -31,19 +31,19 @@ pub(super) fn durable(history: &History, check: &mut Check) {
 /// Gives each change the earliest event that it can have: one after those of all the changes that
 /// had returned before it began. Concurrent changes may share an event, as the second does nothing.
 fn first_loss(done: &[&Command], ledger: &[Event]) -> Option<String> {
-    // After each change, the furthest place so far and whose it is.
+    // After each change: the highest index of an event matched so far, and the change that has it.
     let mut furthest: Vec<(usize, &Command)> = Vec::new();
     for &command in done {
         let returned = done[..furthest.len()].partition_point(|one| one.end < command.start);
         let before = furthest[..returned].last().copied();
-        let from = before.map_or(0, |(place, _)| place + 1);
+        let from = before.map_or(0, |(index, _)| index + 1);
         let Some(offset) = ledger[from..].iter().position(|one| records(one, command)) else {
             return Some(match before {
                 Some((_, other)) => format!("{other} followed by {command}"),
                 None => command.to_string(),
             });
         };
-        let further = furthest.last().filter(|(place, _)| *place > from + offset);
+        let further = furthest.last().filter(|(index, _)| *index > from + offset);
         furthest.push(further.copied().unwrap_or((from + offset, command)));
     }
     None

@@ -28,7 +28,7 @@ pub(super) fn quiet_rotation(history: &History, check: &mut Check) {
     }
 }
 
-/// A master that is cut off may know no leader, but none may know another.
+/// A master that is cut off may name no leader, but no master may name a new leader or term.
 pub(super) fn steady_leader(history: &History, check: &mut Check) {
     for span in history.spans(Expectation::SteadyLeader) {
         let led = (history.samples.iter()).filter(|one| span.saw(one) && one.leader.is_some());
@@ -46,7 +46,8 @@ pub(super) fn steady_leader(history: &History, check: &mut Check) {
     }
 }
 
-/// A refusal for a key's sake is an answer, and so is a job's word on a minion that is revoked.
+/// Neither a change that is refused because its key has changed, nor a missing return of a minion
+/// whose key is churned, counts as a failure.
 pub(super) fn no_failed_command(history: &History, check: &mut Check) {
     for span in history.spans(Expectation::NoFailedCommand) {
         for command in history.commands.iter().filter(|one| span.covers(one)) {

@@ -7,7 +7,7 @@ const WIDTH: f64 = 900.0;
 const ROW_HEIGHT: f64 = 28.0;
 const TOP: f64 = 64.0;
 
-/// Where a ratio of one is, and how wide a factor of ten.
+/// The x of the ratio 1, and the width of a factor of ten, in pixels.
 const EQUAL: f64 = 720.0;
 const DECADE: f64 = 100.0;
 

@@ -24,7 +24,7 @@ use crate::{Fleet, swarm, wait_until};
 const PORT: u16 = 4222;
 const LIMIT: Duration = Duration::from_secs(30);
 
-/// Enough to keep the cores busy, and few enough that none times out.
+/// How many clients connect at once: enough to keep the cores busy, with none timing out.
 const CONNECTING: usize = 128;
 
 pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {

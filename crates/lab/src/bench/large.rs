@@ -13,7 +13,7 @@ use crate::swarm;
 /// Two rounds of heartbeats.
 const IDLE: Duration = Duration::from_secs(10);
 
-/// Between jobs, so that what one leaves behind does not count for the next.
+/// The pause between jobs, so that one job's remaining work is not timed with the next.
 pub(super) const BREATHER: Duration = Duration::from_millis(500);
 
 pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
@@ -129,7 +129,7 @@ fn start(crowd: &mut Crowd) -> anyhow::Result<f64> {
     Ok(seconds)
 }
 
-/// The leader is the worst master to lose.
+/// Kills the leader, as its loss costs an election too.
 fn fail_over(crowd: &mut Crowd) -> anyhow::Result<f64> {
     rest(BREATHER)?;
     let leader = crowd.fleet.leader(0)?;

@@ -47,7 +47,7 @@ pub(super) struct Series {
     pub(super) median: Option<f64>,
     pub(super) min: Option<f64>,
     pub(super) max: Option<f64>,
-    /// Over one minute, at the last sample.
+    /// The one-minute load average, at the last sample.
     pub(super) load_average: Option<f64>,
     /// Why it has no samples, or fewer than were asked for.
     pub(super) trouble: Option<String>,
@@ -160,7 +160,7 @@ impl Sheet {
         Ok(())
     }
 
-    /// Whatever samples it has, its target is not met.
+    /// Marks a series as failed, so that its target is not met whatever samples it has.
     pub(super) fn fail(&self, name: &'static str, error: &anyhow::Error) {
         self.say(&format!("  {name}: {error:#}"));
         let mut all = self.series.borrow_mut();

@@ -99,7 +99,7 @@ fn scale(value: f64, unit: Unit) -> (f64, &'static str) {
     }
 }
 
-/// About three that count.
+/// Formats a number with about three significant digits.
 fn digits(value: f64) -> String {
     match value {
         ..10.0 => (value * 100.0).round() / 100.0,

@@ -1,4 +1,4 @@
-//! What the output of a command means. Doubt is recorded as doubt.
+//! What the output of a command means. An outcome that the output leaves open is `Unknown`.
 
 use std::collections::BTreeMap;
 

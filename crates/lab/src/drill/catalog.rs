@@ -1,7 +1,7 @@
 //! The drills, and the fleet that each needs.
 
-use super::stage::Round;
-use super::troupe::Layout;
+use super::daemons::Layout;
+use super::testbed::Round;
 use super::{chaos, rounds};
 
 pub(super) struct Drill {

@@ -15,7 +15,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 
 use super::operator::Operator;
-use super::workload::Crew;
+use super::workload::Workers;
 use crate::{wait_for, wait_until};
 
 /// The pause between one client's commands, in milliseconds.
@@ -34,7 +34,7 @@ pub(super) struct Certificates {
 impl Certificates {
     /// Returns once one certificate is signed and revoked.
     pub(super) fn start(
-        crew: &mut Crew,
+        workers: &mut Workers,
         operator: &Arc<Operator>,
         rng: &mut StdRng,
     ) -> anyhow::Result<Arc<Self>> {
@@ -48,8 +48,8 @@ impl Certificates {
         wait_until("a first revocation", || this.end(0, "revoke", FIRST))?;
         for master in 0..operator.desks.len() {
             let (this, mut rng, mut count) = (this.clone(), StdRng::from_rng(rng), 0);
-            crew.repeat(move || {
-                if let Some(_seat) = this.operator.desks[master].in_use.try_read() {
+            workers.repeat(move || {
+                if let Some(_in_use) = this.operator.desks[master].in_use.try_read() {
                     count += 1;
                     this.step(master, &format!("host-{master}-{count}"), &mut rng);
                 }
@@ -106,7 +106,7 @@ impl Certificates {
         ran.json().as_array().cloned()
     }
 
-    /// For a fleet that is whole again.
+    /// Looks for every certificate and revocation at every master, once the fleet is whole.
     pub(super) fn check(&self) {
         let (signed, revoked) = (self.signed.lock(), self.revoked.lock());
         for (master, desk) in self.operator.desks.iter().enumerate() {

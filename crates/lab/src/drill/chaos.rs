@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use rand::RngExt;
 
-use super::harm::{Harm, Reach, Wound};
-use super::stage::Stage;
+use super::faults::{ActiveFault, FaultKind, Reach};
+use super::testbed::Testbed;
 use crate::Condition;
 
-/// In a round. Then all is mended, and the fleet has to recover.
+/// The faults in one round. Then all are healed, and the fleet has to recover.
 const FAULTS: usize = 12;
 
 /// Seconds from one fault to the next.
@@ -26,84 +26,97 @@ const CONDITIONS: [Condition; 6] = [
     Condition::Delay(Duration::from_millis(200)),
 ];
 
-pub(super) fn round(stage: &mut Stage) -> anyhow::Result<()> {
-    stage.hold(1.0)?;
-    let mut wounds: Vec<Wound> = Vec::new();
-    for fault in 0..FAULTS {
-        let (harm, victims) = match fault {
-            // Only a whole fleet can spare a disk: a second loss would be that of a majority.
-            0 if stage.rng.random_ratio(1, 3) => {
-                (Harm::Wipe, vec![any(stage, stage.troupe.masters())])
-            }
-            _ => choose(stage),
+pub(super) fn round(testbed: &mut Testbed) -> anyhow::Result<()> {
+    testbed.hold(1.0)?;
+    let mut active: Vec<ActiveFault> = Vec::new();
+    for number in 0..FAULTS {
+        let (kind, victims) = match number {
+            // Wipe a disk only while the fleet is whole. With another master down, a majority is lost.
+            0 if testbed.rng.random_ratio(1, 3) => (
+                FaultKind::Wipe,
+                vec![any(testbed, testbed.daemons.masters())],
+            ),
+            _ => choose(testbed),
         };
-        let mut excess = (wounds.len() + 1).saturating_sub(AT_ONCE);
-        for wound in std::mem::take(&mut wounds) {
-            let shares_victim = wound.victims.iter().any(|one| victims.contains(one));
+        let mut excess = (active.len() + 1).saturating_sub(AT_ONCE);
+        for fault in std::mem::take(&mut active) {
+            let shares_victim = fault.victims.iter().any(|one| victims.contains(one));
             let is_in_the_way = shares_victim
-                && (harm == wound.harm || harm.strikes_process() && wound.harm.strikes_process());
-            if stage.rng.random_ratio(1, 2) || is_in_the_way || excess > 0 {
+                && (kind == fault.kind || kind.strikes_process() && fault.kind.strikes_process());
+            if testbed.rng.random_ratio(1, 2) || is_in_the_way || excess > 0 {
                 excess = excess.saturating_sub(1);
-                stage.mend(wound)?;
+                testbed.heal(fault)?;
             } else {
-                wounds.push(wound);
+                active.push(fault);
             }
         }
-        let wound = stage.inflict(harm, &victims)?;
-        match harm {
-            Harm::BusCrash => stage.mend(wound)?,
-            _ => wounds.push(wound),
+        let fault = testbed.inject(kind, &victims)?;
+        match kind {
+            FaultKind::BusCrash => testbed.heal(fault)?,
+            _ => active.push(fault),
         }
-        let seconds = stage.rng.random_range(SPACING);
-        stage.hold(seconds)?;
+        let seconds = testbed.rng.random_range(SPACING);
+        testbed.hold(seconds)?;
     }
-    wounds.into_iter().try_for_each(|wound| stage.mend(wound))?;
-    stage.recover()
+    active
+        .into_iter()
+        .try_for_each(|fault| testbed.heal(fault))?;
+    testbed.recover()
 }
 
-fn choose(stage: &mut Stage) -> (Harm, Vec<String>) {
-    let masters = stage.troupe.masters();
-    let minions = stage.troupe.minions().map(|one| one.name.clone()).collect();
-    let relayed = stage
-        .troupe
+fn choose(testbed: &mut Testbed) -> (FaultKind, Vec<String>) {
+    let masters = testbed.daemons.masters();
+    let minions = testbed
+        .daemons
+        .minions()
+        .map(|one| one.name.clone())
+        .collect();
+    let relayed = testbed
+        .daemons
         .fleet
         .minions
         .iter()
         .map(|one| one.name.clone())
         .collect();
-    let (master, minion) = (any(stage, masters.clone()), any(stage, minions));
-    let (condition, other) = (any(stage, CONDITIONS.into()), any(stage, stage.all()));
+    let (master, minion) = (any(testbed, masters.clone()), any(testbed, minions));
+    let (condition, other) = (any(testbed, CONDITIONS.into()), any(testbed, testbed.all()));
     let reach = match any(
-        stage,
+        testbed,
         vec![Reach::Everyone, Reach::Masters, Reach::Master(other)],
     ) {
-        Reach::Master(_) if stage.name(other) == master => Reach::Masters,
+        Reach::Master(_) if testbed.name(other) == master => Reach::Masters,
         reach => reach,
     };
-    match stage.rng.random_range(0..26) {
-        0..3 => (Harm::Kill, vec![master]),
-        3..5 => (Harm::Pause, vec![master]),
-        5..7 => (Harm::PowerCut, vec![master]),
-        7 => (Harm::PowerCut, masters),
-        8..10 => (Harm::BusCrash, vec![master]),
-        10..16 => (Harm::Cut(condition, reach), vec![master]),
+    match testbed.rng.random_range(0..26) {
+        0..3 => (FaultKind::Kill, vec![master]),
+        3..5 => (FaultKind::Pause, vec![master]),
+        5..7 => (FaultKind::PowerCut, vec![master]),
+        7 => (FaultKind::PowerCut, masters),
+        8..10 => (FaultKind::BusCrash, vec![master]),
+        10..16 => (FaultKind::Cut(condition, reach), vec![master]),
         16 => (
-            Harm::Cut(condition, Reach::Everyone),
-            vec![any(stage, relayed)],
+            FaultKind::Cut(condition, Reach::Everyone),
+            vec![any(testbed, relayed)],
         ),
-        17 => (Harm::Pause, vec![minion]),
-        18 => (Harm::Kill, vec![minion]),
-        19 => (Harm::PowerCut, vec![minion]),
-        20..22 => (Harm::SlowDisk, vec![master]),
-        22 => (Harm::Kill, vec![any(stage, stage.troupe.syndics())]),
-        23 => (Harm::Kill, vec![any(stage, stage.troupe.branch_masters())]),
+        17 => (FaultKind::Pause, vec![minion]),
+        18 => (FaultKind::Kill, vec![minion]),
+        19 => (FaultKind::PowerCut, vec![minion]),
+        20..22 => (FaultKind::SlowDisk, vec![master]),
+        22 => (
+            FaultKind::Kill,
+            vec![any(testbed, testbed.daemons.syndics())],
+        ),
+        23 => (
+            FaultKind::Kill,
+            vec![any(testbed, testbed.daemons.branch_masters())],
+        ),
         _ => (
-            Harm::Cut(condition, Reach::Masters),
-            stage.troupe.branch_masters(),
+            FaultKind::Cut(condition, Reach::Masters),
+            testbed.daemons.branch_masters(),
         ),
     }
 }
 
-fn any<T>(stage: &mut Stage, mut choices: Vec<T>) -> T {
-    choices.swap_remove(stage.rng.random_range(0..choices.len()))
+fn any<T>(testbed: &mut Testbed, mut choices: Vec<T>) -> T {
+    choices.swap_remove(testbed.rng.random_range(0..choices.len()))
 }

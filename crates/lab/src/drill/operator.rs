@@ -54,7 +54,7 @@ pub(super) struct Order {
 }
 
 impl Operator {
-    pub(super) fn new(masters: &[Daemon], names: BTreeMap<String, String>, cast: History) -> Self {
+    pub(super) fn new(masters: &[Daemon], names: BTreeMap<String, String>, roles: History) -> Self {
         let desk = |master: &Daemon| Desk {
             shell: master.shell(),
             in_use: RwLock::default(),
@@ -63,7 +63,7 @@ impl Operator {
             began: Instant::now(),
             desks: masters.iter().map(desk).collect(),
             names,
-            history: cast.into(),
+            history: roles.into(),
             jobs: AtomicU64::new(1),
         }
     }
@@ -116,7 +116,7 @@ impl Operator {
             None => vec!["*".into()],
         });
         let signature = Job::signature(number, "$DRILL_MINION");
-        // Such a job and its returns have to take turns on the bus.
+        // Large jobs and returns exercise the limit on the bytes in flight.
         let ballast = match number % LARGE_EVERY {
             0 => format!("; echo '{}'", answers::ballast()),
             _ => String::new(),

@@ -1,4 +1,4 @@
-//! What a drill sees without being told: the masters' status, and the traces that minions leave.
+//! Samples the masters' status, and reads the minions' logs and their records of started jobs.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -10,7 +10,7 @@ use brine_checker::{Login, Run, Time};
 use parking_lot::Mutex;
 
 use super::operator::Operator;
-use super::workload::Crew;
+use super::workload::Workers;
 use crate::Daemon;
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(700);
@@ -31,14 +31,14 @@ struct Traces {
     console: Tail,
 }
 
-/// The file to which each job adds its number. It stands for the world, and survives every fault.
+/// The file to which each job adds its number. No fault touches it, so it shows every start.
 pub(super) fn runs_file(minion: &Daemon) -> PathBuf {
     minion.dir.join("runs")
 }
 
 impl Watch {
     pub(super) fn start<'a>(
-        crew: &mut Crew,
+        workers: &mut Workers,
         operator: &Arc<Operator>,
         minions: impl Iterator<Item = &'a Daemon>,
     ) -> anyhow::Result<Arc<Self>> {
@@ -57,14 +57,14 @@ impl Watch {
         });
         for master in 0..operator.desks.len() {
             let operator = operator.clone();
-            crew.repeat(move || {
+            workers.repeat(move || {
                 let began = Instant::now();
                 operator.sample(master);
                 SAMPLE_EVERY.saturating_sub(began.elapsed())
             });
         }
         let (reader, mut last) = (watch.clone(), Instant::now());
-        crew.repeat(move || {
+        workers.repeat(move || {
             if std::mem::replace(&mut last, Instant::now()).elapsed() > STALL {
                 *reader.last_stall.lock() = reader.operator.now();
             }

@@ -25,26 +25,26 @@ pub(super) const PATIENT: Duration = Duration::from_secs(60);
 
 /// Threads that each repeat one step. Dropping it waits for the steps that are under way.
 #[derive(Default)]
-pub(super) struct Crew {
-    is_dismissed: Arc<AtomicBool>,
+pub(super) struct Workers {
+    is_stopped: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
 }
 
-impl Crew {
+impl Workers {
     /// The step returns how long to pause after it.
     pub(super) fn repeat(&mut self, mut step: impl FnMut() -> Duration + Send + 'static) {
-        let is_dismissed = self.is_dismissed.clone();
+        let is_stopped = self.is_stopped.clone();
         self.threads.push(thread::spawn(move || {
-            while !is_dismissed.load(Ordering::Relaxed) {
+            while !is_stopped.load(Ordering::Relaxed) {
                 thread::park_timeout(step());
             }
         }));
     }
 }
 
-impl Drop for Crew {
+impl Drop for Workers {
     fn drop(&mut self) {
-        self.is_dismissed.store(true, Ordering::Relaxed);
+        self.is_stopped.store(true, Ordering::Relaxed);
         self.threads.iter().for_each(|one| one.thread().unpark());
         for thread in self.threads.drain(..) {
             if let Err(panic) = thread.join() {
@@ -63,8 +63,13 @@ struct Client {
     rng: StdRng,
 }
 
-pub(super) fn start(crew: &mut Crew, operator: &Arc<Operator>, is_patient: bool, rng: &mut StdRng) {
-    let cast = operator.history.lock().clone();
+pub(super) fn start(
+    workers: &mut Workers,
+    operator: &Arc<Operator>,
+    is_patient: bool,
+    rng: &mut StdRng,
+) {
+    let roles = operator.history.lock().clone();
     for master in 0..operator.desks.len() {
         for (step, pause) in [
             (Client::tend_keys as fn(&mut Client), KEY_PAUSE),
@@ -74,13 +79,13 @@ pub(super) fn start(crew: &mut Crew, operator: &Arc<Operator>, is_patient: bool,
             let mut client = Client {
                 operator: operator.clone(),
                 master,
-                steady: cast.steady.clone(),
-                churned: cast.churned.clone(),
+                steady: roles.steady.clone(),
+                churned: roles.churned.clone(),
                 is_patient,
                 rng: StdRng::from_rng(rng),
             };
-            crew.repeat(move || {
-                if let Some(_seat) = operator.desks[master].in_use.try_read() {
+            workers.repeat(move || {
+                if let Some(_in_use) = operator.desks[master].in_use.try_read() {
                     step(&mut client);
                 }
                 Duration::from_millis(client.rng.random_range(pause.clone()))

@@ -1,4 +1,4 @@
-//! Which host opened a connection. All dial from 127.0.0.1, so the socket's owner has to tell.
+//! Finds the host that opened a connection. All dial from 127.0.0.1, so it looks up the socket's process.
 
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsStr;
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::process::children;
 
-/// The kernel can skip a line of its table while the table changes.
+/// How often to read the kernel's table of sockets, which can skip a line while it changes.
 const LOOKS: usize = 3;
 
 /// The caller's end, and the relay's.

@@ -23,7 +23,7 @@ const WINDOW: usize = 64;
 /// After a failed accept, such as for lack of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// Until the caller is known, so that nothing slips through a new cut.
+/// Holds all bytes until the caller is known, so that none slips through a new cut.
 const UNDECIDED: Passage = Passage {
     delay: Duration::ZERO,
     holds_requests: true,

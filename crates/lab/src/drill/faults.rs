@@ -6,12 +6,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rand::RngExt;
 
-use super::stage::Stage;
+use super::testbed::Testbed;
 use crate::process::children;
 use crate::{Condition, Rule};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Harm {
+pub(super) enum FaultKind {
     Kill,
     Pause,
     /// A kill, and the loss of all that was stored.
@@ -34,18 +34,18 @@ pub(super) enum Reach {
     Master(usize),
 }
 
-/// A fault that lasts until it is mended.
+/// A fault that lasts until it is healed.
 #[must_use]
-pub(super) struct Wound {
-    pub(super) harm: Harm,
+pub(super) struct ActiveFault {
+    pub(super) kind: FaultKind,
     pub(super) victims: Vec<String>,
-    /// Its place in the history.
-    fault: usize,
+    /// Its index among the history's faults.
+    index: usize,
     rule: Option<usize>,
 }
 
-impl Wound {
-    /// Takes one victim out, to be mended apart from the others.
+impl ActiveFault {
+    /// Takes one victim out, to be healed apart from the others.
     pub(super) fn split_off(&mut self, victim: &str) -> Self {
         Self {
             victims: self.victims.extract_if(.., |one| one == victim).collect(),
@@ -55,13 +55,13 @@ impl Wound {
     }
 }
 
-impl Harm {
-    /// Two such faults cannot have one victim.
+impl FaultKind {
+    /// Whether it acts on a process. A daemon can have only one such fault at a time.
     pub(super) fn strikes_process(self) -> bool {
         !matches!(self, Self::Cut(..) | Self::SlowDisk)
     }
 
-    fn kind(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::Kill => "kill",
             Self::Pause => "pause",
@@ -78,26 +78,30 @@ impl Harm {
     }
 }
 
-impl Stage {
-    pub(super) fn inflict(&mut self, harm: Harm, victims: &[String]) -> anyhow::Result<Wound> {
-        self.troupe
+impl Testbed {
+    pub(super) fn inject(
+        &mut self,
+        kind: FaultKind,
+        victims: &[String],
+    ) -> anyhow::Result<ActiveFault> {
+        self.daemons
             .check_alive()
-            .or_else(|death| self.blame(death))?;
-        let (mut what, mut rule) = (format!("{}: {}", harm.kind(), victims.join(", ")), None);
-        let signal = match harm {
-            Harm::Kill | Harm::Wipe | Harm::PowerCut => Some(Signal::SIGKILL),
-            Harm::Pause => Some(Signal::SIGSTOP),
-            Harm::SlowDisk | Harm::BusCrash | Harm::Cut(..) => None,
+            .or_else(|death| self.record_exit(death))?;
+        let (mut what, mut rule) = (format!("{}: {}", kind.name(), victims.join(", ")), None);
+        let signal = match kind {
+            FaultKind::Kill | FaultKind::Wipe | FaultKind::PowerCut => Some(Signal::SIGKILL),
+            FaultKind::Pause => Some(Signal::SIGSTOP),
+            FaultKind::SlowDisk | FaultKind::BusCrash | FaultKind::Cut(..) => None,
         };
-        // All fall at once, before any is waited for.
+        // Signal every victim before waiting for any, so that they fail at the same moment.
         for victim in victims {
-            let daemon = self.troupe.daemon(victim)?;
+            let daemon = self.daemons.named(victim)?;
             signal.map_or(Ok(()), |signal| daemon.signal(signal))?;
         }
-        if let Harm::Cut(condition, reach) = harm {
-            let (others, whom) = self.beyond(victims, reach);
-            let (near, far) = (self.troupe.hosts(victims), self.troupe.hosts(&others));
-            rule = Some(self.troupe.network.impose(Rule {
+        if let FaultKind::Cut(condition, reach) = kind {
+            let (others, whom) = self.far_side(victims, reach);
+            let (near, far) = (self.daemons.hosts(victims), self.daemons.hosts(&others));
+            rule = Some(self.daemons.network.impose(Rule {
                 near,
                 far,
                 condition,
@@ -106,44 +110,46 @@ impl Stage {
         }
         let mut lost = 0;
         for victim in victims {
-            let daemon = self.troupe.daemon(victim)?;
-            match harm {
-                Harm::Kill => daemon.kill(),
-                Harm::Wipe => daemon.wipe()?,
-                Harm::PowerCut => lost += self.cut_power(victim)?,
-                Harm::BusCrash => daemon.pid().map_or(Ok(()), kill_children)?,
-                Harm::SlowDisk => self.troupe.disk(victim)?.set_slow(true),
-                Harm::Pause | Harm::Cut(..) => {}
+            let daemon = self.daemons.named(victim)?;
+            match kind {
+                FaultKind::Kill => daemon.kill(),
+                FaultKind::Wipe => daemon.wipe()?,
+                FaultKind::PowerCut => lost += self.cut_power(victim)?,
+                FaultKind::BusCrash => daemon.pid().map_or(Ok(()), kill_children)?,
+                FaultKind::SlowDisk => self.daemons.disk(victim)?.set_slow(true),
+                FaultKind::Pause | FaultKind::Cut(..) => {}
             }
         }
-        if harm == Harm::PowerCut {
+        if kind == FaultKind::PowerCut {
             what += &format!(" ({lost} unsynced bytes lost)");
         }
-        Ok(Wound {
-            harm,
+        Ok(ActiveFault {
+            kind,
             victims: victims.to_vec(),
-            fault: self.open_fault(harm.kind(), what, victims)?,
+            index: self.open_fault(kind.name(), what, victims)?,
             rule,
         })
     }
 
-    pub(super) fn mend(&mut self, wound: Wound) -> anyhow::Result<()> {
-        if let Some(rule) = wound.rule {
-            self.troupe.network.lift(rule);
+    pub(super) fn heal(&mut self, fault: ActiveFault) -> anyhow::Result<()> {
+        if let Some(rule) = fault.rule {
+            self.daemons.network.lift(rule);
         }
-        for victim in &wound.victims {
-            match wound.harm {
-                Harm::Kill | Harm::Wipe | Harm::PowerCut => self.troupe.launch(victim)?,
-                Harm::Pause => self.troupe.daemon(victim)?.signal(Signal::SIGCONT)?,
-                Harm::SlowDisk => self.troupe.disk(victim)?.set_slow(false),
-                Harm::BusCrash | Harm::Cut(..) => {}
+        for victim in &fault.victims {
+            match fault.kind {
+                FaultKind::Kill | FaultKind::Wipe | FaultKind::PowerCut => {
+                    self.daemons.launch(victim)?
+                }
+                FaultKind::Pause => self.daemons.named(victim)?.signal(Signal::SIGCONT)?,
+                FaultKind::SlowDisk => self.daemons.disk(victim)?.set_slow(false),
+                FaultKind::BusCrash | FaultKind::Cut(..) => {}
             }
         }
-        self.close_fault(wound.fault);
+        self.close_fault(fault.index);
         Ok(())
     }
 
-    /// Returns its place in the history.
+    /// Records that a fault begins, and returns its index among the history's faults.
     pub(super) fn open_fault(
         &self,
         kind: &str,
@@ -162,22 +168,22 @@ impl Stage {
         Ok(history.faults.len() - 1)
     }
 
-    pub(super) fn close_fault(&self, fault: usize) {
-        self.operator.history.lock().faults[fault].end = self.operator.now();
+    pub(super) fn close_fault(&self, index: usize) {
+        self.operator.history.lock().faults[index].end = self.operator.now();
     }
 
-    fn blame(&self, death: anyhow::Error) -> anyhow::Result<()> {
+    fn record_exit(&self, death: anyhow::Error) -> anyhow::Result<()> {
         (self.operator).probe(Promise::Recovers, "staying up", || Err(death))
     }
 
     /// The far side of a cut, and what to call it.
-    fn beyond(&mut self, victims: &[String], reach: Reach) -> (Vec<String>, String) {
+    fn far_side(&mut self, victims: &[String], reach: Reach) -> (Vec<String>, String) {
         let (mut others, whom) = match reach {
             Reach::Everyone => {
-                let all = self.troupe.daemons().map(|daemon| daemon.name.clone());
+                let all = self.daemons.iter_mut().map(|daemon| daemon.name.clone());
                 (all.collect(), "all others".into())
             }
-            Reach::Masters => (self.troupe.masters(), "the masters".into()),
+            Reach::Masters => (self.daemons.masters(), "the masters".into()),
             Reach::Master(master) => (vec![self.name(master)], self.name(master)),
         };
         others.retain(|name| !victims.contains(name));
@@ -186,9 +192,9 @@ impl Stage {
 
     /// One time in three, files keep a torn part of their unsynced ends.
     fn cut_power(&mut self, victim: &str) -> anyhow::Result<u64> {
-        self.troupe.daemon(victim)?.kill();
+        self.daemons.named(victim)?.kill();
         let share = self.rng.random_range(-2.0..1.0_f64).max(0.0);
-        self.troupe
+        self.daemons
             .disk(victim)?
             .cut_power(|unsynced| (unsynced as f64 * share) as u64)
     }

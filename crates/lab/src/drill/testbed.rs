@@ -13,86 +13,86 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::certificates::Certificates;
+use super::daemons::{Daemons, Layout};
 use super::operator::{Operator, Order};
-use super::troupe::{Layout, Troupe};
 use super::watch::Watch;
-use super::workload::{self, Crew};
-use super::{finale, say};
+use super::workload::{self, Workers};
+use super::{final_checks, say};
 use crate::wait::check_interrupt;
 use crate::{wait_for, wait_until};
 
 /// How long one ping waits, of those that find out whether the fleet serves.
 const PING: Duration = Duration::from_secs(3);
 
-pub(super) type Round = fn(&mut Stage) -> anyhow::Result<()>;
+pub(super) type Round = fn(&mut Testbed) -> anyhow::Result<()>;
 
-pub(super) struct Stage {
-    /// First, so that the daemons are dead and no command hangs when the crews are waited for.
-    pub(super) troupe: Troupe,
+pub(super) struct Testbed {
+    /// Dropped first, so that no command hangs on a daemon while the workers are joined.
+    pub(super) daemons: Daemons,
     pub(super) operator: Arc<Operator>,
     pub(super) watch: Arc<Watch>,
     pub(super) rng: StdRng,
     /// How many rounds are over.
     pub(super) round: u32,
     layout: Layout,
-    workload: Crew,
+    workload: Workers,
     waiters: Vec<JoinHandle<()>>,
-    _watchers: Crew,
+    _watchers: Workers,
 }
 
-impl Stage {
+impl Testbed {
     pub(super) fn set_up(
         programs: &Path,
         root: &Path,
         layout: &Layout,
         seed: u64,
     ) -> anyhow::Result<Self> {
-        let troupe = Troupe::start(programs, root, layout)?;
-        let masters = &troupe.fleet.masters;
-        let cast = History {
-            masters: troupe.masters(),
-            steady: troupe.steady(),
-            below: troupe.below(),
-            churned: troupe.churned(),
+        let daemons = Daemons::start(programs, root, layout)?;
+        let masters = &daemons.fleet.masters;
+        let roles = History {
+            masters: daemons.masters(),
+            steady: daemons.steady(),
+            below: daemons.below(),
+            churned: daemons.churned(),
             ..History::default()
         };
-        let addresses = (0..masters.len()).map(|master| troupe.front(master).to_string());
-        let names: BTreeMap<_, _> = addresses.zip(troupe.masters()).collect();
-        let operator = Arc::new(Operator::new(masters, names, cast));
-        let mut watchers = Crew::default();
+        let addresses = (0..masters.len()).map(|master| daemons.front(master).to_string());
+        let names: BTreeMap<_, _> = addresses.zip(daemons.masters()).collect();
+        let operator = Arc::new(Operator::new(masters, names, roles));
+        let mut watchers = Workers::default();
         Ok(Self {
-            watch: Watch::start(&mut watchers, &operator, troupe.minions())?,
-            troupe,
+            watch: Watch::start(&mut watchers, &operator, daemons.minions())?,
+            daemons,
             operator,
             rng: StdRng::seed_from_u64(seed),
             round: 0,
             layout: *layout,
-            workload: Crew::default(),
+            workload: Workers::default(),
             waiters: Vec::new(),
             _watchers: watchers,
         })
     }
 
-    pub(super) fn play(&mut self, round: Round, rounds: u32) -> anyhow::Result<()> {
+    pub(super) fn run(&mut self, round: Round, rounds: u32) -> anyhow::Result<()> {
         self.wait_for_service(&self.all())?;
         self.watch.read();
-        let (crew, rng) = (&mut self.workload, &mut self.rng);
-        workload::start(crew, &self.operator, self.layout.is_patient, rng);
+        let (workers, rng) = (&mut self.workload, &mut self.rng);
+        workload::start(workers, &self.operator, self.layout.is_patient, rng);
         let certificates = (self.layout.has_ca)
-            .then(|| Certificates::start(crew, &self.operator, rng))
+            .then(|| Certificates::start(workers, &self.operator, rng))
             .transpose()?;
         while self.round < rounds {
             round(self)?;
             self.round += 1;
         }
-        self.workload = Crew::default();
+        self.workload = Workers::default();
         self.finish_commands();
         certificates.inspect(|certificates| certificates.check());
-        finale::play(self)
+        final_checks::run(self)
     }
 
     /// Ends the fleet, and gives all that was seen.
-    pub(super) fn strike(self) -> History {
+    pub(super) fn finish(self) -> History {
         let (operator, watch) = (self.operator.clone(), self.watch.clone());
         drop(self);
         watch.read();
@@ -152,7 +152,7 @@ impl Stage {
         self.operator.desks[master].shell.name.clone()
     }
 
-    /// For a fleet that is whole.
+    /// The index of the leader. Call it only while the fleet is whole.
     pub(super) fn leader(&self) -> anyhow::Result<usize> {
         wait_for("a leader", || {
             let leader = self.operator.sample(0).0.leader?;
@@ -185,7 +185,7 @@ impl Stage {
     }
 
     pub(super) fn wait_for_service(&mut self, masters: &[usize]) -> anyhow::Result<()> {
-        let steady = self.troupe.steady();
+        let steady = self.daemons.steady();
         let ping = Order {
             targets: Some(steady.clone()),
             work: None,
@@ -194,7 +194,7 @@ impl Stage {
         for &master in masters {
             let mut last = None;
             let served = wait_for(&format!("a ping at {}", self.name(master)), || {
-                if let Err(death) = self.troupe.check_alive() {
+                if let Err(death) = self.daemons.check_alive() {
                     return Some(Err(death));
                 }
                 last = self.operator.publish(master, ping.clone()).outcomes;
@@ -209,7 +209,7 @@ impl Stage {
 
     /// Returns once every steady minion is at work on a job, for which a command waits.
     pub(super) fn start_job(&mut self, master: usize) -> anyhow::Result<()> {
-        let (operator, steady) = (self.operator.clone(), self.troupe.steady());
+        let (operator, steady) = (self.operator.clone(), self.daemons.steady());
         let (number, minions) = (operator.next_number(), steady.len());
         let order = Order {
             targets: Some(steady),
@@ -226,7 +226,7 @@ impl Stage {
         })
     }
 
-    /// Asks more of the fleet while `during` runs.
+    /// Has the checker apply these expectations to the time in which `during` runs.
     pub(super) fn expecting(
         &mut self,
         expectations: &[Expectation],

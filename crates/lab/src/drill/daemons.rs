@@ -28,7 +28,7 @@ const QUICK_MINION: &str = "acceptance_wait_time: 0.5\n";
 
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
-    /// There are as many steady minions, one starting at each.
+    /// The top cluster's masters. One steady minion starts at each.
     pub(super) masters: usize,
     /// Whether minions notice a silent master, and try again, sooner than by default.
     pub(super) is_quick: bool,
@@ -41,7 +41,7 @@ pub(super) struct Layout {
     pub(super) has_ca: bool,
 }
 
-pub(super) struct Troupe {
+pub(super) struct Daemons {
     pub(super) fleet: Fleet,
     /// Empty if there is no branch.
     branch: Fleet,
@@ -50,7 +50,7 @@ pub(super) struct Troupe {
     pub(super) disks: HashMap<String, Disk>,
 }
 
-impl Troupe {
+impl Daemons {
     /// Returns once every minion is accepted.
     pub(super) fn start(programs: &Path, root: &Path, layout: &Layout) -> anyhow::Result<Self> {
         let (mut fleet, network) = (Fleet::new(programs, root), Network::new()?);
@@ -64,7 +64,7 @@ impl Troupe {
         let churned = (1..=CHURNED).map(|n| format!("temp{n}"));
         for (index, id) in steady.chain(churned).enumerate() {
             let master = Network::FRONT + index % layout.masters;
-            equip(fleet.add_minion(&id, master, &minion)?);
+            prepare_for_jobs(fleet.add_minion(&id, master, &minion)?);
         }
 
         let mut branch = Fleet::new(programs, &root.join(BRANCH));
@@ -76,23 +76,23 @@ impl Troupe {
         );
         for n in (1..=BRANCH_SIZE).filter(|_| layout.has_branch) {
             branch.add_master(&options)?.name = format!("{BRANCH}-master{n}");
-            equip(branch.add_minion(&format!("{BRANCH}{n}"), n - 1, &minion)?);
+            prepare_for_jobs(branch.add_minion(&format!("{BRANCH}{n}"), n - 1, &minion)?);
         }
 
-        let daemons = (fleet.masters.iter())
+        let with_disks = (fleet.masters.iter())
             .chain(&fleet.minions)
             .chain(&branch.minions);
         let disk = |one: &Daemon| Disk::new(STORED.map(|folder| one.dir.join(folder)).into());
-        let powered = daemons.filter(|_| layout.loses_power);
-        let mut troupe = Self {
+        let powered = with_disks.filter(|_| layout.loses_power);
+        let mut daemons = Self {
             disks: powered.map(|one| (one.name.clone(), disk(one))).collect(),
             syndics: branch.masters.iter().map(Daemon::syndic).collect(),
             fleet,
             branch,
             network,
         };
-        troupe.enrol()?;
-        Ok(troupe)
+        daemons.enrol()?;
+        Ok(daemons)
     }
 
     fn enrol(&mut self) -> anyhow::Result<()> {
@@ -150,14 +150,14 @@ impl Troupe {
         self.fleet.address(Network::FRONT + master)
     }
 
-    pub(super) fn daemons(&mut self) -> impl Iterator<Item = &mut Daemon> {
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Daemon> {
         let fleets = [&mut self.fleet, &mut self.branch].into_iter();
         let members = fleets.flat_map(|fleet| fleet.masters.iter_mut().chain(&mut fleet.minions));
         members.chain(&mut self.syndics)
     }
 
-    pub(super) fn daemon(&mut self, name: &str) -> anyhow::Result<&mut Daemon> {
-        let found = self.daemons().find(|daemon| daemon.name == name);
+    pub(super) fn named(&mut self, name: &str) -> anyhow::Result<&mut Daemon> {
+        let found = self.iter_mut().find(|daemon| daemon.name == name);
         found.with_context(|| format!("this drill has no {name}"))
     }
 
@@ -167,21 +167,21 @@ impl Troupe {
     }
 
     pub(super) fn hosts(&mut self, names: &[String]) -> Vec<PathBuf> {
-        let named = self.daemons().filter(|one| names.contains(&one.name));
+        let named = self.iter_mut().filter(|one| names.contains(&one.name));
         named.map(|daemon| daemon.dir.clone()).collect()
     }
 
     pub(super) fn launch(&mut self, name: &str) -> anyhow::Result<()> {
-        let (disk, daemon) = (self.disks.get(name).cloned(), self.daemon(name)?);
+        let (disk, daemon) = (self.disks.get(name).cloned(), self.named(name)?);
         match disk {
             Some(disk) => disk.watch(|| daemon.start())?,
             None => daemon.start(),
         }
     }
 
-    /// No daemon may end by itself.
+    /// Fails if a daemon has ended by itself.
     pub(super) fn check_alive(&mut self) -> anyhow::Result<()> {
-        for daemon in self.daemons() {
+        for daemon in self.iter_mut() {
             if let Some(status) = daemon.exit_status() {
                 let console = daemon.console();
                 let said = console.lines().last().unwrap_or_default();
@@ -196,8 +196,8 @@ fn names(daemons: &[Daemon]) -> Vec<String> {
     daemons.iter().map(|daemon| daemon.name.clone()).collect()
 }
 
-/// Tells a minion's jobs where to leave their trace, and how to sign.
-fn equip(minion: &mut Daemon) {
+/// Tells a minion's jobs which file records their start, and which name to put in their return.
+fn prepare_for_jobs(minion: &mut Daemon) {
     minion.env = vec![
         ("DRILL_RUNS", runs_file(minion).into()),
         ("DRILL_MINION", minion.name.clone().into()),

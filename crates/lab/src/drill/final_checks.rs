@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 use brine_checker::{Event, Found, Job, Outcome, Promise};
 
-use super::stage::Stage;
+use super::testbed::Testbed;
 use crate::{wait_for, wait_until};
 
-pub(super) fn play(stage: &mut Stage) -> anyhow::Result<()> {
-    stage.narrate("asking every master about all that happened")?;
-    look_up_jobs(stage)?;
-    visit_masters(stage)?;
-    let operator = &stage.operator;
+pub(super) fn run(testbed: &mut Testbed) -> anyhow::Result<()> {
+    testbed.narrate("asking every master about all that happened")?;
+    look_up_jobs(testbed)?;
+    visit_masters(testbed)?;
+    let operator = &testbed.operator;
     let verified = operator.probe(Promise::SameState, "brine-cluster verify", || {
         operator.operate(0, "verify")
     });
     let mut ledgers = BTreeMap::new();
-    for master in stage.all() {
+    for master in testbed.all() {
         operator.list(master);
         let ledger = wait_for("the ledger", || {
             let ran = operator.run(master, "brine-key", &["--log", "--out=json"]);
@@ -28,20 +28,20 @@ pub(super) fn play(stage: &mut Stage) -> anyhow::Result<()> {
         for key in ledger.iter_mut().flat_map(|event| &mut event.minion) {
             key.truncate(key.trim_end_matches('/').len());
         }
-        ledgers.insert(stage.name(master), ledger);
+        ledgers.insert(testbed.name(master), ledger);
     }
     operator.history.lock().ledgers = ledgers;
     verified
 }
 
 /// Waits for the returns that are still due. The checker judges those that never come.
-fn look_up_jobs(stage: &Stage) -> anyhow::Result<()> {
-    let (operator, steady) = (&stage.operator, stage.troupe.steady());
+fn look_up_jobs(testbed: &Testbed) -> anyhow::Result<()> {
+    let (operator, steady) = (&testbed.operator, testbed.daemons.steady());
     let is_settled = |job: &Job, found: Found| {
         let Found::Job(outcomes) = found else {
             return found == Found::NoSuchJob;
         };
-        stage.watch.read();
+        testbed.watch.read();
         let (now, history) = (operator.now(), operator.history.lock());
         let is_target = |id: &&String| job.targets.as_ref().is_none_or(|ids| ids.contains(id));
         steady.iter().filter(is_target).all(|id| {
@@ -61,8 +61,8 @@ fn look_up_jobs(stage: &Stage) -> anyhow::Result<()> {
             let unsettled = share.filter(|job| !is_settled(job, operator.look_up(master, job)));
             unsettled.cloned().collect()
         };
-        open = stage.at_every_master(ask).concat();
-        open.is_empty() || stage.hold(0.5).is_err()
+        open = testbed.at_every_master(ask).concat();
+        open.is_empty() || testbed.hold(0.5).is_err()
     });
     if let Err(late) = settled {
         let jobs: Vec<_> = open.iter().map(|job| job.number).collect();
@@ -73,18 +73,18 @@ fn look_up_jobs(stage: &Stage) -> anyhow::Result<()> {
 }
 
 /// One minion, with the pin that it has, is sent to each master in turn.
-fn visit_masters(stage: &mut Stage) -> anyhow::Result<()> {
-    let operator = stage.operator.clone();
-    let visitor = (stage.troupe.steady().into_iter().next()).context("there is no minion")?;
-    for master in stage.all() {
-        let (name, address) = (stage.name(master), stage.troupe.front(master));
+fn visit_masters(testbed: &mut Testbed) -> anyhow::Result<()> {
+    let operator = testbed.operator.clone();
+    let visitor = (testbed.daemons.steady().into_iter().next()).context("there is no minion")?;
+    for master in testbed.all() {
+        let (name, address) = (testbed.name(master), testbed.daemons.front(master));
         operator.probe(Promise::AnyMaster, &format!("a login at {name}"), || {
-            let daemon = stage.troupe.daemon(&visitor)?;
+            let daemon = testbed.daemons.named(&visitor)?;
             daemon.kill();
             daemon.configure(&format!("master: {address}\n"))?;
-            stage.watch.read();
+            testbed.watch.read();
             let known = operator.history.lock().logins.len();
-            stage.troupe.launch(&visitor)?;
+            testbed.daemons.launch(&visitor)?;
             let reached = wait_for(&format!("{visitor} to log in"), || {
                 let history = operator.history.lock();
                 let login = history.logins[known..]
@@ -93,7 +93,7 @@ fn visit_masters(stage: &mut Stage) -> anyhow::Result<()> {
                 login.map(|login| login.master.clone())
             })?;
             ensure!(reached == name, "{visitor} had to turn to {reached}");
-            stage.wait_for_service(&[master])
+            testbed.wait_for_service(&[master])
         })?;
     }
     Ok(())
