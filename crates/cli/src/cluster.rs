@@ -6,6 +6,7 @@ mod import;
 mod membership;
 mod status;
 mod tree;
+mod upgrade;
 mod verify;
 
 use std::path::PathBuf;
@@ -27,7 +28,7 @@ use crate::program::{self, Shared};
 struct Options {
     #[command(subcommand)]
     action: Action,
-    /// Do not ask; only `drill` and `import-salt` do
+    /// Do not ask; only `drill`, `import-salt` and `upgrade` do
     #[arg(short, long, global = true)]
     yes: bool,
     #[command(flatten)]
@@ -64,6 +65,8 @@ enum Action {
     },
     /// Take a master out of the cluster for good
     Remove { master: String },
+    /// Raise the cluster's level, once every master runs this release; there is no way back
+    Upgrade,
     /// Write the root key and the ledger to a sealed file
     Backup {
         file: PathBuf,
@@ -138,6 +141,7 @@ async fn run(
             return drill::run(master, Duration::from_secs(timeout.into()), yes, style).await;
         }
         Action::ImportSalt(options) => return import::run(master, options, yes, style).await,
+        Action::Upgrade => return upgrade::run(master, yes, style).await,
         Action::Verify => return verify::run(master, style).await,
         Action::Drain {
             master: name,

@@ -207,12 +207,23 @@ impl Responses {
             match response? {
                 Response::Working => {}
                 Response::Done => return Ok(None),
-                Response::Failed(reason) => return Err(MasterError::Failed(reason)),
+                Response::Failed(reason) => {
+                    return Err(MasterError::Failed(explain_old_master(reason)));
+                }
                 Response::Error(failure) => return Err(MasterError::Failed(failure.message)),
                 Response::Denied(denial) => return Err(MasterError::Refused(denial)),
                 response => return Ok(Some(response)),
             }
         }
+    }
+}
+
+/// Release 0.1.0 refuses a request of a higher level by its format.
+fn explain_old_master(reason: String) -> String {
+    if reason.starts_with("cannot read the peer's message: it is in format") {
+        "this request needs a later release than the brine-master that runs here. Nothing was changed or sent; upgrade brine-master and restart it".into()
+    } else {
+        reason
     }
 }
 

@@ -1,7 +1,7 @@
 //! The cluster's status, for people and for scripts.
 
-use brine_protocol::Value;
 use brine_protocol::operator::{ClusterStatus, MasterStatus, Role};
+use brine_protocol::{Level, Value};
 use serde_json::json;
 
 use crate::output::table::{self, optional};
@@ -20,6 +20,7 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
             "aes_epoch": report.map(|report| report.aes_epoch.0),
             "minions_connected": report.map(|report| report.minions_connected),
             "version": report.map(|report| &report.version),
+            "highest_level": report.map(|report| report.highest_level),
         })
     });
     json!({
@@ -29,6 +30,7 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
         "aes_epoch": cluster.aes_epoch.0,
         "masters": masters.collect::<Value>(),
         "warnings": cluster.warnings,
+        "level": cluster.level,
     })
 }
 
@@ -41,6 +43,7 @@ pub(super) fn layout(cluster: &ClusterStatus) -> String {
         "EPOCH",
         "MINIONS",
         "VERSION",
+        "HIGHEST_LEVEL",
     ];
     let mut out = table::render(headings, cluster.masters.iter().map(row)) + "\n";
     let name = cluster.cluster_id.iter().map(|id| format!("Cluster: {id}"));
@@ -48,19 +51,33 @@ pub(super) fn layout(cluster: &ClusterStatus) -> String {
         Some(address) => format!("Leader: {address}"),
         None => "No leader: there is no quorum, so keys cannot change.".to_owned(),
     };
+    let level = match reachable_level(cluster) {
+        Some(higher) => format!(
+            "Level: {}. Every master supports level {higher}; `brine-cluster upgrade` raises it.",
+            cluster.level
+        ),
+        None => format!("Level: {}", cluster.level),
+    };
     let warnings = cluster
         .warnings
         .iter()
         .map(|warning| format!("Warning: {warning}"));
     out.extend(
-        name.chain([leader])
+        name.chain([leader, level])
             .chain(warnings)
             .map(|line| harmless(&line) + "\n"),
     );
     out
 }
 
-fn row(master: &MasterStatus) -> [String; 7] {
+/// The highest level that every master has reported, if that is above the cluster's.
+fn reachable_level(cluster: &ClusterStatus) -> Option<Level> {
+    let highest = |master: &MasterStatus| Some(master.report.as_ref()?.highest_level);
+    let lowest = cluster.masters.iter().map(highest).min().flatten();
+    lowest.filter(|lowest| *lowest > cluster.level)
+}
+
+fn row(master: &MasterStatus) -> [String; 8] {
     let report = master.report.as_ref();
     [
         format!(
@@ -78,6 +95,7 @@ fn row(master: &MasterStatus) -> [String; 7] {
         optional(report.map(|report| report.aes_epoch)),
         optional(report.map(|report| report.minions_connected)),
         optional(report.map(|report| &report.version)),
+        optional(report.map(|report| report.highest_level)),
     ]
 }
 
@@ -98,12 +116,12 @@ mod tests {
 
     fn without_quorum() -> ClusterStatus {
         let report = MasterReport {
-            highest_level: brine_protocol::Level::ONE,
+            highest_level: Level::TWO,
             applied_index: 41,
             aes_epoch: Epoch(3),
             minions_connected: 2,
             syndics_connected: 0,
-            version: "0.1.0".into(),
+            version: "0.2.0".into(),
         };
         let master = |address: &str, role, report: Option<_>| MasterStatus {
             address: address.into(),
@@ -113,7 +131,7 @@ mod tests {
             report,
         };
         ClusterStatus {
-            level: brine_protocol::Level::ONE,
+            level: Level::ONE,
             cluster_id: Some("prod".into()),
             leader: None,
             term: 2,
@@ -129,26 +147,46 @@ mod tests {
     #[test]
     fn the_table_marks_the_asked_master_and_the_lack_of_a_quorum() {
         let expected = "\
-MASTER     ROLE      REACHABLE  APPLIED  EPOCH  MINIONS  VERSION
-a (asked)  follower  yes        41       3      2        0.1.0
-b          learner   no         -        -      -        -
+MASTER     ROLE      REACHABLE  APPLIED  EPOCH  MINIONS  VERSION  HIGHEST_LEVEL
+a (asked)  follower  yes        41       3      2        0.2.0    2
+b          learner   no         -        -      -        -        -
 
 Cluster: prod
 No leader: there is no quorum, so keys cannot change.
+Level: 1
 Warning: Key policies differ.
 ";
         assert_eq!(layout(&without_quorum()), expected);
     }
 
     #[test]
+    fn an_upgrade_is_suggested_only_when_every_master_could_go_higher() {
+        let is_suggested = |level, highest| {
+            let mut cluster = ClusterStatus {
+                level,
+                ..without_quorum()
+            };
+            let report = cluster.masters[0].report.clone().unwrap();
+            cluster.masters[1].report = Some(MasterReport {
+                highest_level: highest,
+                ..report
+            });
+            layout(&cluster).contains("`brine-cluster upgrade`")
+        };
+        assert!(is_suggested(Level::ONE, Level::TWO));
+        assert!(!is_suggested(Level::ONE, Level::ONE));
+        assert!(!is_suggested(Level::TWO, Level::TWO));
+    }
+
+    #[test]
     fn the_document_has_null_for_what_is_unknown() {
         let expected = json!({
-            "cluster_id": "prod", "leader": null, "term": 2, "aes_epoch": 3,
+            "cluster_id": "prod", "leader": null, "term": 2, "aes_epoch": 3, "level": 1,
             "masters": [
                 {"address": "a", "role": "follower", "reachable": true, "drained": false, "applied_index": 41,
-                 "aes_epoch": 3, "minions_connected": 2, "version": "0.1.0"},
+                 "aes_epoch": 3, "minions_connected": 2, "version": "0.2.0", "highest_level": 2},
                 {"address": "b", "role": "learner", "reachable": false, "drained": false, "applied_index": null,
-                 "aes_epoch": null, "minions_connected": null, "version": null},
+                 "aes_epoch": null, "minions_connected": null, "version": null, "highest_level": null},
             ],
             "warnings": ["Key policies differ."],
         });

@@ -207,7 +207,6 @@ async fn resume(
     {
         // Should the job be unknown there, its deadline must not move.
         let publish = Publish {
-            needs: brine_protocol::Level::ONE,
             ttl: publish.ttl.saturating_sub(sent.elapsed()),
             ..publish.clone()
         };

@@ -51,9 +51,20 @@ fn document(lines: &[LogLine]) -> Value {
         if let Some(name) = &line.certname {
             event["certname"] = json!(name);
         }
+        if let Some(level) = line.level {
+            event["level"] = json!(level);
+        }
         event
     });
     events.collect()
+}
+
+/// What an event is about, unless that is a master or the whole cluster.
+fn subject(line: &LogLine) -> Option<String> {
+    let minion = line.minion.as_ref().map(|id| id.as_str());
+    let name = minion.or(line.certname.as_ref().map(|name| name.as_str()));
+    let level = line.level.map(|level| format!("level={level}"));
+    name.map(str::to_owned).or(level)
 }
 
 fn layout(lines: &[LogLine]) -> String {
@@ -61,10 +72,7 @@ fn layout(lines: &[LogLine]) -> String {
         [
             line.at.to_string(),
             line.event.clone(),
-            optional(
-                (line.minion.as_ref().map(|id| id.as_str()))
-                    .or(line.certname.as_ref().map(|name| name.as_str())),
-            ),
+            optional(subject(line)),
             optional(line.epoch),
             line.who.clone(),
             line.master.clone(),
@@ -87,7 +95,7 @@ fn layout(lines: &[LogLine]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use brine_protocol::{Epoch, Timestamp};
+    use brine_protocol::{Epoch, Level, Timestamp};
 
     use super::*;
 
@@ -115,5 +123,13 @@ TIME                  EVENT       MINION  EPOCH  WHO      MASTER    FINGERPRINT
             "fingerprint": null, "epoch": 2, "who": "ann\x1b", "master": "10.0.0.1",
         }]);
         assert_eq!(document(&lines), expected);
+
+        let raised = lines.map(|line| LogLine {
+            event: "LevelRaised".into(),
+            level: Some(Level::TWO),
+            ..line
+        });
+        assert!(layout(&raised).contains("LevelRaised  level=2  "));
+        assert_eq!(document(&raised)[0]["level"], 2);
     }
 }
