@@ -5,12 +5,11 @@ use std::time::Duration;
 use brine_protocol::operator::MAX_TTL;
 use brine_protocol::roster::RosterEntry;
 use brine_protocol::{JobId, Timestamp};
-use rocksdb::WriteBatch;
 
 use crate::key::{self, Header, JobRow};
 use crate::store::Result;
 use crate::write::pointer;
-use crate::{Body, Entry, Fact, History};
+use crate::{Batch, Body, Entry, Fact, History};
 
 impl History {
     /// Drops whole jobs, in the order in which they arrived, until the first that remains is
@@ -27,7 +26,7 @@ impl History {
                     return Ok(false);
                 }
                 self.drop_job(row.job, header, batch)?;
-                batch.delete(&row_key);
+                batch.insert(row_key.to_vec(), None);
                 header.forgotten_until = header.forgotten_until.max(Some(row.appended_at));
                 // The cursors of long-ended feeds go too, or every restart would add one for good.
                 header.feeds.retain(|feed, (_, at)| {
@@ -44,12 +43,12 @@ impl History {
         Ok(())
     }
 
-    fn drop_job(&self, job: JobId, header: &mut Header, batch: &mut WriteBatch) -> Result<()> {
+    fn drop_job(&self, job: JobId, header: &mut Header, batch: &mut Batch) -> Result<()> {
         for stored in self
             .scan_all(&key::entries(job))
             .chain(self.scan_all(&key::chunks(job)))
         {
-            let (place, bytes) = stored?;
+            let (location, bytes) = stored?;
             let entry: Entry = self.decode(&bytes)?;
             let indexes = match &entry.body {
                 Body::Fact(_, Fact::Published(job)) => vec![key::jid(job.jid)],
@@ -62,34 +61,34 @@ impl History {
                 _ => Vec::new(),
             };
             for index in indexes {
-                batch.delete(key::of_job(&index, job));
+                batch.insert(key::of_job(&index, job), None);
             }
-            batch.delete(pointer(&entry));
-            batch.delete(place);
+            batch.insert(pointer(&entry), None);
+            batch.insert(location.to_vec(), None);
             header.bytes = header.bytes.saturating_sub(bytes.len() as u64);
         }
-        batch.delete(key::published(job));
+        batch.insert(key::published(job), None);
         Ok(())
     }
 
-    /// Drops the notes that `is_dead` picks, given each one's birth, and returns them.
+    /// Drops the roster entries that `is_dead` picks, given when each was appended, and returns them.
     pub fn drop_notes(
         &self,
         is_dead: impl Fn(&RosterEntry, Timestamp) -> bool,
     ) -> Result<Vec<RosterEntry>> {
         let mut dropped = Vec::new();
-        for row in self.scan_all(key::NOTES) {
-            let (place, bytes) = row?;
+        for row in self.scan_all(key::ROSTER) {
+            let (location, bytes) = row?;
             let entry: Entry = self.decode(&bytes)?;
-            if let Body::Roster(note) = &entry.body
-                && is_dead(note, entry.appended_at)
+            if let Body::Roster(listed) = &entry.body
+                && is_dead(listed, entry.appended_at)
             {
                 self.write(false, |_, batch| {
-                    // Unless it was replaced since the scan began.
-                    if self.get_bytes(&place)?.as_deref() == Some(&bytes) {
-                        batch.delete(pointer(&entry));
-                        batch.delete(&place);
-                        dropped.push(note.clone());
+                    // An entry that was replaced since the scan began stays.
+                    if self.get_bytes(&location)?.as_deref() == Some(&bytes) {
+                        batch.insert(pointer(&entry), None);
+                        batch.insert(location.to_vec(), None);
+                        dropped.push(listed.clone());
                     }
                     Ok(())
                 })?;

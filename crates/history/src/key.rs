@@ -11,7 +11,7 @@ use crate::FeedId;
 /// The layout that this release writes, and the newest that it opens.
 pub(crate) const FORMAT: u32 = 1;
 
-/// To a [`Header`].
+/// Holds the [`Header`].
 pub(crate) const HEADER: &[u8] = b"!header";
 
 /// Read before the header, whose shape a later format may change.
@@ -21,15 +21,15 @@ pub(crate) const FORMAT_KEY: &[u8] = b"!format";
 pub(crate) struct Header {
     /// How many entries have arrived here, from all feeds. It orders the entries of a job.
     pub(crate) arrivals: u64,
-    /// Of all jobs. Notes do not count.
+    /// The size of all jobs' entries. Roster entries do not count.
     pub(crate) bytes: u64,
-    /// The birth of the youngest job that was dropped.
+    /// When the youngest job that has expired was published.
     pub(crate) forgotten_until: Option<Timestamp>,
     /// Each feed's last entry, and when that arrived.
     pub(crate) feeds: BTreeMap<FeedId, (u64, Timestamp)>,
 }
 
-/// With an arrival's number, to a [`JobRow`].
+/// Followed by an arrival's number, this holds a [`JobRow`].
 pub(crate) const JOBS: &[u8] = b"o";
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,22 +46,22 @@ pub(crate) fn entries(job: JobId) -> Vec<u8> {
     [b"e", &job.0[..]].concat()
 }
 
-/// To an `Entry`.
+/// Holds an `Entry`.
 pub(crate) fn entry(job: JobId, arrival: u64) -> Vec<u8> {
     numbered(&entries(job), arrival)
 }
 
-/// With an entry's number, to the key of that entry.
+/// Followed by an entry's number, this holds the key of that entry.
 pub(crate) fn feed(feed: FeedId) -> Vec<u8> {
     numbered(b"f", feed)
 }
 
-/// To the key of the entry that published the job.
+/// Holds the key of the entry that published the job.
 pub(crate) fn published(job: JobId) -> Vec<u8> {
     [b"p", &job.0[..]].concat()
 }
 
-/// With a job's id, to that id. Jobs of different tiers can share a jid.
+/// Followed by a job's id, this holds that id. Jobs of different tiers can share a jid.
 pub(crate) fn jid(jid: Jid) -> Vec<u8> {
     [JIDS, jid.to_string().as_bytes()].concat()
 }
@@ -73,7 +73,7 @@ pub(crate) fn chunks(job: JobId) -> Vec<u8> {
     [b"c", &job.0[..]].concat()
 }
 
-/// With an arrival's number, to an `Entry`.
+/// Followed by an arrival's number, this holds an `Entry`.
 pub(crate) fn chunk(job: JobId, minion: &FleetPath, index: u32) -> Vec<u8> {
     [
         &chunks(job),
@@ -84,12 +84,13 @@ pub(crate) fn chunk(job: JobId, minion: &FleetPath, index: u32) -> Vec<u8> {
     .concat()
 }
 
-/// With a job's id, to that id: the jobs that were sent to a branch, and are not settled.
+/// Followed by a job's id, this holds that id while the job is sent to the branch and not settled.
 pub(crate) fn unsettled(branch: &FleetPath) -> Vec<u8> {
     [b"u", branch.as_str().as_bytes()].concat()
 }
 
-/// To nothing. It keeps a late copy of the delivery from opening the job again.
+/// Followed by a job's id, this marks the job as settled, so that a late copy of its delivery does
+/// not open it again.
 pub(crate) fn settled(branch: &FleetPath) -> Vec<u8> {
     [b"s", branch.as_str().as_bytes()].concat()
 }
@@ -98,15 +99,25 @@ pub(crate) fn of_job(start: &[u8], job: JobId) -> Vec<u8> {
     [start, &job.0].concat()
 }
 
-/// To an `Entry`.
-pub(crate) fn note(path: &FleetPath) -> Vec<u8> {
-    [NOTES, path.as_str().as_bytes()].concat()
+/// Holds an `Entry`.
+pub(crate) fn roster_entry(path: &FleetPath) -> Vec<u8> {
+    [ROSTER, path.as_str().as_bytes()].concat()
 }
 
-pub(crate) const NOTES: &[u8] = b"n";
+pub(crate) const ROSTER: &[u8] = b"n";
 
 pub(crate) fn numbered(start: &[u8], number: u64) -> Vec<u8> {
     [start, &number.to_be_bytes()].concat()
+}
+
+/// The first key that sorts after all that begin with `start`. No start is made of 0xFF alone.
+pub(crate) fn after_all(start: &[u8]) -> Vec<u8> {
+    let mut end = start.to_vec();
+    while end.pop_if(|byte| *byte == u8::MAX).is_some() {}
+    if let Some(last) = end.last_mut() {
+        *last += 1;
+    }
+    end
 }
 
 pub(crate) fn number_of(key: &[u8]) -> u64 {

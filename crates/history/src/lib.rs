@@ -1,9 +1,10 @@
-//! Jobs, returns and the roster on RocksDB, as feeds that masters copy from each other.
+//! Jobs, returns and the roster on disk, as feeds that masters copy from each other.
 //!
 //! Each run of a master appends what it learns first-hand to a **feed** of its own. Other masters
 //! copy the feed in order, from that master or from any that has it, so one number per feed says
 //! all that a master holds. Facts never conflict, which is why none of this needs Raft.
 
+mod disk;
 mod expiry;
 mod key;
 mod read;
@@ -11,6 +12,7 @@ mod store;
 mod write;
 
 use brine_jobs::{Body, Cursors, Entry, Fact, FeedId, Job};
+pub use disk::{Batch, Disk, DiskError, Row, Rows};
 pub use read::Page;
 pub use store::{History, HistoryError};
 

@@ -47,9 +47,9 @@ impl History {
                 continue;
             }
             for row in self.scan(&key::feed(feed), theirs + 1) {
-                let (pointer, place) = row?;
+                let (pointer, location) = row?;
                 // It may have expired or been replaced since the scan began.
-                if let Some(bytes) = self.get_bytes(&place)? {
+                if let Some(bytes) = self.get_bytes(&location)? {
                     let entry: Entry = self.decode(&bytes)?;
                     if (entry.feed, entry.number) == (feed, key::number_of(&pointer)) {
                         page.push(entry, bytes.len());
@@ -90,10 +90,10 @@ impl History {
 
     /// The job, and when it was published.
     pub fn job(&self, id: JobId) -> Result<Option<(Arc<Job>, Timestamp)>> {
-        let Some(place) = self.get_bytes(&key::published(id))? else {
+        let Some(location) = self.get_bytes(&key::published(id))? else {
             return Ok(None);
         };
-        Ok(match self.get(&place)? {
+        Ok(match self.get(&location)? {
             Some(Entry {
                 body: Body::Fact(_, Fact::Published(job)),
                 appended_at,
@@ -103,7 +103,7 @@ impl History {
         })
     }
 
-    /// If a job from the tier above has the jid of one of this cluster's, this is the latter.
+    /// The job with this jid. If one from the tier above shares it, this cluster's own is returned.
     pub fn job_labelled(&self, jid: Jid) -> Result<Option<(Arc<Job>, Timestamp)>> {
         let mut jobs = Vec::new();
         for id in self.ids_under(&key::jid(jid))? {
@@ -146,12 +146,12 @@ impl History {
     }
 
     pub fn notes(&self) -> Result<Vec<RosterEntry>> {
-        let mut notes = Vec::new();
-        for row in self.scan_all(key::NOTES) {
-            if let Body::Roster(note) = self.decode::<Entry>(&row?.1)?.body {
-                notes.push(note);
+        let mut entries = Vec::new();
+        for row in self.scan_all(key::ROSTER) {
+            if let Body::Roster(entry) = self.decode::<Entry>(&row?.1)?.body {
+                entries.push(entry);
             }
         }
-        Ok(notes)
+        Ok(entries)
     }
 }

@@ -1,20 +1,20 @@
-use std::path::{Path, PathBuf};
+//! Opens the history, and reads and writes its rows.
+
+use std::ops::Range;
+use std::path::PathBuf;
 
 use brine_protocol::Timestamp;
 use brine_protocol::codec::{self, DecodeError};
 use parking_lot::{Mutex, RwLock};
-use rocksdb::{
-    DB, DBRecoveryMode, IterateBounds, IteratorMode, Options, ReadOptions, WriteBatch, WriteOptions,
-};
 use serde::de::DeserializeOwned;
 
 use crate::key::{self, FORMAT, Header};
-use crate::{Cursors, FeedId};
+use crate::{Batch, Cursors, Disk, DiskError, FeedId, Row};
 
 #[derive(Debug, thiserror::Error)]
 pub enum HistoryError {
     #[error("cannot use the job history in {}", .0.display())]
-    Database(PathBuf, #[source] rocksdb::Error),
+    Database(PathBuf, #[source] DiskError),
     #[error("cannot read a value in the job history in {}", .0.display())]
     Value(PathBuf, #[source] DecodeError),
     #[error(
@@ -25,47 +25,53 @@ pub enum HistoryError {
     Format(PathBuf, u32),
 }
 
+impl HistoryError {
+    /// Whether a later release wrote what cannot be read. The history is then not damaged.
+    pub fn is_newer(&self) -> bool {
+        match self {
+            Self::Database(..) => false,
+            Self::Value(_, error) => error.is_newer(),
+            Self::Format(_, format) => *format > FORMAT,
+        }
+    }
+}
+
 pub(crate) type Result<T> = std::result::Result<T, HistoryError>;
-pub(crate) type Row = (Box<[u8]>, Box<[u8]>);
 
 /// Every method but [`History::cursors`] may wait for the disk.
 pub struct History {
-    pub(crate) db: DB,
+    pub(crate) disk: Box<dyn Disk>,
     feed: FeedId,
-    /// As written. Readers never wait for a write.
+    /// A copy of the header on disk. It is replaced after each write, so readers never wait for one.
     header: RwLock<Header>,
     writing: Mutex<()>,
 }
 
 impl History {
-    pub fn open(path: &Path) -> Result<Self> {
-        let mut options = Options::default();
-        options.create_if_missing(true);
-        options.set_write_buffer_size(8 << 20);
-        let mut tables = rocksdb::BlockBasedOptions::default();
-        // The kernel caches the files too.
-        tables.set_block_cache(&rocksdb::Cache::new_lru_cache(2 << 20));
-        options.set_block_based_table_factory(&tables);
-        options.set_max_open_files(256);
-        options.set_keep_log_file_num(4);
-        // The default drops everything after a damaged record, acknowledged or not.
-        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
-        options.set_compression_type(rocksdb::DBCompressionType::Lz4);
-        let db =
-            DB::open(&options, path).map_err(|e| HistoryError::Database(path.to_owned(), e))?;
+    /// Opens the RocksDB database at `path`, and starts a new feed.
+    #[cfg(feature = "rocksdb")]
+    pub fn open(path: &std::path::Path) -> Result<Self> {
+        let disk = crate::disk::Rocks::open(path)
+            .map_err(|error| HistoryError::Database(path.to_owned(), error))?;
+        Self::on_disk(Box::new(disk), rand::random())
+    }
+
+    /// No master may have used `feed` before.
+    pub fn on_disk(disk: Box<dyn Disk>, feed: FeedId) -> Result<Self> {
         let history = Self {
-            db,
-            feed: rand::random(),
+            disk,
+            feed,
             header: RwLock::default(),
             writing: Mutex::default(),
         };
         match history.get(key::FORMAT_KEY)? {
             Some(FORMAT) => {}
-            Some(other) => return Err(HistoryError::Format(path.to_owned(), other)),
-            None => history
-                .db
-                .put(key::FORMAT_KEY, codec::encode(&FORMAT))
-                .map_err(|e| history.failed(e))?,
+            Some(other) => return Err(HistoryError::Format(history.path(), other)),
+            None => {
+                let format = (key::FORMAT_KEY.to_vec(), Some(codec::encode(&FORMAT)));
+                let written = history.disk.write([format].into(), false);
+                written.map_err(|error| history.failed(error))?;
+            }
         }
         *history.header.write() = history.get(key::HEADER)?.unwrap_or_default();
         Ok(history)
@@ -85,31 +91,31 @@ impl History {
             .collect()
     }
 
-    /// What the jobs take.
+    /// The size of all jobs' entries.
     pub fn bytes(&self) -> u64 {
         self.header.read().bytes
     }
 
-    /// A new history may stand in the place of one that was lost, so all before `now` counts as
-    /// forgotten. One that has begun stays as it is.
+    /// Marks all before `now` as forgotten, because a new history may replace one that was lost.
+    /// A history that has begun already stays as it is.
     pub fn begin(&self, now: Timestamp) -> Result<()> {
         self.write(true, |header, batch| {
             if header.forgotten_until.is_none() {
                 header.forgotten_until = Some(now);
-                batch.put(key::HEADER, codec::encode(header));
+                batch.insert(key::HEADER.to_vec(), Some(codec::encode(header)));
             }
             Ok(())
         })
     }
 
-    /// Jobs that were born until then may have been here, and be gone.
+    /// A job that was published until this time may have been here, and have expired.
     pub fn forgotten_until(&self) -> Option<Timestamp> {
         self.header.read().forgotten_until
     }
 
     /// The keys that begin with `start`.
     pub(crate) fn scan_all(&self, start: &[u8]) -> impl Iterator<Item = Result<Row>> + use<'_> {
-        self.scan_range(rocksdb::PrefixRange(start.to_vec()))
+        self.scan_range(start.to_vec()..key::after_all(start))
     }
 
     /// The keys that are `start` and then a number, from `first` on.
@@ -121,31 +127,25 @@ impl History {
         self.scan_range(key::numbered(start, first)..key::numbered(start, u64::MAX))
     }
 
-    fn scan_range<R: IterateBounds>(
-        &self,
-        range: R,
-    ) -> impl Iterator<Item = Result<Row>> + use<'_, R> {
-        let mut options = ReadOptions::default();
-        options.set_iterate_range(range);
-        let rows = self.db.iterator_opt(IteratorMode::Start, options);
+    fn scan_range(&self, keys: Range<Vec<u8>>) -> impl Iterator<Item = Result<Row>> + use<'_> {
+        let rows = self.disk.scan(keys);
         rows.map(|row| row.map_err(|error| self.failed(error)))
     }
 
-    /// Changes the header and the rows as one.
+    /// Changes the header and the rows in one atomic write.
     pub(crate) fn write<T>(
         &self,
         sync: bool,
-        change: impl FnOnce(&mut Header, &mut WriteBatch) -> Result<T>,
+        change: impl FnOnce(&mut Header, &mut Batch) -> Result<T>,
     ) -> Result<T> {
         let _one_at_a_time = self.writing.lock();
-        let (mut header, mut batch) = (self.header.read().clone(), WriteBatch::default());
+        let mut header = self.header.read().clone();
+        let mut batch = Batch::new();
         let outcome = change(&mut header, &mut batch)?;
         if !batch.is_empty() || header.arrivals != self.header.read().arrivals {
-            batch.put(key::HEADER, codec::encode(&header));
-            let mut options = WriteOptions::default();
-            options.set_sync(sync);
-            self.db
-                .write_opt(batch, &options)
+            batch.insert(key::HEADER.to_vec(), Some(codec::encode(&header)));
+            self.disk
+                .write(batch, sync)
                 .map_err(|error| self.failed(error))?;
             *self.header.write() = header;
         }
@@ -153,7 +153,7 @@ impl History {
     }
 
     pub(crate) fn get_bytes(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.db.get(key).map_err(|error| self.failed(error))
+        self.disk.get(key).map_err(|error| self.failed(error))
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
@@ -163,10 +163,14 @@ impl History {
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
-        codec::decode(bytes).map_err(|error| HistoryError::Value(self.db.path().to_owned(), error))
+        codec::decode(bytes).map_err(|error| HistoryError::Value(self.path(), error))
     }
 
-    fn failed(&self, error: rocksdb::Error) -> HistoryError {
-        HistoryError::Database(self.db.path().to_owned(), error)
+    fn failed(&self, error: DiskError) -> HistoryError {
+        HistoryError::Database(self.path(), error)
+    }
+
+    fn path(&self) -> PathBuf {
+        self.disk.path().to_owned()
     }
 }

@@ -21,7 +21,7 @@ fn open() -> (History, TempDir) {
     (History::open(folder.path()).unwrap(), folder)
 }
 
-/// Publishes a job that may start for 10 seconds, and notes a delivery.
+/// Publishes a job that may start for 10 seconds, and records a delivery.
 fn publish(history: &History, seconds: i64) -> Arc<Job> {
     let job = Arc::new(Job {
         id: JobId::random(),
@@ -121,8 +121,8 @@ fn jobs_expire_whole_by_age_and_by_size() {
     history.expire(at(1000), keep, u64::MAX).unwrap();
     assert_eq!(history.forgotten_until(), Some(at(200)));
     let keys = history
-        .db
-        .iterator(rocksdb::IteratorMode::Start)
+        .disk
+        .scan(vec![]..vec![u8::MAX])
         .map(|row| row.unwrap().0.into_vec());
     assert_eq!(keys.collect::<Vec<_>>(), [key::FORMAT_KEY, key::HEADER]);
 }
@@ -130,14 +130,15 @@ fn jobs_expire_whole_by_age_and_by_size() {
 #[test]
 fn a_newer_format_is_refused() {
     let (history, folder) = open();
-    history
-        .db
-        .put(key::FORMAT_KEY, codec::encode(&(key::FORMAT + 1)))
-        .unwrap();
+    let format = (
+        key::FORMAT_KEY.to_vec(),
+        Some(codec::encode(&(key::FORMAT + 1))),
+    );
+    history.disk.write([format].into(), false).unwrap();
     drop(history);
     assert!(matches!(
         History::open(folder.path()),
-        Err(HistoryError::Format(_, 2))
+        Err(error @ HistoryError::Format(_, 2)) if error.is_newer()
     ));
 }
 
@@ -177,7 +178,7 @@ fn two_publications_of_a_job_read_as_the_same_one_everywhere() {
 #[test]
 fn only_the_newest_note_is_kept_and_it_outlives_the_jobs_of_its_feed() {
     let [(a, _a), (b, _b), (c, _c)] = [(); 3].map(|()| open());
-    let note = |count| RosterEntry {
+    let roster_entry = |count| RosterEntry {
         path: eu(),
         version: RosterVersion {
             holder_since: 1,
@@ -187,19 +188,36 @@ fn only_the_newest_note_is_kept_and_it_outlives_the_jobs_of_its_feed() {
         listing: None,
     };
     a.append(
-        vec![Body::Roster(note(1)), Body::Roster(note(3))],
+        vec![Body::Roster(roster_entry(1)), Body::Roster(roster_entry(3))],
         false,
         at(1),
     )
     .unwrap();
-    b.append(vec![Body::Roster(note(2))], false, at(1)).unwrap();
+    b.append(vec![Body::Roster(roster_entry(2))], false, at(1))
+        .unwrap();
     publish(&a, 1);
     assert_eq!([copy(&b, &a), copy(&a, &b)], [0, 3]);
     assert_eq!(a.cursors(), b.cursors());
 
     b.expire(at(1_000_000), Duration::ZERO, 0).unwrap();
     copy(&b, &c);
-    assert_eq!(c.notes().unwrap(), [note(3)]);
-    assert_eq!(c.drop_notes(|_, _| true).unwrap(), [note(3)]);
+    assert_eq!(c.notes().unwrap(), [roster_entry(3)]);
+    assert_eq!(c.drop_notes(|_, _| true).unwrap(), [roster_entry(3)]);
     assert_eq!(copy(&c, &open().0), 0);
+}
+
+#[test]
+fn a_value_of_a_later_release_is_newer_and_a_damaged_one_is_not() {
+    let (history, _folder) = open();
+    for (value, is_newer) in [(vec![u8::MAX], true), (vec![0; 8], false)] {
+        let row = (key::roster_entry(&eu()), Some(value));
+        history.disk.write([row].into(), false).unwrap();
+        assert_eq!(history.notes().unwrap_err().is_newer(), is_newer);
+    }
+}
+
+#[test]
+fn a_scan_by_prefix_ends_right_after_a_prefix_of_high_bytes() {
+    assert_eq!(key::after_all(b"e\x01\xff\xff"), b"e\x02");
+    assert_eq!(key::after_all(b"j"), b"k");
 }

@@ -1,20 +1,17 @@
 //! Adds entries, and keeps the indexes in step with them.
 
-use std::collections::HashMap;
-
 use brine_protocol::roster::RosterEntry;
 use brine_protocol::{JobId, Timestamp, codec};
-use rocksdb::WriteBatch;
 
 use crate::key::{self, Header, JobRow};
 use crate::store::Result;
-use crate::{Body, Entry, Fact, History};
+use crate::{Batch, Body, Entry, Fact, History};
 
 /// A write in the making, which reads what it has written.
 struct Writing<'a> {
     history: &'a History,
     header: &'a mut Header,
-    rows: HashMap<Vec<u8>, Option<Vec<u8>>>,
+    rows: &'a mut Batch,
 }
 
 impl History {
@@ -52,25 +49,17 @@ impl History {
         entries: impl Iterator<Item = Entry>,
         now: Timestamp,
         header: &mut Header,
-        batch: &mut WriteBatch,
+        batch: &mut Batch,
     ) -> Result<Vec<Entry>> {
-        let (mut writing, mut added) = (
-            Writing {
-                history: self,
-                header,
-                rows: HashMap::new(),
-            },
-            Vec::new(),
-        );
+        let mut writing = Writing {
+            history: self,
+            header,
+            rows: batch,
+        };
+        let mut added = Vec::new();
         for entry in entries {
             if writing.add(&entry, now)? {
                 added.push(entry);
-            }
-        }
-        for (key, value) in writing.rows {
-            match value {
-                Some(value) => batch.put(key, value),
-                None => batch.delete(key),
             }
         }
         Ok(added)
@@ -90,23 +79,24 @@ impl Writing<'_> {
         self.header.arrivals += 1;
 
         let bytes = codec::encode_leveled(entry);
-        let place = match &entry.body {
-            Body::Roster(note) if !self.make_room_for(note)? => return Ok(false),
-            Body::Roster(note) => key::note(&note.path),
+        let location = match &entry.body {
+            Body::Roster(new) if !self.replace_older(new)? => return Ok(false),
+            Body::Roster(new) => key::roster_entry(&new.path),
             Body::Fact(job, fact) => {
                 self.header.bytes += bytes.len() as u64;
                 self.index(entry, *job, fact)?
             }
         };
-        self.put(pointer(entry), place.clone());
-        self.put(place, bytes);
+        self.put(pointer(entry), location.clone());
+        self.put(location, bytes);
         Ok(true)
     }
 
-    /// Takes the note that this one replaces out of its feed. Returns false if that one is newer.
-    fn make_room_for(&mut self, note: &RosterEntry) -> Result<bool> {
-        if let Some(held) = self.entry(&key::note(&note.path))? {
-            if matches!(&held.body, Body::Roster(held) if held.version >= note.version) {
+    /// Takes the roster entry that `new` replaces out of its feed. Returns false if the held one is
+    /// at least as new.
+    fn replace_older(&mut self, new: &RosterEntry) -> Result<bool> {
+        if let Some(held) = self.entry(&key::roster_entry(&new.path))? {
+            if matches!(&held.body, Body::Roster(held) if held.version >= new.version) {
                 return Ok(false);
             }
             self.rows.insert(pointer(&held), None);
@@ -117,18 +107,18 @@ impl Writing<'_> {
     /// Returns the key of the entry.
     fn index(&mut self, entry: &Entry, job: JobId, fact: &Fact) -> Result<Vec<u8>> {
         let arrival = self.header.arrivals;
-        let (mut place, published) = (key::entry(job, arrival), self.get(&key::published(job))?);
+        let (mut location, published) = (key::entry(job, arrival), self.get(&key::published(job))?);
         let mut ttl = None;
         match fact {
             Fact::Published(new) => {
                 // Every master picks the same of several publications, whichever came first.
                 let rival = published
                     .as_ref()
-                    .map(|place| self.entry(place))
+                    .map(|location| self.entry(location))
                     .transpose()?
                     .flatten();
                 if rival.is_none_or(|rival| entry.feed < rival.feed) {
-                    self.put(key::published(job), place.clone());
+                    self.put(key::published(job), location.clone());
                 }
                 self.put(key::of_job(&key::jid(new.jid), job), codec::encode(&job));
                 ttl = Some(new.ttl);
@@ -152,7 +142,7 @@ impl Writing<'_> {
                     .insert(key::of_job(&key::unsettled(branch), job), None);
             }
             Fact::Chunk(minion, chunk) => {
-                place = key::numbered(&key::chunk(job, minion, chunk.index), arrival)
+                location = key::numbered(&key::chunk(job, minion, chunk.index), arrival)
             }
             Fact::Heard(_) | Fact::Outdated(_) => {}
         }
@@ -167,7 +157,7 @@ impl Writing<'_> {
                 }),
             );
         }
-        Ok(place)
+        Ok(location)
     }
 
     fn put(&mut self, key: Vec<u8>, value: Vec<u8>) {
