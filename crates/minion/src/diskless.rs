@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use brine_config::MinionConfig;
+use brine_delivery::minion::Outbox;
 use brine_modules::Context;
 use brine_protocol::MinionKey;
 use brine_protocol::roster::Grains;
-use brine_upstream::{Link, Outbox, Settings, Trust};
+use brine_upstream::{Settings, Trust, Upstream};
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::EVENT_QUEUE;
 use crate::journal::Journal;
-use crate::runner::Runner;
+use crate::runner;
 
 /// For load tests only: it has no journal, so after a restart it may start a job again.
 pub struct Diskless {
@@ -45,7 +46,7 @@ impl Diskless {
         };
         let (outbox, (sender, events)) = (Arc::new(Outbox::default()), mpsc::channel(EVENT_QUEUE));
         let context = Arc::new(Context::new(&config));
-        let runner = Runner::resume(
+        let runner = runner::resume(
             context,
             Journal::DISKLESS,
             outbox.clone(),
@@ -54,8 +55,8 @@ impl Diskless {
         )?;
         outbox.set_grains(self.grains);
         tokio::select! {
-            rejected = Link::new(settings, outbox, sender).run() => Err(rejected.into()),
-            () = runner.run(events) => anyhow::bail!("the link ended"),
+            rejected = Upstream::new(settings, outbox, sender).run() => Err(rejected.into()),
+            () = runner::run(runner, events) => anyhow::bail!("the connection to the masters ended"),
         }
     }
 }

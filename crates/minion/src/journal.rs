@@ -2,37 +2,20 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
+use brine_delivery::minion::{ChunkFile, JournalEntry};
 use brine_os::files::{self, About, FileError, Readers};
 use brine_protocol::codec::{self, DecodeError};
-use brine_protocol::operator::MAX_TTL;
-use brine_protocol::{Completion, JobId};
+use brine_protocol::{CHUNK_BYTES, JobId};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use serde::{Deserialize, Serialize};
-
-/// Names are permanent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct JournalEntry {
-    /// For how long after this was written the job could still be sent again. A span and not a
-    /// time, because no clock can be trusted across a reboot.
-    pub(crate) live_for: Duration,
-    pub(crate) stage: Stage,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Stage {
-    Started,
-    Completed(Completion),
-    Delivered,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum JournalError {
     #[error(transparent)]
     File(#[from] FileError),
-    #[error("cannot read the job record {}", .0.display())]
+    #[error("cannot read the job record {}, which needs a later release of this minion", .0.display())]
     Newer(PathBuf, #[source] DecodeError),
 }
 
@@ -53,9 +36,9 @@ impl Journal {
     }
 
     pub(crate) fn read_all(&self) -> Result<Vec<(JobId, JournalEntry)>, JournalError> {
-        let mut notes = Vec::new();
+        let mut entries = Vec::new();
         let Some(folder) = &self.folder else {
-            return Ok(notes);
+            return Ok(entries);
         };
         for file in fs::read_dir(folder).about("list", folder)? {
             let file = file.about("list", folder)?;
@@ -64,34 +47,30 @@ impl Journal {
                 fs::remove_file(&path).about("remove", &path)?;
             }
             let Ok(job) = name.parse() else { continue };
-            let note = match codec::decode(&fs::read(&path).about("read", &path)?) {
-                Ok(note) => note,
-                Err(newer @ DecodeError::Version(_)) => {
+            let entry = match codec::decode(&fs::read(&path).about("read", &path)?) {
+                Ok(entry) => entry,
+                Err(newer) if newer.is_newer() => {
                     return Err(JournalError::Newer(path, newer));
                 }
-                // Its name alone shows that the job may have started.
                 Err(damage) => {
                     tracing::warn!(
                         "{} is damaged, and its job counts as interrupted: {damage}",
                         path.display()
                     );
-                    JournalEntry {
-                        live_for: MAX_TTL,
-                        stage: Stage::Started,
-                    }
+                    JournalEntry::DAMAGED
                 }
             };
-            notes.push((job, note));
+            entries.push((job, entry));
         }
-        Ok(notes)
+        Ok(entries)
     }
 
     /// The note survives a power cut once this returns.
-    pub(crate) async fn write(&self, job: JobId, note: &JournalEntry) -> anyhow::Result<()> {
+    pub(crate) async fn write(&self, job: JobId, entry: &JournalEntry) -> anyhow::Result<()> {
         let Some(folder) = &self.folder else {
             return Ok(());
         };
-        let (path, bytes) = (folder.join(job.to_string()), codec::encode(note));
+        let (path, bytes) = (folder.join(job.to_string()), codec::encode_leveled(entry));
         Ok(
             tokio::task::spawn_blocking(move || files::replace(&path, &bytes, Readers::Owner))
                 .await??,
@@ -99,20 +78,20 @@ impl Journal {
     }
 
     /// Keeps the chunks of a large return, so that they take no memory while they wait.
-    pub(crate) async fn write_chunks(&self, job: JobId, chunks: Vec<u8>) -> anyhow::Result<File> {
+    pub(crate) async fn write_chunks(&self, job: JobId, chunks: Vec<u8>) -> anyhow::Result<Chunks> {
         let Some(path) = self.chunks_path(job) else {
             let mut memory = File::from(memfd_create("chunks", MFdFlags::MFD_CLOEXEC)?);
             memory.write_all(&chunks)?;
-            return Ok(memory);
+            return Ok(Chunks(memory));
         };
         let written = path.clone();
         tokio::task::spawn_blocking(move || files::replace(&written, &chunks, Readers::Owner))
             .await??;
-        Ok(File::open(&path).about("read", &path)?)
+        Ok(Chunks(File::open(&path).about("read", &path)?))
     }
 
-    pub(crate) fn open_chunks(&self, job: JobId) -> Option<File> {
-        File::open(self.chunks_path(job)?).ok()
+    pub(crate) fn open_chunks(&self, job: JobId) -> Option<Chunks> {
+        File::open(self.chunks_path(job)?).ok().map(Chunks)
     }
 
     pub(crate) fn forget_chunks(&self, job: JobId) -> Result<(), FileError> {
@@ -129,6 +108,17 @@ impl Journal {
     }
 }
 
+pub(crate) struct Chunks(File);
+
+impl ChunkFile for Chunks {
+    fn read_chunk(&self, index: u32) -> std::io::Result<Vec<u8>> {
+        let mut bytes = vec![0; CHUNK_BYTES];
+        let offset = u64::from(index) * CHUNK_BYTES as u64;
+        self.0.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes)
+    }
+}
+
 fn remove(path: &Path) -> Result<(), FileError> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
@@ -138,26 +128,35 @@ fn remove(path: &Path) -> Result<(), FileError> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+    use std::time::Duration;
+
+    use brine_delivery::minion::Stage;
+
     use super::*;
 
     #[tokio::test]
-    async fn a_damaged_note_still_stops_a_second_start_and_a_newer_one_is_refused() {
+    async fn a_damaged_entry_still_stops_a_second_start_and_a_newer_one_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let (journal, job) = (
             Journal::open(folder.path().into()).unwrap(),
             JobId::random(),
         );
-        let note = JournalEntry {
+        let entry = JournalEntry {
             live_for: Duration::from_secs(5),
             stage: Stage::Delivered,
         };
-        journal.write(job, &note).await.unwrap();
-        assert_eq!(journal.read_all().unwrap(), [(job, note)]);
+        journal.write(job, &entry).await.unwrap();
+        assert_eq!(journal.read_all().unwrap(), [(job, entry)]);
 
         let path = folder.path().join(job.to_string());
         fs::write(&path, [0; 10]).unwrap();
         assert_eq!(journal.read_all().unwrap()[0].1.stage, Stage::Started);
-        fs::write(&path, [brine_protocol::Level::HIGHEST.0 + 1]).unwrap();
-        assert!(matches!(journal.read_all(), Err(JournalError::Newer(..))));
+        let later_format = vec![brine_protocol::Level::HIGHEST.0 + 1];
+        let later_stage = codec::encode(&BTreeMap::from([("stage", "Cancelled")]));
+        for newer in [later_format, later_stage] {
+            fs::write(&path, newer).unwrap();
+            assert!(matches!(journal.read_all(), Err(JournalError::Newer(..))));
+        }
     }
 }

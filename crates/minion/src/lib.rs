@@ -9,23 +9,23 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use brine_config::{Loaded, LogLevel, MinionConfig};
+use brine_delivery::minion::Outbox;
 use brine_modules::Context;
 use brine_os::files::FolderLock;
 use brine_os::process::{self, StopSignals};
 use brine_os::{log, minion_key};
 use brine_protocol::MinionKey;
 use brine_protocol::roster::Grains;
-use brine_upstream::{Link, Outbox, Settings, Trust};
+use brine_upstream::{Settings, Trust, Upstream};
 use tokio::sync::{Semaphore, mpsc};
 
 pub use self::diskless::Diskless;
 use self::journal::Journal;
-use self::runner::Runner;
 
 /// `EX_NOPERM`, with which a rejected Salt minion exits too.
 const REJECTED: u8 = 77;
 
-/// How many jobs wait between the link and the runner, before the link does.
+/// How many events may wait for the runner. Past that, the minion stops reading from its master.
 const EVENT_QUEUE: usize = 64;
 
 /// Runs until it is told to stop, or its key is rejected.
@@ -80,7 +80,7 @@ async fn serve(config: MinionConfig, borrowed_key: Option<MinionKey>) -> anyhow:
     let (outbox, (sender, events)) = (Arc::new(Outbox::default()), mpsc::channel(EVENT_QUEUE));
     let journal = Journal::open(config.state_dir.join("jobs"))?;
     let slots = Arc::new(Semaphore::new(config.process_count_max));
-    let runner = Runner::resume(context.clone(), journal, outbox.clone(), slots, &config)?;
+    let runner = runner::resume(context.clone(), journal, outbox.clone(), slots, &config)?;
     report_grains(&context, &outbox).await;
     let watch_grains = async {
         loop {
@@ -91,11 +91,11 @@ async fn serve(config: MinionConfig, borrowed_key: Option<MinionKey>) -> anyhow:
 
     let mut stop = StopSignals::listen()?;
     tokio::select! {
-        rejected = Link::new(settings, outbox.clone(), sender).run() => {
+        rejected = Upstream::new(settings, outbox.clone(), sender).run() => {
             tracing::error!("{rejected}");
             Ok(ExitCode::from(REJECTED))
         }
-        () = runner.run(events) => anyhow::bail!("the link ended"),
+        () = runner::run(runner, events) => anyhow::bail!("the connection to the masters ended"),
         never = watch_grains => never,
         () = stop.received() => Ok(ExitCode::SUCCESS),
     }
@@ -114,5 +114,5 @@ async fn report_grains(context: &Context, outbox: &Outbox) {
 
 #[cfg(fuzzing)]
 pub fn fuzz(bytes: &[u8]) {
-    brine_protocol::codec::fuzz::<journal::JournalEntry>(bytes);
+    brine_protocol::codec::fuzz::<brine_delivery::minion::JournalEntry>(bytes);
 }

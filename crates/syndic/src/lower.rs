@@ -45,6 +45,8 @@ impl Lower {
                 Response::Working => {}
                 Response::Uplink { key, pin } => return Ok((MinionKey::from_pem(&key.0)?, pin)),
                 Response::Failed(cause) => bail!(cause),
+                Response::Error(failure) => bail!(failure),
+                Response::Denied(denial) => bail!(denial),
                 _ => bail!("its answer does not fit the request; are both of one release?"),
             }
         }

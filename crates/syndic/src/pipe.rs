@@ -14,7 +14,7 @@ use brine_wire::tls::TlsChannel;
 use tokio::net::UnixStream;
 use tokio::sync::watch;
 
-/// Pulses and refusals are smaller than this, and nothing else is of interest here.
+/// The syndic decodes only pulses and refusals, which are smaller than this.
 const MAX_READ_BYTES: usize = 64 << 10;
 
 /// A link that has carried this many pulses counts as having worked.
@@ -71,7 +71,7 @@ pub(crate) async fn run(
                 .await
                 .context("the lower master hung up")?;
             if to_upper.send_encoded(frame).await.is_err() {
-                // The other direction ends too, and may yet read why.
+                // The downward half ends too, and may first read the upper master's reason.
                 return std::future::pending::<anyhow::Result<Infallible>>().await;
             }
         }

@@ -51,8 +51,8 @@ pub struct Dialer {
     masters: Masters,
     backoff: Backoff,
     troubles: Repeats,
-    /// One silent master may hang. If the next is silent too, they are more likely busy, and to
-    /// start over again would only add to that.
+    /// Whether the last login timed out. The next one then waits longer: two silent masters are more
+    /// likely busy than hung, and a login that starts over adds to their load.
     has_timed_out: AtomicBool,
 }
 
@@ -68,7 +68,7 @@ impl Dialer {
         }
     }
 
-    /// One round of all masters, and a pause if none answers.
+    /// Tries each master once, and pauses if none answers.
     pub async fn reach(&mut self) -> Option<Conversation> {
         match self.try_masters(None).await {
             Ok(conversation) => return Some(conversation),
@@ -88,7 +88,7 @@ impl Dialer {
         }
     }
 
-    /// To replace `instead_of`, a master must be fit.
+    /// With `instead_of`, that master is skipped, and only a fit one is taken.
     async fn try_masters(&self, instead_of: Option<SocketAddr>) -> Result<Conversation, String> {
         let (addresses, mut causes) = self.masters.resolve().await;
         for address in addresses
@@ -100,7 +100,7 @@ impl Dialer {
                 false => HANDSHAKE_LIMIT,
             };
             let needs_fit_master = instead_of.is_some();
-            // Boxed, as it is large and a minion is here only briefly.
+            // This future is large and short-lived. The box keeps it out of every minion's task.
             let open = Conversation::open(
                 address,
                 &self.settings,

@@ -1,22 +1,18 @@
 //! The upward connection: log in, fail over, receive jobs, deliver returns.
 
-mod attachment;
 mod backoff;
 mod connection;
 mod dialer;
 mod login;
-mod master_clock;
 mod masters;
-mod outbox;
 mod pin;
-mod room;
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use brine_delivery::minion::{Event, Outbox};
 use brine_os::log::Chain;
+use brine_protocol::FleetPath;
 use brine_protocol::session::Dismissal;
-use brine_protocol::{Call, FleetPath, Jid, JobId};
 use brine_wire::WireError;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -24,24 +20,6 @@ use tokio::time::sleep;
 use self::connection::{Connection, Ended};
 pub use self::dialer::{Dialer, Settings, Trust};
 pub use self::login::{Admission, Conversation, LoginError};
-pub use self::outbox::Outbox;
-
-#[derive(Debug, PartialEq)]
-pub enum Event {
-    /// The same job may come more than once.
-    Job(Assignment),
-    /// The masters hold the job's completion, or will never want it.
-    Stored(JobId),
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Assignment {
-    pub job: JobId,
-    pub jid: Jid,
-    pub call: Arc<Call>,
-    /// The last moment at which it may start, on [`brine_os::process::uptime`].
-    pub start_by: Duration,
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -54,14 +32,14 @@ pub struct Rejected {
     id: FleetPath,
 }
 
-/// A minion's link.
-pub struct Link {
+/// A minion's connection to whichever master serves it.
+pub struct Upstream {
     dialer: Dialer,
     outbox: Arc<Outbox>,
     events: mpsc::Sender<Event>,
 }
 
-impl Link {
+impl Upstream {
     pub fn new(settings: Settings, outbox: Arc<Outbox>, events: mpsc::Sender<Event>) -> Self {
         Self {
             dialer: Dialer::new(settings),
@@ -119,7 +97,8 @@ impl Link {
             return Err(WireError::Protocol.into());
         };
         self.dialer.learn(&grant.masters);
-        let connection = Connection::open(at, self.dialer.settings.publish_port, &grant).await?;
+        let connection =
+            Connection::open(at, self.dialer.settings.publish_port, &grant, &self.outbox).await?;
         tracing::info!("logged in at {at}, in epoch {}", grant.aes_key.epoch);
         self.dialer.succeeded();
 

@@ -37,9 +37,9 @@ pub(crate) enum Turn {
 }
 
 pub enum Admission {
-    /// A minion's.
+    /// A minion gets a session on the bus.
     Session(Box<Grant>),
-    /// A branch's.
+    /// A branch keeps the connection as its link.
     Link(Box<TlsChannel>),
 }
 

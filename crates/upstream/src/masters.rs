@@ -42,7 +42,8 @@ impl Masters {
         }
     }
 
-    /// A master alone names none. What was learned then stays, as it may be all that leads there.
+    /// A cluster of one master announces no addresses. The known ones are then kept, as they may be
+    /// the only way to reach it.
     pub(crate) fn learn(&self, masters: &[Address]) {
         if masters.is_empty() {
             return;
@@ -60,7 +61,7 @@ impl Masters {
         }
     }
 
-    /// Tries this master last from now on. One that hangs would waste a timeout.
+    /// Tries this master last from now on. If it hangs, trying it first would waste a timeout.
     pub(crate) fn avoid(&mut self, address: SocketAddr) {
         self.avoided = Some(address);
     }

@@ -1,8 +1,6 @@
 //! What a minion still has to tell the masters. It outlasts sessions.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brine_protocol::roster::{Grains, GrainsDigest};
@@ -10,6 +8,8 @@ use brine_protocol::session::{BULK_BYTES, MAX_OPEN_JOBS, Up};
 use brine_protocol::{CHUNK_BYTES, Chunk, Completion, JobId, Return};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+
+use super::ChunkFile;
 
 /// The most chunks that are on their way, of all jobs together. A heartbeat waits behind them.
 const WINDOW: usize = 4;
@@ -28,10 +28,11 @@ pub struct Outbox {
 
 #[derive(Default)]
 struct State {
-    open: HashMap<JobId, Option<Unconfirmed>>,
-    /// Sent once. If one is lost, the master sends its job again.
+    /// The jobs with side effects. One that still runs has `None`.
+    open: BTreeMap<JobId, Option<Box<Unconfirmed>>>,
+    /// Messages that are sent once. If one is lost, the master sends its job again.
     passing: Vec<Up>,
-    /// The same, and waiting for room.
+    /// Large results of read-only jobs. They wait for credit, and are then sent once.
     large: Vec<(JobId, Completion)>,
     grains: Option<(Grains, GrainsDigest)>,
 }
@@ -39,12 +40,12 @@ struct State {
 struct Unconfirmed {
     completion: Completion,
     timer: Timer,
-    /// Until all chunks are stored. The completion waits for that.
+    /// `Some` until all chunks are stored. The completion is sent only after that.
     chunks: Option<Chunks>,
 }
 
 struct Chunks {
-    file: File,
+    file: Box<dyn ChunkFile>,
     unsent: std::ops::Range<u32>,
     on_their_way: BTreeMap<u32, Timer>,
 }
@@ -60,8 +61,8 @@ impl Timer {
         pause: RESEND_AFTER.0,
     };
 
-    /// Whether it is due, and its message may go. If so it starts again, for longer.
-    fn rings(&mut self, now: Duration, bytes: usize, admits: Admits) -> bool {
+    /// Whether the timer is due and its message may go. If so, it restarts with a longer pause.
+    fn fires(&mut self, now: Duration, bytes: usize, admits: Admits) -> bool {
         let is_due = self.due <= now && admits(bytes);
         if is_due {
             (self.due, self.pause) = (now + self.pause, RESEND_AFTER.1.min(self.pause * 2));
@@ -85,7 +86,7 @@ impl Unconfirmed {
         let Some(chunks) = &mut self.chunks else {
             due.extend(
                 self.timer
-                    .rings(now, self.completion.size(), admits)
+                    .fires(now, self.completion.size(), admits)
                     .then(|| Up::Completed(job, self.completion.clone())),
             );
             return Ok(());
@@ -95,11 +96,8 @@ impl Unconfirmed {
             *window -= 1;
         }
         for (&index, timer) in &mut chunks.on_their_way {
-            if timer.rings(now, CHUNK_BYTES, admits) {
-                let mut bytes = vec![0; CHUNK_BYTES];
-                chunks
-                    .file
-                    .read_exact_at(&mut bytes, u64::from(index) * CHUNK_BYTES as u64)?;
+            if timer.fires(now, CHUNK_BYTES, admits) {
+                let bytes = chunks.file.read_chunk(index)?;
                 due.push(Up::Chunk(job, Chunk { index, bytes }));
             }
         }
@@ -123,18 +121,18 @@ impl Outbox {
     /// Reports the job as running, until it completes. Returns false if too many are open.
     pub fn start(&self, job: JobId) -> bool {
         let mut state = self.state.lock();
-        let has_room = state.open.len() < MAX_OPEN_JOBS;
-        if has_room {
+        let is_within_limit = state.open.len() < MAX_OPEN_JOBS;
+        if is_within_limit {
             state.open.insert(job, None);
             drop(state);
             self.acknowledge(job);
         }
-        has_room
+        is_within_limit
     }
 
     /// Sends the completion, to one master after another if need be, until it is stored.
     /// `chunks` holds those of a large return.
-    pub fn complete(&self, job: JobId, completion: Completion, chunks: Option<File>) {
+    pub fn complete(&self, job: JobId, completion: Completion, chunks: Option<Box<dyn ChunkFile>>) {
         let count = match &completion {
             Completion::Returned(returned) => returned.chunks(),
             Completion::Interrupted => 0,
@@ -149,7 +147,10 @@ impl Outbox {
             timer: Timer::NOW,
             chunks,
         };
-        self.state.lock().open.insert(job, Some(unconfirmed));
+        self.state
+            .lock()
+            .open
+            .insert(job, Some(Box::new(unconfirmed)));
         self.filled.notify_one();
     }
 
@@ -175,11 +176,11 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn grains_digest(&self) -> Option<GrainsDigest> {
+    pub(super) fn grains_digest(&self) -> Option<GrainsDigest> {
         self.state.lock().grains.as_ref().map(|(_, digest)| *digest)
     }
 
-    pub(crate) fn send_grains(&self) {
+    pub(super) fn send_grains(&self) {
         let mut state = self.state.lock();
         state
             .passing
@@ -190,11 +191,9 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn confirm_chunk(&self, job: JobId, index: u32) {
-        if let Some(Some(Unconfirmed {
-            chunks: Some(chunks),
-            ..
-        })) = self.state.lock().open.get_mut(&job)
+    pub(super) fn confirm_chunk(&self, job: JobId, index: u32) {
+        if let Some(Some(unconfirmed)) = self.state.lock().open.get_mut(&job)
+            && let Some(chunks) = &mut unconfirmed.chunks
         {
             chunks.on_their_way.remove(&index);
         }
@@ -208,20 +207,20 @@ impl Outbox {
         self.filled.notify_one();
     }
 
-    /// Whether this was news.
-    pub(crate) fn confirm(&self, job: JobId) -> bool {
+    /// Drops a completion that the masters have stored. Returns false if there was none.
+    pub(super) fn confirm(&self, job: JobId) -> bool {
         let mut state = self.state.lock();
         matches!(state.open.get(&job), Some(Some(_))) && state.open.remove(&job).is_some()
     }
 
-    pub(crate) fn open_jobs(&self) -> Vec<JobId> {
+    pub(super) fn open_jobs(&self) -> Vec<JobId> {
         let state = self.state.lock();
         let waiting = state.large.iter().map(|(job, _)| job);
         state.open.keys().chain(waiting).copied().collect()
     }
 
-    /// A new master has heard nothing yet.
-    pub(crate) fn start_over(&self) {
+    /// Makes everything due at once, for a new master.
+    pub(super) fn start_over(&self) {
         for unconfirmed in self.state.lock().open.values_mut().flatten() {
             unconfirmed
                 .timers()
@@ -230,10 +229,11 @@ impl Outbox {
         }
     }
 
-    /// What to send now, and when to ask again at the latest.
-    pub(crate) fn take_due(&self, now: Duration, admits: Admits) -> (Vec<Up>, Duration) {
+    /// Adds what to send now to `due`, and returns when to ask again at the latest.
+    pub(super) fn take_due(&self, now: Duration, admits: Admits, due: &mut Vec<Up>) -> Duration {
         let mut state = self.state.lock();
-        let (mut due, mut next) = (std::mem::take(&mut state.passing), Duration::MAX);
+        let mut next = Duration::MAX;
+        due.extend(std::mem::take(&mut state.passing));
         let large = state
             .large
             .extract_if(.., |(_, completion)| admits(completion.size()));
@@ -249,19 +249,19 @@ impl Outbox {
             let Some(unconfirmed) = unconfirmed else {
                 continue;
             };
-            if let Err(error) = unconfirmed.take_due(*job, now, &mut window, admits, &mut due) {
+            if let Err(error) = unconfirmed.take_due(*job, now, &mut window, admits, due) {
                 let failure = Return::failure(
                     &format!("the job ran, and its result cannot be read back: {error}"),
                     1,
                 );
-                *unconfirmed = Unconfirmed {
+                **unconfirmed = Unconfirmed {
                     completion: Completion::Returned(failure),
                     timer: Timer::NOW,
                     chunks: None,
                 };
                 next = now;
             }
-            // One that is overdue waits for room, and a grant makes the link ask again.
+            // An overdue timer waits for credit, whose arrival leads to another call anyway.
             next = unconfirmed
                 .timers()
                 .iter()
@@ -269,73 +269,14 @@ impl Outbox {
                 .filter(|due| now < *due)
                 .fold(next, Duration::min);
         }
-        (due, next)
+        next
     }
 
-    pub(crate) async fn filled(&self) {
+    /// Waits until there is something new to send.
+    pub async fn filled(&self) {
         self.filled.notified().await;
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_completion_is_repeated_ever_more_rarely_until_it_is_confirmed() {
-        let (outbox, job) = (Outbox::default(), JobId::random());
-        assert!(outbox.start(job));
-        assert!(
-            !outbox.confirm(job),
-            "a job that still runs has nothing to confirm"
-        );
-        outbox.complete(job, Completion::Interrupted, None);
-        let sent_at = |seconds| {
-            outbox
-                .take_due(Duration::from_secs(seconds), &mut |_| true)
-                .0
-                .len()
-        };
-        assert_eq!([0, 0, 1, 2, 3, 4].map(sent_at), [2, 0, 1, 0, 1, 0]);
-        outbox.start_over();
-        assert_eq!(sent_at(4), 1);
-        assert!(outbox.confirm(job));
-        assert_eq!((sent_at(100), outbox.open_jobs()), (0, Vec::new()));
-    }
-
-    #[test]
-    fn chunks_go_under_a_window_and_ahead_of_their_return() {
-        let value = "x".repeat(6 * CHUNK_BYTES).into();
-        let mut returned = Return::new(&value, 0, usize::MAX);
-        let file = tempfile::tempfile().unwrap();
-        file.write_all_at(&returned.split_off_chunks(), 0).unwrap();
-        let (outbox, job) = (Outbox::default(), JobId::random());
-        outbox.complete(job, Completion::Returned(returned.clone()), Some(file));
-
-        let mut received = BTreeMap::new();
-        let mut step = |seconds, stored: &[u32]| -> Vec<_> {
-            stored
-                .iter()
-                .for_each(|index| outbox.confirm_chunk(job, *index));
-            let describe = |message| match message {
-                Up::Chunk(_, Chunk { index, bytes }) => {
-                    received.insert(index, bytes);
-                    Some(index)
-                }
-                _ => None,
-            };
-            outbox
-                .take_due(Duration::from_secs(seconds), &mut |_| true)
-                .0
-                .into_iter()
-                .map(describe)
-                .collect()
-        };
-        assert_eq!(step(0, &[]), [0, 1, 2, 3].map(Some));
-        assert_eq!(step(0, &[0, 2, 3]), [4, 5].map(Some));
-        assert_eq!(step(1, &[4, 5]), [Some(1)]);
-        assert_eq!(step(1, &[1]), [None]);
-        returned.join(received.into_values().flatten().collect());
-        assert_eq!(returned.value().unwrap(), value);
-    }
-}
+mod tests;

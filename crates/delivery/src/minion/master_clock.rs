@@ -1,3 +1,5 @@
+//! Converts a deadline on the master's clock to the minion's.
+
 use std::time::Duration;
 
 use brine_protocol::Timestamp;
@@ -7,16 +9,16 @@ const DRIFT: u32 = 5_000;
 
 /// The latest that the master's clock can read, given the local one.
 ///
-/// Erring on that side means that no job starts after its deadline, whatever the wall clocks say.
+/// With this upper bound no job starts after its deadline, whatever the wall clocks say.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct MasterClock {
+pub(super) struct MasterClock {
     local: Duration,
     at_most: Timestamp,
 }
 
 impl MasterClock {
     /// The master read `clock` at some time between `sent` and `received`.
-    pub(crate) fn observe(
+    pub(super) fn observe(
         known: Option<Self>,
         sent: Duration,
         clock: Timestamp,
@@ -27,19 +29,19 @@ impl MasterClock {
             at_most: clock,
         };
         // A slow round trip gives a loose bound, and would shorten every deadline. The old bound
-        // stays if it is tighter, unless the clock has passed it: this host was frozen.
+        // stays if it is tighter, unless the master's clock has passed it, as when this host was frozen.
         known
             .filter(|old| (clock..new.at_most(received)).contains(&old.at_most(received)))
             .unwrap_or(new)
     }
 
-    pub(crate) fn at_most(self, now: Duration) -> Timestamp {
+    pub(super) fn at_most(self, now: Duration) -> Timestamp {
         let elapsed = now.saturating_sub(self.local);
         self.at_most.plus(elapsed + elapsed / DRIFT)
     }
 
-    /// The local time until which `deadline` has surely not passed, unless it may have already.
-    pub(crate) fn local_deadline(self, deadline: Timestamp, now: Duration) -> Option<Duration> {
+    /// The local time until which `deadline` has surely not passed. `None` if it may have passed.
+    pub(super) fn local_deadline(self, deadline: Timestamp, now: Duration) -> Option<Duration> {
         deadline
             .since(self.at_most(now))
             .map(|left| now + left - left / DRIFT)
