@@ -77,10 +77,8 @@ fn publish(target: &str, function: &str) -> Publish {
 }
 
 #[test]
-fn a_local_user_has_what_publisher_acl_grants_and_is_named_for_it() -> Result {
-    let (Some(nobody), Some(daemon)) = (User::named("nobody")?, User::named("daemon")?) else {
-        return Ok(());
-    };
+fn as_root_a_local_user_has_what_publisher_acl_grants_and_is_named_for_it() -> Result {
+    let (nobody, daemon) = (User::named("nobody")?, User::named("daemon")?);
     let acl = "publisher_acl:\n  nobody:\n    - test.ping\n    - 'web*': [cmd.run]\n  daemon%: ['@key']\n";
     let mut lab = Lab::start_with(1, acl, &["web1", "db1"])?;
     lab.enrol("new", 0, "minions_pre")?;
@@ -149,10 +147,8 @@ fn a_local_user_has_what_publisher_acl_grants_and_is_named_for_it() -> Result {
 }
 
 #[test]
-fn by_default_no_other_user_gets_in_even_through_an_open_socket() -> Result {
-    let Some(nobody) = User::named("nobody")? else {
-        return Ok(());
-    };
+fn as_root_by_default_no_other_user_gets_in_even_through_an_open_socket() -> Result {
+    let nobody = User::named("nobody")?;
     let lab = Lab::start(1, &[])?;
     let (master, socket) = (&lab.masters[0], operator_socket(&lab.masters[0]));
     assert!(

@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use brine_lab::{Ran, wait_until};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, Uid};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use self::server::Sshd;
@@ -239,17 +239,24 @@ fn every_host_is_accounted_for_after_ctrl_c_or_a_lost_connection() -> Result {
     Ok(())
 }
 
-/// Only root can use sudo without a rule that a test must not add. Any other sees it refuse.
+/// sudo refuses an unknown user whoever asks, and whatever rules this host has.
 #[test]
-fn sudo_changes_the_user_and_never_waits_for_a_password() -> Result {
+fn a_refusal_of_sudo_is_reported() -> Result {
+    let sshd = Sshd::start()?;
+    fs::set_permissions(sshd.file("thin"), fs::Permissions::from_mode(0o1777))?;
+    sshd.roster(json!({"web1": {"sudo_user": "no-such-user"}}))?;
+    assert_offline(sshd.run(&["web1", "--sudo", "cmd.run", "id -un"])?, "sudo");
+    Ok(())
+}
+
+/// Only root can use sudo without a rule that a test must not add.
+#[test]
+fn as_root_sudo_changes_the_user() -> Result {
+    crate::users::require_root()?;
     let sshd = Sshd::start()?;
     fs::set_permissions(sshd.file("thin"), fs::Permissions::from_mode(0o1777))?;
     sshd.roster(json!({"web1": {"sudo_user": "nobody"}}))?;
     let ran = sshd.run(&["web1", "--sudo", "cmd.run", "id -un"])?;
-    if !Uid::effective().is_root() && ran.code != Some(0) {
-        assert_offline(ran, "sudo");
-        return Ok(());
-    }
     assert_eq!(ran.json(), json!({"web1": "nobody"}), "{ran:?}");
     let raw = sshd.run(&["web1", "--sudo", "-r", "id -un; echo 'it'\\''s'"])?;
     assert_eq!(raw.json()["web1"]["stdout"], "nobody\nit's\n");

@@ -17,15 +17,11 @@ use crate::lab::programs;
 pub(crate) struct User(nix::unistd::User);
 
 impl User {
-    /// `None`, with a note, if the tests do not run as root.
-    pub(crate) fn named(name: &str) -> Result<Option<Self>> {
-        if !Uid::effective().is_root() {
-            eprintln!("skipped: only root can act as {name}");
-            return Ok(None);
-        }
-        Ok(Some(Self(
+    pub(crate) fn named(name: &str) -> Result<Self> {
+        require_root()?;
+        Ok(Self(
             nix::unistd::User::from_name(name)?.ok_or("no such user")?,
-        )))
+        ))
     }
 
     fn command(&self, program: &Path) -> Command {
@@ -78,6 +74,14 @@ impl User {
         assert!(perl.stdin(end.try_clone()?).status()?.success());
         Ok(end.into())
     }
+}
+
+/// For tests whose names begin with `as_root_`, which `scripts/test` leaves out for other users.
+pub(crate) fn require_root() -> Result {
+    if Uid::effective().is_root() {
+        return Ok(());
+    }
+    Err("only root can run this test; `-- --skip as_root_` leaves all such tests out".into())
 }
 
 pub(crate) fn operator_socket(master: &Daemon) -> PathBuf {

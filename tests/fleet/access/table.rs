@@ -152,8 +152,7 @@ fn all_but(grant: &str, bringers: &[&str]) -> String {
 #[test]
 fn every_request_refuses_a_caller_without_its_grant() -> Result {
     let all = all_but(OWNER, &[]);
-    let mut config =
-        format!("publisher_acl: {{daemon: [{all}]}}\nexternal_auth:\n  pam:\n    all: [{all}]\n");
+    let mut config = format!("external_auth:\n  pam:\n    all: [{all}]\n");
     for (n, (grant, bringers)) in GRANTS.iter().enumerate() {
         config += &format!(
             "    only{n}: [{grant}]\n    without{n}: [{}]\n",
@@ -161,10 +160,7 @@ fn every_request_refuses_a_caller_without_its_grant() -> Result {
         );
     }
     let lab = Lab::start_with(1, &config, &[])?;
-    let (master, users) = (
-        &lab.masters[0],
-        User::named("nobody")?.zip(User::named("daemon")?),
-    );
+    let master = &lab.masters[0];
     let (almighty, forged) = (log_in(master, "all")?, Token("01".repeat(200).into()));
     let rows = rows(&almighty)?;
     let kinds: BTreeSet<_> = rows.iter().map(|(_, request)| kind(request)).collect();
@@ -189,12 +185,29 @@ fn every_request_refuses_a_caller_without_its_grant() -> Result {
             }
             None => expect(true, with("all".into())?),
         }
-        if let Some((stranger, granted)) = &users {
-            expect(true, exchange(stranger.connect(master)?, &request)?);
-            expect(
-                grant == OWNER,
-                exchange(granted.connect(master)?, &request)?,
+    }
+    assert_eq!(master.console().matches(" refused ").count(), refusals);
+    Ok(())
+}
+
+#[test]
+fn as_root_every_request_refuses_a_local_user_without_its_grant() -> Result {
+    let (stranger, granted) = (User::named("nobody")?, User::named("daemon")?);
+    let all = all_but(OWNER, &[]);
+    let config =
+        format!("publisher_acl: {{daemon: [{all}]}}\nexternal_auth:\n  pam:\n    all: [{all}]\n");
+    let lab = Lab::start_with(1, &config, &[])?;
+    let master = &lab.masters[0];
+    let mut refusals = 0;
+    for (grant, request) in rows(&log_in(master, "all")?)? {
+        for (user, is_refused) in [(&stranger, true), (&granted, grant == OWNER)] {
+            let responses = exchange(user.connect(master)?, &request)?;
+            assert_eq!(
+                is_denied(&responses),
+                is_refused,
+                "{grant}, {request:?}: {responses:?}"
             );
+            refusals += usize::from(is_refused);
         }
     }
     assert_eq!(master.console().matches(" refused ").count(), refusals);

@@ -178,10 +178,11 @@ async fn a_name_is_only_a_name() {
 }
 
 #[tokio::test]
-async fn the_real_dpkg_is_read_where_there_is_one() {
-    if !Path::new("/etc/debian_version").exists() {
-        return;
-    }
+async fn on_debian_the_real_dpkg_is_read() {
+    assert!(
+        Path::new("/etc/debian_version").exists(),
+        "this test needs Debian; `-- --skip on_debian_` leaves all such tests out"
+    );
     let minion = Minion::new();
     let asked = Command::new("dpkg-query")
         .args(["-W", "-f${Version}", "dpkg"])
