@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::lab::{Lab, column, finish, logins, programs};
+use crate::lab::{Lab, column, finish, logins, old_programs, programs};
 
 /// Every drill puts these to the test, whatever its timing.
 const ALWAYS: [&str; 7] = [
@@ -43,7 +43,11 @@ fn standing<'a>(report: &'a Value, promise: &str) -> Option<&'a str> {
 
 /// The drill passes, and has exercised these promises.
 fn passes(name: &str, promises: &[&str]) -> Result<Value> {
-    let (ran, report) = drill(name, &[])?;
+    passes_with(name, &[], promises)
+}
+
+fn passes_with(name: &str, options: &[&str], promises: &[&str]) -> Result<Value> {
+    let (ran, report) = drill(name, options)?;
     assert_eq!((ran.code, &report["passed"]), (Some(0), &Value::Bool(true)));
     for promise in ALWAYS.iter().chain(promises) {
         assert_eq!(standing(&report, promise), Some("held"), "{promise}");
@@ -135,6 +139,58 @@ fn syndic_kill() -> Result {
 fn chaos() -> Result {
     let probes = passes("chaos", &["durable"])?["history"]["probes"].to_string();
     assert_eq!(probes.matches(" revocations at master").count(), 3);
+    Ok(())
+}
+
+#[test]
+fn upgrade() -> Result {
+    let old = format!("--old={}", old_programs().display());
+    let promises = ["upgradable", "no_failed_command", "durable", "kept"];
+    let report = passes_with("upgrade", &[&old], &promises)?;
+    let faults = report["history"]["faults"].as_array().unwrap();
+    let restarts = |name| {
+        faults
+            .iter()
+            .filter(|one| one["victims"] == json!([name]))
+            .count()
+    };
+    // One master and one minion go up, back and up again.
+    let mut of_masters = ["master1", "master2", "master3"].map(restarts);
+    of_masters.sort_unstable();
+    assert_eq!(of_masters, [1, 1, 3]);
+    assert_eq!(["web1", "web2", "web3"].map(restarts), [3, 1, 0]);
+    assert_eq!(
+        ["eu-master3-syndic", "eu-master3", "eu2"].map(restarts),
+        [1, 1, 1]
+    );
+    assert_eq!(
+        ["asia-master1-syndic", "asia-master1", "asia1"].map(restarts),
+        [0, 0, 0]
+    );
+    Ok(())
+}
+
+#[test]
+fn the_upgrade_drill_refuses_to_start_without_the_old_release() -> Result {
+    let folder = tempfile::tempdir()?;
+    let this_release = format!("--old={}", programs().display());
+    for (options, code, words) in [
+        (&[][..], 64, "--old <DIR>"),
+        (&["--old=."], 1, "cannot run "),
+        (
+            &[this_release.as_str()],
+            1,
+            "must hold the programs of 0.1.0",
+        ),
+    ] {
+        let mut command = Command::new(programs().join("brine-lab"));
+        command.args(["drill", "upgrade"]).args(options);
+        let ran = Ran::from(command.current_dir(&folder).output()?);
+        assert!(
+            ran.code == Some(code) && ran.stderr.contains(words),
+            "{ran:?}"
+        );
+    }
     Ok(())
 }
 

@@ -23,7 +23,6 @@ pub(crate) fn programs() -> &'static Path {
 }
 
 /// The programs of release 0.1.0.
-#[allow(dead_code, reason = "the tests of mixed releases follow")]
 pub(crate) fn old_programs() -> PathBuf {
     let folder = std::env::var_os("BRINE_TEST_OLD")
         .expect("BRINE_TEST_OLD must name the folder of 0.1.0's programs, as under scripts/test");

@@ -22,6 +22,7 @@ pub enum Promise {
     Accounted,
     Kept,
     Confined,
+    Upgradable,
     Recovers,
     SameState,
     SteadyLeader,
@@ -32,7 +33,7 @@ type Judge = fn(&History, &mut Check);
 
 /// Each promise's name, what its check counts, and the check.
 #[rustfmt::skip]
-const CHECKS: [(Promise, &str, &str, Judge); 13] = [
+const CHECKS: [(Promise, &str, &str, Judge); 14] = [
     (Promise::Durable, "Durable", "changes reported as done before a fault", ledger::durable),
     (Promise::Linearizable, "Linearizable", "answers of brine-key", keys::linearizable),
     (Promise::AnyMaster, "Any master", "logins at a chosen master", |_, _| {}),
@@ -42,6 +43,7 @@ const CHECKS: [(Promise, &str, &str, Judge); 13] = [
     (Promise::Accounted, "Accounted", "outcomes", jobs::accounted),
     (Promise::Kept, "Kept", "jobs looked up after a fault", jobs::kept),
     (Promise::Confined, "Confined", "jobs that left a minion out", jobs::confined),
+    (Promise::Upgradable, "Upgradable", "checks of mixed releases", |_, _| {}),
     (Promise::Recovers, "Recovers", "returns to service", |_, _| {}),
     (Promise::SameState, "Same state", "comparisons of the masters", ledger::same_state),
     (Promise::SteadyLeader, "Steady leader", "looks at the leader", service::steady_leader),

@@ -103,9 +103,12 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// The kind of an orderly restart of a minion, which ends its running jobs as a kill does.
+    pub const MINION_RESTART: &str = "minion restart";
+
     /// Whether the fault ends its victims' processes. No other fault can interrupt a job.
     pub(crate) fn ends_processes(&self) -> bool {
-        ["kill", "power cut", "wipe"].contains(&self.kind.as_str())
+        ["kill", "power cut", "wipe", Self::MINION_RESTART].contains(&self.kind.as_str())
     }
 }
 

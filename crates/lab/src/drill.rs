@@ -1,6 +1,7 @@
 //! `brine-lab drill`: faults under load, a history of all that was seen, and a verdict on it.
 
 mod answers;
+mod branch;
 mod catalog;
 mod certificates;
 mod chaos;
@@ -8,14 +9,16 @@ mod daemons;
 mod faults;
 mod final_checks;
 mod operator;
+mod releases;
 mod rounds;
 mod testbed;
+mod upgrade;
 mod watch;
 mod workload;
 
 use std::fs;
 use std::io::{Write, stdout};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use brine_checker::Report;
@@ -23,6 +26,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
 
 use self::catalog::{DRILLS, Drill};
+use self::releases::Programs;
 use self::testbed::Testbed;
 use crate::disk::Disk;
 use crate::wait::check_interrupt;
@@ -49,6 +53,9 @@ pub(crate) struct Options {
     /// Make the disks ignore every sync, to see that a power cut then fails the drill
     #[arg(long)]
     ignore_syncs: bool,
+    /// The folder of release 0.1.0's programs, on which the upgrade drill starts
+    #[arg(long, value_name = "DIR", required_if_eq("name", "upgrade"))]
+    old: Option<PathBuf>,
 }
 
 pub(crate) fn run(programs: &Path, options: &Options) -> anyhow::Result<()> {
@@ -58,9 +65,23 @@ pub(crate) fn run(programs: &Path, options: &Options) -> anyhow::Result<()> {
     }
     let seed = (options.seed).unwrap_or_else(|| rand::random_range(0..1_000_000));
     let mut failed = Vec::new();
-    for drill in DRILLS {
-        let is_chosen = options.all || options.name.as_deref() == Some(drill.name);
-        if is_chosen && !perform(programs, drill, seed, options)? {
+    // Checked before the first drill, which under `--all` is long before the upgrade.
+    let both = options
+        .old
+        .as_deref()
+        .map(|old| Programs::of_both_releases(programs, old));
+    let both = both.transpose()?;
+    let is_chosen = |drill: &&Drill| options.all || options.name.as_deref() == Some(drill.name);
+    for drill in DRILLS.iter().filter(is_chosen) {
+        let programs = match (&both, drill.layout.starts_old) {
+            (Some(both), true) => both.clone(),
+            (None, true) => {
+                say(&format!("# {} is left out, as it needs --old", drill.name))?;
+                continue;
+            }
+            (_, false) => Programs::of_one_release(programs),
+        };
+        if !perform(programs, drill, seed, options)? {
             failed.push(drill.name);
         }
     }
@@ -69,14 +90,29 @@ pub(crate) fn run(programs: &Path, options: &Options) -> anyhow::Result<()> {
 }
 
 /// Returns whether the drill passed.
-fn perform(programs: &Path, drill: &Drill, seed: u64, options: &Options) -> anyhow::Result<bool> {
+fn perform(
+    programs: Programs,
+    drill: &Drill,
+    seed: u64,
+    options: &Options,
+) -> anyhow::Result<bool> {
     anyhow::ensure!(
         !options.ignore_syncs || options.all || drill.layout.loses_power,
         "--ignore-syncs is for a drill with power cuts, which {} is not",
         drill.name
     );
+    let is_named = !options.all;
+    anyhow::ensure!(
+        !(is_named && options.old.is_some() && !drill.layout.starts_old),
+        "--old is for the upgrade drill, and not for {}",
+        drill.name
+    );
+    anyhow::ensure!(
+        !(is_named && options.rounds > 1 && drill.layout.starts_old),
+        "the upgrade drill has one round, as a cluster's level cannot be lowered again"
+    );
     say(&format!("# {}, seed {seed}: {}", drill.name, drill.about))?;
-    // Found out now, and not after an hour of faults.
+    // Fail now if the reports cannot be written, and not after an hour of faults.
     tempfile::tempfile_in(".").context("cannot write reports into the current folder")?;
     let folder = tempfile::Builder::new().prefix("brine-drill-").tempdir()?;
     let mut testbed = match Testbed::set_up(programs, folder.path(), &drill.layout, seed) {
@@ -94,7 +130,12 @@ fn perform(programs: &Path, drill: &Drill, seed: u64, options: &Options) -> anyh
     if options.ignore_syncs {
         testbed.daemons.disks.values().for_each(Disk::ignore_syncs);
     }
-    let outcome = testbed.run(drill.round, options.rounds);
+    let rounds = if drill.layout.starts_old {
+        1
+    } else {
+        options.rounds
+    };
+    let outcome = testbed.run(drill.round, rounds);
     let mut history = testbed.finish();
     (history.drill, history.seed) = (drill.name.into(), Some(seed));
     history.broke_off = outcome.err().map(|error| format!("{error:#}"));

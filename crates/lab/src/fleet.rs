@@ -43,31 +43,31 @@ impl Fleet {
 
     /// The three lines that make a cluster of the first `size` masters.
     pub fn cluster_options(&self, size: usize) -> String {
-        let peers: Vec<_> = (0..size)
-            .map(|peer| self.address(peer).to_string())
-            .collect();
-        format!(
-            "cluster_id: lab\ncluster_peers: [{}]\ncluster_secret: \"{}\"\n",
-            peers.join(", "),
-            self.secret
-        )
+        self.options_for_peers(&Vec::from_iter((0..size).map(|peer| self.address(peer))))
+    }
+
+    pub(crate) fn options_for_peers(&self, peers: &[Ipv4Addr]) -> String {
+        let secret = &self.secret;
+        format!("cluster_id: lab\ncluster_peers: {peers:?}\ncluster_secret: \"{secret}\"\n")
     }
 
     /// Configures a master, and leaves starting it to the caller.
     pub fn add_master(&mut self, options: &str) -> anyhow::Result<&mut Daemon> {
-        let index = self.masters.len();
-        let (name, config) = (
-            format!("master{}", index + 1),
-            format!("interface: {}\n{options}", self.address(index)),
-        );
-        let master = Daemon::new(
+        let master = self.configure_master(self.masters.len(), options)?;
+        Ok(self.masters.push_mut(master))
+    }
+
+    /// A master at the address `index`, which is not added to the fleet.
+    pub(crate) fn configure_master(&self, index: usize, options: &str) -> anyhow::Result<Daemon> {
+        let name = format!("master{}", index + 1);
+        let config = format!("interface: {}\n{options}", self.address(index));
+        Daemon::new(
             &self.programs,
             "master",
             self.root.join(&name),
             &name,
             &config,
-        )?;
-        Ok(self.masters.push_mut(master))
+        )
     }
 
     /// Configures a minion that knows one master, and leaves starting it to the caller.

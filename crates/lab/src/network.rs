@@ -113,13 +113,11 @@ impl Network {
     /// it to the caller.
     pub fn add_cluster(&self, fleet: &mut Fleet, size: usize, options: &str) -> anyhow::Result<()> {
         let fronts: Vec<_> = (0..size).map(|n| fleet.address(Self::FRONT + n)).collect();
-        let secret = hex::encode(rand::random::<[u8; 32]>());
+        let cluster = fleet.options_for_peers(&fronts);
         for (index, front) in fronts.iter().enumerate() {
             let back = fleet.address(index);
-            let master = fleet.add_master(&format!(
-                "cluster_id: lab\ncluster_peers: {fronts:?}\ncluster_secret: \"{secret}\"\n\
-                 cluster_address: {front}\n{options}"
-            ))?;
+            let master =
+                fleet.add_master(&format!("{cluster}cluster_address: {front}\n{options}"))?;
             self.relay(master, *front, back)?;
         }
         Ok(())

@@ -1,8 +1,9 @@
 //! The drills, and the fleet that each needs.
 
+use super::branch::BranchLayout;
 use super::daemons::Layout;
 use super::testbed::Round;
-use super::{chaos, rounds};
+use super::{chaos, rounds, upgrade};
 
 pub(super) struct Drill {
     pub(super) name: &'static str,
@@ -16,9 +17,15 @@ const DEFAULTS: Layout = Layout {
     is_quick: false,
     is_patient: false,
     loses_power: false,
-    has_branch: false,
+    branches: &[],
+    starts_old: false,
     has_ca: false,
 };
+
+const ONE_BRANCH: &[BranchLayout] = &[BranchLayout {
+    name: "eu",
+    masters: 2,
+}];
 
 const QUICK: Layout = Layout {
     is_quick: true,
@@ -97,7 +104,7 @@ pub(super) const DRILLS: &[Drill] = &[
         name: "uplink-cut",
         about: "cuts a branch off in the middle of a job",
         layout: Layout {
-            has_branch: true,
+            branches: ONE_BRANCH,
             ..QUICK
         },
         round: rounds::uplink_cut,
@@ -106,7 +113,7 @@ pub(super) const DRILLS: &[Drill] = &[
         name: "syndic-kill",
         about: "kills one syndic in the middle of a job, and then all",
         layout: Layout {
-            has_branch: true,
+            branches: ONE_BRANCH,
             ..PATIENT
         },
         round: rounds::syndic_kill,
@@ -115,10 +122,20 @@ pub(super) const DRILLS: &[Drill] = &[
         name: "chaos",
         about: "mixes the faults at random, several at a time",
         layout: Layout {
-            has_branch: true,
+            branches: ONE_BRANCH,
             has_ca: true,
             ..POWERED
         },
         round: chaos::round,
+    },
+    Drill {
+        name: "upgrade",
+        about: "takes a tiered fleet from 0.1.0 to this release, and no command may fail",
+        layout: Layout {
+            branches: upgrade::BRANCHES,
+            starts_old: true,
+            ..PATIENT
+        },
+        round: upgrade::round,
     },
 ];

@@ -6,15 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use super::branch::{Branch, BranchLayout};
 use super::watch::runs_file;
 use crate::disk::Disk;
 use crate::{Daemon, Fleet, Network};
 
 /// Minions whose keys the workload changes.
 const CHURNED: usize = 3;
-
-const BRANCH: &str = "eu";
-const BRANCH_SIZE: usize = 2;
 
 /// Where a daemon keeps what it needs after a restart.
 const STORED: [&str; 3] = ["etc", "var/lib", "var/cache"];
@@ -35,17 +33,18 @@ pub(super) struct Layout {
     /// Whether the workload waits for its jobs for so long that all should return.
     pub(super) is_patient: bool,
     pub(super) loses_power: bool,
-    /// Whether a cluster of two masters hangs below, with two syndics and two steady minions.
-    pub(super) has_branch: bool,
+    pub(super) branches: &'static [BranchLayout],
+    /// Whether the fleet starts on the programs that `--old` names.
+    pub(super) starts_old: bool,
     /// Whether the workload issues and revokes certificates too.
     pub(super) has_ca: bool,
 }
 
 pub(super) struct Daemons {
     pub(super) fleet: Fleet,
-    /// Empty if there is no branch.
-    branch: Fleet,
-    syndics: Vec<Daemon>,
+    branches: Vec<Branch>,
+    /// The options of the top cluster's masters, without those that name the cluster.
+    master_options: String,
     pub(super) network: Network,
     pub(super) disks: HashMap<String, Disk>,
 }
@@ -58,8 +57,9 @@ impl Daemons {
         let master = [MASTER, quick(QUICK_MASTER)].concat();
         let minion = [MINION, quick(QUICK_MINION)].concat();
         let ca = if layout.has_ca { "ca_port: 8140\n" } else { "" };
-        let order = format!("{master}{ca}order_masters: {}\n", layout.has_branch);
-        network.add_cluster(&mut fleet, layout.masters, &order)?;
+        let has_branches = !layout.branches.is_empty();
+        let master_options = format!("{master}{ca}order_masters: {has_branches}\n");
+        network.add_cluster(&mut fleet, layout.masters, &master_options)?;
         let steady = (1..=layout.masters).map(|n| format!("web{n}"));
         let churned = (1..=CHURNED).map(|n| format!("temp{n}"));
         for (index, id) in steady.chain(churned).enumerate() {
@@ -67,30 +67,25 @@ impl Daemons {
             prepare_for_jobs(fleet.add_minion(&id, master, &minion)?);
         }
 
-        let mut branch = Fleet::new(programs, &root.join(BRANCH));
-        let options = format!(
-            "{}{master}{}syndic_master: {}\nsyndic_id: {BRANCH}\n",
-            branch.cluster_options(BRANCH_SIZE),
-            quick(QUICK_MINION),
-            fleet.address(Network::FRONT)
-        );
-        for n in (1..=BRANCH_SIZE).filter(|_| layout.has_branch) {
-            branch.add_master(&options)?.name = format!("{BRANCH}-master{n}");
-            prepare_for_jobs(branch.add_minion(&format!("{BRANCH}{n}"), n - 1, &minion)?);
-        }
-
-        let with_disks = (fleet.masters.iter())
-            .chain(&fleet.minions)
-            .chain(&branch.minions);
-        let disk = |one: &Daemon| Disk::new(STORED.map(|folder| one.dir.join(folder)).into());
-        let powered = with_disks.filter(|_| layout.loses_power);
+        let upper = fleet.address(Network::FRONT);
+        let lower_master = format!("{master}{}syndic_master: {upper}\n", quick(QUICK_MINION));
+        let branch = |layout| Branch::configure(programs, root, layout, &lower_master, &minion);
         let mut daemons = Self {
-            disks: powered.map(|one| (one.name.clone(), disk(one))).collect(),
-            syndics: branch.masters.iter().map(Daemon::syndic).collect(),
+            branches: layout
+                .branches
+                .iter()
+                .map(branch)
+                .collect::<Result<_, _>>()?,
+            disks: HashMap::new(),
             fleet,
-            branch,
+            master_options,
             network,
         };
+        if layout.loses_power {
+            let disk = |one: &Daemon| Disk::new(STORED.map(|folder| one.dir.join(folder)).into());
+            let powered = daemons.fleet.masters.iter().chain(daemons.minions());
+            daemons.disks = powered.map(|one| (one.name.clone(), disk(one))).collect();
+        }
         daemons.enrol()?;
         Ok(daemons)
     }
@@ -99,34 +94,55 @@ impl Daemons {
         for master in [self.masters(), self.branch_masters()].concat() {
             self.launch(&master)?;
         }
-        for fleet in [&mut self.fleet, &mut self.branch] {
+        let below = self.branches.iter_mut().map(|branch| &mut branch.fleet);
+        for fleet in [&mut self.fleet].into_iter().chain(below) {
             (0..fleet.masters.len()).try_for_each(|n| fleet.wait_for_keys(n, "minions", 0))?;
         }
         for minion in [self.steady(), self.churned()].concat() {
             self.launch(&minion)?;
         }
         accept_all(&mut self.fleet)?;
-        if !self.syndics.is_empty() {
-            accept_all(&mut self.branch)?;
-            self.syndics.iter_mut().try_for_each(Daemon::start)?;
-            self.fleet.accept_branch(BRANCH)?;
-            let minions = self.minions().count();
-            (0..self.fleet.masters.len())
-                .try_for_each(|n| self.fleet.wait_for_roster(n, minions))?;
+        for branch in &mut self.branches {
+            accept_all(&mut branch.fleet)?;
+            branch.syndics.iter_mut().try_for_each(Daemon::start)?;
+            self.fleet.accept_branch(branch.name)?;
         }
-        Ok(())
+        let minions = self.minions().count();
+        (0..self.fleet.masters.len()).try_for_each(|n| self.fleet.wait_for_roster(n, minions))
+    }
+
+    /// Configures a master that can join the top cluster from the fleet's address `index`. It has no
+    /// relay, and the caller starts it and owns it.
+    pub(super) fn further_master(&self, index: usize) -> anyhow::Result<Daemon> {
+        let members = (0..self.fleet.masters.len()).map(|master| self.front(master));
+        let peers = Vec::from_iter(members.chain([self.fleet.address(index)]));
+        let options = self.fleet.options_for_peers(&peers) + &self.master_options;
+        self.fleet.configure_master(index, &options)
     }
 
     pub(super) fn branch_masters(&self) -> Vec<String> {
-        names(&self.branch.masters)
+        names(self.branches.iter().flat_map(|one| &one.fleet.masters))
     }
 
     pub(super) fn syndics(&self) -> Vec<String> {
-        names(&self.syndics)
+        names(self.branches.iter().flat_map(|one| &one.syndics))
     }
 
+    /// The minions of all branches.
     pub(super) fn below(&self) -> Vec<String> {
-        names(&self.branch.minions)
+        names(self.branches.iter().flat_map(|one| &one.fleet.minions))
+    }
+
+    /// One branch's syndics, and then its masters.
+    pub(super) fn of_branch(&self, name: &str) -> Vec<String> {
+        let named = self.branches.iter().filter(|one| one.name == name);
+        names(named.flat_map(|one| one.syndics.iter().chain(&one.fleet.masters)))
+    }
+
+    pub(super) fn first_master_of(&self, name: &str) -> anyhow::Result<&Daemon> {
+        let branch = self.branches.iter().find(|one| one.name == name);
+        let master = branch.and_then(|branch| branch.fleet.masters.first());
+        master.with_context(|| format!("this drill has no branch {name}"))
     }
 
     pub(super) fn masters(&self) -> Vec<String> {
@@ -143,7 +159,8 @@ impl Daemons {
     }
 
     pub(super) fn minions(&self) -> impl Iterator<Item = &Daemon> {
-        self.fleet.minions.iter().chain(&self.branch.minions)
+        let below = self.branches.iter().flat_map(|one| &one.fleet.minions);
+        self.fleet.minions.iter().chain(below)
     }
 
     pub(super) fn front(&self, master: usize) -> Ipv4Addr {
@@ -151,9 +168,8 @@ impl Daemons {
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Daemon> {
-        let fleets = [&mut self.fleet, &mut self.branch].into_iter();
-        let members = fleets.flat_map(|fleet| fleet.masters.iter_mut().chain(&mut fleet.minions));
-        members.chain(&mut self.syndics)
+        let top = self.fleet.masters.iter_mut().chain(&mut self.fleet.minions);
+        top.chain(self.branches.iter_mut().flat_map(Branch::daemons))
     }
 
     pub(super) fn named(&mut self, name: &str) -> anyhow::Result<&mut Daemon> {
@@ -192,12 +208,15 @@ impl Daemons {
     }
 }
 
-fn names(daemons: &[Daemon]) -> Vec<String> {
-    daemons.iter().map(|daemon| daemon.name.clone()).collect()
+fn names<'a>(daemons: impl IntoIterator<Item = &'a Daemon>) -> Vec<String> {
+    daemons
+        .into_iter()
+        .map(|daemon| daemon.name.clone())
+        .collect()
 }
 
 /// Tells a minion's jobs which file records their start, and which name to put in their return.
-fn prepare_for_jobs(minion: &mut Daemon) {
+pub(super) fn prepare_for_jobs(minion: &mut Daemon) {
     minion.env = vec![
         ("DRILL_RUNS", runs_file(minion).into()),
         ("DRILL_MINION", minion.name.clone().into()),

@@ -11,10 +11,11 @@ use brine_checker::{
 };
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use serde_json::Value;
 
 use super::answers;
+use super::releases::{Programs, Release};
 use crate::{Daemon, Ran};
 
 /// Longer than any timeout that a drill gives a command.
@@ -32,7 +33,9 @@ pub(super) struct Operator {
     /// The master behind each address that daemons and commands print.
     pub(super) names: BTreeMap<String, String>,
     pub(super) history: Mutex<History>,
+    pub(super) programs: Programs,
     jobs: AtomicU64,
+    commands: AtomicU64,
 }
 
 /// Where commands for one master are typed.
@@ -54,7 +57,12 @@ pub(super) struct Order {
 }
 
 impl Operator {
-    pub(super) fn new(masters: &[Daemon], names: BTreeMap<String, String>, roles: History) -> Self {
+    pub(super) fn new(
+        masters: &[Daemon],
+        programs: Programs,
+        names: BTreeMap<String, String>,
+        roles: History,
+    ) -> Self {
         let desk = |master: &Daemon| Desk {
             shell: master.shell(),
             in_use: RwLock::default(),
@@ -64,12 +72,19 @@ impl Operator {
             desks: masters.iter().map(desk).collect(),
             names,
             history: roles.into(),
+            programs,
             jobs: AtomicU64::new(1),
+            commands: AtomicU64::new(0),
         }
     }
 
     pub(super) fn now(&self) -> Time {
         self.began.elapsed().into()
+    }
+
+    /// Waits for the workload's commands to end. It begins no others until the guards are dropped.
+    pub(super) fn pause_workload(&self) -> Vec<RwLockWriteGuard<'_, ()>> {
+        self.desks.iter().map(|desk| desk.in_use.write()).collect()
     }
 
     pub(super) fn list(&self, master: usize) {
@@ -187,9 +202,17 @@ impl Operator {
             code,
             stdout,
             stderr,
-        } = self.run(master, "brine-cluster", &[action]);
+        } = self.run(master, "brine-cluster", &Vec::from_iter(action.split(' ')));
         anyhow::ensure!(code == Some(0), "{action} failed: {stdout}{stderr}");
         Ok(())
+    }
+
+    /// As [`Self::operate`], and a failure counts as a failed command.
+    pub(super) fn must_operate(&self, master: usize, action: &str) -> anyhow::Result<()> {
+        let what = format!("{action} at {}", self.desks[master].shell.name);
+        self.probe(Promise::NoFailedCommand, &what, || {
+            self.operate(master, action)
+        })
     }
 
     /// Records how an attempt went, and passes its failure on.
@@ -217,21 +240,45 @@ impl Operator {
         args: &[&str],
         read: impl Fn(&Ran) -> Act,
     ) -> Ran {
-        let (start, ran, end) = (self.now(), self.run(master, program, args), self.now());
+        let release = self.next_release();
+        let start = self.now();
+        let ran = self.run_release(release, master, program, args);
+        let end = self.now();
         self.history.lock().commands.push(Command {
             master: self.desks[master].shell.name.clone(),
             start,
             end,
             act: read(&ran),
-            error: answers::error(&ran),
+            error: answers::error(&ran).map(|error| match release {
+                Release::Old => format!("{error} (the command of {release})"),
+                Release::New => error,
+            }),
         });
         ran
     }
 
-    /// A command that cannot start, or never ends, fails the drill.
+    fn next_release(&self) -> Release {
+        let number = self.commands.fetch_add(1, Ordering::Relaxed);
+        self.programs.for_command(number)
+    }
+
     pub(super) fn run(&self, master: usize, program: &str, args: &[&str]) -> Ran {
+        self.run_release(self.next_release(), master, program, args)
+    }
+
+    /// A command that cannot start, or never ends, fails the drill.
+    pub(super) fn run_release(
+        &self,
+        release: Release,
+        master: usize,
+        program: &str,
+        args: &[&str],
+    ) -> Ran {
+        let shell = self.desks[master]
+            .shell
+            .with_programs(self.programs.folder(release));
         let attempt = || {
-            let child = self.desks[master].shell.command(program, args).spawn()?;
+            let child = shell.command(program, args).spawn()?;
             let (pid, (sender, ended)) = (child.id().try_into()?, mpsc::channel());
             thread::spawn(move || sender.send(child.wait_with_output()));
             let Ok(output) = ended.recv_timeout(HUNG) else {

@@ -13,7 +13,7 @@ use super::testbed::Testbed;
 use crate::{Condition, Rule, wait_until};
 
 /// Seconds of undisturbed work before a fault, so that there is something to lose.
-const WARM_UP: f64 = 1.5;
+pub(super) const WARM_UP: f64 = 1.5;
 
 /// The site of each master of five, and of the steady minion that starts at it.
 const SITES: [&[usize]; 3] = [&[0, 1], &[2, 3], &[4]];
@@ -227,15 +227,14 @@ pub(super) fn rolling_restart(testbed: &mut Testbed) -> anyhow::Result<()> {
     })
 }
 
-/// No command is begun at the master meanwhile, but one is waiting there for a job.
-fn restart(testbed: &mut Testbed, master: usize, is_drained: bool) -> anyhow::Result<()> {
+/// Stops a master with SIGTERM and starts it again. No command begins at that master meanwhile, but
+/// one is waiting there for a job.
+pub(super) fn restart(
+    testbed: &mut Testbed,
+    master: usize,
+    is_drained: bool,
+) -> anyhow::Result<()> {
     let (operator, name) = (testbed.operator.clone(), testbed.name(master));
-    let step = |action: &str| {
-        let what = format!("{action} at {name}");
-        operator.probe(Promise::NoFailedCommand, &what, || {
-            operator.operate(master, action)
-        })
-    };
     let kind = if is_drained {
         "drain, restart"
     } else {
@@ -243,15 +242,11 @@ fn restart(testbed: &mut Testbed, master: usize, is_drained: bool) -> anyhow::Re
     };
     let fault = testbed.open_fault(kind, format!("{kind}: {name}"), std::slice::from_ref(&name))?;
     if is_drained {
-        step("drain")?;
+        operator.must_operate(master, "drain")?;
     }
     let maintenance = operator.desks[master].in_use.write();
     testbed.start_job(master)?;
-    operator.probe(Promise::Recovers, &format!("stopping {name}"), || {
-        let status = testbed.daemons.named(&name)?.stop()?;
-        anyhow::ensure!(status.success(), "it ended with {status}");
-        Ok(())
-    })?;
+    testbed.stop(&name)?;
     testbed.hold(0.5)?;
     testbed.daemons.launch(&name)?;
     operator.probe(Promise::Recovers, &format!("starting {name}"), || {
@@ -261,7 +256,7 @@ fn restart(testbed: &mut Testbed, master: usize, is_drained: bool) -> anyhow::Re
     })?;
     drop(maintenance);
     if is_drained {
-        step("undrain")?;
+        operator.must_operate(master, "undrain")?;
     }
     testbed.close_fault(fault);
     testbed.recover()

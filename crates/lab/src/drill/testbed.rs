@@ -15,6 +15,7 @@ use rand::rngs::StdRng;
 use super::certificates::Certificates;
 use super::daemons::{Daemons, Layout};
 use super::operator::{Operator, Order};
+use super::releases::Programs;
 use super::watch::Watch;
 use super::workload::{self, Workers};
 use super::{final_checks, say};
@@ -42,12 +43,12 @@ pub(super) struct Testbed {
 
 impl Testbed {
     pub(super) fn set_up(
-        programs: &Path,
+        programs: Programs,
         root: &Path,
         layout: &Layout,
         seed: u64,
     ) -> anyhow::Result<Self> {
-        let daemons = Daemons::start(programs, root, layout)?;
+        let daemons = Daemons::start(programs.folder(programs.first()), root, layout)?;
         let masters = &daemons.fleet.masters;
         let roles = History {
             masters: daemons.masters(),
@@ -58,7 +59,7 @@ impl Testbed {
         };
         let addresses = (0..masters.len()).map(|master| daemons.front(master).to_string());
         let names: BTreeMap<_, _> = addresses.zip(daemons.masters()).collect();
-        let operator = Arc::new(Operator::new(masters, names, roles));
+        let operator = Arc::new(Operator::new(masters, programs, names, roles));
         let mut watchers = Workers::default();
         Ok(Self {
             watch: Watch::start(&mut watchers, &operator, daemons.minions())?,
@@ -121,8 +122,17 @@ impl Testbed {
         for waiter in self.waiters.drain(..) {
             waiter.join().unwrap_or_else(|panic| resume_unwind(panic));
         }
-        let desks = self.operator.desks.iter();
-        drop(desks.map(|desk| desk.in_use.write()).collect::<Vec<_>>());
+        drop(self.operator.pause_workload());
+    }
+
+    /// Requires that a daemon ends cleanly on SIGTERM.
+    pub(super) fn stop(&mut self, name: &str) -> anyhow::Result<()> {
+        let what = format!("stopping {name}");
+        self.operator.probe(Promise::Recovers, &what, || {
+            let status = self.daemons.named(name)?.stop()?;
+            anyhow::ensure!(status.success(), "it ended with {status}");
+            Ok(())
+        })
     }
 
     /// The indices of the masters.
@@ -189,7 +199,12 @@ impl Testbed {
         let ping = Order {
             targets: Some(steady.clone()),
             work: None,
-            timeout: Some(PING),
+            // In an upgrade no command may fail, so a ping waits for a daemon that is still starting.
+            timeout: Some(if self.layout.starts_old {
+                workload::PATIENT
+            } else {
+                PING
+            }),
         };
         for &master in masters {
             let mut last = None;
