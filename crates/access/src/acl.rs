@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use brine_jobs::{Glob, Matcher, Nodegroups};
-use brine_protocol::access::{AclEntry, Grant, Identity};
+use brine_protocol::access::{AclEntry, Backend, Grant, Identity};
 use brine_protocol::{Target, TargetKind, Value};
 
 use crate::Rights;
@@ -43,9 +43,11 @@ enum Subject {
 impl Subject {
     /// Salt tries every name as an expression too, so that `j.doe` lets in `jxdoe`.
     fn new(text: &str) -> Result<Self, String> {
-        // A tier above names its users so, and that is text in a glob and in an expression alike.
-        let (mut bare, mut escaped) = (text.to_owned(), text.to_owned());
-        for backend in ["pam", "file"] {
+        // A tier above names an API user as `ann (pam)@us`. Those parentheses are plain text, in a
+        // glob and in an expression alike.
+        let mut bare = text.to_owned();
+        let mut escaped = text.to_owned();
+        for backend in Backend::ALL.map(Backend::name) {
             let suffix = format!(" ({backend})@");
             bare = bare.replace(&suffix, "@");
             escaped = escaped.replace(&suffix, &format!(r" \({backend}\)@"));

@@ -1,7 +1,7 @@
 //! Reads a request's body as a list of mappings.
 
 use brine_http::{Fault, StatusCode};
-use brine_protocol::{Map, Value};
+use brine_protocol::{Map, Value, text};
 
 pub(crate) type Fields = Map<String, Value>;
 
@@ -37,8 +37,10 @@ fn form(bytes: &[u8]) -> Fields {
 }
 
 fn json(bytes: &[u8]) -> Result<Vec<Fields>, Fault> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let value: Value = serde_json::from_slice(&quote_long_integers(bytes))
+    let text = text::decode(bytes).exact();
+    let text =
+        text.ok_or_else(|| Fault::bad_request("the body is not JSON: it is not UTF-8 text"))?;
+    let value: Value = serde_json::from_slice(&quote_long_integers(text.as_bytes()))
         .map_err(|error| Fault::bad_request(format_args!("the body is not JSON: {error}")))?;
     if depth(&value) > MAX_DEPTH {
         return Err(Fault::bad_request(format_args!(

@@ -83,5 +83,5 @@ pub fn fuzz(bytes: &[u8]) {
             drop(lowstate::Lowstate::read(fields, &lowstate::CLIENTS));
         }
     }
-    drop(login::htpasswd::find(bytes, "ann"));
+    _ = login::htpasswd::find(&brine_protocol::text::decode(bytes).text, "ann");
 }

@@ -2,9 +2,8 @@
 
 mod optional;
 mod raw;
-mod scalar;
+
 mod several;
-mod yaml;
 
 use brine_protocol::{Call, Value};
 use clap::builder::NonEmptyStringValueParser;
@@ -138,7 +137,7 @@ fn typed(word: &str) -> Value {
         Value::String(_) | Value::Null => !word.contains('#'),
         Value::Bool(_) | Value::Number(_) => true,
     };
-    yaml::parse(word)
+    brine_yaml::read_argument(word)
         .filter(is_meant)
         .unwrap_or_else(|| word.into())
 }

@@ -7,9 +7,9 @@ mod page;
 mod python;
 pub(crate) mod table;
 pub(crate) mod text;
-mod yaml;
 
 use brine_protocol::{Map, Value};
+use brine_yaml::Emitter;
 use clap::{Args, ValueEnum};
 
 use self::nested::Palette;
@@ -168,7 +168,7 @@ impl Style {
             Format::Highstate => highstate::write(&mut page, value, self.states, self.palette()),
             Format::Nested => nested::write(&mut page, value, self.palette()),
             Format::Json => json::write(&mut page, value, indent(4)),
-            Format::Yaml => yaml::write(&mut page, value, indent(2)),
+            Format::Yaml => write!(page, "{}", Emitter::for_people(indent(2)).display(value)),
             Format::Txt => python::txt(&mut page, value),
             Format::Raw => python::raw(&mut page, value),
             Format::Pprint => python::pprint(&mut page, value, indent(1).unwrap_or(1)),
@@ -243,7 +243,7 @@ mod tests {
             for value in &values {
                 let document = render(&format!("x --out {}", name.get_name()), value.clone());
                 assert_eq!(document.is_empty(), *format == Format::Quiet);
-                let is_active = |c| c != '\n' && c != '\t' && text::is_active(c);
+                let is_active = |c| c != '\n' && c != '\t' && brine_protocol::text::is_active(c);
                 assert!(!document.contains(is_active), "{format:?}: {document:?}");
             }
         }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use brine_os::files::{self, About};
 use brine_protocol::keys::{ImportedKey, KeyState};
+use brine_protocol::text::{self, BYTE_ORDER_MARK};
 use brine_protocol::{MinionId, MinionPublicKey};
 
 /// In the order in which Salt looks, so of two files for one id the earlier counts.
@@ -92,9 +93,9 @@ fn read_key(entry: &DirEntry) -> anyhow::Result<MinionPublicKey> {
         .take(MAX_FILE_BYTES)
         .read_to_end(&mut bytes)?;
     ensure!(!bytes.is_empty(), "it is empty");
-    let text = String::from_utf8_lossy(&bytes);
+    let text = text::decode(&bytes).text;
     Ok(MinionPublicKey::from_pem(
-        text.trim_start_matches('\u{feff}'),
+        text.trim_start_matches(BYTE_ORDER_MARK),
     )?)
 }
 

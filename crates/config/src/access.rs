@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use brine_protocol::access::{AclEntry, Backend};
 
+use crate::error::ErrorAt;
 use crate::options::Options;
 use crate::read::{self, Unit};
 use crate::yaml::{Mapping, Node};
@@ -30,7 +31,7 @@ impl AccessConfig {
             publisher_acl: acl::option(options, "publisher_acl")?.unwrap_or_default(),
             // One whose entries are all commented out must not open the branch to everyone.
             syndic_acl: acl::option(options, "syndic_acl")?
-                .or(options.place("syndic_acl").map(|_| Vec::new())),
+                .or(options.location("syndic_acl").map(|_| Vec::new())),
             external_auth: Vec::new(),
             htpasswd: None,
             pam_service: options
@@ -41,7 +42,7 @@ impl AccessConfig {
         if let Some(backends) = options.get("external_auth", |node| Ok(node.clone()))? {
             for (name, node) in acl::mapping(&backends, "`pam:` or `file:`")? {
                 if let Some(trouble) = config.add_backend(name, node, dir)? {
-                    let warning = format!("{}: external_auth: {trouble}", node.place);
+                    let warning = format!("{}: external_auth: {trouble}", node.location);
                     options.warnings.push(warning);
                 }
             }
@@ -72,7 +73,7 @@ impl AccessConfig {
                 ));
             }
             let file = setting(subjects, "^filename")?;
-            let file = file.ok_or_else(|| node.place.error("file needs `^filename: PATH`"))?;
+            let file = file.ok_or_else(|| node.location.error("file needs `^filename: PATH`"))?;
             self.htpasswd = Some(dir.join(file));
         }
         let users = subjects.iter().filter(|(name, _)| !name.starts_with('^'));
@@ -83,7 +84,7 @@ impl AccessConfig {
 
 fn setting<'a>(backend: &'a Mapping, name: &str) -> Result<Option<&'a str>, ConfigError> {
     let text = |node: &'a Node| {
-        read::text(node).map_err(|cause| node.place.error(format_args!("{name}: {cause}")))
+        read::text(node).map_err(|cause| node.location.error(format_args!("{name}: {cause}")))
     };
     backend.get(name).map(text).transpose()
 }

@@ -3,9 +3,10 @@
 use brine_protocol::access::{AclEntry, Arguments, Grant};
 
 use crate::ConfigError;
+use crate::error::ErrorAt;
 use crate::options::Options;
 use crate::read;
-use crate::yaml::{Content, Mapping, Node};
+use crate::yaml::{self, Content, Mapping, Node};
 
 type Reading<T> = Result<T, ConfigError>;
 
@@ -27,7 +28,7 @@ pub(crate) fn entries<'a>(
         Ok(AclEntry {
             subject: subject.clone(),
             grants,
-            written: items(node).iter().map(Node::to_value).collect(),
+            written: items(node).iter().map(yaml::to_value).collect(),
         })
     };
     subjects.map(entry).collect()
@@ -37,7 +38,7 @@ pub(crate) fn mapping<'a>(node: &'a Node, expected: &str) -> Reading<&'a Mapping
     match &node.content {
         Content::Mapping(mapping) => Ok(mapping),
         _ => Err(node
-            .place
+            .location
             .error(format_args!("expected indented {expected}"))),
     }
 }
@@ -52,11 +53,11 @@ pub(crate) fn items(node: &Node) -> &[Node] {
 }
 
 fn text(node: &Node) -> Reading<String> {
-    read::string(node).map_err(|cause| node.place.error(format_args!("in a grant: {cause}")))
+    read::string(node).map_err(|cause| node.location.error(format_args!("in a grant: {cause}")))
 }
 
 fn read_item(item: &Node, grants: &mut Vec<(String, Grant)>) -> Reading<()> {
-    let mut add = |node: &Node, grant| grants.push((node.place.to_string(), grant));
+    let mut add = |node: &Node, grant| grants.push((node.location.to_string(), grant));
     let Content::Mapping(scopes) = &item.content else {
         let function = text(item)?;
         let grant = match function.strip_prefix('@') {
@@ -85,7 +86,7 @@ fn read_item(item: &Node, grants: &mut Vec<(String, Grant)>) -> Reading<()> {
         {
             let advice =
                 "a function with args or kwargs belongs in a list under a target, such as '*'";
-            return Err(node.place.error(advice));
+            return Err(node.location.error(advice));
         }
         for function in items(node) {
             let grant = |function, arguments| Grant::Minions {
@@ -117,7 +118,7 @@ fn arguments(limits: &Node) -> Reading<Arguments> {
                     arguments.kwargs.push((name.clone(), pattern(node)?));
                 }
             }
-            _ => return Err(node.place.error("expected `args` or `kwargs`")),
+            _ => return Err(node.location.error("expected `args` or `kwargs`")),
         }
     }
     Ok(arguments)

@@ -1,6 +1,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+use crate::error::ErrorAt;
 use crate::options::Options;
 use crate::read::{self, Reading};
 use crate::root_dir::RootDir;
@@ -36,12 +37,12 @@ impl Section {
     ) -> Result<Option<T>, ConfigError> {
         let read = |node: Node| {
             read(&node).map_err(|cause| {
-                node.place
+                node.location
                     .error(format_args!("rest_cherrypy: {name}: {cause}"))
             })
         };
         self.0
-            .remove(name)
+            .shift_remove(name)
             .filter(|node| !node.is_nothing())
             .map(read)
             .transpose()
@@ -75,7 +76,7 @@ impl ApiConfig {
             ((None, None), ..) | (.., None) => ApiTls::SelfSigned,
             (.., Some(node)) => {
                 return Err(node
-                    .place
+                    .location
                     .error("rest_cherrypy: set both ssl_crt and ssl_key"));
             }
         };
@@ -96,12 +97,15 @@ impl ApiConfig {
         };
         for (name, node) in section.0 {
             if name == "api_acl" && !salt::is_off(&node) {
-                return Err(node.place.error(
+                return Err(node.location.error(
                     "rest_cherrypy: api_acl: this protection is not supported: Brine would let users \
                      log in from any address. Remove the option to run without it",
                 ));
             }
-            let warning = format!("{}: this setting of rest_cherrypy is ignored", node.place);
+            let warning = format!(
+                "{}: this setting of rest_cherrypy is ignored",
+                node.location
+            );
             options.warnings.push(warning);
         }
         Ok(config)

@@ -5,6 +5,7 @@ use brine_protocol::Address;
 use zeroize::Zeroizing;
 
 use crate::ConfigError;
+use crate::error::ErrorAt;
 use crate::options::Options;
 use crate::read::{self, Reading};
 use crate::yaml::Node;
@@ -42,18 +43,19 @@ impl ClusterConfig {
             options.get("cluster_snapshot_entries", |node| read::at_least(node, 8))?;
 
         let set = [
-            id.as_ref().and(options.place("cluster_id")),
-            secret.as_ref().and(options.place("cluster_secret")),
-            peers.as_ref().and(options.place("cluster_peers")),
+            id.as_ref().and(options.location("cluster_id")),
+            secret.as_ref().and(options.location("cluster_secret")),
+            peers.as_ref().and(options.location("cluster_peers")),
         ];
-        let Some(place) = set.into_iter().flatten().next() else {
+        let Some(location) = set.into_iter().flatten().next() else {
             return Ok(None);
         };
         let id = id.ok_or_else(|| {
-            place.error("a cluster also needs cluster_id: a name that is the same on every master")
+            location
+                .error("a cluster also needs cluster_id: a name that is the same on every master")
         })?;
         let secret = secret.ok_or_else(|| {
-            place.error(format_args!(
+            location.error(format_args!(
                 "a cluster also needs cluster_secret; {MAKE_A_SECRET}"
             ))
         })?;
@@ -79,8 +81,8 @@ fn host(node: &Node) -> Reading<String> {
 
 fn warn_if_exposed(options: &mut Options) {
     let file = options
-        .place("cluster_secret")
-        .and_then(|place| fs::metadata(&place.path).ok());
+        .location("cluster_secret")
+        .and_then(|location| fs::metadata(&location.path).ok());
     if file.is_some_and(|file| file.permissions().mode() & 0o004 != 0) {
         options.warn(
             "cluster_secret",

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use crate::error::ErrorAt;
 use crate::options::Options;
 use crate::root_dir::RootDir;
 use crate::yaml::Node;
@@ -69,9 +70,11 @@ fn format(node: &Node) -> read::Reading<LogFormat> {
 fn pki_dir(options: &mut Options, root: &RootDir, role: &str) -> Result<PathBuf, ConfigError> {
     let default = format!("/etc/brine/pki/{role}");
     let path = root.path(options, "pki_dir", &default)?;
-    match options.place("pki_dir") {
-        Some(place) if path != root.resolve(&default) && salt::paths::holds_salts_keys(&path) => {
-            Err(place.error(
+    match options.location("pki_dir") {
+        Some(location)
+            if path != root.resolve(&default) && salt::paths::holds_salts_keys(&path) =>
+        {
+            Err(location.error(
                 "pki_dir: this folder holds Salt's keys, which Brine would overwrite; name \
                  another folder, or remove the option. A minion uses Salt's key with `key_file`",
             ))

@@ -1,7 +1,10 @@
+//! Why a config cannot be used, and where.
+
 use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+
+use brine_yaml::Location;
 
 /// Why a config cannot be used. No message quotes a file's lines, as one may hold a secret.
 #[derive(Debug, thiserror::Error)]
@@ -29,30 +32,23 @@ impl ConfigError {
     }
 }
 
-/// A line of a file.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
-    pub(crate) path: Arc<Path>,
-    pub(crate) line: usize,
+impl From<brine_yaml::Error> for ConfigError {
+    fn from(error: brine_yaml::Error) -> Self {
+        error.location.error(error.cause)
+    }
 }
 
-impl Place {
-    pub(crate) fn new(path: &Path, line: usize) -> Self {
-        let path = path.into();
-        Self { path, line }
-    }
+/// Makes the error for a line of a config file.
+pub(crate) trait ErrorAt {
+    fn error(&self, cause: impl fmt::Display) -> ConfigError;
+}
 
-    pub(crate) fn error(&self, cause: impl fmt::Display) -> ConfigError {
+impl ErrorAt for Location {
+    fn error(&self, cause: impl fmt::Display) -> ConfigError {
         ConfigError::Invalid {
             path: self.path.to_path_buf(),
             line: self.line,
             cause: cause.to_string(),
         }
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, line {}", self.path.display(), self.line)
     }
 }

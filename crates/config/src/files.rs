@@ -27,7 +27,7 @@ pub(crate) fn config_dir(dir: &Path) -> Result<PathBuf, ConfigError> {
     checked.map_err(|error| ConfigError::read(dir, error))
 }
 
-/// The `*.conf` files of a `.d` folder, sorted. Hidden ones are editors' leavings.
+/// The `*.conf` files of a `.d` folder, sorted. Hidden ones are skipped, as editors leave such files.
 pub(crate) fn drop_ins(folder: &Path) -> Result<Vec<PathBuf>, ConfigError> {
     let unreadable = |error| ConfigError::read(folder, error);
     let entries = match fs::read_dir(folder) {
@@ -54,12 +54,12 @@ pub(crate) fn drop_ins(folder: &Path) -> Result<Vec<PathBuf>, ConfigError> {
 /// Bytes that don't decode become U+FFFD, so that they do no harm in a comment.
 pub(crate) fn text(path: &Path) -> Result<Zeroizing<String>, ConfigError> {
     let bytes = bytes(path).map_err(|error| ConfigError::read(path, error))?;
-    let text = Zeroizing::new(match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    });
-    let text = Zeroizing::new(text.replace("\r\n", "\n"));
+    let mut decoded = brine_protocol::text::decode(&bytes);
+    // `echo >> FILE` leaves half a character at the end of a UTF-16 file, which does no harm.
+    if !decoded.is_utf8 && bytes.len() % 2 == 1 {
+        decoded.text.pop();
+    }
+    let text = Zeroizing::new(decoded.text.replace("\r\n", "\n"));
     Ok(Zeroizing::new(text.replace('\r', "\n")))
 }
 
@@ -83,10 +83,4 @@ fn bytes(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
         return Err(io::Error::other(cause));
     }
     Ok(bytes)
-}
-
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit))
-        .map(|decoded| decoded.unwrap_or(char::REPLACEMENT_CHARACTER))
-        .collect()
 }

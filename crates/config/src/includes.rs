@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use crate::error::ErrorAt;
 use crate::read::{self, Reading};
 use crate::yaml::{self, Content, Mapping, Node};
 use crate::{ConfigError, files};
@@ -31,8 +32,8 @@ pub(crate) fn gather(
         skips_forbidden,
         warnings,
     };
-    let include = set.remove("include");
-    let drop_ins = match set.remove("default_include") {
+    let include = set.shift_remove("include");
+    let drop_ins = match set.shift_remove("default_include") {
         Some(node) if !node.is_blank() => reader.follow("default_include", &node)?,
         _ => reader.merged(files::drop_ins(&dir.join(format!("{role}.d")))?)?,
     };
@@ -70,13 +71,13 @@ impl Reader<'_> {
     }
 
     fn follow(&mut self, option: &str, node: &Node) -> Result<Mapping, ConfigError> {
-        let invalid = |cause: String| node.place.error(format_args!("{option}: {cause}"));
-        let folder = node.place.path.parent().unwrap_or(Path::new("/"));
+        let invalid = |cause: String| node.location.error(format_args!("{option}: {cause}"));
+        let folder = node.location.path.parent().unwrap_or(Path::new("/"));
         let mut paths = Vec::new();
         for pattern in patterns(node).map_err(invalid)? {
             let found = matches(folder, pattern).map_err(invalid)?;
             if found.is_empty() && option == "include" {
-                let warning = format!("{}: include: {pattern:?} matches no file", node.place);
+                let warning = format!("{}: include: {pattern:?} matches no file", node.location);
                 self.warnings.push(warning);
             }
             paths.extend(found);
@@ -101,11 +102,11 @@ impl Reader<'_> {
         let mut merged = Mapping::new();
         for path in paths {
             let mut set = read_file(&path, self.skips_forbidden, self.warnings)?;
-            if let Some(Node { place, .. }) = set.remove("default_include") {
-                let warning = format!("{place}: default_include counts only in the main file");
+            if let Some(Node { location, .. }) = set.shift_remove("default_include") {
+                let warning = format!("{location}: default_include counts only in the main file");
                 self.warnings.push(warning);
             }
-            let include = set.remove("include");
+            let include = set.shift_remove("include");
             self.open.push(identity(&path));
             self.apply(&mut set, include)?;
             self.open.pop();
@@ -119,17 +120,18 @@ impl Reader<'_> {
             match set.get(&name) {
                 Some(_) if node.is_blank() => continue,
                 Some(Node {
-                    place,
+                    location,
                     content: Content::Mapping(_),
-                }) if *place != node.place => self.warnings.push(format!(
-                    "{}: this replaces the whole mapping at {place}; to merge them, move that one \
+                }) if *location != node.location => self.warnings.push(format!(
+                    "{}: this replaces the whole mapping at {location}; to merge them, move that one \
                      into a file beside this one",
-                    node.place
+                    node.location
                 )),
                 _ => {}
             }
             set.insert(name, node);
         }
+        set.sort_keys();
     }
 }
 

@@ -3,6 +3,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::error::ErrorAt;
 use crate::options::Options;
 use crate::read::{self, Reading, Unit};
 use crate::root_dir::RootDir;
@@ -158,8 +159,8 @@ impl MasterConfig {
                 .iter()
                 .find(|other| other.0 != *name && other.1 == *port);
             // The defaults differ, so at least one of the two was set.
-            if let (Some((other, _)), Some(place)) = (clash, options.place(name)) {
-                return Err(place.error(format_args!(
+            if let (Some((other, _)), Some(location)) = (clash, options.location(name)) {
+                return Err(location.error(format_args!(
                     "{name} and {other} are both {port}; they must differ"
                 )));
             }

@@ -3,8 +3,9 @@ use std::time::Duration;
 
 use brine_protocol::session::MAX_OPEN_JOBS;
 use brine_protocol::{Address, Fingerprint, MAX_RETURN_BYTES, Map, MinionId, MinionKey, Value};
+use brine_yaml::Location;
 
-use crate::error::Place;
+use crate::error::ErrorAt;
 use crate::options::Options;
 use crate::read::{self, Reading};
 use crate::root_dir::RootDir;
@@ -157,7 +158,7 @@ fn id_in_file(path: &Path) -> Result<Option<MinionId>, ConfigError> {
         Some(id) => id
             .parse()
             .map(Some)
-            .map_err(|error| Place::new(path, 1).error(error)),
+            .map_err(|error| Location::new(path, 1).error(error)),
     }
 }
 

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use crate::error::Place;
+use brine_yaml::Location;
+
+use crate::error::ErrorAt;
 use crate::read::Reading;
 use crate::salt::{self, Role};
 use crate::yaml::{Mapping, Node};
@@ -63,7 +65,7 @@ impl Options {
         let Some(node) = self.set.get(name).filter(has_value) else {
             return Ok(None);
         };
-        let invalid = |cause| node.place.error(format_args!("{name}: {cause}"));
+        let invalid = |cause| node.location.error(format_args!("{name}: {cause}"));
         read(node).map(Some).map_err(invalid)
     }
 
@@ -73,13 +75,13 @@ impl Options {
     }
 
     /// Where the option is set.
-    pub(crate) fn place(&self, name: &str) -> Option<&Place> {
-        self.set.get(name).map(|node| &node.place)
+    pub(crate) fn location(&self, name: &str) -> Option<&Location> {
+        self.set.get(name).map(|node| &node.location)
     }
 
     pub(crate) fn warn(&mut self, name: &str, warning: &str) {
-        if let Some(place) = self.place(name) {
-            self.warnings.push(format!("{place}: {name}: {warning}"));
+        if let Some(location) = self.location(name) {
+            self.warnings.push(format!("{location}: {name}: {warning}"));
         }
     }
 
@@ -91,7 +93,7 @@ impl Options {
     ) -> Result<(), ConfigError> {
         for (name, node) in self.unknown() {
             if let Some(danger) = salt::danger(role, name, node, knows_cluster) {
-                return Err(node.place.error(format_args!(
+                return Err(node.location.error(format_args!(
                     "{name}: this protection is not supported: {danger}. Remove the option to run \
                      without it"
                 )));
@@ -103,7 +105,11 @@ impl Options {
     /// Warns of every option that nothing asked for.
     pub(crate) fn finish<T>(self, config: T) -> Loaded<T> {
         let ignored = self.unknown().into_iter().map(|(name, node)| {
-            format!("{}: {}", node.place, unknown::describe(name, &self.known))
+            format!(
+                "{}: {}",
+                node.location,
+                unknown::describe(name, &self.known)
+            )
         });
         // A file that is included twice has given its warnings twice.
         let mut seen = HashSet::new();
@@ -118,7 +124,7 @@ impl Options {
             .iter()
             .filter(|(name, _)| !self.known.contains(&name.as_str()))
             .collect();
-        unknown.sort_by_key(|(_, node)| &node.place);
+        unknown.sort_by_key(|(_, node)| &node.location);
         unknown
     }
 }

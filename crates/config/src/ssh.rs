@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use brine_protocol::MinionId;
+use brine_yaml::{Document, Repeat};
 
 pub use self::login::SshLogin;
+use crate::error::ErrorAt;
 use crate::options::Options;
 use crate::read::{self, Reading};
 use crate::salt::Role;
@@ -80,11 +82,11 @@ impl SshRoster {
         );
         let mut hosts = BTreeMap::new();
         for (id, node) in entries(&path)? {
-            let id: MinionId = id.parse().map_err(|error| node.place.error(error))?;
+            let id: MinionId = id.parse().map_err(|error| node.location.error(error))?;
             let mut login = SshLogin::read(&node, &mut ignored)?.or(&defaults);
             if login.host.is_none() {
                 let unfit = |_| {
-                    node.place
+                    node.location
                         .error("this entry needs a `host`, as its id is no host name")
                 };
                 login.host = Some(login::host(id.as_str()).map_err(unfit)?);
@@ -117,11 +119,16 @@ fn entries(path: &Path) -> Result<yaml::Mapping, ConfigError> {
             "Brine does not render Jinja; write the roster as plain YAML",
         ));
     }
-    let mut repeats = Vec::new();
-    let entries = yaml::read_mapping(path, &mut repeats)?;
-    repeats.first().map_or(Ok(entries), |repeat| {
-        Err(refuse(&repeat.replace("this replaces", "this repeats")))
-    })
+    let Document { mapping, repeats } = yaml::read(path)?;
+    match repeats.first() {
+        Some(Repeat {
+            location,
+            earlier_line,
+        }) => Err(refuse(&format!(
+            "{location}: this repeats line {earlier_line}, which has the same name"
+        ))),
+        None => Ok(mapping),
+    }
 }
 
 /// Each group as a compound expression of one list.

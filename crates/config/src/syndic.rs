@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use brine_protocol::{Address, Fingerprint, MinionId};
 
+use crate::error::ErrorAt;
 use crate::options::Options;
 use crate::root_dir::RootDir;
 use crate::yaml::Node;
@@ -46,16 +47,16 @@ impl SyndicConfig {
         let manage_keys = options.flag("syndic_manage_keys")?;
         let log_file = root.path(options, "syndic_log_file", "/var/log/brine/syndic")?;
 
-        let Some((masters, place)) = masters
+        let Some((masters, location)) = masters
             .filter(|masters| !masters.is_empty())
-            .zip(options.place("syndic_master"))
+            .zip(options.location("syndic_master"))
         else {
             return Ok(None);
         };
         let id = match id {
             Some(id) => id,
             None => default_name(cluster).parse().map_err(|error| {
-                place.error(format_args!("this branch needs a syndic_id: {error}"))
+                location.error(format_args!("this branch needs a syndic_id: {error}"))
             })?,
         };
         Ok(Some(Self {

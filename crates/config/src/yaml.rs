@@ -1,79 +1,53 @@
-//! YAML as a tree that remembers lines, and leaves scalars as they were typed.
+//! Config files as YAML trees, and how the trees of several files merge.
 //!
-//! What `007` or `no` means depends on the option, so typing waits until an option is read.
+//! Names are kept sorted. Grains and grants then have one order however the files are laid out,
+//! and masters that compare their grants agree.
 
-mod parse;
-mod scalar;
-mod syntax;
+mod ipv6;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use brine_protocol::{Map, Value};
+pub(crate) use brine_yaml::{Content, Mapping, Node};
+use brine_yaml::{Document, Repeat, Scalar, Typing};
 
-use crate::error::Place;
+use crate::{ConfigError, files};
 
-pub(crate) use parse::read_mapping;
-pub(crate) use scalar::Scalar;
-
-pub(crate) type Mapping = BTreeMap<String, Node>;
-
-#[derive(Clone)]
-pub(crate) struct Node {
-    /// For a mapping's value, the line of its name.
-    pub(crate) place: Place,
-    pub(crate) content: Content,
+/// Reads a file of `name: value` lines. One that is missing or holds only comments has none.
+pub(crate) fn read(path: &Path) -> Result<Document, ConfigError> {
+    let mut document = brine_yaml::read_file(path, &ipv6::quote(&files::text(path)?))?;
+    sort_names(&mut document.mapping);
+    Ok(document)
 }
 
-#[derive(Clone)]
-pub(crate) enum Content {
-    Scalar(Scalar),
-    List(Vec<Node>),
-    Mapping(Mapping),
+/// As [`read`], with a warning for each name that stands twice.
+pub(crate) fn read_mapping(
+    path: &Path,
+    warnings: &mut Vec<String>,
+) -> Result<Mapping, ConfigError> {
+    let Document { mapping, repeats } = read(path)?;
+    warnings.extend(repeats.iter().map(
+        |Repeat {
+             location,
+             earlier_line,
+         }| {
+            format!("{location}: this replaces line {earlier_line}, which has the same name")
+        },
+    ));
+    Ok(mapping)
 }
 
-impl Node {
-    pub(crate) fn scalar(&self) -> Option<&Scalar> {
-        match &self.content {
-            Content::Scalar(scalar) => Some(scalar),
-            Content::List(_) | Content::Mapping(_) => None,
-        }
-    }
+fn sort_names(mapping: &mut Mapping) {
+    mapping.sort_unstable_keys();
+    mapping.values_mut().for_each(sort_below);
+}
 
-    /// Whether nothing at all follows the colon.
-    pub(crate) fn is_blank(&self) -> bool {
-        self.scalar().is_some_and(Scalar::is_blank)
-    }
-
-    /// Whether it is blank, null or `''`.
-    pub(crate) fn is_nothing(&self) -> bool {
-        self.scalar()
-            .is_some_and(|scalar| scalar.is_null() || scalar.text().is_empty())
-    }
-
-    /// The tree as data, typed as Salt types it.
-    pub(crate) fn to_value(&self) -> Value {
-        match &self.content {
-            Content::Scalar(scalar) => scalar.to_value(),
-            Content::List(items) => items.iter().map(Self::to_value).collect(),
-            Content::Mapping(mapping) => to_map(mapping).into(),
-        }
-    }
-
-    fn merge(&mut self, later: Self) {
-        self.place = later.place;
-        match (&mut self.content, later.content) {
-            (Content::Mapping(mapping), Content::Mapping(more)) => merge(mapping, more),
-            (Content::List(items), Content::List(mut more)) => {
-                let held: BTreeSet<_> = items
-                    .iter()
-                    .filter_map(Self::scalar)
-                    .map(Scalar::text)
-                    .collect();
-                more.retain(|item| item.scalar().is_none_or(|new| !held.contains(new.text())));
-                items.append(&mut more);
-            }
-            (earlier, later) => *earlier = later,
-        }
+fn sort_below(node: &mut Node) {
+    match &mut node.content {
+        Content::Scalar(_) => {}
+        Content::List(items) => items.iter_mut().for_each(sort_below),
+        Content::Mapping(mapping) => sort_names(mapping),
     }
 }
 
@@ -83,15 +57,34 @@ pub(crate) fn merge(mapping: &mut Mapping, later: Mapping) {
     for (name, node) in later {
         match mapping.get_mut(&name) {
             Some(_) if node.is_blank() => {}
-            Some(earlier) => earlier.merge(node),
-            None => drop(mapping.insert(name, node)),
+            Some(earlier) => merge_node(earlier, node),
+            None => _ = mapping.insert(name, node),
         }
+    }
+    mapping.sort_keys();
+}
+
+fn merge_node(earlier: &mut Node, later: Node) {
+    earlier.location = later.location;
+    match (&mut earlier.content, later.content) {
+        (Content::Mapping(mapping), Content::Mapping(more)) => merge(mapping, more),
+        (Content::List(items), Content::List(mut more)) => {
+            let held: BTreeSet<_> = items
+                .iter()
+                .filter_map(Node::scalar)
+                .map(Scalar::text)
+                .collect();
+            more.retain(|item| item.scalar().is_none_or(|new| !held.contains(new.text())));
+            items.append(&mut more);
+        }
+        (earlier, later) => *earlier = later,
     }
 }
 
+pub(crate) fn to_value(node: &Node) -> Value {
+    node.to_value(Typing::Config)
+}
+
 pub(crate) fn to_map(mapping: &Mapping) -> Map<String, Value> {
-    mapping
-        .iter()
-        .map(|(name, node)| (name.clone(), node.to_value()))
-        .collect()
+    brine_yaml::to_map(mapping, Typing::Config)
 }

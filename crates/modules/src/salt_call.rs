@@ -1,11 +1,10 @@
 //! Runs a function that Brine lacks through the host's `salt-call`.
 
-mod literal;
-
 use std::mem;
 
 use brine_config::{SaltFallback, StateSource};
 use brine_protocol::{Call, Value};
+use brine_yaml::{Emitter, Quoting};
 use tokio::process::Command;
 
 use crate::function::blocking;
@@ -56,8 +55,7 @@ fn input(fallback: &SaltFallback, call: &Call) -> String {
     }
     lines += &format!("--\n{}\n", call.function);
     for argument in call.to_list() {
-        literal::write(&mut lines, &argument);
-        lines.push('\n');
+        lines += &format!("{}\n", Emitter::one_line(Quoting::Ascii).display(&argument));
     }
     lines
 }

@@ -26,6 +26,7 @@ mod secret;
 pub mod session;
 mod signing;
 mod target;
+pub mod text;
 pub mod ticket;
 mod timestamp;
 

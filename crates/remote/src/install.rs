@@ -45,7 +45,7 @@ pub(crate) fn run(
     };
     match minion {
         _ if program.exists() => {}
-        Some(bytes) => place(&program, bytes)?,
+        Some(bytes) => write_program(&program, bytes)?,
         None => return Ok(Response::NeedsMinion),
     }
 
@@ -152,7 +152,7 @@ fn check_unclaimed(
     Ok(())
 }
 
-fn place(program: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+fn write_program(program: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     let folder = program.parent().unwrap_or(program);
     fs::create_dir_all(folder).about("create the folder", folder)?;
     let staged = Staged::new(program, Readers::Owner)?;

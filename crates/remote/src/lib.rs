@@ -15,6 +15,7 @@ use brine_config::MinionConfig;
 use brine_modules::Context;
 use brine_os::files::{self, About, Readers};
 use brine_protocol::{Call, Map, MinionId, Return, Value, codec};
+use brine_yaml::{Emitter, Quoting};
 use sha2::{Digest, Sha256};
 
 use self::message::{MARK, MAX_REQUEST_BYTES, MAX_RESULT_BYTES, Request, Response, Task};
@@ -110,30 +111,15 @@ fn run(config_dir: &Path, config: &str, call: &Call) -> anyhow::Result<Return> {
 /// One option a line.
 fn config_text(id: &MinionId, mut options: Map<String, Value>) -> String {
     options.insert("id".into(), id.as_str().into());
-    let line = |(name, value)| format!("{}: {}\n", flow(&Value::String(name)), flow(&value));
-    options.into_iter().map(line).collect()
-}
-
-/// As JSON, but for what YAML would read otherwise: exponents, and characters
-/// that do not print.
-fn flow(value: &Value) -> String {
-    let join = |parts: Vec<String>| parts.join(", ");
-    let escape = |c: char| match c {
-        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-            format!("\\u{:04x}", u32::from(c))
-        }
-        _ => c.to_string(),
+    let emitter = Emitter::one_line(Quoting::Double);
+    let line = |(name, value): (String, Value)| {
+        format!(
+            "{}: {}\n",
+            emitter.display(&name.into()),
+            emitter.display(&value)
+        )
     };
-    let entry =
-        |(name, value): (&String, _)| format!("{}: {}", flow(&name.as_str().into()), flow(value));
-    match value {
-        Value::Array(items) => format!("[{}]", join(items.iter().map(flow).collect())),
-        Value::Object(entries) => format!("{{{}}}", join(entries.iter().map(entry).collect())),
-        Value::Number(number) if let Some(float) = number.as_f64().filter(|_| number.is_f64()) => {
-            format!("{float}{}", if float.fract() == 0.0 { ".0" } else { "" })
-        }
-        other => other.to_string().chars().map(escape).collect(),
-    }
+    options.into_iter().map(line).collect()
 }
 
 /// Writes the file unless it reads so already, and says whether it did.

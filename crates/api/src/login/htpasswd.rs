@@ -9,6 +9,7 @@ use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use brine_os::files::About;
+use brine_protocol::text::{self, BYTE_ORDER_MARK};
 use md5::{Digest, Md5};
 use sha_crypt::{PasswordVerifier, ShaCrypt};
 use subtle::ConstantTimeEq;
@@ -29,7 +30,11 @@ pub(super) fn verify(path: &Path, name: &str, password: &str) -> anyhow::Result<
     let mut bytes = Zeroizing::new(Vec::new());
     (File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)))
         .about("read", path)?;
-    match find(&bytes, name).with_context(|| file.to_string())? {
+    let text = text::decode(&bytes)
+        .exact()
+        .filter(|text| !text.contains('\0'));
+    let text = text.with_context(|| format!("{file}: it is not UTF-8 text; save it as UTF-8"))?;
+    match find(&text, name) {
         Ok(own) => matches(own, password).with_context(|| format!("{file}, at this user")),
         // The same work, so that the time does not tell which users there are.
         Err(other) => Ok(matches(other, password).is_ok_and(|_| false)),
@@ -37,14 +42,10 @@ pub(super) fn verify(path: &Path, name: &str, password: &str) -> anyhow::Result<
 }
 
 /// The user's first hash, or else another user's.
-pub(crate) fn find<'a>(bytes: &'a [u8], name: &str) -> anyhow::Result<Result<&'a str, &'a str>> {
-    let text = str::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'));
-    let text = text.context("it is not UTF-8 text; save it as UTF-8")?;
+pub(crate) fn find<'a>(text: &'a str, name: &str) -> Result<&'a str, &'a str> {
     let lines = text
         .split(['\n', '\r'])
-        .map(|line| line.trim_start_matches('\u{feff}').trim());
+        .map(|line| line.trim_start_matches(BYTE_ORDER_MARK).trim());
     let entries = lines
         .filter(|line| !line.starts_with('#'))
         .filter_map(|line| {
@@ -52,11 +53,11 @@ pub(crate) fn find<'a>(bytes: &'a [u8], name: &str) -> anyhow::Result<Result<&'a
             fields.next().zip(fields.next())
         });
     let other = entries.clone().next().map_or("", |(_, hash)| hash);
-    Ok(entries
+    entries
         .into_iter()
         .find(|(user, _)| *user == name)
         .map(|(_, hash)| hash)
-        .ok_or(other))
+        .ok_or(other)
 }
 
 fn matches(hash: &str, password: &str) -> anyhow::Result<bool> {

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use brine_protocol::{Map, Value};
+use brine_yaml::Location;
 
 use crate::ConfigError;
-use crate::error::Place;
+use crate::error::ErrorAt;
 use crate::read::{self, Reading};
 use crate::yaml::{self, Content, Node};
 
@@ -38,15 +39,15 @@ pub struct SshLogin {
 
 /// The first place of each field that has no effect, so a long roster warns of it once.
 #[derive(Default)]
-pub(super) struct Ignored(BTreeMap<String, Place>);
+pub(super) struct Ignored(BTreeMap<String, Location>);
 
 impl Ignored {
     pub(super) fn into_warnings(self) -> Vec<String> {
-        let warning = |(field, place): (String, Place)| match &*field {
+        let warning = |(field, location): (String, Location)| match &*field {
             "passwd" | "priv_passwd" => {
-                format!("{place}: `{field}` is ignored: brine-ssh logs in with keys or an agent")
+                format!("{location}: `{field}` is ignored: brine-ssh logs in with keys or an agent")
             }
-            _ => format!("{place}: Salt's field `{field}` is ignored"),
+            _ => format!("{location}: Salt's field `{field}` is ignored"),
         };
         self.0.into_iter().map(warning).collect()
     }
@@ -61,7 +62,9 @@ impl SshLogin {
                 true => Err("expected a host, or indented `name: value` lines".into()),
                 false => login.set("host", node),
             };
-            return set.map(|()| login).map_err(|cause| node.place.error(cause));
+            return set
+                .map(|()| login)
+                .map_err(|cause| node.location.error(cause));
         };
         for (field, value) in fields.iter().filter(|(_, value)| !value.is_nothing()) {
             let mut salts = SALT_ONLY
@@ -71,12 +74,12 @@ impl SshLogin {
                 let first = ignored
                     .0
                     .entry(field.clone())
-                    .or_insert(value.place.clone());
-                *first = value.place.clone().min(first.clone());
+                    .or_insert(value.location.clone());
+                *first = value.location.clone().min(first.clone());
             } else {
                 login
                     .set(field, value)
-                    .map_err(|cause| value.place.error(cause))?;
+                    .map_err(|cause| value.location.error(cause))?;
             }
         }
         Ok(login)

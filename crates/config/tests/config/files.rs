@@ -29,6 +29,7 @@ fn files_as_people_save_them_read_as_clean_ones() {
         [b"# caf\xe9\n", clean.as_bytes()].concat(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
+        [utf16(u16::to_le_bytes), b"\n".to_vec()].concat(),
     ];
     let mut folder = Folder::new().with("minion", clean);
     let read = |folder: &Folder| format!("{:?}", folder.minion().unwrap().config);
@@ -203,6 +204,19 @@ fn grains_merge_as_in_salt() {
             "minion.d/b.conf, line 1: this replaces the whole mapping at minion, line 1; to merge \
         them, move that one into a file beside this one"
         ]
+    );
+}
+
+#[test]
+fn grains_are_sorted_by_name_however_the_files_order_them() {
+    let loaded = Folder::new()
+        .with("minion.d/a.conf", "grains: {z: [{d: 1, c: -.5}], m: 1}")
+        .with("minion.d/b.conf", "grains: {a: 1}")
+        .minion()
+        .unwrap();
+    assert_eq!(
+        Value::from(loaded.config.grains).to_string(),
+        r#"{"a":1,"m":1,"z":[{"c":-0.5,"d":1}]}"#
     );
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use brine_jobs::Glob;
+use brine_protocol::text::{self, BYTE_ORDER_MARK};
 use brine_protocol::{FleetPath, MinionId};
 use regex::Regex;
 use sha2::{Digest, Sha256};
@@ -25,13 +26,13 @@ impl NameList {
     pub(super) const MAX_BYTES: u64 = 16 << 20;
 
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let text = str::from_utf8(bytes)
-            .ok()
+        let text = text::decode(bytes)
+            .exact()
             .filter(|text| !text.contains('\0'));
         let text = text.ok_or("which is not UTF-8 text; save it as UTF-8")?;
         let (mut list, mut entries) = (Self::default(), BTreeSet::new());
         for (number, line) in (1..).zip(
-            text.replace('\u{feff}', "")
+            text.replace(BYTE_ORDER_MARK, "")
                 .replace("\r\n", "\n")
                 .split(['\n', '\r']),
         ) {

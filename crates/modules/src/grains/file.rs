@@ -6,7 +6,7 @@ use std::path::Path;
 
 use brine_config::read_grains;
 use brine_os::files::{self, About, Readers};
-use brine_protocol::Value;
+use brine_protocol::{Value, text};
 use tempfile::NamedTempFile;
 
 use super::Grains;
@@ -16,11 +16,16 @@ use crate::staged;
 /// A grain's name, and its new value unless it is to go.
 pub(super) type Change<'a> = (&'a str, Option<&'a Value>);
 
-/// Nothing replaces the file that does not read back as exactly the grains that are wanted.
+/// Replaces the file only with a text that reads back as exactly the grains that are wanted.
 pub(super) fn write(path: &Path, changes: &[Change<'_>]) -> Answer<()> {
     let mut wanted = read_grains(path)?;
     let old = files::read(path)?.unwrap_or_default();
-    let mut text = String::from_utf8(old.clone()).ok();
+    // Only UTF-8 is edited line by line. Any other file is written anew.
+    let decoded = text::decode(&old);
+    let mut text = (decoded.is_utf8 && !decoded.has_errors).then(|| decoded.text.to_string());
+    let byte_order_mark = old
+        .strip_suffix(decoded.text.as_bytes())
+        .unwrap_or_default();
     for &(name, value) in changes {
         text = text.map(|text| edit(&text, name, value));
         match value {
@@ -32,7 +37,7 @@ pub(super) fn write(path: &Path, changes: &[Change<'_>]) -> Answer<()> {
         |file: &NamedTempFile| read_grains(file.path()).is_ok_and(|read| read == wanted);
     let target = staged::resolve(path).about("write", path)?;
     let edited = text
-        .map(|text| stage(&target, text.as_bytes()))
+        .map(|text| stage(&target, &[byte_order_mark, text.as_bytes()].concat()))
         .transpose()?;
     let file = match edited.filter(reads_back) {
         Some(file) => file,
@@ -91,7 +96,6 @@ fn entry(name: &str, value: &Value) -> String {
 }
 
 fn edit(text: &str, name: &str, value: Option<&Value>) -> String {
-    let (mark, text) = text.split_at(if text.starts_with('\u{feff}') { 3 } else { 0 });
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let mut lines: Vec<_> = text.lines().map(str::to_owned).collect();
     let spellings = [
@@ -122,5 +126,5 @@ fn edit(text: &str, name: &str, value: Option<&Value>) -> String {
     lines.splice(start..end, value.map(|value| entry(name, value)));
     lines
         .iter()
-        .fold(mark.to_owned(), |text, line| text + line + newline)
+        .fold(String::new(), |text, line| text + line + newline)
 }
