@@ -1,5 +1,5 @@
 fn main() -> std::process::ExitCode {
-    brine_cli::daemon::master_main(
+    brine_daemon::master_main(
         "Authenticates minions and publishes jobs",
         brine_master::run,
         brine_master::check_grants,

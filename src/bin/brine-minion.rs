@@ -1,5 +1,5 @@
 fn main() -> std::process::ExitCode {
-    brine_cli::daemon::main(
+    brine_daemon::main(
         "brine-minion",
         "Runs the jobs that its masters publish",
         brine_minion::run,

@@ -1,5 +1,5 @@
 fn main() -> std::process::ExitCode {
-    brine_cli::daemon::main(
+    brine_daemon::main(
         "brine-syndic",
         "Links the master beside it to the tier above",
         brine_syndic::run,

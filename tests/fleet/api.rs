@@ -1,5 +1,6 @@
 //! The HTTP API, with pepper and curl as its clients.
 
+mod kinds;
 mod refusals;
 
 use std::fs;

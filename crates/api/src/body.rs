@@ -1,7 +1,10 @@
 //! Reads a request's body as a list of mappings.
 
-use brine_http::{Fault, StatusCode};
+use brine_client::ErrorKind;
+use brine_http::StatusCode;
 use brine_protocol::{Map, Value, text};
+
+use crate::error::ApiError;
 
 pub(crate) type Fields = Map<String, Value>;
 
@@ -10,14 +13,15 @@ const MAX_LOWSTATES: usize = 256;
 /// Well below what a message between Brine's programs may have.
 const MAX_DEPTH: usize = 64;
 
-/// At least one. No error quotes the body, which may hold a password.
-pub(crate) fn decode(content_type: &str, bytes: &[u8]) -> Result<Vec<Fields>, Fault> {
+/// Gives at least one mapping. No error quotes the body, which may hold a password.
+pub(crate) fn decode(content_type: &str, bytes: &[u8]) -> Result<Vec<Fields>, ApiError> {
     let kind = content_type.split(';').next().unwrap_or_default();
     match kind.trim().to_ascii_lowercase().as_str() {
         "application/x-www-form-urlencoded" => Ok(vec![form(bytes)]),
         "application/json" | "text/plain" => json(bytes),
-        _ => Err(Fault::new(
+        _ => Err(ApiError::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            ErrorKind::Invalid,
             "the Content-Type is application/json or application/x-www-form-urlencoded",
         )),
     }
@@ -36,14 +40,14 @@ fn form(bytes: &[u8]) -> Fields {
     fields
 }
 
-fn json(bytes: &[u8]) -> Result<Vec<Fields>, Fault> {
+fn json(bytes: &[u8]) -> Result<Vec<Fields>, ApiError> {
     let text = text::decode(bytes).exact();
     let text =
-        text.ok_or_else(|| Fault::bad_request("the body is not JSON: it is not UTF-8 text"))?;
+        text.ok_or_else(|| ApiError::bad_request("the body is not JSON: it is not UTF-8 text"))?;
     let value: Value = serde_json::from_slice(&quote_long_integers(text.as_bytes()))
-        .map_err(|error| Fault::bad_request(format_args!("the body is not JSON: {error}")))?;
+        .map_err(|error| ApiError::bad_request(format_args!("the body is not JSON: {error}")))?;
     if depth(&value) > MAX_DEPTH {
-        return Err(Fault::bad_request(format_args!(
+        return Err(ApiError::bad_request(format_args!(
             "the body nests over {MAX_DEPTH} levels deep"
         )));
     }
@@ -58,7 +62,7 @@ fn json(bytes: &[u8]) -> Result<Vec<Fields>, Fault> {
     (list.into_iter().map(fields).collect::<Option<Vec<_>>>())
         .filter(|list| (1..=MAX_LOWSTATES).contains(&list.len()))
         .ok_or_else(|| {
-            Fault::bad_request(format_args!(
+            ApiError::bad_request(format_args!(
                 "the body is one object, or a list of 1 to {MAX_LOWSTATES}"
             ))
         })

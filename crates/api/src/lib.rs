@@ -5,6 +5,7 @@
 
 mod body;
 mod clients;
+mod error;
 mod login;
 mod lowstate;
 mod routes;
@@ -15,11 +16,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use brine_cli::client::{self, Client};
+use brine_client::Connection;
 use brine_config::{Loaded, LogLevel, MasterConfig};
-use brine_http::{Fault, Security, StatusCode};
+use brine_http::Security;
 use brine_os::log;
 use brine_os::process::{self, StopSignals};
+use brine_protocol::text::harmless;
 use tokio::net::TcpListener;
 
 use self::routes::Api;
@@ -27,9 +29,11 @@ use self::routes::Api;
 /// Runs until it is told to stop.
 pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<ExitCode> {
     let Loaded { config, warnings } = MasterConfig::load(config_dir)?;
-    let (daemon, address) = (&config.daemon, config.api.listen);
-    // Before root is given up, which the key and the port may need.
-    let (log_file, configured) = (log::open(&config.api.log_file)?, tls::configured(&config)?);
+    let daemon = &config.daemon;
+    let address = config.api.listen;
+    // Open the log, the key and the port before giving up root, which they may need.
+    let log_file = log::open(&config.api.log_file)?;
+    let configured = tls::configured(&config)?;
     let listener = std::net::TcpListener::bind(address)
         .with_context(|| format!("cannot listen on {address} (rest_cherrypy)"))?;
     process::settle(daemon.user.as_deref(), &[&daemon.pki_dir])?;
@@ -45,7 +49,10 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
         tracing::warn!("disable_ssl is set, so passwords and tokens travel in clear");
     }
 
-    let api = Arc::new(Api::new(Client::new(&config, config_dir), &config));
+    let master = Connection::new(&config, config_dir, |notice| {
+        tracing::info!("{}", harmless(&notice.to_string()))
+    });
+    let api = Arc::new(Api::new(master, &config));
     let handle = move |peer, head, body| api.clone().respond(peer, head, body);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
@@ -63,16 +70,6 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
     // A PAM module that hangs must not hold up the end.
     runtime.shutdown_background();
     outcome
-}
-
-fn fault(error: client::Error) -> Fault {
-    match error {
-        // Salt's clients know no 403.
-        client::Error::Denied(cause) => Fault::new(StatusCode::UNAUTHORIZED, cause),
-        client::Error::Malformed(cause) => Fault::bad_request(cause),
-        client::Error::NotFound(cause) => Fault::new(StatusCode::NOT_FOUND, cause),
-        client::Error::Failed(cause) => Fault::new(StatusCode::SERVICE_UNAVAILABLE, cause),
-    }
 }
 
 #[cfg(fuzzing)]

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_access::Throttle;
+use brine_client::ErrorKind;
 use brine_config::AccessConfig;
-use brine_http::{Fault, Peer, StatusCode};
+use brine_http::{Peer, StatusCode};
 use brine_os::process::groups_of;
 use brine_protocol::Value;
 use brine_protocol::access::{Backend, Token};
@@ -21,11 +22,13 @@ use tokio::time::timeout;
 use zeroize::Zeroizing;
 
 use crate::body::Fields;
+use crate::error::ApiError;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_PASSWORD_BYTES: usize = 1024;
 
-/// Fewer than an address may fail, so that right passwords in parallel are never turned away.
+/// Each check takes a turn of its address. This is below the failures that an address is allowed,
+/// so that right passwords in parallel are never turned away.
 const CHECKS_AT_ONCE: usize = 8;
 const QUEUE_LIMIT: Duration = Duration::from_secs(15);
 
@@ -69,7 +72,7 @@ pub(crate) struct Logins {
 /// A turn is taken before a password is checked, and given back if it was right.
 struct Limits {
     by_network: Throttle<IpAddr>,
-    /// Faster than one address can fail, so that it takes several to lock a user out.
+    /// Refills faster than `by_network`, so that one address alone cannot lock a user out.
     by_name: Throttle<String>,
     successes: Throttle<String>,
 }
@@ -95,17 +98,15 @@ impl Limits {
     }
 }
 
-/// Also for the right password of a user without grants, or the API would confirm root's.
-pub(crate) fn refused() -> Fault {
-    Fault::new(
-        StatusCode::UNAUTHORIZED,
-        "could not authenticate with these credentials",
-    )
+/// The answer to every wrong login. A user without grants gets it for the right password too, so
+/// that the API cannot be used to guess root's.
+pub(crate) fn refused() -> ApiError {
+    ApiError::unauthorized("could not authenticate with these credentials")
 }
 
-fn too_many(wait: Duration) -> Fault {
+fn too_many(wait: Duration) -> ApiError {
     let cause = format!("too many logins; try again in {} s", wait.as_secs() + 1);
-    Fault::new(StatusCode::TOO_MANY_REQUESTS, cause)
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, ErrorKind::Limit, cause)
 }
 
 impl Logins {
@@ -122,19 +123,20 @@ impl Logins {
         &self,
         peer: &Peer,
         credentials: Credentials,
-    ) -> Result<Request, Fault> {
-        let (network, address) = (peer.network(), peer.address);
+    ) -> Result<Request, ApiError> {
+        let network = peer.network();
+        let address = peer.address;
         let name: String = credentials.name.chars().take(MAX_NAME_BYTES).collect();
-        let place = timeout(QUEUE_LIMIT, self.checks.clone().acquire_owned()).await;
-        let place = place.map_err(|_| too_many(QUEUE_LIMIT))?;
+        let permit = timeout(QUEUE_LIMIT, self.checks.clone().acquire_owned()).await;
+        let permit = permit.map_err(|_| too_many(QUEUE_LIMIT))?;
         self.limits
             .lock()
             .begin(network, &name, Instant::now())
             .map_err(too_many)?;
         let config = self.config.clone();
-        // The place goes with the work, which a caller that hangs up does not stop.
+        // The check holds the permit until it ends, as it goes on if the caller hangs up.
         let checked =
-            spawn_blocking(move || (verify(&config, &credentials, address), place).0).await;
+            spawn_blocking(move || (verify(&config, &credentials, address), permit).0).await;
         match checked.map_err(anyhow::Error::from).flatten() {
             Ok(Some(request)) => {
                 self.limits

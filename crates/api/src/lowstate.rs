@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use brine_cli::client::{self, Job, Size};
-use brine_protocol::{Call, Value};
+use brine_client::arguments::read_list;
+use brine_client::batch::Batch;
+use brine_client::seconds;
+use brine_client::target::read_target;
+use brine_protocol::{Call, Target, Value};
 
 use crate::body::Fields;
 
 pub(crate) const CLIENTS: [&str; 5] = ["local", "local_async", "local_batch", "runner", "wheel"];
 
-/// They change how Salt works inside or what it prints, and not what runs where.
+/// These fields change how Salt works inside or what it prints, and not what runs where.
 const IGNORED: [&str; 9] = [
     "expect_minions",
     "gather_job_timeout",
@@ -28,18 +31,20 @@ pub(crate) enum Lowstate {
         full_return: bool,
     },
     LocalAsync(Job),
-    LocalBatch {
-        job: Job,
-        size: Size,
-        wait: Duration,
-        failhard: bool,
-    },
+    LocalBatch(Job, Batch),
     Runner {
         call: Call,
         timeout: Option<Duration>,
         full_return: bool,
     },
     Wheel(Call),
+}
+
+pub(crate) struct Job {
+    pub(crate) target: Target,
+    pub(crate) call: Call,
+    /// `None` for the master's.
+    pub(crate) timeout: Option<Duration>,
 }
 
 type Reading<T> = Result<T, String>;
@@ -53,20 +58,15 @@ impl Lowstate {
             .text("client")?
             .filter(|client| enabled.contains(&client.as_str()));
         let client = client.ok_or_else(|| format!("client is one of: {}", enabled.join(", ")))?;
-        let (full_return, timeout) = (rest.flag("full_return")?, rest.seconds("timeout")?);
+        let full_return = rest.flag("full_return")?;
+        let timeout = rest.seconds("timeout")?;
         let lowstate = match client.as_str() {
             "local" => Self::Local {
                 job: rest.job(timeout)?,
                 full_return,
             },
             "local_async" => Self::LocalAsync(rest.job(timeout)?),
-            "local_batch" => Self::LocalBatch {
-                job: rest.job(timeout)?,
-                size: (rest.text("batch")?.as_deref().unwrap_or("10%").parse())
-                    .map_err(|cause| format!("batch: {cause}"))?,
-                wait: rest.seconds("batch_wait")?.unwrap_or_default(),
-                failhard: rest.flag("failhard")?,
-            },
+            "local_batch" => Self::LocalBatch(rest.job(timeout)?, rest.batch()?),
             "runner" => Self::Runner {
                 call: rest.call_on_master()?,
                 timeout,
@@ -74,7 +74,7 @@ impl Lowstate {
             },
             _ => Self::Wheel(rest.call_on_master()?),
         };
-        // To pass over `batch` or `subset` would run a job on more minions at once than was meant.
+        // Refuse any other field. Ignoring `batch` or `subset` would run the job on too many minions.
         match rest.0.iter().find(|(_, value)| **value != "") {
             Some((name, _)) => Err(format!("the client {client} does not take {name:?}")),
             None => Ok(lowstate),
@@ -100,7 +100,7 @@ impl Rest {
     }
 
     fn seconds(&mut self, name: &str) -> Reading<Option<Duration>> {
-        let seconds = self.text(name)?.map(|text| client::timeout(&text));
+        let seconds = self.text(name)?.map(|text| seconds::timeout(&text));
         seconds
             .transpose()
             .map_err(|cause| format!("{name}: {cause}"))
@@ -109,7 +109,7 @@ impl Rest {
     fn job(&mut self, timeout: Option<Duration>) -> Reading<Job> {
         let expression = self.0.shift_remove("tgt").ok_or("tgt is missing")?;
         let kind = self.text("tgt_type")?.or(self.text("expr_form")?);
-        let mut target = client::read_target(kind.as_deref().unwrap_or("glob"), &expression)?;
+        let mut target = read_target(kind.as_deref().unwrap_or("glob"), &expression)?;
         if let Some(delimiter) = self.text("delimiter")?.filter(|text| !text.is_empty()) {
             target.delimiter = delimiter;
         }
@@ -121,6 +121,15 @@ impl Rest {
             target,
             call,
             timeout,
+        })
+    }
+
+    fn batch(&mut self) -> Reading<Batch> {
+        let size = self.text("batch")?.as_deref().unwrap_or("10%").parse();
+        Ok(Batch {
+            size: size.map_err(|cause| format!("batch: {cause}"))?,
+            wait: self.seconds("batch_wait")?.unwrap_or_default(),
+            failhard: self.flag("failhard")?,
         })
     }
 
@@ -136,7 +145,7 @@ impl Rest {
         if function.contains(',') {
             return Err("fun is one name, or a list of names".into());
         }
-        let mut call = client::read_list(&function, &self.arguments(), is_typed);
+        let mut call = read_list(&function, &self.arguments(), is_typed);
         match self.0.shift_remove("kwarg") {
             Some(Value::Object(more)) => call.kwargs.extend(more),
             Some(_) => return Err("kwarg is an object".into()),
@@ -146,17 +155,15 @@ impl Rest {
     }
 
     fn several(&mut self) -> Reading<Call> {
-        let (functions, lists) = (
-            self.0.shift_remove("fun").unwrap_or_default(),
-            self.arguments(),
-        );
+        let functions = self.0.shift_remove("fun").unwrap_or_default();
+        let lists = self.arguments();
         let functions = functions.as_array().map_or(&[][..], Vec::as_slice);
-        let part = |(place, function): (usize, &Value)| {
+        let part = |(index, function): (usize, &Value)| {
             let list = lists
-                .get(place)
+                .get(index)
                 .map_or(Some(&[][..]), |list| Some(list.as_array()?))?;
             let function = function.as_str().filter(|name| !name.contains(','))?;
-            Some(client::read_list(function, list, false))
+            Some(read_list(function, list, false))
         };
         let calls: Option<Vec<_>> = functions.iter().enumerate().map(part).collect();
         match calls
@@ -177,7 +184,7 @@ impl Rest {
     }
 }
 
-/// A form has only text.
+/// Reads a boolean, also from the text that a form gives.
 pub(crate) fn flag(name: &str, value: Option<&Value>) -> Reading<bool> {
     let text = value.map(|value| value.to_string().to_ascii_lowercase());
     match text.as_deref().map(|text| text.trim_matches('"')) {

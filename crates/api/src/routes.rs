@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_access::Throttle;
-use brine_cli::client::{self, Client};
+use brine_client::events::{Event, Heard, Listener};
+use brine_client::{Connection, ErrorKind};
 use brine_config::{ApiTls, MasterConfig};
 use brine_http::header::{ACCEPT, CONTENT_TYPE};
-use brine_http::{Body, Fault, Head, Peer, Response, StatusCode};
+use brine_http::{Body, Head, Peer, Response, StatusCode};
 use brine_protocol::access::Token;
 use brine_protocol::operator::Request;
 use brine_protocol::{Call, Value};
+use brine_yaml::Emitter;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -20,7 +22,7 @@ use tokio::sync::Semaphore;
 
 use crate::body::{self, Fields};
 use crate::clients::{self, wheel};
-use crate::fault;
+use crate::error::ApiError;
 use crate::login::{Logins, Proof};
 use crate::lowstate::{CLIENTS, Lowstate};
 
@@ -28,7 +30,7 @@ use crate::lowstate::{CLIENTS, Lowstate};
 const MAX_RUNNING: usize = 512;
 
 pub(crate) struct Api {
-    master: Client,
+    master: Connection,
     logins: Logins,
     clients: Vec<&'static str>,
     max_body_bytes: usize,
@@ -45,7 +47,7 @@ struct Exchange<'a> {
 }
 
 impl Api {
-    pub(crate) fn new(master: Client, config: &MasterConfig) -> Self {
+    pub(crate) fn new(master: Connection, config: &MasterConfig) -> Self {
         let is_enabled = |client: &&str| {
             (config.api.clients.as_ref())
                 .is_none_or(|listed| listed.iter().any(|one| one == client))
@@ -71,9 +73,10 @@ impl Api {
             head,
         };
         let response =
-            (exchange.route(body).await).unwrap_or_else(|fault| exchange.fail(fault, Vec::new()));
-        // Without the query, which may hold a token.
-        let (Exchange { peer, head, .. }, status) = (&exchange, response.status().as_u16());
+            (exchange.route(body).await).unwrap_or_else(|error| exchange.fail(error, Vec::new()));
+        // The log line leaves out the query, which may hold a token.
+        let Exchange { peer, head, .. } = &exchange;
+        let status = response.status().as_u16();
         let line = format!(
             "{} {:?} from {}: {status}",
             head.method,
@@ -90,13 +93,10 @@ impl Api {
 }
 
 impl Exchange<'_> {
-    async fn route(&self, body: Body) -> Result<Response, Fault> {
+    async fn route(&self, body: Body) -> Result<Response, ApiError> {
         let path = brine_http::segments(&self.head);
-        let route = (
-            self.head.method.as_str(),
-            Vec::from_iter(path.iter().map(String::as_str)),
-        );
-        match (route.0, &route.1[..]) {
+        let path = Vec::from_iter(path.iter().map(String::as_str));
+        match (self.head.method.as_str(), &path[..]) {
             ("GET", []) => Ok(self.ok(json!({ "return": "Welcome", "clients": self.api.clients }))),
             ("GET", ["login"]) => {
                 Ok(self.ok(json!({ "status": "401 Unauthorized", "return": "Please log in" })))
@@ -107,9 +107,8 @@ impl Exchange<'_> {
                 let token = self.token().ok_or_else(no_credentials)?;
                 self.api
                     .master
-                    .ask(Request::CheckToken(token.clone()))
-                    .await
-                    .map_err(fault)?;
+                    .ask_one(&Request::CheckToken(token.clone()))
+                    .await?;
                 self.route_with_token(token, method, path, body).await
             }
         }
@@ -121,14 +120,14 @@ impl Exchange<'_> {
         method: &str,
         path: &[&str],
         body: Body,
-    ) -> Result<Response, Fault> {
+    ) -> Result<Response, ApiError> {
         let client = self.api.master.acting_for(token.clone());
         let runner = async |function, args: &[Value]| {
             self.require("runner")?;
-            client
-                .runner(Call::from_list(function, args), None)
+            let call = Call::from_list(function, args);
+            clients::runner(&client, &call, None)
                 .await
-                .map_err(fault)
+                .map_err(ApiError::from)
         };
         let document = match (method, path) {
             ("POST", [] | ["minions"]) => {
@@ -171,20 +170,17 @@ impl Exchange<'_> {
                     [] => wheel::list(&client, "all").await,
                     id => wheel::show(&client, "key.finger", vec![id.join("/")]).await,
                 };
-                json!({ "return": keys.map_err(fault)? })
+                json!({ "return": keys? })
             }
             ("GET", ["events"]) => return events(&client).await,
             ("POST", ["logout"]) => {
-                self.api
-                    .master
-                    .ask(Request::LogOut(token))
-                    .await
-                    .map_err(fault)?;
+                self.api.master.ask_one(&Request::LogOut(token)).await?;
                 json!({ "return": "Your token has been cleared" })
             }
             _ => {
-                return Err(Fault::new(
+                return Err(ApiError::new(
                     StatusCode::NOT_FOUND,
+                    ErrorKind::NotFound,
                     "there is no such route for this method",
                 ));
             }
@@ -192,10 +188,10 @@ impl Exchange<'_> {
         Ok(self.ok(document))
     }
 
-    fn require(&self, client: &str) -> Result<(), Fault> {
+    fn require(&self, client: &str) -> Result<(), ApiError> {
         match self.api.clients.contains(&client) {
             true => Ok(()),
-            false => Err(Fault::bad_request(format_args!(
+            false => Err(ApiError::bad_request(format_args!(
                 "netapi_enable_clients lacks {client}"
             ))),
         }
@@ -205,45 +201,50 @@ impl Exchange<'_> {
         self.head.headers.get(name)?.to_str().ok()
     }
 
-    fn decode(&self, body: &[u8]) -> Result<Vec<Fields>, Fault> {
+    fn decode(&self, body: &[u8]) -> Result<Vec<Fields>, ApiError> {
         body::decode(self.header(CONTENT_TYPE.as_str()).unwrap_or_default(), body)
     }
 
     /// Nothing runs unless all are well formed. They then run in order, up to the first failure.
     async fn carry_out(
         &self,
-        work: Vec<(Client, Fields)>,
+        work: Vec<(Connection, Fields)>,
         links_jobs: bool,
-    ) -> Result<Response, Fault> {
+    ) -> Result<Response, ApiError> {
         let read = |(client, fields)| Ok((client, Lowstate::read(fields, &self.api.clients)?));
         let work = work
             .into_iter()
             .map(read)
             .collect::<Result<Vec<_>, String>>();
-        let work = work.map_err(Fault::bad_request)?;
+        let work = work.map_err(ApiError::bad_request)?;
         let busy = |_| {
-            Fault::new(
+            ApiError::new(
                 StatusCode::SERVICE_UNAVAILABLE,
+                ErrorKind::Limit,
                 "too many requests are under way; nothing was sent",
             )
         };
-        let place = self.api.running.clone().try_acquire_owned().map_err(busy)?;
-        // A proxy that gives up must not leave a batch run half done.
+        let permit = self.api.running.clone().try_acquire_owned().map_err(busy)?;
+        // The work has a task of its own, so that a caller that hangs up does not leave it half done.
         let task = tokio::spawn(async move {
-            let (mut results, _place) = (Vec::new(), place);
-            for (client, lowstate) in work {
+            let _permit = permit;
+            let mut results = Vec::new();
+            for (index, (client, lowstate)) in work.into_iter().enumerate() {
                 if let Err(error) = clients::carry_out(&client, lowstate, &mut results).await {
-                    return (results, Some(fault(error)));
+                    return (results, Some(error.after_progress(index > 0)));
                 }
             }
             (results, None)
         });
         Ok(
-            match task
-                .await
-                .map_err(|error| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
-            {
-                (results, Some(fault)) => self.fail(fault, results),
+            match task.await.map_err(|error| {
+                ApiError::new(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    ErrorKind::OutcomeUnknown,
+                    error,
+                )
+            })? {
+                (results, Some(error)) => self.fail(error.into(), results),
                 (results, None) if links_jobs => {
                     let jids = results.iter().filter_map(|result| result["jid"].as_str());
                     let links =
@@ -262,33 +263,28 @@ impl Exchange<'_> {
         self.document(StatusCode::OK, document)
     }
 
-    fn fail(&self, Fault { status, cause }: Fault, done: Vec<Value>) -> Response {
-        self.document(
-            status,
-            json!({ "status": status.as_u16(), "error": cause, "return": done }),
-        )
+    fn fail(&self, error: ApiError, done: Vec<Value>) -> Response {
+        self.document(error.status, error.document(done))
     }
 
     fn document(&self, status: StatusCode, document: Value) -> Response {
         match self.header(ACCEPT.as_str()) {
             Some(kinds) if kinds.contains("yaml") && !kinds.contains("json") => {
-                brine_http::respond(status, "application/x-yaml", client::to_yaml(&document))
+                let text = format!("{}\n", Emitter::for_people(Some(2)).display(&document));
+                brine_http::respond(status, "application/x-yaml", text)
             }
             _ => brine_http::respond(status, "application/json", document.to_string()),
         }
     }
 }
 
-fn no_credentials() -> Fault {
-    Fault::new(
-        StatusCode::UNAUTHORIZED,
-        "this route needs a token, which /login gives",
-    )
+fn no_credentials() -> ApiError {
+    ApiError::unauthorized("this route needs a token, which /login gives")
 }
 
 /// Server-sent events, until the token or the master ends.
-async fn events(client: &Client) -> Result<Response, Fault> {
-    let listener = client.listen().await.map_err(fault)?;
+async fn events(client: &Connection) -> Result<Response, ApiError> {
+    let listener = Listener::start(client).await?;
     let pages = stream::unfold(listener, async |mut listener| {
         let frame = |(tag, data): (String, Value)| {
             format!(
@@ -296,10 +292,13 @@ async fn events(client: &Client) -> Result<Response, Fault> {
                 json!({ "tag": tag, "data": data })
             )
         };
-        Some((
-            listener.next().await.ok()?.into_iter().map(frame).collect(),
-            listener,
-        ))
+        let page = match listener.next().await.ok()? {
+            Heard::Events(events) => events.into_iter().map(Event::unpack).map(frame).collect(),
+            Heard::Notice(sentence) => {
+                frame(("brine/notice".into(), json!({ "message": sentence })))
+            }
+        };
+        Some((page, listener))
     });
     let start = stream::iter(["retry: 400\n".to_owned()]);
     Ok(brine_http::stream("text/event-stream", start.chain(pages)))

@@ -5,7 +5,8 @@ mod raw;
 
 mod several;
 
-use brine_protocol::{Call, Value};
+use brine_client::arguments::{keyword, typed};
+use brine_protocol::Call;
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
@@ -93,58 +94,9 @@ impl Line {
     }
 }
 
-/// Reads Salt's list of arguments, in which a string can be `name=value`. Salt types the other
-/// strings for a runner, and leaves them as text for a minion.
-pub fn read_list(function: &str, list: &[Value], types_all: bool) -> Call {
-    let mut call = Call::from_list(function, list);
-    for argument in std::mem::take(&mut call.args) {
-        match argument.as_str().map(|word| (word, keyword(word))) {
-            Some((_, Some((name, value)))) => {
-                drop(call.kwargs.insert(name.to_owned(), typed(value)))
-            }
-            Some((word, None)) if types_all => call.args.push(typed(word)),
-            _ => call.args.push(argument),
-        }
-    }
-    call
-}
-
-/// Splits `name=value`, but not `echo a=b`, `a==b` or a script of several lines.
-fn keyword(word: &str) -> Option<(&str, &str)> {
-    let (name, value) = word.split_once('=')?;
-    let is_name = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        && name
-            .chars()
-            .all(|c| c.is_alphanumeric() || matches!(c, '_' | '.' | '-'));
-    let value = value.strip_suffix('\n').unwrap_or(value);
-    (is_name && !value.starts_with('=') && !value.contains('\n')).then_some((name, value))
-}
-
-/// What `word` means as YAML, unless that is likely to be an accident, as in a shell command.
-fn typed(word: &str) -> Value {
-    if word == "None" {
-        return Value::Null;
-    }
-    let is_grouped_digits =
-        word.contains('_') && word.trim().chars().all(|c| c.is_ascii_digit() || c == '_');
-    if word.trim().is_empty() || word.contains(char::is_control) || is_grouped_digits {
-        return word.into();
-    }
-    let is_meant = |value: &Value| match value {
-        Value::Array(_) => word.starts_with('['),
-        Value::Object(_) => word.starts_with('{'),
-        // YAML would drop the rest as a comment.
-        Value::String(_) | Value::Null => !word.contains('#'),
-        Value::Bool(_) | Value::Number(_) => true,
-    };
-    brine_yaml::read_argument(word)
-        .filter(is_meant)
-        .unwrap_or_else(|| word.into())
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 

@@ -1,28 +1,26 @@
 //! `brine`: runs a function on minions.
 
-pub(crate) mod batch;
-mod wave;
-pub(crate) mod window;
+mod batch;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use brine_client::batch::Size;
+use brine_client::job::{ASYNC_TTL, Attendance, Labels, Sender};
+use brine_client::seconds;
+use brine_client::target::exactly;
 use brine_protocol::operator::MAX_TTL;
 use brine_protocol::{Call, Target};
 use clap::{Arg, Parser};
 use rand::seq::SliceRandom;
 
 use self::batch::Batching;
-use self::window::Size;
 use crate::arguments::{OptionalWords, needed_unless};
 use crate::console;
-use crate::job::{self, Display, Labels, Report, RollCall, Sender, Targeting};
-use crate::master::Master;
+use crate::job::{self, Display, Report, Targeting};
 use crate::program::{self, Shared};
-
-pub(crate) const ASYNC_TTL: Duration = Duration::from_secs(60);
 
 /// Runs a function on the minions that match a target
 #[derive(Debug, Parser)]
@@ -34,10 +32,10 @@ struct Options {
     words: OptionalWords,
     /// How long to wait for a minion that is not known to be running the job [default: the
     /// master's `timeout`]
-    #[arg(short, long, value_name = "SECONDS", value_parser = job::timeout)]
+    #[arg(short, long, value_name = "SECONDS", value_parser = seconds::timeout)]
     timeout: Option<Duration>,
     /// How long from now the job may still start [default: the timeout, or 60 with --async]
-    #[arg(long, value_name = "SECONDS", value_parser = job::ttl)]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds::ttl)]
     ttl: Option<Duration>,
     /// Print the minions that the target matches, and run nothing
     #[arg(long)]
@@ -80,21 +78,22 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let master = Master::locate(&options.shared.config_dir.path)?;
-    let (timeout, ttl) = options.timing(master.timeout);
+    let master = program::connect(&options.shared.config_dir.path)?;
+    let (timeout, ttl) = options.timing(master.timeout());
     let sender = Sender {
         ttl,
         ..Sender::new(&master, timeout, options.allow_stale)
     };
-    let (mut target, style) = (options.target.to_target(), options.shared.style);
+    let mut target = options.target.to_target();
+    let style = options.shared.style;
     if options.preview_target {
         let matched = sender.resolve(&target).await?;
-        let labels = Labels(matched.shared_ids);
+        let labels = Labels::new(matched.shared_ids);
         style.print(
             &matched
                 .targets
                 .iter()
-                .map(|brine_protocol::TargetRef { path: minion, .. }| labels.of(minion))
+                .map(|target| labels.of(&target.path))
                 .collect(),
         )?;
         return Ok(ExitCode::SUCCESS);
@@ -107,7 +106,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let mut report = Report::new(options.display, style, options.doc);
     let size = options.batch_size(sender, &target).await?;
     if size.is_some() || options.subset.is_some() {
-        let Some(roll) = options.choose(sender, &target).await? else {
+        let Some(attendance) = options.choose(sender, &target).await? else {
             let code = job::no_match()?;
             if size.is_some() && report.is_streamed() {
                 report.remark("No minions matched the target.\n")?;
@@ -115,33 +114,24 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
             return Ok(code);
         };
         if let Some(size) = size {
-            let mut ctrl_c = job::listen_for_ctrl_c()?;
-            return batch::run(
-                &options.batching,
-                size,
-                sender,
-                roll,
-                &call,
-                &mut report,
-                async { _ = ctrl_c.recv().await },
-            )
-            .await;
+            let batch = options.batching.of_size(size);
+            return batch::run(batch, sender, attendance, &call, &mut report).await;
         }
-        target = job::exactly(&roll.present);
+        target = exactly(attendance.present.iter().map(|target| &target.path));
     }
     let mut ctrl_c = job::listen_for_ctrl_c()?;
     let published = tokio::select! {
         published = sender.publish(target, call, !options.detach) => published?,
         _ = ctrl_c.recv() => bail!("stopped before the master gave a jid. The job may have been published, and may run."),
     };
-    let Some((heading, feed)) = published else {
+    let Some((heading, stream)) = published else {
         return job::no_match();
     };
     if options.detach {
         console::print(&format!("Executed command with job ID: {}\n", heading.jid))?;
         return Ok(ExitCode::SUCCESS);
     }
-    job::follow(&heading, feed, &mut ctrl_c, &mut report).await
+    job::follow(&heading, stream, &mut ctrl_c, &mut report).await
 }
 
 impl Options {
@@ -167,14 +157,14 @@ impl Options {
         &self,
         sender: Sender<'_>,
         target: &Target,
-    ) -> anyhow::Result<Option<RollCall>> {
-        let mut roll = sender.call_roll(target).await?;
+    ) -> anyhow::Result<Option<Attendance>> {
+        let mut attendance = sender.ping_targets(target).await?;
         if let (
-            Some(RollCall {
+            Some(Attendance {
                 present, absent, ..
             }),
             Some(count),
-        ) = (&mut roll, self.subset)
+        ) = (&mut attendance, self.subset)
         {
             ensure!(
                 !present.is_empty(),
@@ -191,7 +181,7 @@ impl Options {
             present.truncate(count.get());
             absent.clear();
         }
-        Ok(roll)
+        Ok(attendance)
     }
 
     /// How long to wait, if at all, and how long the job may take to start.

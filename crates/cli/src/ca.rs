@@ -6,12 +6,12 @@ mod listing;
 
 use std::process::ExitCode;
 
+use brine_client::{Connection, Error};
 use brine_protocol::ca::{CaRefusal, CaRequest, CaResponse, Digest};
 use brine_protocol::operator::{Request, Response};
 use clap::{Parser, Subcommand};
 
 use crate::console;
-use crate::master::{Master, MasterError};
 use crate::program::{self, Shared};
 
 /// Signs and revokes the certificates of Puppet agents
@@ -50,7 +50,8 @@ enum Command {
 
 pub fn main() -> ExitCode {
     program::command(async |Options { command, shared }| {
-        let (master, style) = (&Master::locate(&shared.config_dir.path)?, shared.style);
+        let master = &program::connect(&shared.config_dir.path)?;
+        let style = shared.style;
         let printed = match command {
             Command::List(list) => return list.run(master, style).await,
             Command::Sign(sign) => return sign.run(master).await,
@@ -72,23 +73,24 @@ pub fn main() -> ExitCode {
 
 /// The master's answers, or why it has changed nothing. After an error, it may have.
 async fn ask(
-    master: &Master,
+    master: &Connection,
     request: CaRequest,
-) -> Result<Result<Vec<CaResponse>, CaRefusal>, MasterError> {
-    let (mut responses, mut answers) = (master.ask(&Request::Ca(request)).await?, Vec::new());
+) -> Result<Result<Vec<CaResponse>, CaRefusal>, Error> {
+    let mut responses = master.ask(&Request::Ca(request)).await?;
+    let mut answers = Vec::new();
     while let Some(response) = responses.next().await? {
         match response {
             Response::Ca(CaResponse::Refused(refusal)) => return Ok(Err(refusal)),
             Response::Ca(answer) => answers.push(answer),
-            _ => return Err(MasterError::Unexpected),
+            _ => return Err(Error::Unexpected),
         }
     }
     Ok(Ok(answers))
 }
 
-async fn pem(master: &Master, request: CaRequest) -> anyhow::Result<String> {
+async fn pem(master: &Connection, request: CaRequest) -> anyhow::Result<String> {
     match ask(master, request).await??.pop() {
         Some(CaResponse::Pem(pem)) => Ok(pem),
-        _ => Err(MasterError::Unexpected.into()),
+        _ => Err(Error::Unexpected.into()),
     }
 }

@@ -13,12 +13,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use brine_client::Error;
 use brine_protocol::Value;
-use brine_protocol::operator::{ClusterStatus, Operation, Request, Response};
+use brine_protocol::operator::{Operation, Request, Response};
 use clap::{Parser, Subcommand};
 
 use crate::console;
-use crate::master::{Master, MasterError};
 use crate::output::Style;
 use crate::program::{self, Shared};
 
@@ -101,11 +101,12 @@ async fn run(
         shared,
     }: Options,
 ) -> anyhow::Result<ExitCode> {
-    let (master, style) = (&Master::locate(&shared.config_dir.path)?, shared.style);
+    let master = &program::connect(&shared.config_dir.path)?;
+    let style = shared.style;
     let operate = async |operation, name| membership::operate(master, operation, name).await;
     let (name, sentence) = match action {
         Action::Status => {
-            let cluster = fetch_status(master).await?;
+            let cluster = master.status().await?;
             return show(
                 style,
                 &status::document(&cluster),
@@ -113,13 +114,9 @@ async fn run(
             );
         }
         Action::Tree { allow_stale } => {
-            let Some(Response::Tree(tree)) = master
-                .ask(&Request::Tree { allow_stale })
-                .await?
-                .next()
-                .await?
+            let Some(Response::Tree(tree)) = master.ask_one(&Request::Tree { allow_stale }).await?
             else {
-                return Err(MasterError::Unexpected.into());
+                return Err(Error::Unexpected.into());
             };
             return show(style, &tree::document(&tree), &tree::layout(&tree));
         }
@@ -167,13 +164,6 @@ async fn run(
         &serde_json::json!({ "master": name }),
         &format!("{name} {sentence}.\n"),
     )
-}
-
-pub(crate) async fn fetch_status(master: &Master) -> Result<ClusterStatus, MasterError> {
-    match master.ask(&Request::Status).await?.next().await? {
-        Some(Response::Status(cluster)) => Ok(cluster),
-        _ => Err(MasterError::Unexpected),
-    }
 }
 
 fn show(style: Style, document: &Value, layout: &str) -> anyhow::Result<ExitCode> {

@@ -8,13 +8,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use brine_client::job::Sender;
+use brine_client::seconds;
 use brine_os::process::StopSignals;
 use clap::{Arg, Parser};
 
 use self::transfer::Transfer;
 use crate::console;
-use crate::job::{self, Sender, Targeting};
-use crate::master::Master;
+use crate::job::{self, Targeting};
 use crate::program::{self, Shared, UsageError};
 
 /// How long a chunk may take to reach a minion, unless `-t` says.
@@ -30,7 +31,7 @@ struct Options {
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<String>,
     /// How long to wait for a minion [default: the master's `timeout`, then 20 for each chunk]
-    #[arg(short, long, value_name = "SECONDS", value_parser = job::timeout)]
+    #[arg(short, long, value_name = "SECONDS", value_parser = seconds::timeout)]
     timeout: Option<Duration>,
     /// Has no effect: every copy is in chunks
     #[arg(short = 'C', long)]
@@ -63,18 +64,21 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
         return Err(UsageError("name at least one source, and then the destination".into()).into());
     };
     let items = plan::of(&sources.iter().map(PathBuf::from).collect::<Vec<_>>(), dest)?;
-    let master = Master::locate(&options.shared.config_dir.path)?;
+    let master = program::connect(&options.shared.config_dir.path)?;
     let sender = Sender::new(&master, options.timeout, options.allow_stale);
-    let Some(roll) = sender.call_roll(&options.target.to_target()).await? else {
+    let Some(attendance) = sender.ping_targets(&options.target.to_target()).await? else {
         return job::no_match();
     };
-    let timeout = options.timeout.unwrap_or(master.timeout.max(CHUNK_TIMEOUT));
+    let timeout = options
+        .timeout
+        .unwrap_or(master.timeout().max(CHUNK_TIMEOUT));
     let mut transfer = Transfer::new(
         Sender::new(&master, Some(timeout), options.allow_stale),
-        roll,
+        attendance,
     );
 
-    let (mut signals, is_cancelled) = (StopSignals::listen()?, Cell::new(false));
+    let mut signals = StopSignals::listen()?;
+    let is_cancelled = Cell::new(false);
     // An abort could overtake the chunk that is on its way, so that one is waited for.
     let told_twice = async {
         signals.received().await;

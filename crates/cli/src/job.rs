@@ -1,32 +1,23 @@
 //! Follows a job, and prints what comes of it.
 
-mod feed;
 mod report;
-mod seconds;
-mod sender;
-mod tally;
 mod target;
 
 use std::process::ExitCode;
 
 use anyhow::Context;
+use brine_client::Error;
+use brine_client::job::{Heading, OutcomeStream, Tally, lookup_command};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub(crate) use self::feed::{Feed, Heading, Labels, NoSuchJob};
 pub(crate) use self::report::{Display, Report};
-pub use self::seconds::timeout;
-pub(crate) use self::seconds::ttl;
-pub(crate) use self::sender::{Member, RollCall, Sender};
-pub(crate) use self::tally::{REFUSED, Shown, Tally, lookup_command};
-pub use self::target::read_target;
-pub(crate) use self::target::{Malformed, Targeting, exactly, explain_target, no_match};
-use crate::master::MasterError;
+pub(crate) use self::target::{Targeting, explain_target, no_match};
 use crate::{console, program};
 
 /// Why a job was not followed to its end.
 enum Cut {
     CtrlC,
-    Master(MasterError),
+    Master(Error),
 }
 
 pub(crate) fn listen_for_ctrl_c() -> anyhow::Result<Signal> {
@@ -36,7 +27,7 @@ pub(crate) fn listen_for_ctrl_c() -> anyhow::Result<Signal> {
 /// Prints every outcome. Succeeds only if every target returned with retcode 0.
 pub(crate) async fn follow(
     heading: &Heading,
-    mut feed: Feed,
+    mut stream: OutcomeStream,
     ctrl_c: &mut Signal,
     report: &mut Report,
 ) -> anyhow::Result<ExitCode> {
@@ -45,15 +36,15 @@ pub(crate) async fn follow(
     report.expect(heading.targets);
     let cut = loop {
         let news = tokio::select! {
-            outcomes = feed.next() => match outcomes {
+            outcomes = stream.next() => match outcomes {
                 Ok(Some(outcomes)) => tally.record(outcomes),
                 Ok(None) => break None,
                 Err(error) => break Some(Cut::Master(error)),
             },
             _ = ctrl_c.recv() => break Some(Cut::CtrlC),
         };
-        if let Some(note) = news.running {
-            console::note(&note);
+        if let Some(notice) = news.running {
+            console::note(&notice.to_string());
         }
         report.add(news.results, None)?;
         if tally.open() == 0 {
@@ -77,7 +68,7 @@ fn conclude(
         lookup_command(*jid)
     );
     match cut {
-        Some(Cut::Master(error)) => return Err(error.and(&advice)),
+        Some(Cut::Master(error)) => return Err(error.with_unknown_outcome(&advice).into()),
         Some(Cut::CtrlC) => {
             console::note(&format!("Stopped waiting; the job carries on. {advice}"));
             return Ok(ExitCode::from(program::CANCELLED));

@@ -11,9 +11,11 @@ mod selection;
 use std::path::Path;
 use std::process::ExitCode;
 
+use brine_client::keys::{self, Listed};
+use brine_client::{Connection, Error};
 use brine_os::{files, minion_key};
 use brine_protocol::keys::KeyState;
-use brine_protocol::operator::{KeyEntry, KeyRequest, Response};
+use brine_protocol::operator::{KeyEntry, KeyRequest};
 use brine_protocol::{FleetPath, VerifyingKey};
 
 pub(crate) use self::change::import;
@@ -21,7 +23,6 @@ use self::globs::Globs;
 use self::listing::{CLUSTER_KEY_NAME, Detail, Listing};
 use self::options::{Action, Options};
 pub(crate) use self::selection::state_name;
-use crate::master::{Master, MasterError};
 use crate::{console, program};
 
 pub fn main() -> ExitCode {
@@ -29,7 +30,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let master = || Master::locate(&options.shared.config_dir.path);
+    let master = || program::connect(&options.shared.config_dir.path);
     match options.action() {
         Action::List(states) => list(&master()?, states, &options).await?,
         Action::Show(detail, globs) => show(&master()?, detail, &globs, &options).await?,
@@ -42,7 +43,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn list(master: &Master, states: &[KeyState], options: &Options) -> anyhow::Result<()> {
+async fn list(master: &Connection, states: &[KeyState], options: &Options) -> anyhow::Result<()> {
     let (_, entries) = fetch(master, &Globs::all(), false, options).await?;
     let waiting = entries
         .iter()
@@ -56,7 +57,7 @@ async fn list(master: &Master, states: &[KeyState], options: &Options) -> anyhow
 }
 
 async fn show(
-    master: &Master,
+    master: &Connection,
     detail: Detail,
     globs: &Globs,
     options: &Options,
@@ -73,31 +74,22 @@ async fn show(
 
 /// The cluster's key, and the minions' keys that match.
 async fn fetch(
-    master: &Master,
+    master: &Connection,
     globs: &Globs,
     with_public_keys: bool,
     options: &Options,
-) -> Result<(VerifyingKey, Vec<KeyEntry>), MasterError> {
+) -> Result<(VerifyingKey, Vec<KeyEntry>), Error> {
     let request = KeyRequest::List {
         globs: globs.to_vec(),
         with_public_keys,
         allow_stale: options.allow_stale,
         at: options.at,
     };
-    let mut responses = master.ask(&options.address(request)).await?;
-    let Some(Response::ClusterKey(cluster_key)) = responses.next().await? else {
-        return Err(MasterError::Unexpected);
-    };
-    let mut entries = Vec::new();
-    while let Some(response) = responses.next().await? {
-        let Response::Keys(more) = response else {
-            return Err(MasterError::Unexpected);
-        };
-        entries.extend(
-            more.into_iter()
-                .filter(|entry| entry.key.id.is_branch() || !options.as_syndic),
-        );
-    }
+    let Listed {
+        cluster_key,
+        mut entries,
+    } = keys::list(master, &options.address(request)).await?;
+    entries.retain(|entry| entry.key.id.is_branch() || !options.as_syndic);
     Ok((cluster_key, entries))
 }
 

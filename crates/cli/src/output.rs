@@ -66,13 +66,6 @@ pub(crate) struct Style {
 }
 
 impl Style {
-    pub(crate) fn yaml() -> Self {
-        Self {
-            format: Some(Format::Yaml),
-            ..Self::default()
-        }
-    }
-
     /// Whether `--out` overrides a command's own layout.
     pub(crate) fn is_chosen(self) -> bool {
         self.format.is_some()

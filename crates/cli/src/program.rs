@@ -1,35 +1,23 @@
-//! What all programs do alike: shared options, usage errors, and how a failure ends them.
+//! What all commands do alike: their shared options, their runtime, and their way to the master.
 
 mod flags;
-mod generate;
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::error::ErrorKind;
-use clap::{Arg, ArgAction, Args, Command, FromArgMatches, Parser};
+use brine_client::{Connection, Error};
+use brine_config::MasterConfig;
+pub(crate) use brine_daemon::program::UsageError;
+use brine_daemon::program::{self, ConfigDir, VERSION};
+use clap::{Args, Parser};
 
-use self::flags::{Flags, has_arg};
+use self::flags::Flags;
 use crate::console;
 use crate::output::Style;
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// `EX_USAGE` of sysexits.h.
-const USAGE: u8 = 64;
-
 /// What a shell reports of a program that SIGINT ended.
 pub(crate) const CANCELLED: u8 = 130;
-
-#[derive(Debug, Args)]
-pub(crate) struct ConfigDir {
-    /// The folder that holds the config files
-    #[arg(short = 'c', long = "config-dir", value_name = "DIR", global = true)]
-    #[arg(default_value = brine_config::DEFAULT_DIR)]
-    pub(crate) path: PathBuf,
-}
 
 /// The options of every command.
 #[derive(Debug, Args)]
@@ -40,101 +28,31 @@ pub(crate) struct Shared {
     pub(crate) style: Style,
 }
 
-/// A command line that parses, but makes no sense.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct UsageError(pub(crate) String);
-
 /// Runs a command on one thread, which starts sooner than a pool.
 pub(crate) fn command<O: Parser>(
     body: impl AsyncFnOnce(O) -> anyhow::Result<ExitCode>,
 ) -> ExitCode {
-    run(O::command(), |options| {
+    program::run(Flags::add_to(O::command()), |options, matches| {
+        Flags::apply(matches)?;
+        tracing::debug!(
+            "{} {VERSION} starts",
+            program::typed_name().unwrap_or_default()
+        );
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();
-        runtime.context("cannot start")?.block_on(body(options))
+        let ran = runtime.context("cannot start")?.block_on(body(options));
+        ran.map_err(|error| match error.downcast_ref() {
+            Some(Error::Invalid(cause)) => UsageError(cause.clone()).into(),
+            _ => error,
+        })
     })
 }
 
-/// Reads the command line, runs `body`, and reports its error.
-pub(crate) fn run<O: FromArgMatches>(
-    command: Command,
-    body: impl FnOnce(O) -> anyhow::Result<ExitCode>,
-) -> ExitCode {
-    let name = typed_name().unwrap_or_else(|| command.get_name().to_owned());
-    // A daemon prints no results, and has a log of its own.
-    let prints_results = has_arg(&command, &|arg| arg.get_long() == Some("out"));
-    let command = if prints_results {
-        Flags::add_to(command)
-    } else {
-        command
-    };
-    let mut command = with_versions(command).args_override_self(true);
-    if let Some(generated) = generate::if_asked(&command) {
-        return generated.map_or_else(|error| fail(&name, &error), |()| ExitCode::SUCCESS);
-    }
-    let parsed = command
-        .try_get_matches_from_mut(env::args_os())
-        .and_then(|matches| {
-            let options =
-                O::from_arg_matches(&matches).map_err(|error| error.format(&mut command))?;
-            Ok((options, matches))
-        });
-    let ran = parsed.map(|(options, matches)| {
-        if prints_results {
-            Flags::apply(&matches)?;
-            tracing::debug!("{name} {VERSION} starts");
-        }
-        body(options)
-    });
-    match ran {
-        Ok(Ok(code)) => code,
-        Ok(Err(error)) => fail(&name, &error),
-        // To clap, --help and --version are errors too.
-        Err(message) => {
-            let _ = message.print();
-            if message.kind() == ErrorKind::DisplayVersion
-                && !env::args_os().any(|word| word == "--version")
-            {
-                let _ = console::print(&platform());
-            }
-            ExitCode::from(if message.use_stderr() { USAGE } else { 0 })
-        }
-    }
-}
-
-fn fail(name: &str, error: &anyhow::Error) -> ExitCode {
-    console::note(&format!("{name}: error: {error:#}"));
-    ExitCode::from(if error.is::<UsageError>() { USAGE } else { 1 })
-}
-
-/// The name that the program was started by, which may be that of a link such as `salt`.
-fn typed_name() -> Option<String> {
-    let path = env::args_os().next()?;
-    Some(Path::new(&path).file_name()?.to_str()?.to_owned())
-}
-
-fn with_versions(command: Command) -> Command {
-    let flag = |name| Arg::new(name).long(name).action(ArgAction::Version);
-    command
-        .version(VERSION)
-        .disable_version_flag(true)
-        .next_help_heading(None)
-        .arg(flag("version").help("Print the version"))
-        .arg(
-            flag("versions-report")
-                .short('V')
-                .help("Print the version and the platform"),
-        )
-}
-
-fn platform() -> String {
-    let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let system = format!("{} {}", env::consts::OS, kernel.trim());
-    format!(
-        "system: {}\nmachine: {}\n",
-        system.trim_end(),
-        env::consts::ARCH
-    )
+/// The way to the master that has this config folder. Its notices go to stderr.
+pub(crate) fn connect(config_dir: &Path) -> anyhow::Result<Connection> {
+    let config = MasterConfig::load_for_command(config_dir)?;
+    Ok(Connection::new(&config, config_dir, |notice| {
+        console::note(&notice.to_string())
+    }))
 }

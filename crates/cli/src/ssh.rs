@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
+use brine_client::job::{Labels, MinionResult};
 use brine_config::{Loaded, SshRoster};
 use brine_os::process::{StopSignals, raise_open_file_limit};
 use brine_protocol::{Call, FleetPath, Value};
@@ -22,7 +23,7 @@ use serde_json::json;
 use self::install::Installer;
 use self::options::Options;
 use crate::arguments::WordsOrCommand;
-use crate::job::{self, Labels, Report, Shown};
+use crate::job::{self, Report};
 use crate::{console, program};
 
 pub fn main() -> ExitCode {
@@ -175,7 +176,7 @@ impl Work<'_> {
     }
 }
 
-fn show(remote: &Remote<'_>, outcome: anyhow::Result<(Value, i32)>) -> Shown {
+fn show(remote: &Remote<'_>, outcome: anyhow::Result<(Value, i32)>) -> MinionResult {
     let minion = FleetPath::from(remote.id().clone());
     let missing = |word, meaning: String| Labels::default().missing(&minion, word, &meaning);
     let (value, retcode) = match outcome.map_err(anyhow::Error::downcast) {
@@ -188,7 +189,7 @@ fn show(remote: &Remote<'_>, outcome: anyhow::Result<(Value, i32)>) -> Shown {
         }
         Err(Err(error)) => (format!("ERROR: {error:#}").into(), 1),
     };
-    Shown {
+    MinionResult {
         label: minion.to_string(),
         minion,
         value,

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
-use brine_cli::client::{Client, Error};
+use brine_client::arguments::{self, BindError};
+use brine_client::keys::{self, Include, KeyFilter};
+use brine_client::{Connection, Error};
 use brine_protocol::keys::KeyState::{self, Accepted, Denied, Pending, Rejected};
 use brine_protocol::keys::{KeyAction, KeyRef};
-use brine_protocol::operator::{KeyEntry, KeyRequest, MAX_KEYS_PER_CHANGE, Request, Response};
+use brine_protocol::operator::{KeyEntry, KeyRequest, MAX_KEYS_PER_CHANGE, Request};
 use brine_protocol::{Call, Map, RequestId, Value};
 use serde_json::json;
 
@@ -23,77 +25,58 @@ fn section(state: KeyState) -> &'static str {
     found.map_or("", |(_, name, _)| name)
 }
 
-pub(crate) async fn call(client: &Client, call: &Call) -> Result<Value, Error> {
-    let (function, by_dict) = (
-        call.function.trim_end_matches("_dict"),
-        call.function.ends_with("_dict"),
-    );
-    let (action, flags): (_, &[_]) = match (function, by_dict) {
-        ("key.accept", _) => (
-            KeyAction::Accept,
-            &[("include_rejected", Rejected), ("include_denied", Denied)],
-        ),
-        ("key.reject", _) => (
-            KeyAction::Reject,
-            &[("include_accepted", Accepted), ("include_denied", Denied)],
-        ),
-        ("key.delete", _) => (KeyAction::Delete, &[]),
-        ("key.list_all", false) => return bind(call, &[]).map(|_| list(client, "all"))?.await,
+pub(crate) async fn call(master: &Connection, call: &Call) -> Result<Value, Error> {
+    let function = call.function.trim_end_matches("_dict");
+    let by_dict = call.function.ends_with("_dict");
+    let flag = |name, value| lowstate::flag(name, value).map_err(Error::Invalid);
+    let mut include = Include::default();
+    let (action, wanted) = match (function, by_dict) {
+        ("key.accept", _) => {
+            let [wanted, rejected, denied] =
+                bind(call, ["match", "include_rejected", "include_denied"])?;
+            include.rejected = flag("include_rejected", rejected)?;
+            include.denied = flag("include_denied", denied)?;
+            (KeyAction::Accept, wanted)
+        }
+        ("key.reject", _) => {
+            let [wanted, accepted, denied] =
+                bind(call, ["match", "include_accepted", "include_denied"])?;
+            include.accepted = flag("include_accepted", accepted)?;
+            include.denied = flag("include_denied", denied)?;
+            (KeyAction::Reject, wanted)
+        }
+        ("key.delete", _) => (KeyAction::Delete, bind(call, ["match"])?[0]),
+        ("key.list_all", false) => {
+            bind(call, [])?;
+            return list(master, "all").await;
+        }
         ("key.list" | "key.name_match" | "key.finger" | "key.print" | "key.key_str", false) => {
-            let wanted = bind(call, &["match"])?[0].ok_or_else(|| missing(call))?;
+            let wanted = bind(call, ["match"])?[0].ok_or_else(|| missing(call))?;
             return match function {
-                "key.list" => list(client, wanted.as_str().unwrap_or_default()).await,
-                _ => show(client, function, globs(wanted)?).await,
+                "key.list" => list(master, wanted.as_str().unwrap_or_default()).await,
+                _ => show(master, function, globs(wanted)?).await,
             };
         }
-        _ => {
-            return Err(Error::Malformed(format!(
-                "'{}' is not available.",
-                call.function
-            )));
-        }
+        _ => return Err(super::not_available(call)),
     };
-    let names: Vec<_> = ["match"]
-        .into_iter()
-        .chain(flags.iter().map(|(name, _)| *name))
-        .collect();
-    let given = bind(call, &names)?;
-    let mut states = match action {
-        KeyAction::Delete => vec![Pending, Rejected, Accepted, Denied],
-        _ => vec![Pending],
-    };
-    for ((name, state), value) in flags.iter().zip(&given[1..]) {
-        states.extend(
-            lowstate::flag(name, *value)
-                .map_err(Error::Malformed)?
-                .then_some(*state),
-        );
-    }
-    let mut keys = choose(client, given[0].ok_or_else(|| missing(call))?, by_dict).await?;
-    keys.retain(|key| states.contains(&key.state) && !key.id.is_branch());
-    change(client, action, keys).await
+    let filter = KeyFilter::new(action, include);
+    let mut keys = choose(master, wanted.ok_or_else(|| missing(call))?, by_dict).await?;
+    keys.retain(|key| filter.admits(key) && !key.id.is_branch());
+    change(master, action, keys).await
+}
+
+/// [`arguments::bind`], with the wheel's words for a mistake.
+fn bind<'a, const N: usize>(
+    call: &'a Call,
+    names: [&'static str; N],
+) -> Result<[Option<&'a Value>; N], Error> {
+    arguments::bind(call, names).map_err(|BindError { function, names }| {
+        Error::Invalid(format!("{function} takes, once each: {names:?}"))
+    })
 }
 
 fn missing(call: &Call) -> Error {
-    Error::Malformed(format!("{} needs `match`", call.function))
-}
-
-/// The arguments in the order of `names`, whether they were given by place or by name.
-fn bind<'a>(call: &'a Call, names: &[&str]) -> Result<Vec<Option<&'a Value>>, Error> {
-    let is_free = |name: &String| {
-        names
-            .iter()
-            .skip(call.args.len())
-            .any(|known| known == name)
-    };
-    if call.args.len() > names.len() || !call.kwargs.keys().all(is_free) {
-        return Err(Error::Malformed(format!(
-            "{} takes, once each: {names:?}",
-            call.function
-        )));
-    }
-    let value = |(place, name): (usize, &&str)| call.args.get(place).or(call.kwargs.get(*name));
-    Ok(names.iter().enumerate().map(value).collect())
+    Error::Invalid(format!("{} needs `match`", call.function))
 }
 
 fn globs(wanted: &Value) -> Result<Vec<String>, Error> {
@@ -106,17 +89,17 @@ fn globs(wanted: &Value) -> Result<Vec<String>, Error> {
             .collect(),
         _ => None,
     };
-    let globs: Vec<_> = globs.ok_or(Error::Malformed(
+    let globs: Vec<_> = globs.ok_or(Error::Invalid(
         "`match` is a glob, or a list of them".into(),
     ))?;
     for glob in &globs {
-        brine_jobs::Glob::new(glob).map_err(|error| Error::Malformed(error.to_string()))?;
+        brine_jobs::Glob::new(glob).map_err(|error| Error::Invalid(error.to_string()))?;
     }
     Ok(globs)
 }
 
 async fn fetch(
-    client: &Client,
+    master: &Connection,
     globs: Vec<String>,
     with_public_keys: bool,
 ) -> Result<Vec<KeyEntry>, Error> {
@@ -126,28 +109,22 @@ async fn fetch(
         allow_stale: false,
         at: None,
     };
-    let pages = client
-        .ask(Request::Keys {
-            branch: None,
-            request,
-        })
-        .await?;
-    let entries = pages.into_iter().flat_map(|page| match page {
-        Response::Keys(entries) => entries,
-        _ => Vec::new(),
-    });
-    Ok(entries.collect())
+    let request = Request::Keys {
+        branch: None,
+        request,
+    };
+    Ok(keys::list(master, &request).await?.entries)
 }
 
-pub(crate) async fn list(client: &Client, which: &str) -> Result<Value, Error> {
+pub(crate) async fn list(master: &Connection, which: &str) -> Result<Value, Error> {
     let is_meant =
         |starts: &[&str]| which == "all" || starts.iter().any(|start| which.starts_with(start));
     if !SECTIONS.iter().any(|(.., starts)| is_meant(starts)) {
-        return Err(Error::Malformed(
+        return Err(Error::Invalid(
             "`match` is all, accepted, unaccepted, rejected or denied".into(),
         ));
     }
-    let entries = fetch(client, vec!["*".into()], false).await?;
+    let entries = fetch(master, vec!["*".into()], false).await?;
     let ids = |state| {
         let keys = entries
             .iter()
@@ -162,12 +139,12 @@ pub(crate) async fn list(client: &Client, which: &str) -> Result<Value, Error> {
 }
 
 pub(crate) async fn show(
-    client: &Client,
+    master: &Connection,
     function: &str,
     globs: Vec<String>,
 ) -> Result<Value, Error> {
     let entries = fetch(
-        client,
+        master,
         globs,
         matches!(function, "key.print" | "key.key_str"),
     )
@@ -198,17 +175,19 @@ fn by_section<'a>(keys: impl Iterator<Item = (KeyState, &'a KeyRef)>) -> Value {
 }
 
 /// A dict names exact ids under their sections, as a listing has them.
-async fn choose(client: &Client, wanted: &Value, by_dict: bool) -> Result<Vec<KeyRef>, Error> {
+async fn choose(master: &Connection, wanted: &Value, by_dict: bool) -> Result<Vec<KeyRef>, Error> {
     let keys = async |globs| {
-        Ok(fetch(client, globs, false)
-            .await?
-            .into_iter()
-            .map(|entry| entry.key))
+        Ok::<_, Error>(
+            fetch(master, globs, false)
+                .await?
+                .into_iter()
+                .map(|entry| entry.key),
+        )
     };
     if !by_dict {
         return keys(globs(wanted)?).await.map(Vec::from_iter);
     }
-    let dict = wanted.as_object().ok_or(Error::Malformed(
+    let dict = wanted.as_object().ok_or(Error::Invalid(
         "`match` maps sections to lists of ids".into(),
     ))?;
     let mut named = HashSet::new();
@@ -221,31 +200,36 @@ async fn choose(client: &Client, wanted: &Value, by_dict: bool) -> Result<Vec<Ke
         .collect())
 }
 
-/// Gives the keys where they stand now, which for a delete is nowhere.
-async fn change(client: &Client, action: KeyAction, keys: Vec<KeyRef>) -> Result<Value, Error> {
+/// Returns the keys under their new section. A delete returns none.
+async fn change(master: &Connection, action: KeyAction, keys: Vec<KeyRef>) -> Result<Value, Error> {
     // An empty change is sent too, so that the answer to a caller without the grant is a refusal.
-    for chunk in keys
+    let chunks = keys
         .chunks(MAX_KEYS_PER_CHANGE)
-        .chain(keys.is_empty().then_some(&[][..]))
-    {
+        .chain(keys.is_empty().then_some(&[][..]));
+    for (index, chunk) in chunks.enumerate() {
         let request = KeyRequest::Change {
             request: RequestId::random(),
             action,
             keys: chunk.to_vec(),
         };
-        if let [Response::Changed { refused, .. }] = &client
-            .ask(Request::Keys {
+        let changed = keys::change(
+            master,
+            &Request::Keys {
                 branch: None,
                 request,
-            })
-            .await?[..]
-            && let Some((key, why)) = refused.first()
-        {
-            return Err(Error::Failed(format!(
+            },
+        )
+        .await;
+        let refused = changed
+            .map_err(|error| error.after_progress(index > 0))?
+            .refused;
+        if let Some((key, why)) = refused.first() {
+            let error = Error::other(format!(
                 "{} keys were left as they are, such as that of {}: {why}. Others may have changed",
                 refused.len(),
                 key.id
-            )));
+            ));
+            return Err(error.after_progress(index > 0 || refused.len() < chunk.len()));
         }
     }
     let state = match action {

@@ -154,12 +154,12 @@ unsafe extern "C" fn converse(
         if answers.is_null() {
             return CONVERSATION_FAILED;
         }
-        for place in 0..count {
-            if (*messages.add(place))
+        for index in 0..count {
+            if (*messages.add(index))
                 .as_ref()
                 .is_some_and(|one| one.style == PROMPT_FOR_SECRET)
             {
-                (*answers.add(place)).text = libc::strdup(password.cast());
+                (*answers.add(index)).text = libc::strdup(password.cast());
             }
         }
         *out = answers;

@@ -1,15 +1,15 @@
 //! Where a request carries its token, and the routes that take a password.
 
-use brine_cli::client;
+use brine_client::{Error, ErrorKind};
 use brine_http::header::{COOKIE, HeaderValue, SET_COOKIE};
-use brine_http::{Body, Fault, Response, StatusCode};
+use brine_http::{Body, Response, StatusCode};
 use brine_protocol::access::Token;
 use brine_protocol::operator::{Request, Response as Answer};
 use brine_protocol::{Timestamp, Value};
 use serde_json::json;
 
 use super::{Exchange, no_credentials};
-use crate::fault;
+use crate::error::ApiError;
 use crate::login::{self, Credentials, Proof};
 
 const MAX_LOGIN_BYTES: usize = 16 << 10;
@@ -35,34 +35,33 @@ impl Exchange<'_> {
 
     /// Each lowstate's credentials. Decoded, a body can take a hundred times its size, so a
     /// stranger's must not be kept while they are checked.
-    fn proofs(&self, body: &[u8]) -> Result<Vec<Option<Proof>>, Fault> {
+    fn proofs(&self, body: &[u8]) -> Result<Vec<Option<Proof>>, ApiError> {
         Ok(self.decode(body)?.iter_mut().map(Proof::take).collect())
     }
 
     /// The token, and what Salt says of it.
-    async fn authenticate(&self, credentials: Credentials) -> Result<(Token, Value), Fault> {
+    async fn authenticate(&self, credentials: Credentials) -> Result<(Token, Value), ApiError> {
         let request = self.api.logins.check(&self.peer, credentials).await?;
-        let mut answers = match self.api.master.ask(request).await {
-            Err(client::Error::Denied(_)) => return Err(login::refused()),
-            other => other.map_err(fault)?,
+        let answer = match self.api.master.ask_one(&request).await {
+            Err(Error::Denied(_)) => return Err(login::refused()),
+            other => other?,
         };
         let Some(Answer::LoggedIn {
             token,
             login,
             perms,
-        }) = answers.pop()
+        }) = answer
         else {
-            return Err(Fault::new(
+            return Err(ApiError::new(
                 StatusCode::BAD_GATEWAY,
+                ErrorKind::Failed,
                 "the master gave no token; are both of one release?",
             ));
         };
         tracing::info!("{} logged in from {}", login.identity, self.peer.address);
         let seconds = |time: Timestamp| time.micros() as f64 / 1e6;
-        let (name, eauth) = (
-            &login.identity.name,
-            login.identity.backend().map(|one| one.name()),
-        );
+        let name = &login.identity.name;
+        let eauth = login.identity.backend().map(|one| one.name());
         let facts = json!({
             "token": *token.0, "expire": seconds(login.expires), "start": seconds(login.start),
             "user": name, "name": name, "eauth": eauth, "perms": perms,
@@ -70,13 +69,10 @@ impl Exchange<'_> {
         Ok((token, facts))
     }
 
-    pub(super) async fn log_in(&self, body: Body, is_session: bool) -> Result<Response, Fault> {
+    pub(super) async fn log_in(&self, body: Body, is_session: bool) -> Result<Response, ApiError> {
         let proofs = self.proofs(&body.read(MAX_LOGIN_BYTES).await?)?;
         let Some(Some(Proof::Password(credentials))) = proofs.into_iter().next() else {
-            return Err(Fault::new(
-                StatusCode::UNAUTHORIZED,
-                "send username, password and eauth",
-            ));
+            return Err(ApiError::unauthorized("send username, password and eauth"));
         };
         let (Token(token), facts) = self.authenticate(credentials).await?;
         if !is_session {
@@ -94,17 +90,17 @@ impl Exchange<'_> {
     }
 
     /// Each lowstate brings its own credentials.
-    pub(super) async fn run(&self, body: Body) -> Result<Response, Fault> {
-        let (body, mut clients) = (body.read(self.api.max_body_bytes).await?, Vec::new());
+    pub(super) async fn run(&self, body: Body) -> Result<Response, ApiError> {
+        let body = body.read(self.api.max_body_bytes).await?;
+        let mut clients = Vec::new();
         for proof in self.proofs(&body)? {
             let token = match proof.ok_or_else(no_credentials)? {
                 Proof::Password(credentials) => self.authenticate(credentials).await?.0,
                 Proof::Token(token) => {
                     self.api
                         .master
-                        .ask(Request::CheckToken(token.clone()))
-                        .await
-                        .map_err(fault)?;
+                        .ask_one(&Request::CheckToken(token.clone()))
+                        .await?;
                     token
                 }
             };

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use brine_client::{Connection, Error};
 use brine_protocol::ca::{
     CaRefusal, CaRequest, CertState, Certname, Digest, Serial, SigningTerms, parse_ttl,
 };
@@ -11,7 +12,6 @@ use futures_util::{StreamExt, stream};
 
 use super::{ask, listing};
 use crate::console;
-use crate::master::{Master, MasterError};
 
 /// There was nothing to sign, or what was to be revoked is only a request.
 const NOTHING_TO_DO: u8 = 24;
@@ -47,7 +47,7 @@ pub(super) struct Sign {
 }
 
 impl Sign {
-    pub(super) async fn run(self, master: &Master) -> anyhow::Result<ExitCode> {
+    pub(super) async fn run(self, master: &Connection) -> anyhow::Result<ExitCode> {
         let mut chosen: Vec<_> = self
             .certname
             .into_iter()
@@ -92,7 +92,7 @@ pub(super) struct Revoke {
 }
 
 impl Revoke {
-    pub(super) async fn run(self, master: &Master) -> anyhow::Result<ExitCode> {
+    pub(super) async fn run(self, master: &Connection) -> anyhow::Result<ExitCode> {
         if !self.serial.is_empty() {
             let known = listing::fetch_inventory(master).await?;
             let is_known = |serial: &Serial| known.iter().any(|line| line.issued.serial == *serial);
@@ -123,7 +123,7 @@ pub(super) struct Clean {
 }
 
 impl Clean {
-    pub(super) async fn run(self, master: &Master) -> anyhow::Result<ExitCode> {
+    pub(super) async fn run(self, master: &Connection) -> anyhow::Result<ExitCode> {
         let waiting = match self.requests {
             true => listing::fetch(master, Some(CertState::Requested)).await?,
             false => Vec::new(),
@@ -143,12 +143,14 @@ impl Clean {
 /// A refusal holds up no other change. After a failure of the master none is begun, and each one
 /// that was under way is reported.
 pub(super) async fn each(
-    master: &Master,
+    master: &Connection,
     verb: &str,
     requests: impl Iterator<Item = (String, CaRequest)>,
     done: impl Fn(&str) -> String,
 ) -> anyhow::Result<ExitCode> {
-    let (has_failed, mut code, mut unsent) = (&std::cell::Cell::new(false), 0, 0);
+    let has_failed = &std::cell::Cell::new(false);
+    let mut code = 0;
+    let mut unsent = 0;
     let send = |(name, request)| async move {
         match has_failed.get() {
             true => None,
@@ -170,12 +172,13 @@ pub(super) async fn each(
             }
             Some((name, Err(error))) => {
                 let error = match error {
-                    MasterError::Hung | MasterError::Lost(_) => {
-                        error.and("It may still take effect.")
-                    }
-                    other => other.into(),
+                    Error::OutcomeUnknown(_) => error.and("It may still take effect."),
+                    other => other,
                 };
-                console::note(&format!("Could not {verb} {name}: {error:#}"));
+                console::note(&format!(
+                    "Could not {verb} {name}: {}",
+                    error.full_message()
+                ));
                 has_failed.set(true);
                 code = 1;
             }

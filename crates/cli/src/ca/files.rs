@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use brine_client::Connection;
 use brine_os::files::{self, About, Readers};
 use brine_protocol::MinionKey;
 use brine_protocol::ca::{CaKey, CaRefusal, CaRequest, Certname, parse_ttl};
@@ -14,7 +15,6 @@ use clap::Args;
 
 use super::{ask, change, pem};
 use crate::console;
-use crate::master::Master;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -38,7 +38,7 @@ pub(super) struct Generate {
 }
 
 impl Generate {
-    pub(super) async fn run(self, master: &Master) -> anyhow::Result<ExitCode> {
+    pub(super) async fn run(self, master: &Connection) -> anyhow::Result<ExitCode> {
         let bundle = pem(master, CaRequest::Bundle).await?;
         for name in &self.certname {
             let made = self.one(master, name).await;
@@ -52,7 +52,7 @@ impl Generate {
         Ok(ExitCode::SUCCESS)
     }
 
-    async fn one(&self, master: &Master, name: &Certname) -> anyhow::Result<()> {
+    async fn one(&self, master: &Connection, name: &Certname) -> anyhow::Result<()> {
         let folders =
             ["private_keys", "public_keys", "certs"].map(|folder| self.ssldir.join(folder));
         files::private_folder(&folders[0])?;
@@ -124,7 +124,7 @@ pub(super) struct Import {
 }
 
 impl Import {
-    pub(super) async fn run(self, master: &Master) -> anyhow::Result<ExitCode> {
+    pub(super) async fn run(self, master: &Connection) -> anyhow::Result<ExitCode> {
         let cadir = self.cadir.clone().unwrap_or_default();
         let load =
             |given: Option<PathBuf>, usual| read(&given.unwrap_or_else(|| cadir.join(usual)));

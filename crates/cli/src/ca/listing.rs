@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
+use brine_client::Connection;
 use brine_protocol::ca::{
     CaRequest, CaResponse, CertState, CertStatus, Certname, InventoryLine, puppet_time,
 };
@@ -12,7 +13,6 @@ use serde_json::json;
 
 use super::ask;
 use crate::console;
-use crate::master::Master;
 use crate::output::Style;
 use crate::output::text::harmless;
 
@@ -35,7 +35,7 @@ pub(super) struct List {
 }
 
 pub(super) async fn fetch(
-    master: &Master,
+    master: &Connection,
     only: Option<CertState>,
 ) -> anyhow::Result<Vec<CertStatus>> {
     let pages = ask(master, CaRequest::List { only }).await??.into_iter();
@@ -47,7 +47,11 @@ pub(super) async fn fetch(
 }
 
 impl List {
-    pub(super) async fn run(self, master: &Master, mut style: Style) -> anyhow::Result<ExitCode> {
+    pub(super) async fn run(
+        self,
+        master: &Connection,
+        mut style: Style,
+    ) -> anyhow::Result<ExitCode> {
         let mut missing: BTreeSet<_> = self.certname.iter().collect();
         let only = (!self.all && missing.is_empty()).then_some(CertState::Requested);
         let mut found = fetch(master, only).await?;
@@ -124,7 +128,7 @@ fn layout(groups: &[(CertState, Vec<&CertStatus>)], missing: &BTreeSet<&Certname
     }
 }
 
-pub(super) async fn fetch_inventory(master: &Master) -> anyhow::Result<Vec<InventoryLine>> {
+pub(super) async fn fetch_inventory(master: &Connection) -> anyhow::Result<Vec<InventoryLine>> {
     let pages = ask(master, CaRequest::Inventory).await??.into_iter();
     let lines = pages.flat_map(|page| match page {
         CaResponse::Inventory(page) => page,
@@ -133,7 +137,7 @@ pub(super) async fn fetch_inventory(master: &Master) -> anyhow::Result<Vec<Inven
     Ok(lines.collect())
 }
 
-pub(super) async fn inventory(master: &Master, style: Style) -> anyhow::Result<String> {
+pub(super) async fn inventory(master: &Connection, style: Style) -> anyhow::Result<String> {
     let fields = |InventoryLine {
                       name,
                       issued,

@@ -6,12 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use brine_backup::{SealedUnder, Writer};
+use brine_client::{Connection, Error};
 use brine_config::MasterConfig;
 use brine_os::files::{self, About, Readers};
 use brine_protocol::operator::{Request, Response};
 use serde_json::json;
 
-use crate::master::{Master, MasterError};
 use crate::output::Style;
 use crate::passphrase;
 
@@ -19,7 +19,7 @@ use crate::passphrase;
 const MIN_PASSPHRASE_CHARS: usize = 12;
 
 pub(super) async fn run(
-    master: &Master,
+    master: &Connection,
     file: &Path,
     passphrase_file: Option<&Path>,
     allow_stale: bool,
@@ -27,7 +27,7 @@ pub(super) async fn run(
 ) -> anyhow::Result<ExitCode> {
     let (passphrase, cluster) = (
         passphrase::read(passphrase_file)?,
-        MasterConfig::load(&master.config_dir)?.config.cluster,
+        MasterConfig::load(master.config_dir())?.config.cluster,
     );
     let (under, password) = match (&passphrase, &cluster) {
         (Some(passphrase), _) => (SealedUnder::Passphrase, passphrase.as_str()),
@@ -42,14 +42,14 @@ pub(super) async fn run(
 
     let mut responses = master.ask(&Request::Backup { allow_stale }).await?;
     let Some(Response::Backup(heading)) = responses.next().await? else {
-        return Err(MasterError::Unexpected.into());
+        return Err(Error::Unexpected.into());
     };
     let (taken, mut index) = (heading.taken, 0);
     let mut writer = Writer::new(BufWriter::new(staged.file()), under, password, heading)
         .about("write", file)?;
     while let Some(response) = responses.next().await? {
         let Response::Records(records) = response else {
-            return Err(MasterError::Unexpected.into());
+            return Err(Error::Unexpected.into());
         };
         index = records.last().map_or(index, |record| record.index);
         writer.records(records).about("write", file)?;

@@ -1,6 +1,6 @@
 //! The rehearsal for a production cluster: drains each master in turn, and puts everything back.
 
-mod gauge;
+mod prober;
 
 use std::fs::File;
 use std::io::Write;
@@ -9,16 +9,16 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use brine_checker::{Promise, Report};
+use brine_client::Connection;
 use brine_protocol::operator::{ClusterStatus, Operation, Role};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use self::gauge::Gauge;
+use self::prober::Prober;
 use super::membership::{operate, wait_until_drained};
 use crate::console::{self, Answer};
-use crate::master::Master;
 use crate::output::Style;
 use crate::output::text::harmless;
 use crate::program::CANCELLED;
@@ -31,12 +31,12 @@ const UNDO_ATTEMPTS: usize = 5;
 const UNDO_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(
-    master: &Master,
+    master: &Connection,
     drain_limit: Duration,
     yes: bool,
     style: Style,
 ) -> anyhow::Result<ExitCode> {
-    let status = super::fetch_status(master).await?;
+    let status = master.status().await?;
     let leader = fit_leader(&status).context("the cluster is not fit for a drill")?;
     let masters: Vec<_> = status
         .masters
@@ -55,7 +55,7 @@ pub(super) async fn run(
             return Ok(ExitCode::SUCCESS);
         }
     }
-    let gauge = Gauge::calibrate(master, masters.clone()).await?;
+    let prober = Prober::calibrate(master, masters.clone()).await?;
     let stop = listen_for_stop()?;
     // Made first, so that a folder which takes no files costs no drill.
     let stem = jiff::Timestamp::now().strftime("drill-rehearsal-%Y%m%dT%H%M%S%.3fZ");
@@ -67,15 +67,15 @@ pub(super) async fn run(
 
     let rehearsal = Rehearsal {
         master,
-        gauge: &gauge,
+        prober: &prober,
         drain_limit,
         stop: stop.clone(),
     };
     let outcome = tokio::select! {
         outcome = rehearsal.play(&masters, leader) => outcome,
-        never = gauge.keep_measuring() => match never {},
+        never = prober.keep_measuring() => match never {},
     };
-    let report = Report::judge(gauge.finish(outcome.err().map(|error| format!("{error:#}"))));
+    let report = Report::judge(prober.finish(outcome.err().map(|error| format!("{error:#}"))));
     (page.write_all(report.html().as_bytes()))
         .and(document.write_all(report.json()?.as_bytes()))
         .with_context(|| format!("cannot write {stem}.html and {stem}.json"))?;
@@ -137,8 +137,8 @@ fn both(step: anyhow::Result<()>, undone: anyhow::Result<()>) -> anyhow::Result<
 }
 
 struct Rehearsal<'a> {
-    master: &'a Master,
-    gauge: &'a Gauge<'a>,
+    master: &'a Connection,
+    prober: &'a Prober<'a>,
     drain_limit: Duration,
     stop: watch::Receiver<bool>,
 }
@@ -156,8 +156,8 @@ impl Rehearsal<'_> {
             self.undo(Operation::TransferLeader, leader).await,
         );
         both(drained, returned)?;
-        let everyone = self.gauge.wait_for_everyone();
-        let probe = self.gauge.probe(
+        let everyone = self.prober.wait_for_everyone();
+        let probe = self.prober.probe(
             Promise::Recovers,
             "pinging every minion at the end",
             everyone,
@@ -168,26 +168,26 @@ impl Rehearsal<'_> {
     async fn do_without(&self, name: &str) -> anyhow::Result<()> {
         ensure!(!*self.stop.borrow(), "it was stopped");
         // Or this would undo a drain that someone has made since the drill began.
-        let status = super::fetch_status(self.master).await?;
+        let status = self.master.status().await?;
         fit_leader(&status).context("the cluster is no longer fit for a drill")?;
         console::note(&format!("Draining {name}."));
-        let (gauge, start) = (self.gauge, self.gauge.now());
+        let (prober, start) = (self.prober, self.prober.now());
         let measured = async {
             // Never cut short, or the drain could land after its undoing.
             operate(self.master, Operation::Drain, Some(name.into())).await?;
             let moved = async {
                 wait_until_drained(self.master, name, self.drain_limit).await?;
-                gauge.wait_for_sample().await
+                prober.wait_for_sample().await
             };
             let what = format!("doing without {name}");
-            self.unless_stopped(gauge.probe(Promise::Recovers, &what, moved))
+            self.unless_stopped(prober.probe(Promise::Recovers, &what, moved))
                 .await
         };
         let (measured, undone) = (measured.await, self.undo(Operation::Undrain, name).await);
-        gauge.note_drain(name, start);
+        prober.note_drain(name, start);
         both(measured, undone)?;
         let what = format!("taking {name} back");
-        self.unless_stopped(gauge.probe(Promise::Recovers, &what, gauge.wait_for_sample()))
+        self.unless_stopped(prober.probe(Promise::Recovers, &what, prober.wait_for_sample()))
             .await
     }
 

@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
+use brine_client::{Connection, Error};
 use brine_protocol::keys::ImportedKey;
 use brine_protocol::operator::{ImportEffect, KeyRequest, MAX_KEYS_PER_IMPORT, Request, Response};
 use clap::Args;
 
 use self::findings::Findings;
 use crate::console::{self, Answer};
-use crate::master::{Master, MasterError};
 use crate::output::Style;
 use crate::program::UsageError;
 use crate::{key, salt_pki};
@@ -30,7 +30,7 @@ pub(super) struct Options {
 }
 
 pub(super) async fn run(
-    master: &Master,
+    master: &Connection,
     Options { folders, dry_run }: Options,
     yes: bool,
     style: Style,
@@ -78,21 +78,21 @@ pub(super) async fn run(
     Ok(u8::from(!findings.is_complete()).into())
 }
 
-async fn preview(master: &Master, keys: &[ImportedKey]) -> Result<Vec<ImportEffect>, MasterError> {
+async fn preview(master: &Connection, keys: &[ImportedKey]) -> Result<Vec<ImportEffect>, Error> {
     let request = Request::Keys {
         branch: None,
         request: KeyRequest::PreviewImport {
             keys: keys.to_vec(),
         },
     };
-    match master.ask(&request).await?.next().await? {
+    match master.ask_one(&request).await? {
         Some(Response::ImportPreview(effects)) if effects.len() == keys.len() => Ok(effects),
-        _ => Err(MasterError::Unexpected),
+        _ => Err(Error::Unexpected),
     }
 }
 
 /// The ledger judges each key again, as it may have changed since the preview.
-async fn apply(master: &Master, findings: &mut Findings<'_>) -> anyhow::Result<()> {
+async fn apply(master: &Connection, findings: &mut Findings<'_>) -> anyhow::Result<()> {
     let mut refused = Vec::new();
     for keys in findings.new.chunks(MAX_KEYS_PER_IMPORT) {
         let outcome = key::import(master, keys.to_vec()).await;

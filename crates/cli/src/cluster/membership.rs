@@ -3,44 +3,38 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use brine_client::{Connection, Error};
 use brine_protocol::operator::{Operation, Request, Response, Role};
 
-use crate::master::{Master, MasterError};
+const UNKNOWN: &str = "It may still take effect; `brine-cluster status` shows whether it did.";
 
 const POLL: Duration = Duration::from_millis(200);
 
 /// Returns the name of the master that it was done to.
 pub(super) async fn operate(
-    master: &Master,
+    master: &Connection,
     operation: Operation,
     name: Option<String>,
 ) -> anyhow::Result<String> {
-    match master
-        .ask(&Request::Operate {
-            operation,
-            master: name,
-        })
-        .await?
-        .next()
-        .await
-    {
+    let request = Request::Operate {
+        operation,
+        master: name,
+    };
+    match master.ask_one(&request).await {
         Ok(Some(Response::Operated(name))) => Ok(name),
-        Ok(_) => Err(MasterError::Unexpected.into()),
-        Err(error @ MasterError::Failed(_)) => Err(error.into()),
-        Err(error) => {
-            Err(error.and("It may still take effect; `brine-cluster status` shows whether it did."))
-        }
+        Ok(_) => Err(Error::Unexpected.into()),
+        Err(error) => Err(error.if_unanswered(UNKNOWN).into()),
     }
 }
 
 pub(super) async fn wait_until_drained(
-    master: &Master,
+    master: &Connection,
     name: &str,
     limit: Duration,
 ) -> anyhow::Result<()> {
     let give_up = Instant::now() + limit;
     while !limit.is_zero() {
-        let status = super::fetch_status(master).await?;
+        let status = master.status().await?;
         let drained = status
             .masters
             .iter()

@@ -2,18 +2,18 @@
 
 use std::process::ExitCode;
 
+use brine_client::{Connection, Error};
 use brine_protocol::Level;
 use brine_protocol::operator::{Request, Response};
 use serde_json::json;
 
 use crate::console::{self, Answer};
-use crate::master::{Master, MasterError};
 use crate::output::Style;
 
 const UNKNOWN: &str = "The level may still rise; `brine-cluster status` shows whether it did.";
 
-pub(super) async fn run(master: &Master, yes: bool, style: Style) -> anyhow::Result<ExitCode> {
-    let before = super::fetch_status(master).await?.level;
+pub(super) async fn run(master: &Connection, yes: bool, style: Style) -> anyhow::Result<ExitCode> {
+    let before = master.status().await?.level;
     if before >= Level::HIGHEST {
         let sentence = format!("The cluster is at level {before} already.\n");
         return super::show(style, &json!({ "level": before }), &sentence);
@@ -28,18 +28,20 @@ pub(super) async fn run(master: &Master, yes: bool, style: Style) -> anyhow::Res
             return Ok(ExitCode::SUCCESS);
         }
     }
-    let level = raise(master).await?;
+    let level = raise(master)
+        .await
+        .map_err(|error| error.if_unanswered(UNKNOWN))?;
     let sentence = format!("The cluster is at level {level}.\n");
     super::show(style, &json!({ "level": level }), &sentence)
 }
 
 /// The master refuses unless every member can follow.
-async fn raise(master: &Master) -> anyhow::Result<Level> {
-    let mut responses = master.ask(&Request::Upgrade { to: Level::HIGHEST }).await?;
-    match responses.next().await {
-        Ok(Some(Response::Upgraded(level))) => Ok(level),
-        Ok(_) => Err(MasterError::Unexpected.and(UNKNOWN)),
-        Err(error @ (MasterError::Failed(_) | MasterError::Refused(_))) => Err(error.into()),
-        Err(error) => Err(error.and(UNKNOWN)),
+async fn raise(master: &Connection) -> Result<Level, Error> {
+    match master
+        .ask_one(&Request::Upgrade { to: Level::HIGHEST })
+        .await?
+    {
+        Some(Response::Upgraded(level)) => Ok(level),
+        _ => Err(Error::Unexpected),
     }
 }

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
+use brine_client::{Connection, Error};
 use brine_protocol::Value;
 use brine_protocol::operator::{Replay, Request, Response};
 use serde_json::json;
 
-use crate::master::{Master, MasterError};
 use crate::output::Style;
 use crate::output::table::{self, optional};
 
@@ -30,9 +30,9 @@ fn fault(replay: &Result<Replay, String>, all: &Replays) -> Option<String> {
     }
 }
 
-pub(super) async fn run(master: &Master, style: Style) -> anyhow::Result<ExitCode> {
-    let Some(Response::Verified(all)) = master.ask(&Request::Verify).await?.next().await? else {
-        return Err(MasterError::Unexpected.into());
+pub(super) async fn run(master: &Connection, style: Style) -> anyhow::Result<ExitCode> {
+    let Some(Response::Verified(all)) = master.ask_one(&Request::Verify).await? else {
+        return Err(Error::Unexpected.into());
     };
     let judged: Vec<_> = all
         .iter()

@@ -8,22 +8,23 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use brine_protocol::{Call, Map, Value};
+use brine_client::job::{Attendance, Labels, MinionResult, Sender};
+use brine_client::target::exactly;
+use brine_protocol::{Call, Map, TargetRef, Value};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::plan::Item;
 use crate::console;
-use crate::job::{Labels, Member, RollCall, Sender, Shown, exactly};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
 pub(super) struct Transfer<'a> {
     sender: Sender<'a>,
     labels: Labels,
-    /// Those that have taken everything so far.
-    members: Vec<Member>,
-    absent: Vec<Shown>,
+    /// The minions that have taken everything so far.
+    targets: Vec<TargetRef>,
+    absent: Vec<MinionResult>,
     /// For each minion and path, true or what went wrong.
     results: BTreeMap<String, Map<String, Value>>,
 }
@@ -31,16 +32,16 @@ pub(super) struct Transfer<'a> {
 impl<'a> Transfer<'a> {
     pub(super) fn new(
         sender: Sender<'a>,
-        RollCall {
+        Attendance {
             labels,
             present,
             absent,
-        }: RollCall,
+        }: Attendance,
     ) -> Self {
         Self {
             sender,
             labels,
-            members: present,
+            targets: present,
             absent,
             results: BTreeMap::new(),
         }
@@ -52,12 +53,13 @@ impl<'a> Transfer<'a> {
         is_cancelled: &Cell<bool>,
     ) -> anyhow::Result<()> {
         for item in items {
-            if self.members.is_empty() {
+            if self.targets.is_empty() {
                 break;
             }
-            let (path, id) = (item.path(), hex::encode(rand::random::<[u8; 16]>()));
+            let path = item.path();
+            let id = hex::encode(rand::random::<[u8; 16]>());
             let which = [json!(item.dest), json!(item.name), json!(id)];
-            let starters = self.members.clone();
+            let starters = self.targets.clone();
             let copied = match &item.file {
                 Some(source) => self.copy(source, item, &which, is_cancelled).await,
                 None => {
@@ -69,15 +71,15 @@ impl<'a> Transfer<'a> {
                 }
             };
             match &copied {
-                Ok(arrivals) => arrivals.iter().for_each(|shown| {
+                Ok(arrivals) => arrivals.iter().for_each(|result| {
                     self.note(
-                        &shown.label,
-                        shown.value.as_str().unwrap_or(&path),
+                        &result.label,
+                        result.value.as_str().unwrap_or(&path),
                         true.into(),
                     )
                 }),
                 Err(error) => {
-                    for Member { path: minion, .. } in std::mem::take(&mut self.members) {
+                    for TargetRef { path: minion, .. } in std::mem::take(&mut self.targets) {
                         let label = self.labels.of(&minion).to_owned();
                         self.note(&label, &path, format!("ERROR: {error:#}").into());
                     }
@@ -98,14 +100,16 @@ impl<'a> Transfer<'a> {
         item: &Item,
         which: &[Value],
         is_cancelled: &Cell<bool>,
-    ) -> anyhow::Result<Vec<Shown>> {
+    ) -> anyhow::Result<Vec<MinionResult>> {
         let unreadable = || format!("cannot read {}", source.display());
         let file = File::open(source).with_context(unreadable)?;
         let version = || {
             file.metadata()
                 .and_then(|found| Ok((found.len(), found.modified()?)))
         };
-        let (first_version, mut digest, mut offset) = (version()?, Sha256::new(), 0);
+        let first_version = version()?;
+        let mut digest = Sha256::new();
+        let mut offset = 0;
         loop {
             ensure!(!is_cancelled.get(), "the copy was cancelled");
             let mut bytes = Vec::new();
@@ -135,37 +139,41 @@ impl<'a> Transfer<'a> {
                 call.kwargs.insert("mode".into(), item.mode.as_str().into());
             }
             let answers = self.send(call, &item.path()).await?;
-            if is_last || self.members.is_empty() {
+            if is_last || self.targets.is_empty() {
                 return Ok(answers);
             }
         }
     }
 
     /// Returns the answers of those that succeeded. The others get nothing more.
-    async fn send(&mut self, call: Call, path: &str) -> anyhow::Result<Vec<Shown>> {
+    async fn send(&mut self, call: Call, path: &str) -> anyhow::Result<Vec<MinionResult>> {
         let (same, mut answers) = self
             .sender
-            .confirm(self.members.clone(), &self.labels)
+            .confirm(self.targets.clone(), &self.labels)
             .await?;
         if !same.is_empty() {
-            answers.extend(self.sender.gather(exactly(&same), call).await?);
+            answers.extend(
+                self.sender
+                    .gather(exactly(same.iter().map(|target| &target.path)), call)
+                    .await?,
+            );
         }
         let mut answers: BTreeMap<_, _> = answers
             .into_iter()
-            .map(|shown| (shown.minion.clone(), shown))
+            .map(|result| (result.minion.clone(), result))
             .collect();
         let mut succeeded = Vec::new();
-        for member in std::mem::take(&mut self.members) {
-            let label = self.labels.of(&member.path).to_owned();
-            match answers.remove(&member.path) {
-                Some(shown) if shown.succeeded() => {
-                    succeeded.push(Shown { label, ..shown });
-                    self.members.push(member);
+        for target in std::mem::take(&mut self.targets) {
+            let label = self.labels.of(&target.path).to_owned();
+            match answers.remove(&target.path) {
+                Some(result) if result.succeeded() => {
+                    succeeded.push(MinionResult { label, ..result });
+                    self.targets.push(target);
                 }
                 failed => self.note(
                     &label,
                     path,
-                    failed.map_or("ERROR: no outcome is known".into(), |shown| shown.value),
+                    failed.map_or("ERROR: no outcome is known".into(), |result| result.value),
                 ),
             }
         }
@@ -174,12 +182,13 @@ impl<'a> Transfer<'a> {
 
     /// Removes the partial file from those of `starters` that have dropped out. Unless all have, it
     /// does not wait: one that is down would hold the others up.
-    async fn abort(&self, mut starters: Vec<Member>, which: &[Value], waits: bool) {
-        starters.retain(|member| self.members.binary_search(member).is_err());
+    async fn abort(&self, mut starters: Vec<TargetRef>, which: &[Value], waits: bool) {
+        starters.retain(|target| self.targets.binary_search(target).is_err());
         if starters.is_empty() {
             return;
         }
-        let (target, call) = (exactly(&starters), Call::from_list("cp.abort", which));
+        let target = exactly(starters.iter().map(|target| &target.path));
+        let call = Call::from_list("cp.abort", which);
         let sent = if waits {
             self.sender.gather(target, call).await.map(drop)
         } else {
@@ -187,7 +196,8 @@ impl<'a> Transfer<'a> {
         };
         if let Err(error) = sent {
             console::note(&format!(
-                "A partial file may be left on the minions, for a later copy to remove: {error:#}"
+                "A partial file may be left on the minions, for a later copy to remove: {}",
+                error.full_message()
             ));
         }
     }
@@ -215,7 +225,7 @@ impl<'a> Transfer<'a> {
         results.extend(
             self.absent
                 .into_iter()
-                .map(|shown| (shown.label, shown.value)),
+                .map(|result| (result.label, result.value)),
         );
         (results.into_iter().collect(), all_succeeded)
     }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
+use brine_client::job::MinionResult;
 use brine_protocol::{Jid, Map, Value};
 use clap::Args;
 
-use super::Shown;
 use crate::console;
 use crate::output::{Style, text};
 
@@ -47,7 +47,7 @@ pub(crate) struct Report {
     shows_bar: bool,
     /// Of `--doc`: every manual that came, to be printed once.
     manuals: Option<BTreeMap<String, Value>>,
-    gathered: Vec<Shown>,
+    gathered: Vec<MinionResult>,
     succeeded: usize,
     failed: Vec<String>,
     /// The minions without a return, by the word for why.
@@ -110,32 +110,32 @@ impl Report {
     /// With `batch_jid`, a return is printed beside that and its retcode, as in Salt's batches.
     pub(crate) fn add(
         &mut self,
-        results: impl IntoIterator<Item = Shown>,
+        results: impl IntoIterator<Item = MinionResult>,
         batch_jid: Option<Jid>,
     ) -> anyhow::Result<()> {
         let mut streamed = Vec::new();
-        for shown in results {
-            match shown.retcode {
+        for result in results {
+            match result.retcode {
                 Ok(0) => self.succeeded += 1,
-                Ok(_) => self.failed.push(shown.label.clone()),
+                Ok(_) => self.failed.push(result.label.clone()),
                 Err(word) => self
                     .missing
                     .entry(word)
                     .or_default()
-                    .push(shown.label.clone()),
+                    .push(result.label.clone()),
             }
-            let style = self.style.failed(!shown.succeeded());
-            match (shown.retcode, batch_jid, &mut self.manuals, &shown.value) {
+            let style = self.style.failed(!result.succeeded());
+            match (result.retcode, batch_jid, &mut self.manuals, &result.value) {
                 (Err(_), ..) if self.display.hide_timeout => {}
                 (Ok(0), _, Some(manuals), Value::Object(more)) => manuals.extend(more.clone()),
-                _ if self.display.gather => self.gathered.push(shown),
+                _ if self.display.gather => self.gathered.push(result),
                 (Ok(retcode), Some(jid), ..) => {
-                    let mut document = Map::from_iter([(shown.label, shown.value)]);
+                    let mut document = Map::from_iter([(result.label, result.value)]);
                     document.entry("retcode").or_insert(retcode.into());
                     document.entry("jid").or_insert(jid.to_string().into());
                     style.print(&document.into())?;
                 }
-                _ => streamed.push((style, shown.label, shown.value)),
+                _ => streamed.push((style, result.label, result.value)),
             }
         }
         if !streamed.is_empty() {
@@ -182,7 +182,7 @@ impl Report {
                 &self
                     .gathered
                     .drain(..)
-                    .map(|shown| (shown.label, shown.value))
+                    .map(|result| (result.label, result.value))
                     .collect(),
             )?;
         }

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
+use brine_client::Error;
 use brine_protocol::operator::TargetFault;
-use brine_protocol::{Target, TargetKind, Value};
+use brine_protocol::{Target, TargetKind};
 use clap::Args;
 
-use super::Member;
 use crate::console;
 use crate::output::text;
 
@@ -65,81 +65,32 @@ impl Targeting {
     }
 }
 
-const KINDS: [TargetKind; 8] = [
-    TargetKind::Glob,
-    TargetKind::List,
-    TargetKind::Pcre,
-    TargetKind::Grain,
-    TargetKind::GrainPcre,
-    TargetKind::Ipcidr,
-    TargetKind::Nodegroup,
-    TargetKind::Compound,
-];
-
-/// From Salt's `tgt_type` and `tgt`.
-pub fn read_target(kind: &str, expression: &Value) -> Result<Target, String> {
-    let known = KINDS.into_iter().find(|known| known.name() == kind);
-    let kind = known.ok_or_else(|| {
-        format!(
-            "tgt_type is one of {}, and not {kind:?}",
-            KINDS.map(TargetKind::name).join(", ")
-        )
-    })?;
-    let text = |value: &Value| {
-        value
-            .as_str()
-            .map_or_else(|| value.to_string(), str::to_owned)
-    };
-    match expression {
-        Value::Array(ids) if kind == TargetKind::List => Ok(Target::new(
-            kind,
-            String::from_iter(ids.iter().map(|id| text(id) + ",")),
-        )),
-        Value::Array(_) | Value::Object(_) => {
-            Err("tgt is text, or a list of ids if tgt_type is list".into())
-        }
-        one => Ok(Target::new(kind, text(one))),
-    }
+/// The cause, the target, and a caret under the fault.
+fn with_caret(fault: &TargetFault) -> String {
+    let TargetFault {
+        expression, offset, ..
+    } = fault;
+    let line = |text: &str| text::harmless(&text.replace('\t', " "));
+    let before = line(&expression.chars().take(*offset).collect::<String>());
+    format!(
+        "{}\n    {}\n    {}^\n",
+        line(&Error::BadTarget(fault.clone()).to_string()),
+        line(expression),
+        " ".repeat(before.chars().count())
+    )
 }
 
-/// A target for these minions and no namesake in another tier.
-pub(crate) fn exactly(members: &[Member]) -> Target {
-    // Without a comma, a space in an id would part the list.
-    let list: String = members
-        .iter()
-        .map(|brine_protocol::TargetRef { path: minion, .. }| format!("/{minion},"))
-        .collect();
-    Target::new(TargetKind::List, list)
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("The target is malformed: {}", .0.cause)]
-pub(crate) struct Malformed(pub(crate) TargetFault);
-
-impl Malformed {
-    fn with_caret(&self) -> String {
-        let TargetFault {
-            expression, offset, ..
-        } = &self.0;
-        let line = |text: &str| text::harmless(&text.replace('\t', " "));
-        let before = line(&expression.chars().take(*offset).collect::<String>());
-        format!(
-            "{}\n    {}\n    {}^\n",
-            line(&self.to_string()),
-            line(expression),
-            " ".repeat(before.chars().count())
-        )
-    }
-}
-
-/// Shows where a target is malformed, if that is what ended a command. Scripts expect a command
-/// that `is_job` to go on as if nothing had matched.
+/// Shows where a target is malformed, if that is what ended a command. If the command
+/// would have published a job, it then ends as if nothing had matched, which scripts expect.
 pub(crate) fn explain_target(
     ran: anyhow::Result<ExitCode>,
     is_job: bool,
 ) -> anyhow::Result<ExitCode> {
     ran.or_else(|error| {
-        console::note_lines(&error.downcast::<Malformed>()?.with_caret());
+        let Some(Error::BadTarget(fault)) = error.downcast_ref().map(Error::of_last_step) else {
+            return Err(error);
+        };
+        console::note_lines(&with_caret(fault));
         if is_job {
             no_match()
         } else {
@@ -166,7 +117,7 @@ mod tests {
             offset: 3,
         };
         assert_eq!(
-            Malformed(fault).with_caret(),
+            with_caret(&fault),
             "The target is malformed: no\n    é\\x0a (\n          ^\n"
         );
     }

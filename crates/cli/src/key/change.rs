@@ -3,31 +3,33 @@
 use std::collections::HashSet;
 use std::process::ExitCode;
 
+use brine_client::keys::{self, Changed, Chosen};
+use brine_client::{Connection, Error};
+use brine_protocol::RequestId;
 use brine_protocol::keys::{ImportedKey, KeyAction, KeyRef};
-use brine_protocol::operator::{KeyRequest, MAX_KEYS_PER_CHANGE, Request, Response};
-use brine_protocol::{Epoch, RequestId};
+use brine_protocol::operator::{KeyRequest, MAX_KEYS_PER_CHANGE, Request};
 
 use super::listing::Listing;
 use super::options::Options;
-use super::selection::{Chosen, Selection, state_name};
+use super::selection::{Selection, state_name};
 use crate::console::{self, Answer};
-use crate::master::{Master, MasterError};
 use crate::output::text::harmless;
 
 const NOT_SENT: &str = "The change was not sent, and will not take effect.";
 const UNKNOWN: &str = "The change may still take effect; `brine-key --log` shows whether it did.";
 
 pub(super) async fn run(
-    master: &Master,
+    master: &Connection,
     selection: &Selection,
     options: &Options,
 ) -> anyhow::Result<ExitCode> {
-    let listed = super::fetch(master, &selection.globs, false, options).await;
+    let Selection { globs, filter } = selection;
+    let listed = super::fetch(master, globs, false, options).await;
     let (_, entries) = listed.map_err(|error| error.and(NOT_SENT))?;
     let mut matching: Vec<_> = entries.into_iter().map(|entry| entry.key).collect();
     if !options.as_syndic {
-        for branch in selection.take_unmeant_branches(&mut matching) {
-            console::note(&match selection.action {
+        for branch in filter.take_unmeant_branches(&mut matching, |path| globs.matches(path)) {
+            console::note(&match filter.action() {
                 KeyAction::Accept => super::branch_hint(&branch),
                 _ => format!(
                     "The branch {} is left as it is, as a minion has its name; --as-syndic means the branch.",
@@ -36,7 +38,7 @@ pub(super) async fn run(
             });
         }
     }
-    let Chosen { keys, passed_over } = selection.choose(matching);
+    let Chosen { keys, passed_over } = filter.choose(matching);
     for id in passed_over {
         console::note(&format!(
             "The denied key of {id} is left as it is, as the key that holds the id matched too."
@@ -46,8 +48,8 @@ pub(super) async fn run(
         say(&(harmless(&selection.no_match()) + "\n"), options)?;
         return Ok(ExitCode::SUCCESS);
     }
-    match confirm(selection.action, &keys, options)? {
-        Answer::Yes => apply(master, selection.action, &keys, options).await,
+    match confirm(filter.action(), &keys, options)? {
+        Answer::Yes => apply(master, filter.action(), &keys, options).await,
         Answer::No => Ok(ExitCode::SUCCESS),
     }
 }
@@ -71,7 +73,7 @@ fn confirm(action: KeyAction, keys: &[KeyRef], options: &Options) -> anyhow::Res
 
 /// Sends the very keys that the operator saw, so one that has changed since is refused.
 async fn apply(
-    master: &Master,
+    master: &Connection,
     action: KeyAction,
     keys: &[KeyRef],
     options: &Options,
@@ -101,7 +103,7 @@ async fn apply(
     Ok(code)
 }
 
-pub(super) async fn rotate(master: &Master, options: &Options) -> anyhow::Result<()> {
+pub(super) async fn rotate(master: &Connection, options: &Options) -> anyhow::Result<()> {
     let changed = submit(
         master,
         &options.address(KeyRequest::Rotate {
@@ -111,7 +113,7 @@ pub(super) async fn rotate(master: &Master, options: &Options) -> anyhow::Result
     .await?;
     let epoch = changed
         .rotated
-        .ok_or_else(|| MasterError::Unexpected.and(UNKNOWN))?;
+        .ok_or_else(|| Error::Unexpected.with_unknown_outcome(UNKNOWN))?;
     let style = options.shared.style;
     let report = if style.is_chosen() {
         style.render_under("aes_epoch", epoch.0.into())
@@ -123,7 +125,7 @@ pub(super) async fn rotate(master: &Master, options: &Options) -> anyhow::Result
 
 /// Records keys with these states, and returns those that the ledger refuses.
 pub(crate) async fn import(
-    master: &Master,
+    master: &Connection,
     keys: Vec<ImportedKey>,
 ) -> anyhow::Result<Vec<(KeyRef, String)>> {
     let request = KeyRequest::Import {
@@ -137,23 +139,14 @@ pub(crate) async fn import(
     Ok(submit(master, &request).await?.refused)
 }
 
-struct Changed {
-    refused: Vec<(KeyRef, String)>,
-    rotated: Option<Epoch>,
-}
-
 /// Each error says whether the change may still take effect. The master's own say so already.
-async fn submit(master: &Master, request: &Request) -> anyhow::Result<Changed> {
-    let mut responses = master
-        .ask(request)
+async fn submit(master: &Connection, request: &Request) -> Result<Changed, Error> {
+    keys::change(master, request)
         .await
-        .map_err(|error| error.and(NOT_SENT))?;
-    match responses.next().await {
-        Ok(Some(Response::Changed { refused, rotated })) => Ok(Changed { refused, rotated }),
-        Ok(_) => Err(MasterError::Unexpected.and(UNKNOWN)),
-        Err(error @ (MasterError::Failed(_) | MasterError::Refused(_))) => Err(error.into()),
-        Err(error) => Err(error.and(UNKNOWN)),
-    }
+        .map_err(|error| match error {
+            Error::Unavailable(_) => error.and(NOT_SENT),
+            _ => error.if_unanswered(UNKNOWN),
+        })
 }
 
 fn say(text: &str, options: &Options) -> anyhow::Result<()> {

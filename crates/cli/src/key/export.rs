@@ -2,16 +2,20 @@
 
 use std::path::Path;
 
+use brine_client::{Connection, Error};
 use brine_protocol::keys::ImportedKey;
 use brine_protocol::operator::KeyEntry;
 
 use super::globs::Globs;
 use super::options::Options;
-use crate::master::{Master, MasterError};
 use crate::output::text::harmless;
 use crate::{console, salt_pki};
 
-pub(super) async fn run(master: &Master, folder: &Path, options: &Options) -> anyhow::Result<()> {
+pub(super) async fn run(
+    master: &Connection,
+    folder: &Path,
+    options: &Options,
+) -> anyhow::Result<()> {
     let (_, entries) = super::fetch(master, &Globs::all(), true, options).await?;
     let mut keys = Vec::new();
     for KeyEntry { key, public_key } in entries {
@@ -25,7 +29,7 @@ pub(super) async fn run(master: &Master, folder: &Path, options: &Options) -> an
         }
         keys.push(ImportedKey {
             id: key.id,
-            key: public_key.ok_or(MasterError::Unexpected)?,
+            key: public_key.ok_or(Error::Unexpected)?,
             state: key.state,
         });
     }

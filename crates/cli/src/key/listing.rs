@@ -177,11 +177,11 @@ impl Listing {
 
 #[cfg(test)]
 mod tests {
+    use brine_client::keys::EVERY_STATE;
     use brine_protocol::keys::KeyState::{Accepted, Denied, Pending};
     use serde_json::json;
 
     use super::*;
-    use crate::key::selection::EVERY_STATE;
     use crate::key::selection::tests::key;
 
     #[test]

@@ -1,5 +1,6 @@
 //! The ledger's events: what happened, when, by whom, on which master.
 
+use brine_client::{Connection, Error};
 use brine_protocol::Value;
 use brine_protocol::operator::{KeyRequest, LogLine, Response};
 use serde_json::json;
@@ -7,11 +8,10 @@ use serde_json::json;
 use super::globs::Globs;
 use super::options::Options;
 use crate::console;
-use crate::master::{Master, MasterError};
 use crate::output::table::{self, optional};
 
 pub(super) async fn show(
-    master: &Master,
+    master: &Connection,
     globs: Option<&Globs>,
     options: &Options,
 ) -> anyhow::Result<()> {
@@ -23,7 +23,7 @@ pub(super) async fn show(
     let mut lines = Vec::new();
     while let Some(response) = responses.next().await? {
         let Response::Log(more) = response else {
-            return Err(MasterError::Unexpected.into());
+            return Err(Error::Unexpected.into());
         };
         lines.extend(more);
     }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use brine_client::keys::EVERY_STATE;
 use brine_protocol::keys::{KeyAction, KeyState};
 use brine_protocol::operator::{KeyRequest, Request};
 use brine_protocol::{FleetPath, MinionKey, PathError, Timestamp};
@@ -9,7 +10,7 @@ use clap::{ArgGroup, Args, Parser};
 
 use super::globs::Globs;
 use super::listing::Detail;
-use super::selection::{EVERY_STATE, Include, Selection};
+use super::selection::{Include, Selection};
 use crate::program::Shared;
 
 /// Shows and changes the keys of minions. A GLOB may be several, with commas between them
@@ -177,7 +178,7 @@ fn branch(path: &str) -> Result<FleetPath, PathError> {
 
 /// The log shows whole seconds, so a whole second means its end.
 fn time(text: &str) -> Result<Timestamp, String> {
-    let time = crate::moment::parse(text)?;
+    let time = brine_client::moment::parse(text)?;
     Ok(Timestamp::from_micros(
         time.as_microsecond()
             + if time.subsec_microsecond() == 0 {

@@ -1,15 +1,11 @@
-//! Which keys a change applies to.
+//! A change of keys, as the command line gives it.
 
-use std::collections::HashSet;
-
-use brine_protocol::FleetPath;
+use brine_client::keys::{self, EVERY_STATE, KeyFilter};
 use brine_protocol::keys::KeyState::{Accepted, Denied, Pending, Rejected};
-use brine_protocol::keys::{KeyAction, KeyRef, KeyState};
+use brine_protocol::keys::{KeyAction, KeyState};
 use clap::Args;
 
 use super::globs::Globs;
-
-pub(super) const EVERY_STATE: &[KeyState] = &[Pending, Accepted, Rejected, Denied];
 
 /// The flags that widen or narrow a change.
 #[derive(Clone, Copy, Debug, Default, Args)]
@@ -33,76 +29,27 @@ pub(super) struct Include {
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Selection {
-    pub(super) action: KeyAction,
     pub(super) globs: Globs,
-    states: Vec<KeyState>,
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) struct Chosen {
-    pub(super) keys: Vec<KeyRef>,
-    /// Ids whose denied key is left out, as accepting it would replace another chosen key.
-    pub(super) passed_over: Vec<FleetPath>,
+    pub(super) filter: KeyFilter,
 }
 
 impl Selection {
-    pub(super) fn new(action: KeyAction, globs: Globs, include: Include) -> Self {
-        let applies = |state: &KeyState| match (action, state) {
-            (KeyAction::Delete, state) => *state == Denied || !include.only_denied,
-            (_, Pending) => true,
-            (_, Denied) => include.denied,
-            (KeyAction::Accept, Rejected) => include.rejected || include.all,
-            (KeyAction::Reject, Accepted) => include.accepted || include.all,
-            (KeyAction::Accept, Accepted) | (KeyAction::Reject, Rejected) => false,
+    pub(super) fn new(action: KeyAction, globs: Globs, flags: Include) -> Self {
+        let include = keys::Include {
+            accepted: flags.accepted || flags.all,
+            rejected: flags.rejected || flags.all,
+            denied: flags.denied,
+            only_denied: flags.only_denied,
         };
-        let states = EVERY_STATE.iter().copied().filter(applies).collect();
-        Self {
-            action,
-            globs,
-            states,
-        }
-    }
-
-    /// Takes out the branches that a change without `--as-syndic` leaves alone: any for an accept,
-    /// and otherwise one that matched only by a name which a minion has too.
-    pub(super) fn take_unmeant_branches(&self, matching: &mut Vec<KeyRef>) -> Vec<FleetPath> {
-        let minions: HashSet<_> = matching
-            .iter()
-            .map(|key| key.id.clone())
-            .filter(|id| !id.is_branch())
-            .collect();
-        let is_meant = |branch: &FleetPath| {
-            self.action != KeyAction::Accept
-                && (!minions.contains(branch.name()) || self.globs.matches(branch.as_str()))
-        };
-        let unmeant = matching.extract_if(.., |key| key.id.is_branch() && !is_meant(&key.id));
-        unmeant
-            .filter(|key| self.states.contains(&key.state))
-            .map(|key| key.id)
-            .collect()
-    }
-
-    /// Narrows down the keys that match the globs.
-    pub(super) fn choose(&self, matching: impl IntoIterator<Item = KeyRef>) -> Chosen {
-        let mut keys: Vec<_> = matching
-            .into_iter()
-            .filter(|key| self.states.contains(&key.state))
-            .collect();
-        let mut passed_over = Vec::new();
-        if self.action == KeyAction::Accept {
-            let holders = keys.iter().filter(|key| key.state != Denied);
-            let holders: HashSet<_> = holders.map(|key| key.id.clone()).collect();
-            let rivals =
-                keys.extract_if(.., |key| key.state == Denied && holders.contains(&key.id));
-            passed_over.extend(rivals.map(|key| key.id));
-        }
-        Chosen { keys, passed_over }
+        let filter = KeyFilter::new(action, include);
+        Self { globs, filter }
     }
 
     pub(super) fn no_match(&self) -> String {
-        let names: Vec<_> = self.states.iter().copied().map(state_name).collect();
+        let states = self.filter.states();
+        let names: Vec<_> = states.iter().copied().map(state_name).collect();
         self.globs.no_match(&match &names[..] {
-            _ if self.states == EVERY_STATE => String::new(),
+            _ if states == EVERY_STATE => String::new(),
             [most @ .., last] if !most.is_empty() => format!("{} or {last}", most.join(", ")),
             one => one.concat(),
         })
@@ -121,6 +68,7 @@ pub(crate) fn state_name(state: KeyState) -> &'static str {
 #[cfg(test)]
 pub(super) mod tests {
     use brine_protocol::keys::KeyAction::{Accept, Delete, Reject};
+    use brine_protocol::keys::KeyRef;
 
     use super::*;
 
@@ -174,23 +122,5 @@ pub(super) mod tests {
             let expected = format!("The key glob '*' does not match any {searched}.");
             assert_eq!(selection(action, include).no_match(), expected);
         }
-    }
-
-    #[test]
-    fn a_denied_key_is_accepted_only_without_a_chosen_rival() {
-        let keys = [
-            key("a", Pending),
-            key("a", Denied),
-            key("b", Accepted),
-            key("b", Denied),
-        ];
-        let include = Include {
-            denied: true,
-            ..Include::default()
-        };
-        let chosen = selection(Accept, include).choose(keys.clone());
-        assert_eq!(chosen.keys, [key("a", Pending), key("b", Denied)]);
-        assert_eq!(chosen.passed_over, ["a".parse().unwrap()]);
-        assert_eq!(selection(Delete, include).choose(keys.clone()).keys, keys);
     }
 }

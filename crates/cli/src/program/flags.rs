@@ -33,7 +33,7 @@ impl Flags {
         let flags = flags.get_arguments().zip(900..);
         command
             .next_help_heading(None)
-            .args(flags.map(|(arg, place)| arg.clone().display_order(place)))
+            .args(flags.map(|(arg, order)| arg.clone().display_order(order)))
             .mut_arg("log_level", |arg| arg.short(short))
     }
 
@@ -54,6 +54,6 @@ impl Flags {
 }
 
 /// Whether the command, or one below it, has such an argument.
-pub(super) fn has_arg(command: &Command, is_it: &dyn Fn(&Arg) -> bool) -> bool {
+fn has_arg(command: &Command, is_it: &dyn Fn(&Arg) -> bool) -> bool {
     command.get_arguments().any(is_it) || command.get_subcommands().any(|sub| has_arg(sub, is_it))
 }

@@ -1,8 +1,7 @@
 //! What `brine-run -d` prints.
 
+use brine_client::arguments::text;
 use brine_protocol::Value;
-
-use super::text;
 
 const MANUALS: &[(&str, &str)] = &[
     (

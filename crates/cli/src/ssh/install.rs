@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use brine_client::job::{MinionResult, Sender};
+use brine_client::target::exactly;
+use brine_client::{Connection, Error};
 use brine_config::MasterConfig;
 use brine_os::files::About;
 use brine_protocol::keys::{ImportedKey, KeyState};
@@ -17,15 +20,13 @@ use serde_json::json;
 
 use super::options::Options;
 use super::targets::minion_options;
-use crate::job::{self, Sender};
-use crate::master::{Master, MasterError};
-use crate::{cluster, key};
+use crate::{key, program};
 
 /// How long a new minion has to log in and answer.
 const PING_WAIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Installer {
-    master: Master,
+    master: Connection,
     cluster: Fingerprint,
     addresses: Vec<String>,
     root: PathBuf,
@@ -36,7 +37,7 @@ impl Installer {
     /// Fails before any host is touched if the master cannot be asked.
     pub(super) async fn new(options: &Options) -> anyhow::Result<Self> {
         let dir = &options.shared.config_dir.path;
-        let master = Master::locate(dir)?;
+        let master = program::connect(dir)?;
         Ok(Self {
             cluster: cluster_finger(&master).await?,
             addresses: match options.minion_master.as_slice() {
@@ -73,7 +74,8 @@ impl Installer {
             key,
             state: KeyState::Accepted,
         };
-        let (id, finger) = (imported.id.clone(), imported.key.fingerprint());
+        let id = imported.id.clone();
+        let finger = imported.key.fingerprint();
         let state = format!("the minion is installed ({service}) with the key {finger}");
         let refused = key::import(&self.master, vec![imported])
             .await
@@ -85,16 +87,13 @@ impl Installer {
             );
         }
         let sender = Sender::new(&self.master, Some(PING_WAIT), false);
-        let answers = sender.gather(
-            job::exactly(&[(id, 0).into()]),
-            Call::from_list("test.ping", &[]),
-        );
+        let answers = sender.gather(exactly([&id]), Call::from_list("test.ping", &[]));
         ensure!(
             answers
                 .await
                 .context(state.clone())?
                 .iter()
-                .any(job::Shown::succeeded),
+                .any(MinionResult::succeeded),
             "{state} and accepted, but does not answer. Can it reach {}? --minion-master names other addresses",
             self.addresses.join(" or ")
         );
@@ -119,7 +118,7 @@ impl Installer {
     }
 }
 
-async fn cluster_finger(master: &Master) -> Result<Fingerprint, MasterError> {
+async fn cluster_finger(master: &Connection) -> Result<Fingerprint, Error> {
     let request = Request::Keys {
         branch: None,
         request: KeyRequest::List {
@@ -129,16 +128,16 @@ async fn cluster_finger(master: &Master) -> Result<Fingerprint, MasterError> {
             at: None,
         },
     };
-    match master.ask(&request).await?.next().await? {
+    match master.ask_one(&request).await? {
         Some(Response::ClusterKey(key)) => Ok(key.fingerprint()),
-        _ => Err(MasterError::Unexpected),
+        _ => Err(Error::Unexpected),
     }
 }
 
 /// A minion learns the true ports of all masters from the first that it reaches.
-async fn addresses(master: &Master, dir: &Path) -> anyhow::Result<Vec<String>> {
+async fn addresses(master: &Connection, dir: &Path) -> anyhow::Result<Vec<String>> {
     let port = MasterConfig::load(dir)?.config.ret_port;
-    let masters = cluster::fetch_status(master).await?.masters;
+    let masters = master.status().await?.masters;
     let addresses = masters
         .iter()
         .map(|master| Address::parse(&master.address, port));

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use brine_client::Error;
 use brine_config::{SshLogin, SshRoster};
 use brine_jobs::Matcher;
 use brine_protocol::Matched;
@@ -9,11 +10,9 @@ use brine_protocol::roster::{Grains, Listing};
 use brine_protocol::{Map, Target, Value};
 use serde_json::json;
 
-use crate::job::Malformed;
-
-pub(super) fn resolve(roster: &SshRoster, target: &Target) -> Result<Matched, Malformed> {
+pub(super) fn resolve(roster: &SshRoster, target: &Target) -> Result<Matched, Error> {
     let matcher =
-        Matcher::new(target, &roster.nodegroups).map_err(|error| Malformed(error.into()))?;
+        Matcher::new(target, &roster.nodegroups).map_err(|error| Error::BadTarget(error.into()))?;
     let listings = roster.hosts.iter().map(|(id, login)| {
         let grains = matcher
             .needs_grains()

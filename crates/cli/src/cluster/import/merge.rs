@@ -105,8 +105,9 @@ fn choose<'a>(files: &[&'a KeyFile]) -> Option<(KeyState, &'a MinionPublicKey)> 
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use KeyState::{Accepted, Denied, Pending, Rejected};
+
+    use super::*;
 
     /// Key 0 is unreadable.
     fn outcome(masters: &[&[(KeyState, u8)]]) -> (Vec<(KeyState, u8)>, bool) {

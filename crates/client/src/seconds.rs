@@ -1,4 +1,4 @@
-//! Spans of time on the command line.
+//! Spans of time, as a command line or a request gives them.
 
 use std::time::Duration;
 
@@ -6,11 +6,13 @@ use brine_protocol::operator::MAX_TTL;
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+/// How long to wait for minions: at most a year.
 pub fn timeout(text: &str) -> Result<Duration, String> {
     seconds(text, MAX_TIMEOUT)
 }
 
-pub(crate) fn ttl(text: &str) -> Result<Duration, String> {
+/// How long a job may wait to start.
+pub fn ttl(text: &str) -> Result<Duration, String> {
     match seconds(text, MAX_TTL)? {
         Duration::ZERO => Err("with 0 the job could never start".into()),
         ttl => Ok(ttl),

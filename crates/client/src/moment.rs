@@ -6,7 +6,7 @@ use jiff::{Span, Timestamp};
 
 /// ISO 8601, a job's `StartTime`, seconds since 1970, or a span such as `2h ago`. Without an
 /// offset a time is UTC, as all that Brine prints are.
-pub(crate) fn parse(text: &str) -> Result<Timestamp, String> {
+pub fn parse(text: &str) -> Result<Timestamp, String> {
     let text = text.trim();
     let since_1970 = || {
         Timestamp::from_microsecond(

@@ -10,9 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
 use brine_os::log;
+use brine_protocol::text;
 use parking_lot::Mutex;
-
-use crate::output::text;
 
 /// The most that is read of an answer.
 const MAX_ANSWER_BYTES: u64 = 1024;
@@ -35,18 +34,18 @@ struct Console {
 struct OutFile {
     path: PathBuf,
     file: File,
-    /// What was printed last, which is what a question would be about.
+    /// What was printed last. It is shown on stdout before a question, which is about it.
     latest: Mutex<String>,
 }
 
-pub(crate) struct Setup<'a> {
+pub struct Setup<'a> {
     /// The file to print to, and whether to keep what it holds.
-    pub(crate) out_file: Option<(&'a Path, bool)>,
-    pub(crate) logs_notes: bool,
+    pub out_file: Option<(&'a Path, bool)>,
+    pub logs_notes: bool,
 }
 
 /// Until this is called, the output is plain and goes to stdout.
-pub(crate) fn set_up(setup: Setup) -> anyhow::Result<()> {
+pub fn set_up(setup: Setup) -> anyhow::Result<()> {
     let out_file = setup.out_file.map(|(path, append)| {
         let file = open_private(path, append)
             .with_context(|| format!("cannot use {} as a private output file", path.display()))?;
@@ -69,7 +68,7 @@ pub(crate) fn set_up(setup: Setup) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Results may hold secrets. A device or a pipe is used as it is.
+/// Makes the file private, as results may hold secrets. A device or a pipe is used as it is.
 fn open_private(path: &Path, append: bool) -> io::Result<File> {
     let file = File::options()
         .append(true)
@@ -86,7 +85,7 @@ fn open_private(path: &Path, append: bool) -> io::Result<File> {
 }
 
 /// Whether the output goes to a terminal whose user has not refused colour.
-pub(crate) fn shows_color() -> bool {
+pub fn shows_color() -> bool {
     CONSOLE.get().is_some_and(|console| console.shows_color)
 }
 
@@ -95,7 +94,7 @@ fn out_file() -> Option<&'static OutFile> {
 }
 
 /// Writes to stdout, or to `--out-file`, at once.
-pub(crate) fn print(text: &str) -> anyhow::Result<()> {
+pub fn print(text: &str) -> anyhow::Result<()> {
     let Some(OutFile { path, file, latest }) = out_file() else {
         return show(text);
     };
@@ -125,45 +124,37 @@ fn write(mut to: impl Write, text: &str) -> io::Result<()> {
 }
 
 /// Whether the output has met a closed pipe.
-pub(crate) fn is_unread() -> bool {
+pub fn is_unread() -> bool {
     IS_UNREAD.load(Ordering::Relaxed)
 }
 
 /// Writes one line to stderr.
-pub(crate) fn note(message: &str) {
+pub fn note(message: &str) {
     let line = message.lines().map(str::trim).collect::<Vec<_>>().join(" ");
     note_line(&line);
 }
 
 /// Writes lines to stderr, as they are laid out.
-pub(crate) fn note_lines(lines: &str) {
+pub fn note_lines(lines: &str) {
     lines.lines().for_each(note_line);
 }
 
 /// Shows a line on stderr, which must be a terminal, until anything else is written.
-pub(crate) fn status(line: &str) {
+pub fn status(line: &str) {
     SHOWS_STATUS.store(true, Ordering::Relaxed);
     let _ = io::stderr().write_all(format!("\r{line}\x1b[K").as_bytes());
 }
 
-pub(crate) fn clear_status() {
+pub fn clear_status() {
     if SHOWS_STATUS.swap(false, Ordering::Relaxed) {
         let _ = io::stderr().write_all(b"\r\x1b[K");
     }
 }
 
-static IS_DAEMON: AtomicBool = AtomicBool::new(false);
-
-pub(crate) fn send_notes_to_log() {
-    IS_DAEMON.store(true, Ordering::Relaxed);
-}
-
 fn note_line(line: &str) {
     clear_status();
     let line = text::harmless(line);
-    if IS_DAEMON.load(Ordering::Relaxed) {
-        return tracing::info!("{line}");
-    }
+
     if CONSOLE.get().is_some_and(|console| console.logs_notes) {
         tracing::warn!(target: log::FILE_ONLY, "{line}");
     }
@@ -172,13 +163,13 @@ fn note_line(line: &str) {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Answer {
+pub enum Answer {
     Yes,
     No,
 }
 
 /// Asks whether to go on. Input that ends without an answer is an error.
-pub(crate) fn confirm(default: Answer) -> anyhow::Result<Answer> {
+pub fn confirm(default: Answer) -> anyhow::Result<Answer> {
     if let Some(out_file) = out_file() {
         show(&std::mem::take(&mut *out_file.latest.lock()))?;
     }

@@ -21,7 +21,8 @@ pub(super) fn if_asked(command: &Command) -> Option<anyhow::Result<()>> {
 }
 
 fn print(mut command: Command, kind: &str) -> anyhow::Result<()> {
-    let (name, mut text) = (command.get_name().to_owned(), Vec::new());
+    let name = command.get_name().to_owned();
+    let mut text = Vec::new();
     if kind == "man" {
         man_page(command, &mut text)?;
     } else {

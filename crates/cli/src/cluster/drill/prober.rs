@@ -6,14 +6,12 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use brine_checker::{self as verdict, Act, Expectation, History, Promise, Time};
+use brine_checker::{self as checker, Act, Expectation, History, Promise, Time};
+use brine_client::Connection;
+use brine_client::job::OutcomeStream;
 use brine_protocol::operator::Publish;
 use brine_protocol::{Call, JobId, Outcome, Target, TargetKind};
 use tokio::time::sleep;
-
-use crate::cluster::fetch_status;
-use crate::job::Feed;
-use crate::master::Master;
 
 /// The most minions that are pinged all along. It bounds the load, and the size of the report.
 const SAMPLE: usize = 500;
@@ -21,7 +19,7 @@ const SAMPLE: usize = 500;
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// How long minions that answered before have to answer again.
-const PATIENCE: Duration = Duration::from_secs(60);
+const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
 /// The most minions that an error names.
 const MAX_NAMED: usize = 5;
@@ -29,18 +27,18 @@ const MAX_NAMED: usize = 5;
 /// By path.
 type Outcomes = BTreeMap<String, Outcome>;
 
-pub(super) struct Gauge<'a> {
-    master: &'a Master,
+pub(super) struct Prober<'a> {
+    master: &'a Connection,
     began: Instant,
-    /// The minions that answered before the drill. Others are not its business.
+    /// The minions that answered before the drill. Only these must answer again.
     everyone: Vec<String>,
     sample: Vec<String>,
     history: RefCell<History>,
 }
 
-impl<'a> Gauge<'a> {
+impl<'a> Prober<'a> {
     pub(super) async fn calibrate(
-        master: &'a Master,
+        master: &'a Connection,
         masters: Vec<String>,
     ) -> anyhow::Result<Self> {
         let mut outcomes = ping(master, Target::new(TargetKind::Glob, "*")).await?;
@@ -76,7 +74,7 @@ impl<'a> Gauge<'a> {
         History {
             end,
             broke_off,
-            spans: vec![verdict::Span {
+            spans: vec![checker::Span {
                 expect: Expectation::NoFailedCommand,
                 start: Time(0),
                 end,
@@ -86,7 +84,7 @@ impl<'a> Gauge<'a> {
     }
 
     pub(super) fn note_drain(&self, name: &str, start: Time) {
-        self.history.borrow_mut().faults.push(verdict::Fault {
+        self.history.borrow_mut().faults.push(checker::Fault {
             kind: "drain".into(),
             what: format!("drain: {name}"),
             victims: vec![name.into()],
@@ -102,8 +100,9 @@ impl<'a> Gauge<'a> {
         what: &str,
         attempt: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<()> {
-        let (start, outcome) = (self.now(), attempt.await);
-        self.history.borrow_mut().probes.push(verdict::Probe {
+        let start = self.now();
+        let outcome = attempt.await;
+        self.history.borrow_mut().probes.push(checker::Probe {
             promise,
             what: what.into(),
             start,
@@ -131,7 +130,7 @@ impl<'a> Gauge<'a> {
     }
 
     async fn wait_for(&self, mut missing: Vec<String>) -> anyhow::Result<()> {
-        let give_up = Instant::now() + PATIENCE;
+        let give_up = Instant::now() + ANSWER_LIMIT;
         while !missing.is_empty() {
             ensure!(
                 Instant::now() < give_up,
@@ -155,25 +154,26 @@ impl<'a> Gauge<'a> {
     async fn ping_sample(&self) -> Vec<String> {
         let start = self.now();
         let pinged = ping(self.master, list(&self.sample)).await;
-        let (end, mut history) = (self.now(), self.history.borrow_mut());
+        let end = self.now();
+        let mut history = self.history.borrow_mut();
         let judged = |all: &Outcomes| {
             all.iter()
                 .map(|(id, one)| (id.clone(), judged(one)))
                 .collect()
         };
-        let job = verdict::Job {
+        let job = checker::Job {
             number: history.commands.len() as u64 + 1,
             targets: Some(self.sample.clone()),
             has_effects: false,
             deadline: start,
             published: match pinged {
-                Ok(_) => verdict::Published::Yes,
-                Err(_) => verdict::Published::Unknown,
+                Ok(_) => checker::Published::Yes,
+                Err(_) => checker::Published::Unknown,
             },
             jid: None,
             outcomes: pinged.as_ref().ok().map(judged),
         };
-        history.commands.push(verdict::Command {
+        history.commands.push(checker::Command {
             master: "this master".into(),
             start,
             end,
@@ -191,10 +191,10 @@ impl<'a> Gauge<'a> {
     /// A status that fails leaves a gap in the timeline. The pings report the cause.
     async fn look(&self) {
         let asked = self.now();
-        let Ok(status) = fetch_status(self.master).await else {
+        let Ok(status) = self.master.status().await else {
             return;
         };
-        let samples = status.masters.iter().map(|row| verdict::Sample {
+        let samples = status.masters.iter().map(|row| checker::Sample {
             master: row.address.clone(),
             asked,
             at: self.now(),
@@ -216,7 +216,7 @@ fn list(paths: &[String]) -> Target {
     )
 }
 
-async fn ping(master: &Master, target: Target) -> anyhow::Result<Outcomes> {
+async fn ping(master: &Connection, target: Target) -> anyhow::Result<Outcomes> {
     let publish = Publish {
         needs: brine_protocol::Level::ONE,
         job: JobId::random(),
@@ -225,15 +225,15 @@ async fn ping(master: &Master, target: Target) -> anyhow::Result<Outcomes> {
             function: "test.ping".into(),
             ..Call::default()
         },
-        ttl: master.timeout,
-        timeout: Some(master.timeout),
+        ttl: master.timeout(),
+        timeout: Some(master.timeout()),
         allow_stale: false,
     };
-    let Some((_, mut feed)) = Feed::publish(master, publish).await? else {
+    let Some((_, mut stream)) = OutcomeStream::publish(master, publish).await? else {
         return Ok(Outcomes::new());
     };
     let mut outcomes = Outcomes::new();
-    while let Some(more) = feed.next().await? {
+    while let Some(more) = stream.next().await? {
         outcomes.extend(
             more.into_iter()
                 .map(|(path, one)| (path.as_str().into(), one)),
@@ -246,14 +246,14 @@ fn has_returned(outcomes: &Outcomes, path: &str) -> bool {
     matches!(outcomes.get(path), Some(Outcome::Returned(_)))
 }
 
-fn judged(outcome: &Outcome) -> verdict::Outcome {
+fn judged(outcome: &Outcome) -> checker::Outcome {
     match outcome {
-        Outcome::Returned(_) => verdict::Outcome::Returned(String::new()),
-        Outcome::Running => verdict::Outcome::Running,
-        Outcome::Offline(_) | Outcome::Unheard | Outcome::Refused => verdict::Outcome::Offline,
-        Outcome::Unreachable(_) => verdict::Outcome::Unreachable,
-        Outcome::Interrupted => verdict::Outcome::Interrupted,
-        Outcome::Revoked => verdict::Outcome::Revoked,
-        Outcome::Unknown => verdict::Outcome::Unknown,
+        Outcome::Returned(_) => checker::Outcome::Returned(String::new()),
+        Outcome::Running => checker::Outcome::Running,
+        Outcome::Offline(_) | Outcome::Unheard | Outcome::Refused => checker::Outcome::Offline,
+        Outcome::Unreachable(_) => checker::Outcome::Unreachable,
+        Outcome::Interrupted => checker::Outcome::Interrupted,
+        Outcome::Revoked => checker::Outcome::Revoked,
+        Outcome::Unknown => checker::Outcome::Unknown,
     }
 }

@@ -4,30 +4,29 @@ use brine_protocol::operator::{ActiveJob, JobSummary, Request, Response};
 use brine_protocol::{Jid, JidError, Map, Target, TargetKind, Value};
 use serde_json::json;
 
-use super::{Runner, bind, text};
-use crate::console;
-use crate::job::{Feed, Heading, Labels, Shown};
-use crate::master::MasterError;
-use crate::output::Style;
-use crate::program::UsageError;
+use super::{Runner, RunnerOutput};
+use crate::arguments::{bind, text};
+use crate::job::{Heading, Labels, MinionResult, OutcomeStream};
+use crate::{Error, Notice};
 
-/// The most minions without a return that stderr names one by one.
+/// The most minions without a return that a lookup names one by one.
 const MAX_NAMED: usize = 20;
 
 struct Found {
     summary: JobSummary,
     heading: Heading,
     /// Every target, in the order of their labels.
-    results: Vec<Shown>,
+    results: Vec<MinionResult>,
 }
 
-async fn find(runner: &Runner, jid: Option<&Value>) -> anyhow::Result<Found> {
-    let jid = jid.ok_or_else(|| UsageError(format!("{} needs a jid", runner.call.function)))?;
+async fn find(runner: &Runner<'_>, jid: Option<&Value>) -> Result<Found, Error> {
+    let jid = jid.ok_or_else(|| Error::Invalid(format!("{} needs a jid", runner.call.function)))?;
     let jid: Jid = text(jid)
         .parse()
-        .map_err(|error: JidError| UsageError(error.to_string()))?;
-    let (summary, heading, feed) = Feed::look_up(&runner.master, jid, runner.allow_stale).await?;
-    let mut results = feed.gather(heading.clone()).await?;
+        .map_err(|error: JidError| Error::Invalid(error.to_string()))?;
+    let (summary, heading, stream) =
+        OutcomeStream::look_up(runner.master, jid, runner.allow_stale).await?;
+    let mut results = stream.gather(heading.clone()).await?;
     let awaited = summary.minions.iter().map(|minion| {
         heading.labels.missing(
             minion,
@@ -46,14 +45,14 @@ async fn find(runner: &Runner, jid: Option<&Value>) -> anyhow::Result<Found> {
     })
 }
 
-/// Scripts poll until a minion's id shows, so only its own last word stands there by default.
-fn has_answered(shown: &Shown) -> bool {
-    matches!(shown.retcode, Ok(_) | Err("interrupted"))
+/// Whether the minion itself has ended the job. Scripts poll a lookup until a minion's id shows, so
+/// by default it shows no others.
+fn has_answered(result: &MinionResult) -> bool {
+    matches!(result.retcode, Ok(_) | Err("interrupted"))
 }
 
-/// The returns, and the style that suits their function.
-pub(super) async fn lookup_jid(runner: &Runner) -> anyhow::Result<(Value, Style)> {
-    let [jid, returned, missing] = bind(&runner.call, ["jid", "returned", "missing"])?;
+pub(super) async fn lookup_jid(runner: &Runner<'_>) -> Result<RunnerOutput, Error> {
+    let [jid, returned, missing] = bind(runner.call, ["jid", "returned", "missing"])?;
     let [with_returned, with_missing] = [(returned, true), (missing, false)]
         .map(|(given, default)| given.and_then(Value::as_bool).unwrap_or(default));
     let Found {
@@ -62,43 +61,45 @@ pub(super) async fn lookup_jid(runner: &Runner) -> anyhow::Result<(Value, Style)
         ..
     } = find(runner, jid).await?;
     if !with_missing {
-        let mut silent = results.iter().filter(|shown| !has_answered(shown));
-        for shown in silent.by_ref().take(MAX_NAMED) {
-            console::note(&format!(
-                "{}: {}",
-                shown.label,
-                text(&shown.value).lines().next().unwrap_or_default()
-            ));
+        let mut silent = results.iter().filter(|result| !has_answered(result));
+        for result in silent.by_ref().take(MAX_NAMED) {
+            let cause = text(&result.value);
+            runner.master.notify(Notice::NotReturned {
+                minion: result.label.clone(),
+                cause: cause.lines().next().unwrap_or_default().to_owned(),
+            });
         }
         match silent.count() {
             0 => {}
-            more => console::note(&format!(
-                "{more} more have not returned; missing=True shows them all."
-            )),
+            more => runner.master.notify(Notice::MoreNotReturned(more)),
         }
     }
-    results.retain(|shown| {
-        if has_answered(shown) {
+    results.retain(|result| {
+        if has_answered(result) {
             with_returned
         } else {
             with_missing
         }
     });
-    let returns = results.into_iter().map(|shown| (shown.label, shown.value));
-    let style = runner.style.for_function(&summary.call.function);
-    Ok((returns.collect(), style))
+    let returns = results
+        .into_iter()
+        .map(|result| (result.label, result.value));
+    Ok(RunnerOutput {
+        value: returns.collect(),
+        job_function: Some(summary.call.function.clone()),
+    })
 }
 
-pub(super) async fn list_job(runner: &Runner) -> anyhow::Result<Value> {
-    let [jid] = bind(&runner.call, ["jid"])?;
+pub(super) async fn list_job(runner: &Runner<'_>) -> Result<Value, Error> {
+    let [jid] = bind(runner.call, ["jid"])?;
     let found = find(runner, jid).await?;
     let mut job = Map::from_iter([("jid".to_owned(), found.heading.jid.to_string().into())]);
     job.extend(detail(found));
     Ok(job.into())
 }
 
-pub(super) async fn print_job(runner: &Runner) -> anyhow::Result<Value> {
-    let [jid] = bind(&runner.call, ["jid"])?;
+pub(super) async fn print_job(runner: &Runner<'_>) -> Result<Value, Error> {
+    let [jid] = bind(runner.call, ["jid"])?;
     let found = find(runner, jid).await?;
     Ok(json!({ found.heading.jid.to_string(): detail(found) }))
 }
@@ -120,18 +121,18 @@ fn detail(
             .collect(),
     );
     let (answered, silent): (Vec<_>, Vec<_>) = results.into_iter().partition(has_answered);
-    let result = |shown: Shown| {
-        let mut result = json!({ "return": null, "retcode": shown.retcode.unwrap_or(1), "success": shown.succeeded() });
-        result["return"] = shown.value;
-        (shown.label, result)
+    let entry = |result: MinionResult| {
+        let mut entry = json!({ "return": null, "retcode": result.retcode.unwrap_or(1), "success": result.succeeded() });
+        entry["return"] = result.value;
+        (result.label, entry)
     };
-    job.insert("Result".into(), answered.into_iter().map(result).collect());
+    job.insert("Result".into(), answered.into_iter().map(entry).collect());
     if !silent.is_empty() {
         job.insert(
             "Missing".into(),
             silent
                 .into_iter()
-                .map(|shown| (shown.label, shown.retcode.err()))
+                .map(|result| (result.label, result.retcode.err()))
                 .collect(),
         );
     }
@@ -176,7 +177,7 @@ fn describe(
 }
 
 /// Globs with commas between them, or none to match anything.
-fn search(globs: Option<&Value>) -> Result<impl Fn(&str) -> bool + use<>, UsageError> {
+fn search(globs: Option<&Value>) -> Result<impl Fn(&str) -> bool + use<>, Error> {
     let texts = match globs {
         None => vec!["*".to_owned()],
         Some(Value::Array(items)) => items.iter().map(text).collect(),
@@ -187,22 +188,23 @@ fn search(globs: Option<&Value>) -> Result<impl Fn(&str) -> bool + use<>, UsageE
     };
     let patterns = texts.iter().map(|glob| {
         glob::Pattern::new(glob)
-            .map_err(|error| UsageError(format!("{glob:?} is no valid glob: {}", error.msg)))
+            .map_err(|error| Error::Invalid(format!("{glob:?} is no valid glob: {}", error.msg)))
     });
     let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
     Ok(move |text: &str| patterns.iter().any(|pattern| pattern.matches(text)))
 }
 
-fn moment(value: &Value) -> Result<jiff::Timestamp, UsageError> {
-    crate::moment::parse(&text(value)).map_err(UsageError)
+fn moment(value: &Value) -> Result<jiff::Timestamp, Error> {
+    crate::moment::parse(&text(value)).map_err(Error::Invalid)
 }
 
-pub(super) async fn list_jobs(runner: &Runner) -> anyhow::Result<Value> {
+pub(super) async fn list_jobs(runner: &Runner<'_>) -> Result<Value, Error> {
     let [function, target, start, end] = bind(
-        &runner.call,
+        runner.call,
         ["search_function", "search_target", "start_time", "end_time"],
     )?;
-    let (has_function, has_target) = (search(function)?, search(target)?);
+    let has_function = search(function)?;
+    let has_target = search(target)?;
     let period = start.map_or(Ok(jiff::Timestamp::MIN), moment)?
         ..=end.map_or(Ok(jiff::Timestamp::MAX), moment)?;
     let is_wanted = |job: &&JobSummary| {
@@ -221,7 +223,7 @@ pub(super) async fn list_jobs(runner: &Runner) -> anyhow::Result<Value> {
     let mut jobs = Map::new();
     while let Some(response) = responses.next().await? {
         let Response::Jobs(page) = response else {
-            return Err(MasterError::Unexpected.into());
+            return Err(Error::Unexpected);
         };
         jobs.extend(
             page.iter()
@@ -232,8 +234,8 @@ pub(super) async fn list_jobs(runner: &Runner) -> anyhow::Result<Value> {
     Ok(jobs.into())
 }
 
-pub(super) async fn active(runner: &Runner) -> anyhow::Result<Value> {
-    bind(&runner.call, [])?;
+pub(super) async fn active(runner: &Runner<'_>) -> Result<Value, Error> {
+    bind(runner.call, [])?;
     let mut responses = runner
         .master
         .ask(&Request::ActiveJobs {
@@ -249,9 +251,10 @@ pub(super) async fn active(runner: &Runner) -> anyhow::Result<Value> {
             returned,
         }) = response
         else {
-            return Err(MasterError::Unexpected.into());
+            return Err(Error::Unexpected);
         };
-        let (mut job, labels) = (describe(&summary), Labels(shared_ids));
+        let mut job = describe(&summary);
+        let labels = Labels::new(shared_ids);
         job.insert(
             "Running".into(),
             running

@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 const MAX_BYTES: u64 = 4096;
 
 /// The first line of the file, or of standard input for `-`.
-pub(crate) fn read(file: Option<&Path>) -> anyhow::Result<Option<Zeroizing<String>>> {
+pub fn read(file: Option<&Path>) -> anyhow::Result<Option<Zeroizing<String>>> {
     let read = |path: &Path| {
         first_line(path)
             .with_context(|| format!("cannot read a passphrase from {}", path.display()))

@@ -1,4 +1,11 @@
 //! The command line of the daemons.
+//!
+//! The commands are built on the same [`program`] and [`console`], so that every program treats
+//! `--version`, a usage error and a question alike.
+
+pub mod console;
+pub mod passphrase;
+pub mod program;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -7,9 +14,8 @@ use brine_config::{Loaded, LogLevel, MasterConfig, MinionConfig};
 use brine_os::{log, minion_key};
 use clap::{CommandFactory, Parser};
 
-use crate::console::{self, Answer};
-use crate::passphrase;
-use crate::program::{self, ConfigDir};
+use self::console::Answer;
+use self::program::ConfigDir;
 
 #[derive(Debug, Parser)]
 struct Options {
@@ -33,7 +39,7 @@ pub fn main(
     run: impl FnOnce(&Path, Option<LogLevel>) -> anyhow::Result<ExitCode>,
 ) -> ExitCode {
     let command = Options::command().name(name).about(about);
-    program::run(command, |options: Options| options.start(name, run))
+    program::run(command, |options: Options, _| options.start(name, run))
 }
 
 #[derive(Debug, Parser)]
@@ -57,7 +63,7 @@ struct MasterOptions {
 /// Shows a warning, and fails unless the operator goes on.
 pub type Confirm<'a> = &'a dyn Fn(&str) -> anyhow::Result<()>;
 
-/// As [`main`], with the two rescues that only a master has. Each returns a report to print.
+/// As [`main`], with `--restore` and `--recover`, each of which returns a report to print.
 pub fn master_main(
     about: &'static str,
     run: impl FnOnce(&Path, Option<LogLevel>) -> anyhow::Result<ExitCode>,
@@ -68,7 +74,7 @@ pub fn master_main(
     const NAME: &str = "brine-master";
     program::run(
         MasterOptions::command().name(NAME).about(about),
-        |options: MasterOptions| {
+        |options: MasterOptions, _| {
             let dir = &options.daemon.config_dir.path;
             let confirm = |warning: &str| {
                 console::print(warning)?;

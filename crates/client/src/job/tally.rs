@@ -1,33 +1,33 @@
-//! Keeps count of a job's outcomes, so that each minion is shown once, with its last one.
+//! Keeps count of a job's outcomes, so that each minion has one result, from its last outcome.
 
 use std::collections::{BTreeMap, HashSet};
 
 use brine_protocol::{FleetPath, Jid, Outcome, Value};
 
 use super::Heading;
+use crate::Notice;
 
-/// The most minions that a note names.
-const MAX_NAMED: usize = 5;
-
-pub(crate) struct Tally {
+pub struct Tally {
     heading: Heading,
     settled: HashSet<FleetPath>,
     /// Outcomes that a later one may replace.
     held: BTreeMap<FleetPath, Outcome>,
 }
 
-/// One minion's outcome, ready to print.
+/// What came of a job for one minion.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Shown {
-    pub(crate) minion: FleetPath,
-    pub(crate) label: String,
-    pub(crate) value: Value,
-    /// Or the word for why it did not return.
-    pub(crate) retcode: Result<i32, &'static str>,
+pub struct MinionResult {
+    pub minion: FleetPath,
+    /// The name to show it by.
+    pub label: String,
+    /// Its return, or a sentence on why there is none.
+    pub value: Value,
+    /// The retcode, or the word for why the minion did not return.
+    pub retcode: Result<i32, &'static str>,
 }
 
-impl Shown {
-    pub(crate) fn succeeded(&self) -> bool {
+impl MinionResult {
+    pub fn succeeded(&self) -> bool {
         self.retcode == Ok(0)
     }
 }
@@ -36,15 +36,15 @@ pub(crate) const REFUSED: &str = "refused";
 
 /// What a batch of outcomes adds.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct News {
-    /// Final, and so ready to print.
-    pub(crate) results: Vec<Shown>,
-    /// A line on the minions that were found to be still at work.
-    pub(crate) running: Option<String>,
+pub struct News {
+    /// The results that no later outcome can replace.
+    pub results: Vec<MinionResult>,
+    /// Names the minions that were just found to be still at work.
+    pub running: Option<Notice>,
 }
 
 impl Tally {
-    pub(crate) fn new(heading: Heading) -> Self {
+    pub fn new(heading: Heading) -> Self {
         Self {
             heading,
             settled: HashSet::new(),
@@ -52,8 +52,9 @@ impl Tally {
         }
     }
 
-    pub(crate) fn record(&mut self, outcomes: Vec<(FleetPath, Outcome)>) -> News {
-        let (mut results, mut running) = (Vec::new(), Vec::new());
+    pub fn record(&mut self, outcomes: Vec<(FleetPath, Outcome)>) -> News {
+        let mut results = Vec::new();
+        let mut running = Vec::new();
         for (id, outcome) in outcomes {
             if self.settled.contains(&id) {
                 continue;
@@ -63,41 +64,25 @@ impl Tally {
                 running.push(id.clone());
             }
             if outcome.is_final() {
-                let shown = self.show(&id, &outcome);
+                let result = self.result(&id, &outcome);
                 self.settled.insert(id);
-                results.push(shown);
+                results.push(result);
             } else {
                 self.held.insert(id, outcome);
             }
         }
         running.retain(|id| self.held.get(id) == Some(&Outcome::Running));
+        let Heading { jid, labels, .. } = &self.heading;
+        let minions = running.iter().map(|id| labels.of(id).to_owned()).collect();
         News {
             results,
-            running: self.running_note(&running),
+            running: (!running.is_empty()).then_some(Notice::StillRunning { jid: *jid, minions }),
         }
     }
 
-    fn running_note(&self, running: &[FleetPath]) -> Option<String> {
-        let named: Vec<_> = running
-            .iter()
-            .take(MAX_NAMED)
-            .map(|id| self.heading.labels.of(id))
-            .collect();
-        let more = match running.len() - named.len() {
-            0 => String::new(),
-            more => format!(" and {more} more"),
-        };
-        let note = format!(
-            "Job {} is still running on {}{more}.",
-            self.heading.jid,
-            named.join(", ")
-        );
-        (!running.is_empty()).then_some(note)
-    }
-
-    fn show(&self, id: &FleetPath, outcome: &Outcome) -> Shown {
+    fn result(&self, id: &FleetPath, outcome: &Outcome) -> MinionResult {
         let (value, retcode) = describe(outcome, self.heading.jid);
-        Shown {
+        MinionResult {
             minion: id.clone(),
             label: self.heading.labels.of(id).to_owned(),
             value,
@@ -105,23 +90,25 @@ impl Tally {
         }
     }
 
-    /// What to show of the running and the unreachable, once nothing more will be heard.
-    pub(crate) fn unsettled(&self) -> impl Iterator<Item = Shown> {
-        self.held.iter().map(|(id, outcome)| self.show(id, outcome))
+    /// The results of the running and the unreachable, for when nothing more will be heard.
+    pub fn unsettled(&self) -> impl Iterator<Item = MinionResult> {
+        self.held
+            .iter()
+            .map(|(id, outcome)| self.result(id, outcome))
     }
 
     /// How many targets have no final outcome.
-    pub(crate) fn open(&self) -> usize {
+    pub fn open(&self) -> usize {
         self.heading.targets.saturating_sub(self.settled.len())
     }
 
     /// How many targets the master has said nothing of.
-    pub(crate) fn unnamed(&self) -> usize {
+    pub fn unnamed(&self) -> usize {
         self.open().saturating_sub(self.held.len())
     }
 }
 
-pub(crate) fn lookup_command(jid: Jid) -> String {
+pub fn lookup_command(jid: Jid) -> String {
     format!("brine-run jobs.lookup_jid {jid}")
 }
 
@@ -207,7 +194,7 @@ mod tests {
         );
         assert_eq!(
             tally.record(vec![(id("a"), returned(0))]).results,
-            [Shown {
+            [MinionResult {
                 minion: id("a"),
                 label: "a".into(),
                 value: "done".into(),
@@ -233,7 +220,7 @@ mod tests {
             let mut results = tally.record(vec![(id("a"), outcome)]).results;
             results.extend(tally.unsettled());
             let [
-                Shown {
+                MinionResult {
                     value: Value::String(text),
                     ..
                 },
@@ -272,7 +259,7 @@ mod tests {
                 .collect()
         };
         assert_eq!(
-            tally.record(batch()).running.unwrap(),
+            tally.record(batch()).running.unwrap().to_string(),
             format!("Job {JID} is still running on m0, m1, m2, m3, m4 and 95 more.")
         );
         assert_eq!(tally.record(batch()), News::default());

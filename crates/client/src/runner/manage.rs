@@ -6,84 +6,85 @@ use std::time::Duration;
 use brine_protocol::{Call, Map, Value};
 use serde_json::json;
 
-use super::{Runner, bind, text};
-use crate::job::{self, Sender, Shown};
-use crate::program::UsageError;
+use super::Runner;
+use crate::Error;
+use crate::arguments::{bind, text};
+use crate::job::{MinionResult, REFUSED, Sender};
+use crate::target::read_target;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Every target's outcome, in the order of their labels.
 async fn ask(
-    runner: &Runner,
+    runner: &Runner<'_>,
     function: &str,
     [target, kind, timeout, gather_job_timeout]: [Option<&Value>; 4],
-) -> anyhow::Result<Vec<Shown>> {
-    let target = job::read_target(
+) -> Result<Vec<MinionResult>, Error> {
+    let target = read_target(
         &kind.map_or("glob".into(), text),
         target.unwrap_or(&"*".into()),
     )
-    .map_err(UsageError)?;
-    // Masters know who is at work without asking, so this one has nothing to time.
+    .map_err(Error::Invalid)?;
+    // `gather_job_timeout` is checked and has no effect: masters know who is at work without asking.
     seconds("gather_job_timeout", gather_job_timeout)?;
     let timeout = seconds("timeout", timeout)?.or(runner.timeout);
-    let sender = Sender::new(&runner.master, timeout, runner.allow_stale);
+    let sender = Sender::new(runner.master, timeout, runner.allow_stale);
     let mut results = sender
         .gather(target, Call::from_list(function, &[]))
         .await?;
-    // A script may delete the keys of those that it is told are down.
-    if let Some(refused) = results
-        .iter()
-        .find(|shown| shown.retcode == Err(job::REFUSED))
-    {
-        anyhow::bail!(
+    // A refusal must not be reported as "down": a script may delete the keys of minions that are.
+    if let Some(refused) = results.iter().find(|result| result.retcode == Err(REFUSED)) {
+        return Err(Error::other(format!(
             "the branch of {} refuses {function}, so its state is unknown; leave it out with tgt",
             refused.label
-        );
+        )));
     }
     results.sort_unstable_by(|a, b| a.label.cmp(&b.label));
     Ok(results)
 }
 
-fn seconds(name: &str, value: Option<&Value>) -> Result<Option<Duration>, UsageError> {
-    let parsed = value.map(|value| job::timeout(&text(value))).transpose();
-    parsed.map_err(|cause| UsageError(format!("{name}: {cause}")))
+fn seconds(name: &str, value: Option<&Value>) -> Result<Option<Duration>, Error> {
+    let parsed = value
+        .map(|value| crate::seconds::timeout(&text(value)))
+        .transpose();
+    parsed.map_err(|cause| Error::Invalid(format!("{name}: {cause}")))
 }
 
 async fn up_and_down(
-    runner: &Runner,
+    runner: &Runner<'_>,
     arguments: [Option<&Value>; 4],
-) -> anyhow::Result<[Value; 2]> {
+) -> Result<[Value; 2], Error> {
     let results = ask(runner, "test.ping", arguments).await?;
     Ok([true, false].map(|is_up| {
         results
             .iter()
-            .filter(|shown| shown.retcode.is_ok() == is_up)
-            .map(|shown| shown.label.as_str())
+            .filter(|result| result.retcode.is_ok() == is_up)
+            .map(|result| result.label.as_str())
             .collect()
     }))
 }
 
-pub(super) async fn status(runner: &Runner) -> anyhow::Result<Value> {
+pub(super) async fn status(runner: &Runner<'_>) -> Result<Value, Error> {
     let [_, arguments @ ..] = bind(
-        &runner.call,
+        runner.call,
         ["output", "tgt", "tgt_type", "timeout", "gather_job_timeout"],
     )?;
     let [up, down] = up_and_down(runner, arguments).await?;
     Ok(json!({ "up": up, "down": down }))
 }
 
-pub(super) async fn up(runner: &Runner) -> anyhow::Result<Value> {
+pub(super) async fn up(runner: &Runner<'_>) -> Result<Value, Error> {
     let arguments = bind(
-        &runner.call,
+        runner.call,
         ["tgt", "tgt_type", "timeout", "gather_job_timeout"],
     )?;
     let [up, _] = up_and_down(runner, arguments).await?;
     Ok(up)
 }
 
-pub(super) async fn down(runner: &Runner) -> anyhow::Result<Value> {
+pub(super) async fn down(runner: &Runner<'_>) -> Result<Value, Error> {
     let [remove, arguments @ ..] = bind(
-        &runner.call,
+        runner.call,
         [
             "removekeys",
             "tgt",
@@ -94,24 +95,24 @@ pub(super) async fn down(runner: &Runner) -> anyhow::Result<Value> {
     )?;
     if remove.is_some_and(|remove| *remove != false) {
         let advice = "removekeys is not supported, as a cut link would cost every key behind it; use brine-key -d";
-        return Err(UsageError(advice.into()).into());
+        return Err(Error::Invalid(advice.into()));
     }
     let [_, down] = up_and_down(runner, arguments).await?;
     Ok(down)
 }
 
-pub(super) async fn versions(runner: &Runner) -> anyhow::Result<Value> {
+pub(super) async fn versions(runner: &Runner<'_>) -> Result<Value, Error> {
     let arguments = bind(
-        &runner.call,
+        runner.call,
         ["tgt", "tgt_type", "timeout", "gather_job_timeout"],
     )?;
     let mut groups = Map::from_iter([("Master".to_owned(), VERSION.into())]);
-    for shown in ask(runner, "test.version", arguments).await? {
-        let (group, version) = match shown.value.as_str().filter(|_| shown.succeeded()) {
+    for result in ask(runner, "test.version", arguments).await? {
+        let (group, version) = match result.value.as_str().filter(|_| result.succeeded()) {
             Some(version) => (standing(version, VERSION), version.into()),
             None => ("Minion offline", false.into()),
         };
-        groups.entry(group).or_insert(json!({}))[shown.label] = version;
+        groups.entry(group).or_insert(json!({}))[result.label] = version;
     }
     Ok(groups.into())
 }

@@ -1,24 +1,24 @@
 //! The minions of a batch run that start together, as one job.
 
-use anyhow::Context;
-use brine_protocol::{Call, Jid, Outcome};
+use brine_protocol::{Call, Jid, Outcome, TargetRef};
 
-use crate::console;
-use crate::job::{Feed, Labels, Member, Sender, Shown, Tally, exactly};
+use crate::Error;
+use crate::job::{Labels, MinionResult, OutcomeStream, Sender, Tally};
+use crate::target::exactly;
 
 pub(super) enum Wave {
-    Chosen(Vec<Member>),
-    Confirmed(Vec<Member>),
-    Published(Jid, Box<(Tally, Feed)>),
+    Chosen(Vec<TargetRef>),
+    Confirmed(Vec<TargetRef>),
+    Published(Jid, Box<(Tally, OutcomeStream)>),
 }
 
 /// What a step of a wave has brought.
 #[derive(Default)]
 pub(super) struct Step {
-    pub(super) results: Vec<Shown>,
+    pub(super) results: Vec<MinionResult>,
     pub(super) jid: Option<Jid>,
     /// Those that the job has just been published to.
-    pub(super) started: Vec<Member>,
+    pub(super) started: Vec<TargetRef>,
     /// Whether contact with a minion was lost, though it may yet return.
     pub(super) has_lost_one: bool,
     pub(super) next: Option<Wave>,
@@ -30,30 +30,36 @@ impl Wave {
         sender: Sender<'_>,
         call: &Call,
         labels: &Labels,
-    ) -> anyhow::Result<Step> {
+    ) -> Result<Step, Error> {
         let mut step = Step::default();
         match self {
-            Self::Chosen(members) => {
-                let (same, revoked) = sender.confirm(members, labels).await?;
+            Self::Chosen(targets) => {
+                let (same, revoked) = sender.confirm(targets, labels).await?;
                 step.results = revoked;
                 step.next = (!same.is_empty()).then_some(Self::Confirmed(same));
             }
-            Self::Confirmed(members) => {
+            Self::Confirmed(targets) => {
                 let published = sender
-                    .publish(exactly(&members), call.clone(), true)
+                    .publish(
+                        exactly(targets.iter().map(|target| &target.path)),
+                        call.clone(),
+                        true,
+                    )
                     .await?;
-                let (mut heading, feed) = published.context("a list of minions matched nothing")?;
+                let (mut heading, stream) =
+                    published.ok_or_else(|| Error::other("a list of minions matched nothing"))?;
                 heading.labels = labels.clone();
-                (step.jid, step.started) = (Some(heading.jid), members);
+                step.jid = Some(heading.jid);
+                step.started = targets;
                 step.next = Some(Self::Published(
                     heading.jid,
-                    Box::new((Tally::new(heading), feed)),
+                    Box::new((Tally::new(heading), stream)),
                 ));
             }
             Self::Published(jid, mut job) => {
-                let (tally, feed) = &mut *job;
+                let (tally, stream) = &mut *job;
                 step.jid = Some(jid);
-                let Some(outcomes) = feed.next().await? else {
+                let Some(outcomes) = stream.next().await? else {
                     step.results = tally.unsettled().collect();
                     return Ok(step);
                 };
@@ -61,8 +67,8 @@ impl Wave {
                     .iter()
                     .any(|(_, outcome)| matches!(outcome, Outcome::Unreachable(_)));
                 let news = tally.record(outcomes);
-                if let Some(note) = news.running {
-                    console::note(&note);
+                if let Some(notice) = news.running {
+                    sender.master.notify(notice);
                 }
                 step.results = news.results;
                 step.next = (tally.open() > 0).then_some(Self::Published(jid, job));

@@ -1,0 +1,121 @@
+//! The arguments of a call: how words are typed, as in Salt, and how they bind to names.
+
+use brine_protocol::{Call, Value};
+
+use crate::Error;
+
+/// Reads Salt's list of arguments, in which a string can be `name=value`. Salt types the other
+/// strings for a runner, and leaves them as text for a minion.
+pub fn read_list(function: &str, list: &[Value], types_all: bool) -> Call {
+    let mut call = Call::from_list(function, list);
+    for argument in std::mem::take(&mut call.args) {
+        match argument.as_str().map(|word| (word, keyword(word))) {
+            Some((_, Some((name, value)))) => {
+                drop(call.kwargs.insert(name.to_owned(), typed(value)))
+            }
+            Some((word, None)) if types_all => call.args.push(typed(word)),
+            _ => call.args.push(argument),
+        }
+    }
+    call
+}
+
+/// Splits `name=value`, but not `echo a=b`, `a==b` or a script of several lines.
+pub fn keyword(word: &str) -> Option<(&str, &str)> {
+    let (name, value) = word.split_once('=')?;
+    let is_name = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name
+            .chars()
+            .all(|c| c.is_alphanumeric() || matches!(c, '_' | '.' | '-'));
+    let value = value.strip_suffix('\n').unwrap_or(value);
+    (is_name && !value.starts_with('=') && !value.contains('\n')).then_some((name, value))
+}
+
+/// What `word` means as YAML, unless that is likely to be an accident, as in a shell command.
+pub fn typed(word: &str) -> Value {
+    if word == "None" {
+        return Value::Null;
+    }
+    let is_grouped_digits =
+        word.contains('_') && word.trim().chars().all(|c| c.is_ascii_digit() || c == '_');
+    if word.trim().is_empty() || word.contains(char::is_control) || is_grouped_digits {
+        return word.into();
+    }
+    let is_meant = |value: &Value| match value {
+        Value::Array(_) => word.starts_with('['),
+        Value::Object(_) => word.starts_with('{'),
+        // YAML would drop the rest as a comment.
+        Value::String(_) | Value::Null => !word.contains('#'),
+        Value::Bool(_) | Value::Number(_) => true,
+    };
+    brine_yaml::read_argument(word)
+        .filter(is_meant)
+        .unwrap_or_else(|| word.into())
+}
+
+/// An argument as it was typed, if it was not read as a list or a map.
+pub fn text(value: &Value) -> String {
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// A call has an argument that its function does not take, or has one twice.
+#[derive(Debug)]
+pub struct BindError {
+    pub function: String,
+    /// The arguments that the function takes.
+    pub names: Vec<&'static str>,
+}
+
+impl From<BindError> for Error {
+    fn from(BindError { function, names }: BindError) -> Self {
+        Self::Invalid(match names.join(", ") {
+            none if none.is_empty() => format!("{function} takes no arguments"),
+            names => format!("{function} takes these arguments, once each: {names}"),
+        })
+    }
+}
+
+/// A call's arguments in the order of `names`, whether they were given by position or by name.
+/// A null counts as not given.
+pub fn bind<'a, const N: usize>(
+    call: &'a Call,
+    names: [&'static str; N],
+) -> Result<[Option<&'a Value>; N], BindError> {
+    let is_free = |name: &String| names[call.args.len()..].contains(&name.as_str());
+    if call.args.len() > N || !call.kwargs.keys().all(is_free) {
+        return Err(BindError {
+            function: call.function.clone(),
+            names: names.into(),
+        });
+    }
+    Ok(std::array::from_fn(|index| {
+        let given = call
+            .args
+            .get(index)
+            .or_else(|| call.kwargs.get(names[index]));
+        given.filter(|value| !value.is_null())
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn arguments_bind_by_position_or_name_and_none_is_ignored() {
+        let bound = |line: &str| {
+            let words: Vec<_> = line.split(' ').map(Value::from).collect();
+            let call = read_list("f", &words, true);
+            bind(&call, ["a", "b"]).ok().map(|values| json!(values))
+        };
+        assert_eq!(bound("1 b=x"), Some(json!([1, "x"])));
+        assert_eq!(bound("b=2"), Some(json!([null, 2])));
+        assert_eq!(["1 2 3", "1 a=2", "c=1"].map(bound), [None, None, None]);
+        let null = Call::from_list("f", &[Value::Null]);
+        assert_eq!(bind(&null, ["a"]).unwrap(), [None]);
+    }
+}

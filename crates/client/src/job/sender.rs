@@ -1,0 +1,154 @@
+//! Publishes the jobs of one command, which may be many.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use brine_protocol::operator::{MAX_TTL, Publish, Request, Response};
+use brine_protocol::{Call, FleetPath, JobId, Level, Matched, Target, TargetRef};
+
+use super::{Heading, Labels, MinionResult, OutcomeStream};
+use crate::target::exactly;
+use crate::{Connection, Error};
+
+/// The usual ttl of a job that nobody waits for.
+pub const ASYNC_TTL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub struct Sender<'a> {
+    pub master: &'a Connection,
+    pub timeout: Duration,
+    pub ttl: Duration,
+    pub allow_stale: bool,
+}
+
+/// The minions that a target means, split by whether they answer a ping.
+pub struct Attendance {
+    pub labels: Labels,
+    pub present: Vec<TargetRef>,
+    pub absent: Vec<MinionResult>,
+}
+
+impl<'a> Sender<'a> {
+    /// No timeout, or one of zero, means the master's.
+    pub fn new(master: &'a Connection, timeout: Option<Duration>, allow_stale: bool) -> Self {
+        let timeout = timeout
+            .filter(|timeout| !timeout.is_zero())
+            .unwrap_or(master.timeout());
+        Self {
+            master,
+            timeout,
+            ttl: timeout.min(MAX_TTL),
+            allow_stale,
+        }
+    }
+
+    pub async fn resolve(self, target: &Target) -> Result<Matched, Error> {
+        let request = Request::Resolve {
+            target: target.clone(),
+            allow_stale: self.allow_stale,
+        };
+        match self.master.ask_one(&request).await? {
+            Some(Response::Matched(matched)) => Ok(matched),
+            Some(Response::BadTarget(fault)) => Err(Error::BadTarget(fault)),
+            _ => Err(Error::Unexpected),
+        }
+    }
+
+    /// `None` if the target matches nothing. Without `waits`, the stream has no outcomes.
+    pub async fn publish(
+        self,
+        target: Target,
+        call: Call,
+        waits: bool,
+    ) -> Result<Option<(Heading, OutcomeStream)>, Error> {
+        let publish = Publish {
+            job: JobId::random(),
+            target,
+            call,
+            ttl: self.ttl,
+            timeout: waits.then_some(self.timeout),
+            allow_stale: self.allow_stale,
+            needs: Level::ONE,
+        };
+        OutcomeStream::publish(self.master, publish).await
+    }
+
+    /// Runs a job to its end, and gives every target's outcome.
+    pub async fn gather(self, target: Target, call: Call) -> Result<Vec<MinionResult>, Error> {
+        let Some((heading, stream)) = self.publish(target, call, true).await? else {
+            return Ok(Vec::new());
+        };
+        stream.gather(heading).await
+    }
+
+    /// Pings what a target means. `None` if that is nothing.
+    pub async fn ping_targets(self, target: &Target) -> Result<Option<Attendance>, Error> {
+        let Matched {
+            targets,
+            unknown,
+            shared_ids,
+        } = self.resolve(target).await?;
+        if targets.is_empty() && unknown.is_empty() {
+            return Ok(None);
+        }
+        // The ping does not take the job's ttl: a long one would keep the run waiting for absent minions.
+        let pinger = Self::new(self.master, Some(self.timeout), self.allow_stale);
+        let answers = pinger
+            .gather(target.clone(), Call::from_list("test.ping", &[]))
+            .await?;
+        let mut answers: BTreeMap<_, _> = answers
+            .into_iter()
+            .map(|result| (result.minion.clone(), result))
+            .collect();
+        let labels = Labels::new(shared_ids);
+        let (present, silent): (Vec<_>, Vec<_>) = targets.into_iter().partition(|target| {
+            answers
+                .get(&target.path)
+                .is_some_and(|result| result.retcode.is_ok())
+        });
+        let offline = |minion: &FleetPath| {
+            labels.missing(
+                minion,
+                "offline",
+                "it did not answer a ping, so the job was not sent to it",
+            )
+        };
+        let mut absent: Vec<_> = silent.iter().map(|target| offline(&target.path)).collect();
+        absent.extend(unknown.iter().map(|minion| {
+            answers
+                .remove(minion)
+                .filter(|result| result.retcode.is_err())
+                .unwrap_or_else(|| offline(minion))
+        }));
+        Ok(Some(Attendance {
+            labels,
+            present,
+            absent,
+        }))
+    }
+
+    /// Keeps the minions that still have the key that they were chosen with, and gives a result for
+    /// each of the others. A host that has taken over an id since then must not get the job.
+    pub async fn confirm(
+        self,
+        targets: Vec<TargetRef>,
+        labels: &Labels,
+    ) -> Result<(Vec<TargetRef>, Vec<MinionResult>), Error> {
+        let now: HashSet<_> = self
+            .resolve(&exactly(targets.iter().map(|target| &target.path)))
+            .await?
+            .targets
+            .into_iter()
+            .collect();
+        let (same, changed): (Vec<_>, Vec<_>) =
+            targets.into_iter().partition(|target| now.contains(target));
+        let revoked = |target: &TargetRef| {
+            labels.missing(
+                &target.path,
+                "revoked",
+                "its key changed before its turn, so the job was not sent to it",
+            )
+        };
+        Ok((same, changed.iter().map(revoked).collect()))
+    }
+}

@@ -1,0 +1,44 @@
+//! Makes targets.
+
+use brine_protocol::{FleetPath, Target, TargetKind, Value};
+
+use crate::arguments::text;
+
+const KINDS: [TargetKind; 8] = [
+    TargetKind::Glob,
+    TargetKind::List,
+    TargetKind::Pcre,
+    TargetKind::Grain,
+    TargetKind::GrainPcre,
+    TargetKind::Ipcidr,
+    TargetKind::Nodegroup,
+    TargetKind::Compound,
+];
+
+/// Reads Salt's `tgt_type` and `tgt`.
+pub fn read_target(kind: &str, expression: &Value) -> Result<Target, String> {
+    let known = KINDS.into_iter().find(|known| known.name() == kind);
+    let kind = known.ok_or_else(|| {
+        format!(
+            "tgt_type is one of {}, and not {kind:?}",
+            KINDS.map(TargetKind::name).join(", ")
+        )
+    })?;
+    match expression {
+        Value::Array(ids) if kind == TargetKind::List => Ok(Target::new(
+            kind,
+            String::from_iter(ids.iter().map(|id| text(id) + ",")),
+        )),
+        Value::Array(_) | Value::Object(_) => {
+            Err("tgt is text, or a list of ids if tgt_type is list".into())
+        }
+        one => Ok(Target::new(kind, text(one))),
+    }
+}
+
+/// A target for these minions, and for no minion with the same id in another tier.
+pub fn exactly<'a>(minions: impl IntoIterator<Item = &'a FleetPath>) -> Target {
+    // Every id ends in a comma: in a list without any, a space in an id would separate two.
+    let entries = minions.into_iter().map(|minion| format!("/{minion},"));
+    Target::new(TargetKind::List, entries.collect::<String>())
+}
