@@ -18,7 +18,7 @@ const COMMANDS: [&str; 4] = [
     "brine-cluster verify",
     "brine-cluster tree",
     "brine-key --log",
-    "brine-run jobs.list_jobs",
+    "brine-run jobs.active",
 ];
 
 fn check(
@@ -54,7 +54,11 @@ pub(super) fn mixed_cluster(testbed: &Testbed, upgraded: &[usize]) -> anyhow::Re
         let old = Vec::from_iter(old.map(|master| testbed.daemons.front(master).to_string()));
         for master in testbed.all() {
             let ran = run(testbed, New, master, "brine-cluster upgrade -y");
-            let names_one = old.iter().any(|address| ran.stderr.contains(address));
+            let names_one = match upgraded.contains(&master) {
+                true => old.iter().any(|address| ran.stderr.contains(address)),
+                // An old master does not know the request, so the command blames the one it asked.
+                false => ran.stderr.contains("the brine-master that runs here"),
+            };
             ensure!(
                 ran.code == Some(1) && names_one,
                 "`upgrade` at {} must refuse, and name one of {old:?}: {ran:?}",
