@@ -1,1 +1,371 @@
-//! What a master sends to which minion, and what it records.
+//! Decides what a master sends to which minion, and what it records.
+//!
+//! A driver calls [`DispatchState`] with what happened. It then writes [`DispatchState::take_batch`]
+//! to the job history, and carries out each [`DispatchState::next_effect`].
+
+mod batch;
+mod bulk;
+mod delivery;
+mod inbound;
+mod orders;
+mod rivals;
+mod sessions;
+mod window;
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_jobs::Job;
+use brine_ledger::Ledger;
+use brine_protocol::login::Instance;
+use brine_protocol::session::{AesKey, Announcement, Dismissal, Down, Session};
+use brine_protocol::{Address, FleetPath, JobId, Level, LogIndex, SessionId, Timestamp};
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+
+pub use self::batch::{Batch, Followup};
+use self::batch::{Pending, Step};
+use self::delivery::{Delivery, Progress};
+pub use self::inbound::{Finding, RosterView};
+pub use self::rivals::Claim;
+pub use self::sessions::rest;
+use self::sessions::{MinionSession, Sessions};
+use self::window::Window;
+
+/// How long a job stays in memory after its deadline and the last word of it from a minion.
+const LINGER: Duration = Duration::from_secs(30);
+
+/// How long a minion has from its login to its first heartbeat.
+const ATTACH_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub enum Effect {
+    Send(Session, Down),
+    Broadcast(Announcement, AesKey),
+    /// Look in the job history for a job that a minion named, and call [`DispatchState::searched`].
+    Search(JobId),
+}
+
+/// What a minion said of itself when it logged in.
+#[derive(Clone, Debug)]
+pub struct Login {
+    pub minion: FleetPath,
+    pub instance: Instance,
+    pub level: Level,
+}
+
+pub struct DispatchState {
+    /// The key and `ledger_index` come from one state of the ledger. In that state, the key of
+    /// every session is accepted.
+    aes_key: AesKey,
+    ledger_index: LogIndex,
+    /// Every minion that has logged in on this bus, with the index of its acceptance.
+    granted: IndexMap<FleetPath, LogIndex>,
+    masters: Arc<[Address]>,
+    sessions: Sessions,
+    heartbeat: Duration,
+    /// What a fit master tells its minions; see [`rest`].
+    rest: Duration,
+    is_fit: bool,
+    deliveries: IndexMap<JobId, Delivery>,
+    startable_jobs: usize,
+    searching: HashSet<JobId>,
+    /// Jobs that a majority does not have, and when that was found.
+    forgotten: HashMap<JobId, Timestamp>,
+    large_orders: Window<(JobId, FleetPath)>,
+    large_returns: Window<SessionId>,
+    pending: Pending,
+    effects: VecDeque<Effect>,
+}
+
+impl DispatchState {
+    pub fn new(aes_key: AesKey, heartbeat: Duration) -> Self {
+        Self {
+            aes_key,
+            ledger_index: 0,
+            granted: IndexMap::new(),
+            masters: Arc::default(),
+            sessions: Sessions::default(),
+            heartbeat,
+            rest: heartbeat,
+            is_fit: true,
+            deliveries: IndexMap::new(),
+            startable_jobs: 0,
+            searching: HashSet::new(),
+            forgotten: HashMap::new(),
+            large_orders: Window::new(),
+            large_returns: Window::new(),
+            pending: Pending::default(),
+            effects: VecDeque::new(),
+        }
+    }
+
+    /// Moves to a newer state of the ledger, and returns the minions that it revokes. They are
+    /// dismissed before the new AES key is held, so no path can lead it to them.
+    pub fn follow_ledger(
+        &mut self,
+        ledger: &Ledger,
+        aes_key: impl FnOnce() -> AesKey,
+        now: Timestamp,
+    ) -> Vec<FleetPath> {
+        let mut revoked = Vec::new();
+        // Every revocation rotates the AES key, so within one epoch nobody is revoked.
+        if ledger.epoch() != self.aes_key.epoch {
+            self.granted.retain(|id, since| {
+                let is_accepted = ledger.accepted_as_of(id.as_str(), *since);
+                revoked.extend((!is_accepted).then(|| id.clone()));
+                is_accepted
+            });
+            for session in revoked
+                .iter()
+                .flat_map(|minion| self.sessions.ids_of(minion))
+                .collect::<Vec<_>>()
+            {
+                self.dismiss(session, Dismissal::Revoked);
+            }
+            self.aes_key = aes_key();
+        }
+        let newly_known = self.ledger_index + 1..=ledger.index();
+        self.ledger_index = ledger.index();
+        self.rest = rest(self.heartbeat, ledger.count_accepted());
+        if !newly_known.is_empty() {
+            let held = self
+                .deliveries
+                .values()
+                .filter(|held| newly_known.contains(&held.job.ledger_index));
+            for job in held.map(|held| held.job.id).collect::<Vec<_>>() {
+                self.offer_to_all(job, now);
+            }
+        }
+        revoked
+    }
+
+    /// Expects a minion whose key is accepted in the state last followed.
+    pub fn invite(
+        &mut self,
+        login: Login,
+        since: LogIndex,
+        session: Session,
+        now: Timestamp,
+    ) -> (AesKey, Vec<Address>) {
+        let Login {
+            minion,
+            instance,
+            level,
+        } = login;
+        self.granted.insert(minion.clone(), since);
+        let epoch = self.aes_key.epoch;
+        self.sessions.invite(MinionSession {
+            minion,
+            since,
+            instance,
+            level,
+            session,
+            serial: None,
+            heard: now,
+            silent_at: now.plus(ATTACH_LIMIT),
+            last_index: 0.into(),
+            epoch,
+            masters: self.masters.clone(),
+            open: Default::default(),
+            called_for: Vec::new(),
+            agreed_grains: None,
+        });
+        (self.aes_key.clone(), self.masters.to_vec())
+    }
+
+    /// Tells the minions of a change among the masters, so that they can fail over to a new one.
+    pub fn set_masters(&mut self, masters: Vec<Address>) {
+        if *self.masters != masters {
+            self.masters = masters.into();
+            let updates = self
+                .sessions
+                .attached()
+                .filter_map(|peer| update_masters(peer, &self.masters));
+            self.effects.extend(updates);
+        }
+    }
+
+    /// When this master becomes unfit it probes its minions, so that resting ones move at once.
+    pub fn set_fitness(&mut self, is_fit: bool) {
+        if std::mem::replace(&mut self.is_fit, is_fit) && !is_fit {
+            let probes = self
+                .sessions
+                .attached()
+                .filter_map(|peer| peer.tell(Down::Probe));
+            self.effects.extend(probes);
+        }
+    }
+
+    pub fn disconnected(&mut self, session: SessionId) {
+        self.dismiss(session, Dismissal::Lost);
+    }
+
+    /// The bus has died, which ends every session and every credential that it granted.
+    pub fn drop_sessions(&mut self) {
+        self.sessions = Sessions::default();
+        self.granted.clear();
+        self.effects
+            .retain(|effect| matches!(effect, Effect::Search(_)));
+    }
+
+    pub fn learn(&mut self, job: Arc<Job>, published_at: Timestamp, now: Timestamp) {
+        let id = job.id;
+        if let Entry::Vacant(entry) = self.deliveries.entry(id) {
+            self.startable_jobs += usize::from(
+                entry
+                    .insert(Delivery::new(job, published_at, now))
+                    .may_start(now),
+            );
+            self.offer_to_all(id, now);
+        }
+    }
+
+    /// These minions have completed the job, here or elsewhere.
+    pub fn heard(&mut self, job: JobId, minions: Vec<FleetPath>) {
+        if let Some(delivery) = self.deliveries.get_mut(&job) {
+            delivery.heard(minions);
+        }
+    }
+
+    pub fn tick(&mut self, now: Timestamp) {
+        for session in self.sessions.silent(now) {
+            self.dismiss(session, Dismissal::Lost);
+        }
+        self.large_orders.tick(now);
+        self.large_returns.tick(now);
+        self.forgotten.retain(|_, at| now < at.plus(LINGER * 2));
+        self.deliveries
+            .retain(|_, delivery| !delivery.is_idle(LINGER, now));
+        self.startable_jobs = self
+            .deliveries
+            .values()
+            .filter(|delivery| delivery.may_start(now))
+            .count();
+        let mut large = Vec::new();
+        for delivery in self.deliveries.values_mut() {
+            delivery.shed(now);
+            for minion in delivery.unanswered(now) {
+                if delivery.bulk.is_some() {
+                    large.push((delivery.job.id, minion));
+                } else if let Some(peer) = self
+                    .sessions
+                    .of(&minion)
+                    .filter(|peer| delivery.may_go_to(peer))
+                {
+                    self.effects.extend(peer.tell(Down::Job(delivery.order())));
+                }
+            }
+        }
+        large.into_iter().for_each(|order| self.call_for(order));
+    }
+
+    pub fn follow_up(
+        &mut self,
+        Followup {
+            job, step, minions, ..
+        }: Followup,
+        now: Timestamp,
+    ) {
+        match step {
+            Step::Send => self.send(job, minions, now),
+            Step::ConfirmChunk(index) => minions
+                .iter()
+                .for_each(|minion| self.confirm_chunk(job, minion, index)),
+            Step::Confirm => minions.iter().for_each(|minion| self.confirm(job, minion)),
+        }
+    }
+
+    pub fn running(&mut self, job: JobId) -> Vec<FleetPath> {
+        let at_work = self
+            .sessions
+            .attached()
+            .filter(|peer| peer.open.contains(&job));
+        at_work.map(|peer| peer.minion.clone()).collect()
+    }
+
+    /// Every job that a minion here is at work on.
+    pub fn open_jobs(&mut self) -> HashSet<JobId> {
+        self.sessions
+            .attached()
+            .flat_map(|peer| peer.open.iter().copied())
+            .collect()
+    }
+
+    pub fn attached(&self) -> usize {
+        self.sessions.count_attached()
+    }
+
+    pub fn startable_jobs(&self) -> usize {
+        self.startable_jobs
+    }
+
+    pub fn has_batch(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    /// Whether the batch is so large that waiting for more would save nothing.
+    pub fn has_large_batch(&self) -> bool {
+        self.pending.is_large()
+    }
+
+    pub fn take_batch(&mut self) -> Option<Batch> {
+        std::mem::take(&mut self.pending).into_batch()
+    }
+
+    pub fn next_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    fn dismiss(&mut self, session: SessionId, why: Dismissal) {
+        self.large_returns.cancel(&session);
+        if let Some(peer) = self.sessions.remove(session) {
+            self.effects.extend(peer.tell(Down::Dismissed(why)));
+        }
+    }
+
+    fn confirm_chunk(&mut self, job: JobId, minion: &FleetPath, index: u32) {
+        if let Some(chunks) = self
+            .deliveries
+            .get_mut(&job)
+            .and_then(|delivery| delivery.chunks.get_mut(minion))
+        {
+            chunks.insert(index, true);
+        }
+        if let Some(peer) = self.sessions.of(minion) {
+            self.effects
+                .extend(peer.tell(Down::ChunkStored(job, index)));
+        }
+    }
+
+    fn confirm(&mut self, job: JobId, minion: &FleetPath) {
+        if let Some(delivery) = self.deliveries.get_mut(&job) {
+            delivery.chunks.remove(minion);
+            delivery.progress.insert(minion.clone(), Progress::Stored);
+        }
+        if let Some(peer) = self.sessions.of(minion) {
+            self.effects.extend(release(peer, job));
+        }
+    }
+}
+
+/// A new AES key travels only when it is needed or with a pulse, so a burst of rotations sends one.
+fn update_key(peer: &mut MinionSession, key: &AesKey) -> Option<Effect> {
+    let held = std::mem::replace(&mut peer.epoch, key.epoch);
+    (held < key.epoch).then(|| peer.tell(Down::AesKey(key.clone())))?
+}
+
+fn update_masters(peer: &mut MinionSession, masters: &Arc<[Address]>) -> Option<Effect> {
+    let known = std::mem::replace(&mut peer.masters, masters.clone());
+    (known != *masters).then(|| peer.tell(Down::Masters(masters.to_vec())))?
+}
+
+/// Lets the minion forget its completion.
+fn release(peer: &mut MinionSession, job: JobId) -> Option<Effect> {
+    peer.open.remove(&job);
+    peer.tell(Down::Stored(job))
+}
+
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use brine_protocol::{FleetPath, Outcome};
+use brine_protocol::{FleetPath, Level, Outcome, Return};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
@@ -13,8 +13,9 @@ pub struct Timeouts {
     pub timeout: Duration,
     /// How long a minion that was running the job may be out of sight, to change masters.
     pub grace: Duration,
-    /// If the job has late returns: that grace while a master is silent, since its minions take
-    /// a while to notice. One that was sent the job then counts as running when the account began.
+    /// The longer grace that applies while a master is silent, since its minions take a while to
+    /// notice and move. A minion that was sent the job counts as seen running when the account began.
+    /// `None` for a read-only job, which has no late returns.
     pub failover: Option<Duration>,
 }
 
@@ -35,7 +36,7 @@ pub struct Survey {
 /// The targets that have no final outcome yet.
 #[derive(Debug)]
 pub struct Account {
-    patience: Timeouts,
+    timeouts: Timeouts,
     first_survey: Option<Duration>,
     open: BTreeMap<FleetPath, Open>,
 }
@@ -44,16 +45,18 @@ pub struct Account {
 struct Open {
     sent: bool,
     seen_running: Option<Duration>,
-    /// That its branch has lost sight of it.
+    /// What its branch reported when it lost sight of the minion.
     lost: Option<Outcome>,
+    /// What to report in place of `Offline`, as it was withheld the job for its level.
+    refusal: Option<Outcome>,
     reported: Option<Outcome>,
 }
 
 impl Account {
-    pub fn new<'a>(targets: impl Iterator<Item = &'a FleetPath>, patience: Timeouts) -> Self {
+    pub fn new<'a>(targets: impl Iterator<Item = &'a FleetPath>, timeouts: Timeouts) -> Self {
         let open = targets.map(|id| (id.clone(), Open::default())).collect();
         Self {
-            patience,
+            timeouts,
             open,
             first_survey: None,
         }
@@ -61,15 +64,38 @@ impl Account {
 
     /// To a minion, or to a branch for all of its minions.
     pub fn sent(&mut self, to: &FleetPath) {
-        let is_meant =
-            |id: &FleetPath| id == to || (to.is_branch() && id.as_str().starts_with(to.as_str()));
-        for (_, open) in self
-            .open
-            .range_mut::<FleetPath, _>(to..)
-            .take_while(|(id, _)| is_meant(id))
-        {
-            open.sent = true;
-        }
+        self.meant_by(to).for_each(|open| open.sent = true);
+    }
+
+    /// A master has withheld the job from a minion or a branch, which `has` less than it `needs`.
+    /// That is reported only where the outcome would be `Offline`, since until the deadline an
+    /// upgrade lets the job through.
+    pub fn outdated(&mut self, who: &FleetPath, has: Level, needs: Level) {
+        let cause = if who.is_branch() {
+            format!(
+                "the job did not run: it needs level {needs}, and the branch {} has level {has}. \
+                 Upgrade its masters, and run `brine-cluster upgrade` there",
+                who.name()
+            )
+        } else {
+            format!(
+                "the job did not run: it needs level {needs}, and this minion has level {has}. \
+                 Upgrade brine-minion on it"
+            )
+        };
+        let refusal = Outcome::Returned(Return::failure(&cause, 1));
+        self.meant_by(who)
+            .for_each(|open| open.refusal = Some(refusal.clone()));
+    }
+
+    /// The minion itself, or all that are in the branch.
+    fn meant_by<'a>(&'a mut self, path: &'a FleetPath) -> impl Iterator<Item = &'a mut Open> {
+        let is_meant = move |id: &FleetPath| {
+            id == path || (path.is_branch() && id.as_str().starts_with(path.as_str()))
+        };
+        let rest = self.open.range_mut::<FleetPath, _>(path..);
+        rest.take_while(move |(id, _)| is_meant(id))
+            .map(|(_, open)| open)
     }
 
     /// Takes the word of a minion, or of its branch. Returns the outcome to report now, if any.
@@ -92,7 +118,7 @@ impl Account {
             timeout,
             grace,
             failover,
-        } = self.patience;
+        } = self.timeouts;
         let grace = failover
             .filter(|_| !survey.heard_every_master)
             .map_or(grace, |failover| failover.max(grace));
@@ -124,7 +150,7 @@ impl Account {
                     return true;
                 }
                 None if open.sent || !survey.knows_all_deliveries => Outcome::Unreachable(branch),
-                None => Outcome::Offline(branch),
+                None => open.refusal.take().unwrap_or(Outcome::Offline(branch)),
             };
             let stays_open = !outcome.is_final();
             if open.reported.as_ref() != Some(&outcome) {
@@ -153,7 +179,7 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE: Timeouts = Timeouts {
+    const TIMEOUTS: Timeouts = Timeouts {
         deadline: Duration::from_secs(5),
         timeout: Duration::from_secs(5),
         grace: Duration::from_secs(3),
@@ -177,7 +203,7 @@ mod tests {
 
     #[test]
     fn each_kind_of_silence_has_its_own_name() {
-        let mut account = Account::new([id(0), id(1), id(2), id(3)].iter(), PATIENCE);
+        let mut account = Account::new([id(0), id(1), id(2), id(3)].iter(), TIMEOUTS);
         account.sent(&id(1));
         let is_revoked = |minion: &FleetPath| *minion == id(3);
         assert_eq!(account.review(&survey(4, &[2]), is_revoked), []);
@@ -194,7 +220,7 @@ mod tests {
 
     #[test]
     fn a_running_minion_may_change_masters_and_a_late_return_still_counts() {
-        let mut account = Account::new([id(0)].iter(), PATIENCE);
+        let mut account = Account::new([id(0)].iter(), TIMEOUTS);
         let mut review = |at, running| account.review(&survey(at, running), |_| false);
         assert_eq!(review(4, &[0]), []);
         assert_eq!(review(6, &[]), []);
@@ -212,7 +238,7 @@ mod tests {
             [id(0)].iter(),
             Timeouts {
                 failover: Some(Duration::from_secs(20)),
-                ..PATIENCE
+                ..TIMEOUTS
             },
         );
         account.sent(&id(0));
@@ -232,8 +258,33 @@ mod tests {
     }
 
     #[test]
+    fn a_minion_is_said_to_be_outdated_only_if_it_surely_never_got_the_job() {
+        let mut account = Account::new([id(0), id(1)].iter(), TIMEOUTS);
+        for minion in [0, 1] {
+            account.outdated(&id(minion), Level::ONE, Level::TWO);
+        }
+        account.sent(&id(1));
+        assert_eq!(account.review(&survey(4, &[]), |_| false), []);
+        let outcomes = account.review(&survey(5, &[]), |_| false);
+        let [(_, Outcome::Returned(refusal)), (_, upgraded)] = &outcomes[..] else {
+            panic!("{outcomes:?}");
+        };
+        assert!(
+            refusal
+                .value()
+                .unwrap()
+                .to_string()
+                .contains("Upgrade brine-minion")
+        );
+        assert_eq!(
+            (refusal.retcode, upgraded),
+            (1, &Outcome::Unreachable(None))
+        );
+    }
+
+    #[test]
     fn without_a_majority_nobody_is_called_offline() {
-        let mut account = Account::new([id(0)].iter(), PATIENCE);
+        let mut account = Account::new([id(0)].iter(), TIMEOUTS);
         let partial = Survey {
             knows_all_deliveries: false,
             ..survey(5, &[])
@@ -248,7 +299,7 @@ mod tests {
     fn a_linked_branch_is_waited_for_and_a_cut_one_is_the_cause() {
         let [ap, eu, us] = ["ap/", "eu/", "us/"].map(|path| path.parse::<FleetPath>().unwrap());
         let targets = [&ap, &eu, &us].map(|branch| id(0).under(branch).unwrap());
-        let mut account = Account::new(targets.iter(), PATIENCE);
+        let mut account = Account::new(targets.iter(), TIMEOUTS);
         account.sent(&eu);
         account.sent(&us);
         let linked = Survey {
@@ -278,7 +329,7 @@ mod tests {
             steps in prop::collection::vec((0..3u8, 0..5usize), 0..20),
         ) {
             let targets: Vec<_> = (0..4).map(id).collect();
-            let mut account = Account::new(targets.iter(), PATIENCE);
+            let mut account = Account::new(targets.iter(), TIMEOUTS);
             let (mut named, mut got_it) = (HashMap::new(), HashSet::new());
             let last = (100, (2, 4));
             for (at, (kind, n)) in (0..).zip(steps).chain([last]) {

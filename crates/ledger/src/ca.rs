@@ -9,8 +9,8 @@ mod state;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_protocol::Timestamp;
 use brine_protocol::ca::{Certname, Der, Digest, Issued, SealedCaKey, Serial};
+use brine_protocol::{Level, Leveled, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use self::decide::MAX_REQUESTS;
@@ -55,6 +55,7 @@ pub struct CrlTerms {
 
 /// A command, as it stands in the Raft log. Names are permanent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Order {
     pub action: Action,
     /// How long a CRL lasts, should the command issue one.
@@ -62,6 +63,7 @@ pub struct Order {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Action {
     /// Unless there is a CA.
     Found(Arc<Authority>),
@@ -112,6 +114,36 @@ pub enum Event {
     },
     CertificateCleaned(Certname),
     CrlIssued(CrlTerms),
+}
+
+impl Leveled for Action {
+    fn level(&self) -> Level {
+        match self {
+            Self::Found(_)
+            | Self::Import { .. }
+            | Self::Request { .. }
+            | Self::Sign { .. }
+            | Self::Issue { .. }
+            | Self::Revoke(_)
+            | Self::RevokeSerial(_)
+            | Self::Clean(_)
+            | Self::Withdraw(_)
+            | Self::RenewCrl(_) => Level::ONE,
+        }
+    }
+}
+
+impl Leveled for Event {
+    fn level(&self) -> Level {
+        match self {
+            Self::CaFounded(_)
+            | Self::CertificateRequested(..)
+            | Self::CertificateSigned(..)
+            | Self::CertificateRevoked { .. }
+            | Self::CertificateCleaned(_)
+            | Self::CrlIssued(_) => Level::ONE,
+        }
+    }
 }
 
 impl Event {

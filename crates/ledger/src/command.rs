@@ -1,14 +1,23 @@
 //! Commands, as they stand in the Raft log. Names are permanent.
+//!
+//! Every master decides each command for itself. One that ignored a field would store another
+//! record than the rest, so an unknown field is an error.
+
+use std::collections::BTreeMap;
 
 use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::keys::{ImportedKey, KeyAction, KeyRef};
 use brine_protocol::{
-    Epoch, Fingerprint, FleetPath, KdfSalt, MinionPublicKey, RequestId, Timestamp, TokenId,
-    VerifyingKey,
+    Epoch, Fingerprint, FleetPath, KdfSalt, Level, Leveled, MinionPublicKey, NodeId, RequestId,
+    Timestamp, TokenId, VerifyingKey,
 };
 use serde::{Deserialize, Serialize};
 
+/// The members of a cluster, each with its name.
+pub type Masters = BTreeMap<NodeId, String>;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Command {
     pub origin: Origin,
     /// Makes the new AES key, should the command rotate it.
@@ -18,6 +27,7 @@ pub struct Command {
 
 /// Who asked, where and when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Origin {
     pub request: RequestId,
     pub at: Timestamp,
@@ -26,10 +36,17 @@ pub struct Origin {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Action {
     /// Names the cluster's public key, and starts the first epoch.
     Found {
         identity: Fingerprint,
+        /// The highest level that all founders support.
+        #[serde(default, skip_serializing_if = "Level::is_one")]
+        level: Level,
+        /// The founders. At level 1 the ledger keeps no list of masters.
+        #[serde(default, skip_serializing_if = "Masters::is_empty")]
+        masters: Masters,
     },
     /// A minion has proved that it holds `key`.
     Request {
@@ -52,13 +69,13 @@ pub enum Action {
     /// Only if at least `needed` of the `others` are not drained, so that two drains at once
     /// cannot both count on each other's master.
     Drain {
-        node: u64,
+        node: NodeId,
         name: String,
-        others: Vec<u64>,
+        others: Vec<NodeId>,
         needed: usize,
     },
     Undrain {
-        node: u64,
+        node: NodeId,
         name: String,
     },
     /// The first command after a restore or a recovery.
@@ -78,6 +95,58 @@ pub enum Action {
         expires: Timestamp,
     },
     Ca(Box<crate::ca::Order>),
+    /// Proposed only once all of the `masters` have said that they support the level.
+    RaiseLevel {
+        to: Level,
+        masters: Masters,
+    },
+    /// Records that Raft has taken a master in.
+    RecordJoin {
+        node: NodeId,
+        name: String,
+    },
+    /// Records that Raft has put a master out.
+    RecordRemoval {
+        node: NodeId,
+    },
+}
+
+impl Leveled for Action {
+    fn level(&self) -> Level {
+        match self {
+            Self::Request { .. }
+            | Self::Change { .. }
+            | Self::Import { .. }
+            | Self::Rotate { .. }
+            | Self::Drain { .. }
+            | Self::Undrain { .. }
+            | Self::Restore
+            | Self::MakeUplinkKey { .. }
+            | Self::PinUplink { .. }
+            | Self::LogOut { .. } => Level::ONE,
+            Self::Ca(order) => order.action.level(),
+            Self::RecordJoin { .. } | Self::RecordRemoval { .. } => Level::TWO,
+            Self::Found { level, .. } => *level,
+            Self::RaiseLevel { to, .. } => Level::TWO.max(*to),
+        }
+    }
+}
+
+impl Action {
+    /// The level that the cluster must have before this may be proposed. The two actions that set
+    /// the level need none.
+    pub fn cluster_needs(&self) -> Level {
+        match self {
+            Self::Found { .. } | Self::RaiseLevel { .. } => Level::ONE,
+            action => action.level(),
+        }
+    }
+}
+
+impl Leveled for Command {
+    fn level(&self) -> Level {
+        self.action.level()
+    }
 }
 
 /// What the key policy of the master that was asked makes of a request.

@@ -7,7 +7,7 @@ use brine_protocol::keys::{KeyAction, KeyRef, KeyState};
 use brine_protocol::{Fingerprint, FleetPath, MinionPublicKey};
 
 use crate::state::Slot;
-use crate::{Action, Command, Event, Ledger, PolicyDecision, Record, Refusal, Standing};
+use crate::{Action, Command, Event, Ledger, Masters, PolicyDecision, Record, Refusal, Standing};
 
 /// With this many keys pending, denied or rejected, the ledger records no more strangers.
 pub const MAX_UNACCEPTED: usize = 200_000;
@@ -18,17 +18,45 @@ pub const MAX_DENIALS: u32 = 16;
 impl Ledger {
     /// What `command` does in this state. `None` means that there is nothing to record.
     pub fn decide(&self, command: &Command) -> Option<Record> {
-        if self.receipt(command.origin.request).is_some() {
+        if self.receipt(command.origin.request).is_some()
+            || command.action.cluster_needs() > self.level()
+        {
             return None;
         }
         let (mut events, refused) = match &command.action {
             Action::Found { .. } if self.identity().is_some() => return None,
-            Action::Found { identity } => (
-                vec![Event::ClusterFounded {
+            Action::Found {
+                identity,
+                level,
+                masters,
+            } => {
+                let founded = Event::ClusterFounded {
                     identity: *identity,
+                    level: *level,
+                    masters: masters.clone(),
+                };
+                (vec![founded], Vec::new())
+            }
+            Action::RaiseLevel { to, .. } if *to <= self.level() => return None,
+            Action::RaiseLevel { to, masters } => (
+                vec![Event::LevelRaised {
+                    level: *to,
+                    masters: masters.clone(),
                 }],
                 Vec::new(),
             ),
+            Action::RecordJoin { node, .. } if self.masters().contains_key(node) => return None,
+            Action::RecordJoin { node, name } => (
+                vec![Event::MasterJoined {
+                    node: *node,
+                    name: name.clone(),
+                }],
+                Vec::new(),
+            ),
+            Action::RecordRemoval { node } => {
+                let name = self.masters().get(node)?.clone();
+                (vec![Event::MasterRemoved { node: *node, name }], Vec::new())
+            }
             Action::Request { id, key, verdict } => (self.request(id, key, *verdict)?, Vec::new()),
             Action::Change { action, keys } => self.change(*action, keys),
             Action::Import { keys } => self.import_all(keys),
@@ -117,6 +145,25 @@ impl Ledger {
             events,
             refused,
         })
+    }
+
+    /// The actions that make the ledger's list of masters equal to Raft's `members`.
+    pub fn membership_changes(&self, members: &Masters) -> Vec<Action> {
+        let joined = members
+            .iter()
+            .filter(|(node, _)| !self.masters().contains_key(node));
+        let removed = self
+            .masters()
+            .keys()
+            .filter(|node| !members.contains_key(node));
+        joined
+            .map(|(&node, name)| Action::RecordJoin {
+                node,
+                name: name.clone(),
+            })
+            .chain(removed.map(|&node| Action::RecordRemoval { node }))
+            .filter(|action| action.cluster_needs() <= self.level())
+            .collect()
     }
 
     /// Why the CA refuses a command that has left no record, if it does.

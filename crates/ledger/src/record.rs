@@ -4,14 +4,16 @@ use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::ca::Certname;
 use brine_protocol::keys::{KeyRef, KeyState};
 use brine_protocol::{
-    Epoch, Fingerprint, FleetPath, KdfSalt, MinionPublicKey, Timestamp, TokenId, VerifyingKey,
+    Epoch, Fingerprint, FleetPath, KdfSalt, Level, Leveled, MinionPublicKey, NodeId, Timestamp,
+    TokenId, VerifyingKey,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Origin;
+use crate::{Masters, Origin};
 
 /// All that came of one command. It takes effect as a whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Record {
     pub origin: Origin,
     pub events: Vec<Event>,
@@ -19,9 +21,16 @@ pub struct Record {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Event {
     ClusterFounded {
         identity: Fingerprint,
+        /// The highest level that all founders support.
+        #[serde(default, skip_serializing_if = "Level::is_one")]
+        level: Level,
+        /// The founders. At level 1 the ledger keeps no list of masters.
+        #[serde(default, skip_serializing_if = "Masters::is_empty")]
+        masters: Masters,
     },
     /// The key is pending under an id that no other key holds.
     KeyRequested {
@@ -51,11 +60,11 @@ pub enum Event {
         salt: KdfSalt,
     },
     MasterDrained {
-        node: u64,
+        node: NodeId,
         name: String,
     },
     MasterUndrained {
-        node: u64,
+        node: NodeId,
         name: String,
     },
     /// The masters before this are of another incarnation.
@@ -72,6 +81,48 @@ pub enum Event {
         expires: Timestamp,
     },
     Ca(Box<crate::ca::Event>),
+    /// `masters` are the members at that time, from which later joins and removals count.
+    LevelRaised {
+        level: Level,
+        masters: Masters,
+    },
+    /// The master holds the root key and gets the ledger. It may not vote yet.
+    MasterJoined {
+        node: NodeId,
+        name: String,
+    },
+    MasterRemoved {
+        node: NodeId,
+        name: String,
+    },
+}
+
+impl Leveled for Event {
+    fn level(&self) -> Level {
+        match self {
+            Self::KeyRequested { .. }
+            | Self::KeyDenied { .. }
+            | Self::KeyAccepted { .. }
+            | Self::KeyRejected { .. }
+            | Self::KeyDeleted { .. }
+            | Self::AesRotated { .. }
+            | Self::MasterDrained { .. }
+            | Self::MasterUndrained { .. }
+            | Self::ClusterRestored
+            | Self::UplinkKeyMade { .. }
+            | Self::UplinkPinned { .. }
+            | Self::LoggedOut { .. } => Level::ONE,
+            Self::Ca(event) => event.level(),
+            Self::MasterJoined { .. } | Self::MasterRemoved { .. } => Level::TWO,
+            Self::ClusterFounded { level, .. } | Self::LevelRaised { level, .. } => *level,
+        }
+    }
+}
+
+impl Leveled for Record {
+    fn level(&self) -> Level {
+        Level::of_all(&self.events)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -133,6 +184,9 @@ impl Event {
             Self::UplinkKeyMade { .. } => "UplinkKeyMade",
             Self::UplinkPinned { .. } => "UplinkPinned",
             Self::LoggedOut { .. } => "LoggedOut",
+            Self::LevelRaised { .. } => "LevelRaised",
+            Self::MasterJoined { .. } => "MasterJoined",
+            Self::MasterRemoved { .. } => "MasterRemoved",
             Self::Ca(event) => event.name(),
         }
     }
@@ -160,6 +214,7 @@ impl Event {
             Self::KeyRequested { key, .. } | Self::KeyDenied { key, .. } => Some(key.fingerprint()),
             Self::ClusterFounded {
                 identity: fingerprint,
+                ..
             }
             | Self::KeyAccepted { fingerprint, .. }
             | Self::KeyRejected { fingerprint, .. }
@@ -171,6 +226,9 @@ impl Event {
             | Self::MasterUndrained { .. }
             | Self::LoggedOut { .. }
             | Self::Ca(_)
+            | Self::LevelRaised { .. }
+            | Self::MasterJoined { .. }
+            | Self::MasterRemoved { .. }
             | Self::ClusterRestored => None,
         }
     }
@@ -178,7 +236,18 @@ impl Event {
     /// The master that it is about.
     pub fn master(&self) -> Option<&str> {
         match self {
-            Self::MasterDrained { name, .. } | Self::MasterUndrained { name, .. } => Some(name),
+            Self::MasterDrained { name, .. }
+            | Self::MasterUndrained { name, .. }
+            | Self::MasterJoined { name, .. }
+            | Self::MasterRemoved { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The level that the cluster rose to.
+    pub fn raised_to(&self) -> Option<Level> {
+        match self {
+            Self::LevelRaised { level, .. } => Some(*level),
             _ => None,
         }
     }

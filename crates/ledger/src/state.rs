@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::keys::KeyState;
 use brine_protocol::{
-    Epoch, Fingerprint, FleetPath, KdfSalt, MinionPublicKey, RequestId, Timestamp, VerifyingKey,
+    Epoch, Fingerprint, FleetPath, KdfSalt, Level, LogIndex, MinionPublicKey, NodeId, RequestId,
+    Timestamp, VerifyingKey,
 };
 
 use brine_protocol::codec;
 use sha2::{Digest, Sha256};
 
 use crate::ca::Ca;
-use crate::{Event, Logouts, Receipt, Record};
+use crate::{Event, Logouts, Masters, Receipt, Record};
 
 /// How many commands are remembered, to recognise a retry. Retries end within seconds.
 const REMEMBERED_REQUESTS: usize = 100_000;
@@ -28,13 +29,15 @@ pub struct Ledger {
     epoch: Epoch,
     salt: KdfSalt,
     rotated_at: Option<Timestamp>,
-    /// By Raft id.
-    drained: BTreeSet<u64>,
+    level: Level,
+    /// Empty at level 1.
+    masters: Masters,
+    drained: BTreeSet<NodeId>,
     uplink_key: Option<SealedUplinkKey>,
     uplink_pin: Option<VerifyingKey>,
     logouts: Logouts,
     ca: Ca,
-    index: u64,
+    index: LogIndex,
     receipts: HashMap<RequestId, Receipt>,
     receipt_order: VecDeque<RequestId>,
 }
@@ -55,7 +58,7 @@ pub struct Key {
     pub fingerprint: Fingerprint,
     pub state: KeyState,
     /// The log index at which it came into this state.
-    pub since: u64,
+    pub since: LogIndex,
 }
 
 /// How a minion that offers a key stands with the cluster.
@@ -65,7 +68,7 @@ pub enum Standing {
     Unknown,
     Pending,
     Accepted {
-        since: u64,
+        since: LogIndex,
     },
     /// The id is rejected, whichever key is offered.
     Rejected,
@@ -93,7 +96,7 @@ impl Slot {
         self.held.take_if(is_it).or(denied)
     }
 
-    fn hold(&mut self, fingerprint: Fingerprint, state: KeyState, since: u64) {
+    fn hold(&mut self, fingerprint: Fingerprint, state: KeyState, since: LogIndex) {
         if let Some(key) = self.take(fingerprint) {
             self.held = Some(Key {
                 state,
@@ -106,7 +109,7 @@ impl Slot {
 
 impl Ledger {
     /// Folds in the record that was decided at `index`.
-    pub fn apply(&mut self, index: u64, record: &Record) {
+    pub fn apply(&mut self, index: LogIndex, record: &Record) {
         self.index = index;
         let mut rotated = None;
         for event in &record.events {
@@ -120,7 +123,28 @@ impl Ledger {
                 })
             };
             match event {
-                Event::ClusterFounded { identity } => self.identity = Some(*identity),
+                Event::ClusterFounded {
+                    identity,
+                    level,
+                    masters,
+                } => {
+                    self.identity = Some(*identity);
+                    self.level = *level;
+                    self.masters = masters.clone();
+                }
+                Event::LevelRaised { level, masters } => {
+                    // From level 2 on the list is kept by joins and removals, which must not be skipped.
+                    if self.level.is_one() {
+                        self.masters = masters.clone();
+                    }
+                    self.level = *level;
+                }
+                Event::MasterJoined { node, name } => {
+                    self.masters.insert(*node, name.clone());
+                }
+                Event::MasterRemoved { node, .. } => {
+                    self.masters.remove(node);
+                }
                 Event::KeyRequested { id, key } => self.edit(id, |slot| {
                     slot.take(key.fingerprint());
                     slot.held = new(key, KeyState::Pending);
@@ -214,13 +238,22 @@ impl Ledger {
     }
 
     /// The log index of the last record.
-    pub fn index(&self) -> u64 {
+    pub fn index(&self) -> LogIndex {
         self.index
     }
 
     /// The fingerprint of the cluster's public key, once the cluster is founded.
     pub fn identity(&self) -> Option<Fingerprint> {
         self.identity
+    }
+
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// The members that are on record. Raft's own list may be a moment ahead.
+    pub fn masters(&self) -> &Masters {
+        &self.masters
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -243,11 +276,12 @@ impl Ledger {
             .flat_map(|(id, slot)| slot.keys().map(move |key| (id, key)))
     }
 
-    pub fn is_drained(&self, node: u64) -> bool {
+    pub fn is_drained(&self, node: NodeId) -> bool {
         self.drained.contains(&node)
     }
 
-    /// Equal for two ledgers that are in one state.
+    /// Equal for two ledgers that are in one state. At level 1 it is the digest that 0.1.0 makes,
+    /// which `verify` compares between masters of the two releases.
     pub fn digest(&self) -> [u8; 32] {
         // Spelt out, so that a new field cannot be forgotten here.
         let Self {
@@ -259,6 +293,8 @@ impl Ledger {
             epoch,
             salt,
             rotated_at,
+            level,
+            masters,
             drained,
             uplink_key,
             uplink_pin,
@@ -298,6 +334,9 @@ impl Ledger {
             });
             digest.update(codec::encode(&(id, keys, denials)));
         }
+        if !level.is_one() {
+            digest.update(codec::encode(&(level, masters)));
+        }
         digest.finalize().into()
     }
 
@@ -319,7 +358,7 @@ impl Ledger {
     }
 
     /// The accepted minions and branches, each with the index of its acceptance.
-    pub fn accepted(&self) -> impl Iterator<Item = (&FleetPath, u64)> {
+    pub fn accepted(&self) -> impl Iterator<Item = (&FleetPath, LogIndex)> {
         self.keys()
             .filter(|(_, key)| key.state == KeyState::Accepted)
             .map(|(id, key)| (id, key.since))
@@ -330,13 +369,13 @@ impl Ledger {
     }
 
     /// The index since which the minion or branch has been accepted without a break.
-    pub fn accepted_since(&self, id: &str) -> Option<u64> {
+    pub fn accepted_since(&self, id: &str) -> Option<LogIndex> {
         let held = self.slots.get(id)?.held.as_ref()?;
         (held.state == KeyState::Accepted).then_some(held.since)
     }
 
     /// Whether it has been accepted since `index` or earlier.
-    pub fn accepted_as_of(&self, id: &str, index: u64) -> bool {
+    pub fn accepted_as_of(&self, id: &str, index: LogIndex) -> bool {
         self.accepted_since(id).is_some_and(|since| since <= index)
     }
 

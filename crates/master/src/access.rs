@@ -1,6 +1,7 @@
-//! Who is asking, and whether they may.
+//! Who is asking, and whether they may: operators by their grants, and new keys by the policy.
 
-pub(crate) mod gate;
+mod gate;
+pub(crate) mod policy;
 pub(crate) mod tokens;
 
 use std::collections::HashMap;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use brine_access::{Acl, AclError, Rights, Throttle};
 use brine_config::MasterConfig;
+use brine_jobflow::jobs::Publisher;
 use brine_protocol::access::{AclEntry, Backend, Denial, Identity, Realm};
 use brine_protocol::codec;
 use nix::unistd::{Uid, User};
@@ -37,7 +39,7 @@ pub(crate) struct Access {
     pub(crate) summary: String,
     guests: Arc<Semaphore>,
     strangers: Arc<Semaphore>,
-    /// The places of each guest that holds any.
+    /// The permits of each guest that holds any.
     shares: Mutex<HashMap<String, Arc<Semaphore>>>,
     log: Mutex<(Throttle<()>, u64)>,
 }
@@ -151,21 +153,34 @@ fn printable(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-impl Principal {
-    pub(crate) fn is_owner(&self) -> bool {
-        self.identity.realm == Realm::Owner
+impl Publisher for Principal {
+    fn identity(&self) -> &Identity {
+        &self.identity
     }
 
-    /// A place among the connections, so that no user can crowd out the owner or another user, and
-    /// no stranger a user.
-    pub(crate) fn take_place(&self) -> Result<Vec<OwnedSemaphorePermit>, Denial> {
-        let rooms = match () {
-            () if self.is_owner() => Vec::new(),
-            () if self.rights.is_empty() => vec![self.access.strangers.clone()],
-            () => vec![self.share(), self.access.guests.clone()],
+    fn rights(&self) -> &Rights {
+        &self.rights
+    }
+
+    fn deny(&self, why: &str) -> Denial {
+        self.access.deny(&self.name(), why)
+    }
+}
+
+impl Principal {
+    /// Permits for one connection. They keep a user from crowding out the owner or another user, and
+    /// a stranger from crowding out a user.
+    pub(crate) fn take_permits(&self) -> Result<Vec<OwnedSemaphorePermit>, Denial> {
+        let rooms = if self.is_owner() {
+            Vec::new()
+        } else if self.rights.is_empty() {
+            vec![self.access.strangers.clone()]
+        } else {
+            vec![self.share(), self.access.guests.clone()]
         };
-        let places = rooms.into_iter().map(Semaphore::try_acquire_owned);
-        (places.collect::<Result<_, _>>()).map_err(|_| self.deny("too many requests are under way"))
+        let permits = rooms.into_iter().map(Semaphore::try_acquire_owned);
+        (permits.collect::<Result<_, _>>())
+            .map_err(|_| self.deny("too many requests are under way"))
     }
 
     fn share(&self) -> Arc<Semaphore> {
@@ -176,9 +191,5 @@ impl Principal {
             .entry(self.identity.to_string())
             .or_insert_with(new)
             .clone()
-    }
-
-    pub(crate) fn deny(&self, why: &str) -> Denial {
-        self.access.deny(&self.identity.to_string(), why)
     }
 }

@@ -3,7 +3,7 @@
 //! An error is a [`CaRefusal`], or says that this master cannot answer.
 
 mod autosign;
-pub(crate) mod operator;
+mod operator;
 pub(crate) mod routes;
 pub(crate) mod upkeep;
 
@@ -12,20 +12,25 @@ use std::sync::Arc;
 use brine_ca::{Csr, Signer, text};
 use brine_ledger::ca::{Action, Authority, CrlTerms, Holding, Order};
 use brine_protocol::ca::{CaRefusal, CertState, CertStatus, Certname, Der, SigningTerms};
-use brine_protocol::{RequestId, Timestamp};
+use brine_protocol::{FailureKind, RequestId, Timestamp};
 use brine_raft::ProposeError;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
-use crate::master::Master;
+pub(crate) use self::operator::answer;
+use crate::access::Access;
+use crate::access::policy::Policy;
+use crate::cluster::{Cluster, ClusterView, CommitError};
 
 const NO_QUORUM: &str =
     "no quorum: this master cannot reach a majority of its cluster. Nothing was changed";
 
-/// What was last made from the ledger. Empty on a master whose CA is not used.
-#[derive(Default)]
-pub(crate) struct Cache {
+pub(crate) struct Ca {
+    cluster: Arc<Cluster>,
+    access: Arc<Access>,
+    policy: Arc<Policy>,
+    /// The signer and the CRL that were last made from the ledger. A CA that is not used has none.
     signer: Mutex<Option<(Arc<Authority>, Arc<Signer>)>>,
     crl: tokio::sync::Mutex<Option<(CrlTerms, Bytes)>>,
 }
@@ -37,21 +42,32 @@ fn der(holding: &Holding) -> &Der {
     }
 }
 
-/// Any host can claim a name, and these would let it run the CA, or pass for it.
-fn is_reserved(master: &Master, name: &Certname) -> bool {
-    let others = master.others().into_iter();
+/// Whether a certificate for this name would let its holder run the CA, or pass for it. Any host can
+/// ask for any name, so such a request is signed only by name.
+fn is_reserved(ca: &Ca, name: &Certname) -> bool {
+    let others = ca.cluster.others().into_iter();
     let others = others.map(|member| member.contact.address.host);
-    let mut names = upkeep::server_names(master).into_iter().chain(others);
-    master.config.ca.status_allow.contains(name)
+    let mut names = upkeep::server_names(ca).into_iter().chain(others);
+    ca.cluster.config.ca.status_allow.contains(name)
         || names.any(|own| own.eq_ignore_ascii_case(name.as_str().trim_end_matches('.')))
 }
 
-/// The CA of one master, whose ledger held every change at some time after it was asked.
-struct Current<'a>(&'a Arc<Master>);
+/// Proof that this master's ledger held every change at some moment after the request came.
+struct Current<'a>(&'a Arc<Ca>);
 
-impl Master {
+impl Ca {
+    pub(crate) fn new(cluster: Arc<Cluster>, access: Arc<Access>, policy: Arc<Policy>) -> Self {
+        Self {
+            cluster,
+            access,
+            policy,
+            signer: Mutex::default(),
+            crl: tokio::sync::Mutex::default(),
+        }
+    }
+
     fn authority(&self) -> Result<Arc<Authority>, CaRefusal> {
-        self.keys
+        self.cluster
             .read()
             .ca()
             .authority()
@@ -60,14 +76,17 @@ impl Master {
     }
 
     fn signer_of(&self, authority: Arc<Authority>) -> anyhow::Result<Arc<Signer>> {
-        let mut cached = self.ca.signer.lock();
+        let mut cached = self.signer.lock();
         if let Some((_, signer)) = cached
             .as_ref()
             .filter(|(of, _)| Arc::ptr_eq(of, &authority))
         {
             return Ok(signer.clone());
         }
-        let signer = Signer::new(&authority, &authority.key.open(&self.root.ledger_key())?)?;
+        let signer = Signer::new(
+            &authority,
+            &authority.key.open(&self.cluster.root.ledger_key())?,
+        )?;
         Ok(cached.insert((authority, Arc::new(signer))).1.clone())
     }
 
@@ -85,34 +104,38 @@ impl Master {
     }
 
     async fn order(&self, who: &str, action: Action) -> anyhow::Result<()> {
-        let crl_ttl = self.config.ca.crl_ttl;
+        let crl_ttl = self.cluster.config.ca.crl_ttl;
         let action = brine_ledger::Action::Ca(Order { action, crl_ttl }.into());
-        match self.submit(RequestId::random(), who, action).await {
+        match self.cluster.submit(RequestId::random(), who, action).await {
             Ok((_, None)) => Ok(()),
             Ok((_, Some(refusal))) => Err(refusal.into()),
-            Err(ProposeError::NoQuorum) => anyhow::bail!(NO_QUORUM),
-            Err(ProposeError::Unknown) => anyhow::bail!(
+            Err(CommitError::Raft(ProposeError::NoQuorum)) => Err(FailureKind::NoQuorum.because(NO_QUORUM).into()),
+            Err(CommitError::Raft(ProposeError::Unknown)) => Err(FailureKind::OutcomeUnknown.because(
                 "the quorum was lost while the change was under way, and it may still take effect"
-            ),
+            ).into()),
+            Err(CommitError::AboveLevel(failure)) => Err(failure.into()),
         }
     }
 }
 
 impl<'a> Current<'a> {
-    async fn of(master: &'a Arc<Master>) -> anyhow::Result<Self> {
-        anyhow::ensure!(master.confirm_current().await.is_ok(), NO_QUORUM);
-        master.authority()?;
-        Ok(Self(master))
+    async fn of(ca: &'a Arc<Ca>) -> anyhow::Result<Self> {
+        anyhow::ensure!(
+            ca.cluster.confirm_current().await,
+            FailureKind::NoQuorum.because(NO_QUORUM)
+        );
+        ca.authority()?;
+        Ok(Self(ca))
     }
 
     fn get(&self, name: &Certname) -> Result<(Holding, CertState), CaRefusal> {
-        let ledger = self.0.keys.read();
+        let ledger = self.0.cluster.read();
         let (holding, state) = ledger.ca().get(name).ok_or(CaRefusal::Unknown)?;
         Ok((holding.clone(), state))
     }
 
     async fn statuses(&self, only: Option<CertState>) -> anyhow::Result<Vec<CertStatus>> {
-        let chosen: Vec<_> = (self.0.keys.read().ca().holdings())
+        let chosen: Vec<_> = (self.0.cluster.read().ca().holdings())
             .filter(|(.., state)| only.is_none_or(|only| only == *state))
             .map(|(name, holding, state)| (name.clone(), der(holding).clone(), state))
             .collect();
@@ -122,9 +145,9 @@ impl<'a> Current<'a> {
 
     /// Signed once for each number, and shared by all who fetch it.
     async fn crl(&self) -> anyhow::Result<Bytes> {
-        let mut cached = self.0.ca.crl.lock().await;
+        let mut cached = self.0.crl.lock().await;
         let (authority, terms, revoked) = {
-            let ledger = self.0.keys.read();
+            let ledger = self.0.cluster.read();
             let ca = ledger.ca();
             let (authority, terms) = ca.authority().zip(ca.crl()).ok_or(CaRefusal::NoCa)?;
             if let Some((_, pem)) = cached.as_ref().filter(|(of, _)| *of == terms) {
@@ -147,7 +170,7 @@ impl<'a> Current<'a> {
             let cause = "its holder could run the CA, or pass for it; sign it with --certname";
             return Err(CaRefusal::Unfit(cause.into()).into());
         }
-        let (request, ttl) = (held.fingerprint(), self.0.config.ca.ttl);
+        let (request, ttl) = (held.fingerprint(), self.0.cluster.config.ca.ttl);
         if terms.fingerprint.is_some_and(|seen| seen != request) {
             return Err(CaRefusal::RequestChanged(request).into());
         }

@@ -7,16 +7,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use brine_jobflow::feeds::{MAJORITY_LIMIT, Subscriber};
+use brine_jobflow::jobs::Responder;
+use brine_jobflow::{FeedError, Feeds};
 use brine_jobs::{Fact, Job};
 use brine_ledger::Record;
 use brine_protocol::operator::Response;
-use brine_protocol::{FleetPath, JobId, Outcome, Return, Timestamp};
+use brine_protocol::{Failure, FailureKind, FleetPath, JobId, Outcome, Return, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use crate::master::Master;
-use crate::operator::Operator;
-use crate::operator::publish::MAJORITY_LIMIT;
+use crate::cluster::clock::SteadyClock;
 
 /// For the master's owner, for all other users together, and for each of those.
 const MAX_LISTENERS: usize = 64;
@@ -55,12 +56,8 @@ struct Subscription {
 #[derive(Default)]
 pub(crate) struct Events(Mutex<Vec<Listener>>);
 
-impl Events {
-    pub(crate) fn record(&self, record: &Record) {
-        self.offer(|| Some((News::Keys(record.clone()), record.events.len(), 0)));
-    }
-
-    pub(crate) fn fact(&self, job: JobId, fact: &Fact) {
+impl Subscriber for Events {
+    fn stored(&self, job: JobId, fact: &Fact, _: Timestamp) {
         self.offer(|| match fact {
             Fact::Published(_) => Some((News::Job(job, Vec::new()), 1, 0)),
             Fact::Heard(heard) => {
@@ -77,6 +74,12 @@ impl Events {
             Fact::Sent(_) | Fact::Chunk(..) | Fact::Settled(_) | Fact::Outdated(_) => None,
         });
     }
+}
+
+impl Events {
+    pub(crate) fn record(&self, record: &Record) {
+        self.offer(|| Some((News::Keys(record.clone()), record.events.len(), 0)));
+    }
 
     /// Never waits. `make` gives the news, its number of events and the bytes of its results, and
     /// is called only if someone listens.
@@ -89,10 +92,8 @@ impl Events {
         let Some((news, count, bytes)) = make() else {
             return;
         };
-        let (news, cost) = (
-            Arc::new(news),
-            (count.max(1) * EVENT_BYTES + bytes).min(MAX_BACKLOG_BYTES),
-        );
+        let news = Arc::new(news);
+        let cost = (count.max(1) * EVENT_BYTES + bytes).min(MAX_BACKLOG_BYTES);
         for listener in listeners.iter() {
             match listener.room.clone().try_acquire_many_owned(cost as u32) {
                 Ok(room) => drop(listener.queue.send((news.clone(), room))),
@@ -101,23 +102,25 @@ impl Events {
         }
     }
 
-    fn subscribe(&self, guest: Option<String>) -> anyhow::Result<Subscription> {
+    fn subscribe(&self, guest: Option<String>) -> Result<Subscription, Failure> {
         let mut listeners = self.0.lock();
         listeners.retain(|listener| !listener.queue.is_closed());
         let alike = listeners
             .iter()
             .filter(|other| other.guest.is_some() == guest.is_some());
-        anyhow::ensure!(
-            guest.is_none()
-                || alike.clone().filter(|other| other.guest == guest).count()
-                    < MAX_LISTENERS_OF_ONE,
-            "{MAX_LISTENERS_OF_ONE} commands of this user listen for events at this master, which is the limit"
-        );
-        anyhow::ensure!(
-            alike.count() < MAX_LISTENERS,
-            "{MAX_LISTENERS} commands listen for events at this master, which is the limit"
-        );
-        let ((sender, queue), missed) = (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
+        let own = alike.clone().filter(|other| other.guest == guest);
+        if guest.is_some() && own.count() >= MAX_LISTENERS_OF_ONE {
+            return Err(FailureKind::Limit.because(format!(
+                "{MAX_LISTENERS_OF_ONE} commands of this user listen for events at this master, which is the limit"
+            )));
+        }
+        if alike.count() >= MAX_LISTENERS {
+            return Err(FailureKind::Limit.because(format!(
+                "{MAX_LISTENERS} commands listen for events at this master, which is the limit"
+            )));
+        }
+        let (sender, queue) = mpsc::unbounded_channel();
+        let missed = Arc::<AtomicUsize>::default();
         listeners.push(Listener {
             guest,
             queue: sender,
@@ -143,26 +146,32 @@ impl Seen {
     }
 }
 
-/// Ends only when the operator hangs up.
-pub(crate) async fn stream(master: &Arc<Master>, operator: &Operator) -> anyhow::Result<()> {
-    let (since, mut seen) = (master.clock.now(), Seen::default());
-    let guest = (!operator.principal.is_owner()).then(|| operator.name.clone());
-    let Subscription { mut queue, missed } = master.keys.events().subscribe(guest)?;
-    operator.tell(Response::Events(Vec::new())).await?;
+/// Ends only when the operator hangs up. `guest` is their name, unless they are the master's owner.
+pub(crate) async fn stream(
+    events: &Events,
+    feeds: &Arc<Feeds>,
+    clock: SteadyClock,
+    guest: Option<String>,
+    responder: &Responder,
+) -> anyhow::Result<()> {
+    let since = clock.now();
+    let mut seen = Seen::default();
+    let Subscription { mut queue, missed } = events.subscribe(guest)?;
+    responder.tell(Response::Events(Vec::new())).await?;
     while let Some((news, _room)) = queue.recv().await {
         match &*news {
             News::Keys(record) => {
                 let events: Vec<_> = shape::of_keys(record).collect();
                 for page in events.chunks(EVENTS_PER_MESSAGE) {
-                    operator.tell(Response::Events(page.to_vec())).await?;
+                    responder.tell(Response::Events(page.to_vec())).await?;
                 }
             }
-            News::Job(id, returns) => match find(master, *id).await? {
+            News::Job(id, returns) => match find(feeds, *id).await? {
                 Some((job, published_at)) => {
                     let shape = shape::OfJob::new(&job);
                     // Returns can overtake their job, on the way through another master.
                     if (returns.is_empty() || published_at >= since) && seen.is_new(*id, None) {
-                        operator
+                        responder
                             .tell(Response::Events(vec![shape.published()]))
                             .await?;
                     }
@@ -173,14 +182,14 @@ pub(crate) async fn stream(master: &Arc<Master>, operator: &Operator) -> anyhow:
                         let events = fresh
                             .map(|(minion, returned)| shape.returned(minion, returned))
                             .collect();
-                        operator.tell(Response::Events(events)).await?;
+                        responder.tell(Response::Events(events)).await?;
                     }
                 }
                 None => drop(missed.fetch_add(returns.len(), Ordering::Relaxed)),
             },
         }
         if let count @ 1.. = missed.swap(0, Ordering::Relaxed) {
-            operator
+            responder
                 .tell(Response::Notice(format!(
                     "This listener has lagged, and misses {count} events."
                 )))
@@ -190,12 +199,12 @@ pub(crate) async fn stream(master: &Arc<Master>, operator: &Operator) -> anyhow:
     Ok(())
 }
 
-async fn find(master: &Arc<Master>, id: JobId) -> anyhow::Result<Option<(Arc<Job>, Timestamp)>> {
-    if let Some(found) = master.feeds.job(id).await? {
+async fn find(feeds: &Arc<Feeds>, id: JobId) -> Result<Option<(Arc<Job>, Timestamp)>, FeedError> {
+    if let Some(found) = feeds.job(id).await? {
         return Ok(Some(found));
     }
-    master.catch_up(MAJORITY_LIMIT).await?;
-    master.feeds.job(id).await
+    feeds.catch_up(MAJORITY_LIMIT).await?;
+    feeds.job(id).await
 }
 
 #[cfg(test)]

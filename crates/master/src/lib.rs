@@ -1,41 +1,26 @@
 //! The daemon that authenticates minions and publishes jobs.
 //!
-//! [`startup`] takes a master through its stages. Minions come in through [`login`] and are
-//! then served by [`dispatch`]; operators come in through [`operator`], as far as [`access`] lets them,
-//! and other masters through [`peers`].
-//! [`keys`] is the replicated ledger, and [`feeds`] the replicated job history, which also
-//! carries the [`roster`]. [`branches`] speaks to the tier below, and [`uplink`] to the one above.
-//! [`ca`] serves Puppet agents from the ledger.
+//! Its modules stand in layers, and each imports only from those before it:
+//!
+//! 1. [`cluster`]: Raft and the ledger, the root key, the stores, and calls to other masters.
+//! 2. [`access`] and [`events`]: who may do what, and the live stream of events.
+//! 3. [`minions`], [`branches`] and [`ca`]: each with a handle of that name.
+//! 4. [`serve`]: the listeners. Only here are all handles together, as `Master`.
+//! 5. [`maintenance`] and [`restore`].
+//! 6. [`startup`], which wires them up.
+//!
+//! The work on jobs is in `brine-jobflow`, where the simulation can run it.
 
 mod access;
 mod branches;
 mod ca;
-mod chores;
-mod clock;
-mod clones;
-mod contact;
-mod dispatch;
+mod cluster;
 mod events;
-mod feeds;
-mod formation;
-mod keys;
-mod listen;
-mod login;
-mod master;
-mod metrics;
-mod open_files;
-mod operator;
-mod pace;
-mod peers;
-mod policy;
-mod rescue;
-mod root_key;
-mod roster;
-mod seat;
+mod maintenance;
+mod minions;
+mod restore;
+mod serve;
 mod startup;
-mod storage;
-mod uplink;
-mod waiters;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -67,7 +52,7 @@ pub fn restore(config_dir: &Path, file: &Path, passphrase: Option<&str>) -> anyh
     // Opened first, as the master's user may not be able to read it.
     let backup = std::fs::File::open(file).about("read", file)?;
     as_the_master(config_dir, None, async |config| {
-        rescue::restore(&config, file, backup, passphrase).await
+        restore::restore(&config, file, backup, passphrase).await
     })
 }
 
@@ -78,7 +63,7 @@ pub fn recover(
     confirm: impl FnOnce(&str) -> anyhow::Result<()>,
 ) -> anyhow::Result<String> {
     as_the_master(config_dir, None, async |config| {
-        rescue::recover(&config, confirm).await
+        restore::recover(&config, confirm).await
     })
 }
 
@@ -112,13 +97,14 @@ fn as_the_master<T>(
 #[cfg(fuzzing)]
 pub fn fuzz(bytes: &[u8]) {
     use brine_protocol::codec::fuzz;
-    fuzz::<(brine_raft::NodeId, peers::Request)>(bytes);
+    use cluster::{formation, peers, root_key};
+    fuzz::<peers::Envelope>(bytes);
     fuzz::<Option<peers::Response>>(bytes);
     fuzz::<formation::Intent>(bytes);
-    fuzz::<clock::Mark>(bytes);
+    fuzz::<brine_jobflow::clock::Mark>(bytes);
     drop(ca::routes::wish(bytes));
     fuzz::<root_key::RootKey>(bytes).map(root_key::RootKey::next_incarnation);
 }
 
 #[cfg(fuzzing)]
-pub use policy::fuzz as fuzz_name_list;
+pub use access::policy::fuzz as fuzz_name_list;

@@ -1,50 +1,38 @@
 //! Takes a master from its config to serving, and keeps its parts running.
 
+mod assemble;
+
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use brine_bus::{Bus, BusError};
 use brine_config::MasterConfig;
-use brine_ledger::Action;
 use brine_os::files::{self, Readers};
-use brine_os::log::Repeats;
 use brine_os::process::{self, StopSignals};
-use brine_protocol::{RequestId, Secret};
-use brine_raft::{Contact, Node, Settings};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use self::assemble::{Assembled, assemble, check_identity};
 use crate::access::Access;
-use crate::branches::Branches;
-use crate::clock::Clock;
-use crate::dispatch::{self, Dispatch};
-use crate::feeds::{self, Feeds};
-use crate::formation::{Formation, Outcome};
-use crate::keys::Keys;
-use crate::master::{Master, Stage};
-use crate::peers::Peers;
-use crate::policy::Policy;
-use crate::root_key::RootKey;
-use crate::roster::Notes;
-use crate::{ca, chores, clones, contact, listen, login, metrics, operator, peers, seat, storage};
-
-/// For a master alone, where no node can lag.
-const SNAPSHOT_EVERY: u64 = 10_000;
-
-const BUS_TRIES: usize = 3;
+use crate::cluster::formation::Formation;
+use crate::cluster::membership::LeftBehind;
+use crate::cluster::root_key::RootKey;
+use crate::cluster::{ClusterView, storage};
+use crate::minions::start_bus;
+use crate::serve::{Master, Stage, listen, login, metrics, operator, peers};
+use crate::{ca, maintenance};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// The parts of a master. None ends unless it fails, and then the master does.
 type Parts = JoinSet<anyhow::Result<Infallible>>;
 
-/// Minions are served apart from Raft, which so never queues behind a storm of them.
+/// Logins and the bus have threads of their own, so Raft never queues behind a storm of minions.
 pub(crate) struct Threads {
     logins: Runtime,
     /// One thread for the dispatcher and its connections to the bus, so that no message has to
@@ -103,7 +91,8 @@ pub(crate) async fn run(config: MasterConfig, threads: &Threads) -> anyhow::Resu
         .transpose()?;
     let bus_thread = threads.bus.handle().clone();
     let bus = bus_thread.spawn(start_bus(bus_settings.clone())).await??;
-    let (commands, stopping) = (operator::Commands::default(), config.stopping_marker());
+    let commands = operator::Commands::default();
+    let stopping = config.stopping_marker();
     drop(std::fs::remove_file(&stopping));
 
     let (stage, stages) = watch::channel(Stage::Opening);
@@ -121,7 +110,7 @@ pub(crate) async fn run(config: MasterConfig, threads: &Threads) -> anyhow::Resu
     ));
     if let Some(listener) = agents {
         parts.spawn_on(
-            ca::upkeep::run(listener.into_std()?, stages.clone()),
+            serve_ca(listener.into_std()?, stages.clone()),
             threads.logins.handle(),
         );
     }
@@ -132,24 +121,32 @@ pub(crate) async fn run(config: MasterConfig, threads: &Threads) -> anyhow::Resu
         parts.spawn(peers::listen(listener, formation, stages.clone()));
     }
     parts.spawn(async move {
-        let (master, inbox, claims) = assemble(config, access, formation, &stage).await?;
+        let Assembled {
+            master,
+            inbox,
+            claims,
+        } = assemble(config, access, formation, &stage).await?;
         stage.send_replace(Stage::CatchingUp(master.clone()));
+        let replica = master.cluster.replica.clone();
         let mut parts = Parts::new();
         parts.spawn_on(
-            dispatch::run(master.clone(), inbox, bus, bus_settings),
+            master.minions.clone().serve(inbox, bus, bus_settings),
             &bus_thread,
         );
-        parts.spawn(feeds::follow_all(master.clone()));
-        parts.spawn(seat::keep(master.clone()));
-        parts.spawn(clones::watch(master.clone(), claims));
+        parts.spawn(master.minions.clone().watch_clones(claims));
         parts.spawn(async move {
+            let Master { cluster, feeds, .. } = &*master;
             tokio::select! {
-                failure = master.node.failure() => Err(failure.into()),
-                failure = master.feeds.failure() => Err(failure),
+                failure = cluster.node.failure() => Err(failure.into()),
+                failure = feeds.failure() => Err(failure.into()),
+                Err(failure) = feeds.clone().follow_all() => Err(failure.into()),
+                failure = cluster.stay_member(|| feeds.disowned()) => failure,
                 failure = serve(&master, &stage) => failure,
             }
         });
-        first_failure(&mut parts).await.map_err(storage::explain)
+        first_failure(&mut parts)
+            .await
+            .map_err(|failure| storage::explain(failure, &replica))
     });
 
     let outcome = tokio::select! {
@@ -164,33 +161,31 @@ pub(crate) async fn run(config: MasterConfig, threads: &Threads) -> anyhow::Resu
             mark();
             drop(std::fs::remove_file(&socket));
             if let Some(master) = &master {
-                seat::leave(master).await;
+                master.cluster.leave().await;
             }
             commands.finished().await;
             mark();
         }
         // The command that removed this master may be one of its own.
-        Err(failure) if failure.is::<seat::LeftBehind>() => commands.finished().await,
+        Err(failure) if failure.is::<LeftBehind>() => commands.finished().await,
         Err(_) => {}
     }
     parts.shutdown().await;
     if let Some(master) = master {
-        master.node.shut_down().await;
+        master.cluster.node.shut_down().await;
     }
     outcome
 }
 
-/// A server that dies as it starts gets further tries. One that cannot work fails them all.
-async fn start_bus(settings: brine_bus::Settings) -> Result<Bus, BusError> {
-    for _ in 1..BUS_TRIES {
-        match Bus::start(&settings).await {
-            Err(BusError::Ended(_) | BusError::Broken | BusError::Connect(_)) => {
-                sleep(RETRY_PAUSE).await
-            }
-            outcome => return outcome,
-        }
-    }
-    Bus::start(&settings).await
+async fn serve_ca(
+    listener: std::net::TcpListener,
+    mut stages: watch::Receiver<Stage>,
+) -> anyhow::Result<Infallible> {
+    let master = stages
+        .wait_for(|stage| stage.serving().is_ok())
+        .await?
+        .serving()?;
+    ca::upkeep::run(master.ca.clone(), listener).await
 }
 
 async fn first_failure(parts: &mut Parts) -> anyhow::Result<Infallible> {
@@ -200,169 +195,24 @@ async fn first_failure(parts: &mut Parts) -> anyhow::Result<Infallible> {
         .context("the master has no parts")??
 }
 
-/// Opens the stores, finds the cluster if this master has none, and starts Raft.
-async fn assemble(
-    config: MasterConfig,
-    access: Arc<Access>,
-    formation: Option<Arc<Formation>>,
-    stage: &watch::Sender<Stage>,
-) -> anyhow::Result<(Arc<Master>, dispatch::Inbox, clones::Claims)> {
-    let pki_dir = &config.daemon.pki_dir;
-    let store = storage::open_ledger(&config)?;
-    let history = storage::open_history(&config)?;
-    let (is_empty, held) = (store.is_empty()?, RootKey::load(pki_dir)?);
-
-    let (key_file, data_dir) = (RootKey::path(pki_dir), config.data_dir.display());
-    let loss = match (&held, is_empty) {
-        (None, false) => Some(format!(
-            "{} is missing, and the ledger in {data_dir} is of no use without it; restore that file",
-            key_file.display()
-        )),
-        // To found anew would forget every key, under an identity that the minions trust.
-        (Some(_), true) if RootKey::used_marker(pki_dir).exists() => Some(format!(
-            "the ledger in {data_dir} is gone. Mount its disk, name a running master in cluster_peers, or use --restore. To found a new cluster instead, move {} away",
-            key_file.display()
-        )),
-        _ => None,
-    };
-    let outcome = match (&held, &formation, loss) {
-        (Some(held), ..) if !is_empty => Outcome::Join(held.clone()),
-        (_, Some(formation), loss) => {
-            formation
-                .run(
-                    store.node_id(),
-                    wait_for_contact(&config).await,
-                    loss,
-                    stage,
-                )
-                .await?
-        }
-        (_, None, Some(loss)) => anyhow::bail!(loss),
-        (_, None, None) => {
-            Outcome::Found([(store.node_id(), wait_for_contact(&config).await)].into())
-        }
-    };
-    let (root, founders) = match outcome {
-        Outcome::Join(root) => (root, None),
-        Outcome::Found(founders) => (
-            held.unwrap_or_else(|| RootKey::new(Secret::random())),
-            Some(founders),
-        ),
-    };
-    root.keep(pki_dir)?;
-
-    let keys = Keys::default();
-    let snapshot_every = config
-        .cluster
-        .as_ref()
-        .map_or(SNAPSHOT_EVERY, |cluster| cluster.snapshot_every);
-    let node = Node::start(
-        store,
-        Arc::new(keys.clone()),
-        root.peer_tls(),
-        Settings { snapshot_every },
-    )
-    .await
-    .map_err(|error| storage::unusable(error.into(), storage::DAMAGED_LEDGER))?;
-    if let Some(founders) = founders {
-        tracing::info!("founding a cluster of {}", founders.len());
-        node.found(founders).await?;
-    }
-    let view = node.view().borrow().clone();
-    anyhow::ensure!(
-        formation.is_some() || view.members.len() <= 1,
-        "this master is one of {} in a cluster, and needs its cluster_id and cluster_secret",
-        view.members.len()
-    );
-    let contact = match (contact::find(&config).await, view.member(node.id())) {
-        (Some(contact), _) => contact,
-        (None, Some(member)) => member.contact.clone(),
-        (None, None) => wait_for_contact(&config).await,
-    };
-
-    let (clock, (dispatch, inbox)) = (Clock::start(&config)?, Dispatch::new());
-    clock.mark(&config).await?;
-    history.begin(clock.now())?;
-    let (clones, claims) = clones::Clones::new();
-    let master = Master {
-        clones,
-        counters: metrics::Counters::default(),
-        is_leaving: false.into(),
-        contact,
-        clock,
-        node: Arc::new(node),
-        keys,
-        policy: Policy::new(config.policy.clone(), pki_dir),
-        access,
-        ca: ca::Cache::default(),
-        peers: Peers::new(root.peer_tls()),
-        roster: Notes::new(history.notes()?),
-        branches: Branches::default(),
-        feeds: Feeds::new(history),
-        dispatch,
-        formation,
-        has_quorum: true.into(),
-        root,
-        config,
-    };
-    check_identity(&master)?;
-    Ok((Arc::new(master), inbox, claims))
-}
-
-pub(crate) async fn wait_for_contact(config: &MasterConfig) -> Contact {
-    let mut repeats = Repeats::default();
-    loop {
-        if let Some(contact) = contact::find(config).await {
-            return contact;
-        }
-        let trouble =
-            "waiting for the names in cluster_peers to resolve, to learn this master's own address";
-        if repeats.is_new(trouble) {
-            tracing::warn!("{trouble}");
-        }
-        sleep(Duration::from_secs(1)).await;
-    }
-}
-
-fn check_identity(master: &Master) -> anyhow::Result<()> {
-    let (recorded, held) = (master.keys.read().identity(), master.identity());
-    anyhow::ensure!(
-        recorded.is_none_or(|recorded| recorded == held),
-        "{} is not the root key of the ledger in {}; restore the right one",
-        RootKey::path(&master.config.daemon.pki_dir).display(),
-        master.config.data_dir.display()
-    );
-    Ok(())
-}
-
 /// A master that has never caught up serves nothing until it has. One that has may serve known
 /// minions without a quorum, from the ledger on its disk.
 async fn serve(master: &Arc<Master>, stage: &watch::Sender<Stage>) -> anyhow::Result<Infallible> {
-    let store = master.node.store();
+    let cluster = &master.cluster;
+    let store = cluster.node.store();
     while !store.has_caught_up()? {
-        if !master.node.is_seated(&master.contact) || master.confirm_current().await.is_err() {
+        if !cluster.node.is_voter_at(&cluster.contact) || !cluster.confirm_current().await {
             sleep(RETRY_PAUSE).await;
-        } else if master.keys.read().identity().is_some() {
-            check_identity(master)?;
+        } else if cluster.read().identity().is_some() {
+            check_identity(cluster)?;
             store.set_caught_up()?;
-        } else {
-            let found = Action::Found {
-                identity: master.identity(),
-            };
-            if let Err(error) = master
-                .propose(RequestId::random(), "brine-master", found)
-                .await
-            {
-                tracing::info!("the ledger is not started yet: {error}");
-            }
+        } else if let Err(error) = cluster.found().await {
+            tracing::info!("the ledger is not started yet: {error}");
         }
     }
-    files::create(
-        &RootKey::used_marker(&master.config.daemon.pki_dir),
-        &[],
-        Readers::Owner,
-    )?;
+    let marker = RootKey::used_marker(&cluster.config.daemon.pki_dir);
+    files::create(&marker, &[], Readers::Owner)?;
     stage.send_replace(Stage::Serving(master.clone()));
-    tracing::info!("serving as {}", master.name());
-    chores::run(master).await
+    tracing::info!("serving as {}", cluster.name());
+    maintenance::run(cluster, &master.feeds, &master.minions).await
 }

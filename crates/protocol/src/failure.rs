@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Level;
+
 /// A whole sentence for people, and a kind for programs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
@@ -36,6 +38,17 @@ impl FailureKind {
 }
 
 impl Failure {
+    /// Refuses what `needs` more than the `cluster` has.
+    pub fn unless_cluster_has(needs: Level, cluster: Level) -> Result<(), Self> {
+        if needs <= cluster {
+            return Ok(());
+        }
+        Err(FailureKind::NeedsUpgrade.because(format!(
+            "this needs level {needs}, and the cluster has level {cluster}. Upgrade every master, and \
+             run `brine-cluster upgrade`. Nothing was changed or sent"
+        )))
+    }
+
     pub fn no_quorum() -> Self {
         FailureKind::NoQuorum.because(
             "no quorum: this master cannot reach a majority of its cluster. Nothing was changed or \

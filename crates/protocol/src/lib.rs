@@ -16,6 +16,7 @@ mod job;
 pub mod keys;
 mod level;
 pub mod login;
+pub mod membership;
 mod minion_id;
 mod minion_key;
 pub mod operator;

@@ -21,6 +21,9 @@ pub const PROTOCOL: &str = "brine-login/1";
 /// The most that a login message may take.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
+/// How long a connection may take to open.
+pub const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+
 pub const KEEPALIVE: Duration = Duration::from_secs(5);
 
 /// A value that only the two ends of one TLS session can compute (RFC 8446, section 7.5).

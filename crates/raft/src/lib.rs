@@ -12,11 +12,12 @@ mod rpc;
 mod store;
 mod types;
 
+use brine_protocol::membership::{Contact, Member, View};
 pub use brine_protocol::operator::StoredRecord as Record;
-pub use node::{Node, NodeError, ProposeError, Settings};
+use brine_protocol::{Level, NodeId};
+pub use node::{Membership, Node, NodeError, ProposeError, RemoveError, Settings};
 pub use rpc::PROTOCOL;
 pub use store::{Store, StoreError};
-pub use types::{Contact, Member, NodeId, View};
 
 pub type MachineError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -27,6 +28,9 @@ pub trait Machine: Send + Sync + 'static {
 
     /// Applies a record that `execute` made earlier, here or on another replica.
     fn replay(&self, index: u64, record: &[u8]) -> Result<(), MachineError>;
+
+    /// The level that a node must support to apply what has been applied here.
+    fn level(&self) -> Level;
 }
 
 pub struct Decision {

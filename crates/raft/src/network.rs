@@ -14,7 +14,7 @@ use openraft::raft::{
 
 use crate::rpc::{Envelope, Request, Response};
 use crate::store::format::Position;
-use crate::types::{RecordCount, Seat, Snapshot, Types, Vote};
+use crate::types::{NodeInfo, RecordCount, Snapshot, Types, Vote};
 use crate::{NodeId, Store};
 
 /// For a vote or an append. openraft suggests one heartbeat interval, in which a page of entries
@@ -33,11 +33,11 @@ pub(crate) struct Network {
 impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
-    async fn new_client(&mut self, id: NodeId, seat: &Seat) -> Peer {
+    async fn new_client(&mut self, id: NodeId, info: &NodeInfo) -> Peer {
         Peer {
             network: self.clone(),
             id,
-            address: seat.contact.address.clone(),
+            address: info.contact.address.clone(),
         }
     }
 }

@@ -18,6 +18,8 @@ use openraft::{Config, SnapshotPolicy};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
+pub use self::departure::RemoveError;
+pub use self::membership::Membership;
 use self::reads::Reads;
 use crate::network::Network;
 use crate::rpc::{Envelope, PROTOCOL, Request, Response};
@@ -67,8 +69,9 @@ pub enum ProposeError {
 pub struct Node {
     raft: Raft,
     network: Network,
+    machine: Arc<dyn Machine>,
     view: watch::Receiver<View>,
-    /// Held by the leader through one step of an admission.
+    /// Held by the leader through each change of the members.
     admitting: Mutex<()>,
     reads: Reads,
     /// When a leader last sent entries or a heartbeat.
@@ -110,7 +113,7 @@ impl Node {
             ..Config::default()
         };
         let config = Arc::new(config.validate().map_err(stopped)?);
-        let state = StateMachine::open(store.clone(), machine)
+        let state = StateMachine::open(store.clone(), machine.clone())
             .await
             .map_err(NodeError::Load)?;
         let (id, log) = (store.node_id(), LogStore::new(store.clone()));
@@ -130,6 +133,7 @@ impl Node {
             heard,
             raft,
             network,
+            machine,
             view,
             admitting: Mutex::default(),
             reads: Reads::new(),
@@ -265,10 +269,10 @@ impl Node {
 fn view_of(raft: &Raft) -> View {
     let metrics = raft.server_metrics().borrow_watched().clone();
     let membership = &metrics.membership_config;
-    let members = membership.nodes().map(|(&id, seat)| Member {
+    let members = membership.nodes().map(|(&id, info)| Member {
         id,
-        contact: seat.contact.clone(),
-        slot: seat.slot,
+        contact: info.contact.clone(),
+        slot: info.slot,
         votes: membership.voter_ids().any(|voter| voter == id),
     });
     View {

@@ -48,6 +48,9 @@ pub(crate) enum Request {
     Remove {
         node: NodeId,
         seen: Vec<NodeId>,
+        /// Committed once the node is out, before the members can change again.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        then: Option<Command>,
     },
     Propose(Command),
     ReadIndex,
@@ -57,6 +60,9 @@ pub(crate) enum Request {
         contact: Contact,
         /// A node that has voted and is no member was removed, and stays out.
         is_new: bool,
+        /// The highest level that the node supports.
+        #[serde(default, skip_serializing_if = "Level::is_one")]
+        level: Level,
     },
 }
 
@@ -173,10 +179,11 @@ impl Leveled for Envelope {
             | Snapshot { .. }
             | Succession { .. }
             | HandOver(_)
-            | Remove { .. }
+            | Remove { then: None, .. }
             | Propose(_)
             | ReadIndex
             | Admit { .. } => Level::ONE,
+            Remove { then: Some(_), .. } => Level::TWO,
         }
     }
 }

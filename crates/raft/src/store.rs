@@ -60,6 +60,17 @@ pub enum StoreError {
     Format(PathBuf, u32),
 }
 
+impl StoreError {
+    /// Whether a later release wrote the database, which then is not damaged.
+    pub fn is_newer(&self) -> bool {
+        match self {
+            Self::Database(..) => false,
+            Self::Value(_, cause) => cause.is_newer(),
+            Self::Format(..) => true,
+        }
+    }
+}
+
 impl From<StoreError> for io::Error {
     fn from(error: StoreError) -> Self {
         // openraft keeps only an error's own text, so the cause goes into it.
@@ -120,12 +131,12 @@ impl Store {
         let membership = self
             .get::<format::Position>(key::APPLIED)?
             .and_then(|position| position.membership);
-        let seats = membership
+        let nodes = membership
             .into_iter()
-            .flat_map(|(_, members)| members.seats);
-        Ok(seats
+            .flat_map(|(_, members)| members.nodes);
+        Ok(nodes
             .filter(|(id, _)| *id != self.node_id)
-            .map(|(_, seat)| seat.contact)
+            .map(|(_, info)| info.contact)
             .collect())
     }
 

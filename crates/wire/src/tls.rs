@@ -11,6 +11,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+pub use brine_protocol::login::HANDSHAKE_LIMIT;
 use brine_protocol::login::{self, ChannelBinding};
 use brine_protocol::{Address, SigningKey, VerifyingKey};
 use rustls::crypto::CryptoProvider;
@@ -26,9 +27,6 @@ use crate::{Channel, WireError};
 
 pub type TlsStream = tokio_rustls::TlsStream<TcpStream>;
 pub type TlsChannel = Channel<TlsStream>;
-
-/// How long a connection may take to open.
-pub const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
 /// How long a minion that has timed out once waits for its turn at a master that is busy.
 pub const QUEUE_LIMIT: Duration = Duration::from_secs(30);
@@ -102,29 +100,37 @@ impl PeerTls {
     }
 }
 
-/// A client that has said which protocol it wants, and nothing else yet.
+/// A client that has said which protocols it speaks, and nothing else yet.
+///
+/// A master of 0.1.0 reads only the first that is offered. So a client that offers several must put
+/// the oldest first, and a master asks for the newest that it knows first.
 pub struct IncomingTls {
-    protocol: Vec<u8>,
+    /// The offer that is answered.
+    chosen: Vec<u8>,
     handshake: StartHandshake<TcpStream>,
 }
 
 impl IncomingTls {
     pub async fn greet(stream: TcpStream) -> Result<Self, WireError> {
         stream.set_nodelay(true)?;
-        let handshake = LazyConfigAcceptor::new(Default::default(), stream).await?;
-        let protocol = handshake
-            .client_hello()
-            .alpn()
-            .and_then(|mut offered| offered.next());
-        let protocol = protocol.unwrap_or_default().to_vec();
         Ok(Self {
-            protocol,
-            handshake,
+            chosen: Vec::new(),
+            handshake: LazyConfigAcceptor::new(Default::default(), stream).await?,
         })
     }
 
-    pub fn wants(&self, protocol: &str) -> bool {
-        self.protocol == protocol.as_bytes()
+    /// Chooses `protocol`, if the client offers it.
+    pub fn choose(&mut self, protocol: &str) -> bool {
+        let hello = self.handshake.client_hello();
+        let is_offered = hello
+            .alpn()
+            .into_iter()
+            .flatten()
+            .any(|offer| offer == protocol.as_bytes());
+        if is_offered {
+            self.chosen = protocol.into();
+        }
+        is_offered
     }
 
     /// Waits until the client has given up.
@@ -135,7 +141,7 @@ impl IncomingTls {
     }
 
     async fn answer(self, mut config: ServerConfig) -> io::Result<TlsStream> {
-        config.alpn_protocols = vec![self.protocol];
+        config.alpn_protocols = vec![self.chosen];
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         Ok(self.handshake.into_stream(Arc::new(config)).await?.into())

@@ -1,18 +1,17 @@
 //! What each request needs. No match here has a default arm, so a new request has to be placed.
 
 use brine_access::Power;
+use brine_jobflow::jobs::Publisher;
 use brine_protocol::access::Denial;
 use brine_protocol::ca::CaRequest;
 use brine_protocol::keys::{KeyAction, KeyState};
 use brine_protocol::operator::{KeyRequest, Request};
-use brine_protocol::roster::Listing;
-use brine_protocol::{Call, FleetPath};
 
 use super::Principal;
 
 impl Principal {
-    /// All that can be told without the roster or the history. A job has [`Self::check_targets`]
-    /// still before it.
+    /// Checks all that can be checked without the roster or the history. A job is checked again once
+    /// its target is resolved.
     pub(crate) fn admit(&self, request: &Request) -> Result<(), Denial> {
         match request {
             Request::Keys { request, .. } => self.admit_to_keys(request),
@@ -37,7 +36,7 @@ impl Principal {
             Request::Publish(publish) => self.check_call(&publish.call),
             Request::Resolve { .. } if self.rights.may_publish() => Ok(()),
             Request::Resolve { .. } => Err(self.deny("no function is granted on any minion")),
-            // Their own jobs are open to them, which the lookup sees to.
+            // Whoever may publish may look up their own jobs. The lookup checks whose job it is.
             Request::LookupJob { .. } if self.rights.may_publish() => Ok(()),
             Request::LookupJob { .. } => self.require(Power::LookUpJobs),
             Request::ListJobs { .. } | Request::ActiveJobs { .. } => self.require(Power::ListJobs),
@@ -83,35 +82,6 @@ impl Principal {
         match self.is_owner() {
             true => Ok(()),
             false => Err(self.deny("only root and the user that runs brine-master may do this")),
-        }
-    }
-
-    fn check_call(&self, call: &Call) -> Result<(), Denial> {
-        match self.rights.may_call(call) {
-            true => Ok(()),
-            false if self.rights.is_empty() => Err(self.deny("no grant allows this user anything")),
-            false => Err(self.deny(&format!(
-                "no grant allows {} with these arguments",
-                call.function
-            ))),
-        }
-    }
-
-    /// All or nothing. The refusal names no minion, as the caller may not know of them.
-    pub(crate) fn check_targets(
-        &self,
-        call: Option<&Call>,
-        targets: &[brine_protocol::TargetRef],
-        roster: &[(FleetPath, Listing)],
-    ) -> Result<(), Denial> {
-        call.map_or(Ok(()), |call| self.check_call(call))?;
-        match self.rights.beyond(call, targets, roster).len() {
-            0 => Ok(()),
-            count => Err(self.deny(&format!(
-                "no grant allows {} on {count} of the {} minions that match; nothing was sent",
-                call.map_or("any function", |call| &call.function),
-                targets.len()
-            ))),
         }
     }
 }

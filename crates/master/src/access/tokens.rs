@@ -1,29 +1,32 @@
 //! Tokens. One is sealed under the root key and stored nowhere; only a logout enters the ledger.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use brine_jobflow::jobs::Publisher;
 use brine_ledger::Action;
 use brine_protocol::access::{Backend, Identity, Login, Realm, Token};
 use brine_protocol::operator::Response;
 use brine_protocol::{RequestId, Timestamp, TokenId};
 use tokio::time::sleep;
 
-use crate::master::Master;
-use crate::operator::require_current;
+use super::Access;
+use crate::cluster::{Cluster, ClusterView};
 
 /// How soon a stream of events ends after its token.
 const RECHECK: Duration = Duration::from_secs(1);
 
 /// For a user whose password `brine-api` has checked.
 pub(crate) fn issue(
-    master: &Master,
+    cluster: &Cluster,
+    access: &Arc<Access>,
     backend: Backend,
     name: String,
     groups: Vec<String>,
 ) -> anyhow::Result<Response> {
     let realm = Realm::External(backend);
-    let acl = master.access.list(realm);
-    let principal = master.access.principal(Identity {
+    let acl = access.list(realm);
+    let principal = access.principal(Identity {
         realm,
         name,
         groups,
@@ -38,10 +41,10 @@ pub(crate) fn issue(
         id: TokenId::random(),
         identity: principal.identity,
         start,
-        expires: start.plus(master.config.access.token_expire),
+        expires: start.plus(cluster.config.access.token_expire),
     };
     Ok(Response::LoggedIn {
-        token: login.seal(&master.root.token_key()),
+        token: login.seal(&cluster.root.token_key()),
         perms: acl
             .map(|acl| acl.written(&login.identity))
             .unwrap_or_default(),
@@ -49,47 +52,55 @@ pub(crate) fn issue(
     })
 }
 
-pub(crate) async fn check(master: &Master, token: &Token) -> anyhow::Result<Login> {
-    let login = token.open(&master.root.token_key()).map_err(|_| {
-        (master.access).deny(
+pub(crate) async fn check(
+    cluster: &Cluster,
+    access: &Arc<Access>,
+    token: &Token,
+) -> anyhow::Result<Login> {
+    let login = token.open(&cluster.root.token_key()).map_err(|_| {
+        access.deny(
             "a caller of the API",
             "the token is not one of this cluster's",
         )
     })?;
-    check_login(master, &login).await?;
+    check_login(cluster, access, &login).await?;
     Ok(login)
 }
 
-async fn check_login(master: &Master, login: &Login) -> anyhow::Result<()> {
-    let deny = |why| Err(master.access.deny(&login.identity.to_string(), why).into());
+async fn check_login(cluster: &Cluster, access: &Arc<Access>, login: &Login) -> anyhow::Result<()> {
+    let deny = |why| Err(access.deny(&login.identity.to_string(), why).into());
     if Timestamp::now() >= login.expires {
         return deny("the token has expired");
     }
     // This is what makes a logout at another master hold here.
-    require_current(master, false).await?;
-    if master.keys.read().logouts().holds(login.id, login.expires) {
+    cluster.require_current(false).await?;
+    if cluster.read().logouts().holds(login.id, login.expires) {
         return deny("the token was logged out");
     }
     Ok(())
 }
 
 /// Waits until the login no longer holds, and says why.
-pub(crate) async fn lapse(master: &Master, login: &Login) -> anyhow::Error {
+pub(crate) async fn lapse(cluster: &Cluster, access: &Arc<Access>, login: &Login) -> anyhow::Error {
     loop {
         sleep(RECHECK).await;
-        if let Err(cause) = check_login(master, login).await {
+        if let Err(cause) = check_login(cluster, access, login).await {
             return cause;
         }
     }
 }
 
-pub(crate) async fn log_out(master: &Master, token: &Token) -> anyhow::Result<()> {
-    let login = check(master, token).await?;
+pub(crate) async fn log_out(
+    cluster: &Cluster,
+    access: &Arc<Access>,
+    token: &Token,
+) -> anyhow::Result<()> {
+    let login = check(cluster, access, token).await?;
     let action = Action::LogOut {
         token: login.id,
         expires: login.expires,
     };
     let who = login.identity.to_string();
-    master.propose(RequestId::random(), &who, action).await?;
+    cluster.propose(RequestId::random(), &who, action).await?;
     Ok(())
 }

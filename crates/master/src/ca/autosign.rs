@@ -12,25 +12,24 @@ use tokio::process::Command;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::is_reserved;
-use crate::master::Master;
+use super::{Ca, is_reserved};
 
-/// For the wait for a turn, and again for the run.
+/// How long a request waits for its turn, and again how long the program may run.
 const PROGRAM_LIMIT: Duration = Duration::from_secs(10);
 
 static PROGRAMS: Semaphore = Semaphore::const_new(8);
 
 /// The option that signs it, if one does.
-pub(super) async fn judge(master: &Master, name: &Certname, csr: &Csr) -> Option<&'static str> {
-    let config = &master.config.ca;
+pub(super) async fn judge(ca: &Ca, name: &Certname, csr: &Csr) -> Option<&'static str> {
+    let config = &ca.cluster.config.ca;
     csr.check(&SigningTerms::default()).ok()?;
-    if is_reserved(master, name) {
+    if is_reserved(ca, name) {
         return None;
     }
-    if master.policy.autosigns_certificate(name) {
+    if ca.policy.autosigns_certificate(name) {
         return Some("ca_autosign_file");
     }
-    match ask(master, config.autosign_program.as_deref()?, name, csr).await {
+    match ask(ca, config.autosign_program.as_deref()?, name, csr).await {
         Ok(agrees) => agrees.then_some("ca_autosign_program"),
         Err(error) => {
             tracing::error!("ca_autosign_program leaves {name} waiting: {error:#}");
@@ -40,11 +39,10 @@ pub(super) async fn judge(master: &Master, name: &Certname, csr: &Csr) -> Option
 }
 
 /// As in Puppet: the name is the argument, the request is on stdin, and 0 means yes.
-async fn ask(master: &Master, program: &Path, name: &Certname, csr: &Csr) -> anyhow::Result<bool> {
+async fn ask(ca: &Ca, program: &Path, name: &Certname, csr: &Csr) -> anyhow::Result<bool> {
     let cannot_run = || format!("cannot run {}", program.display());
     let about = program.metadata().with_context(cannot_run)?;
-    master
-        .policy
+    ca.policy
         .check_writers(program, &about)
         .map_err(anyhow::Error::msg)?;
     let _turn =

@@ -1,4 +1,4 @@
-//! Puppet's `/puppet-ca/v1` routes.
+//! Puppet's `/puppet-current/v1` routes.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -14,8 +14,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
-use super::{Current, autosign, der};
-use crate::master::Master;
+use super::{Ca, Current, autosign, der};
 
 const MAX_BODY_BYTES: usize = 16 << 10;
 
@@ -29,7 +28,7 @@ const PERIOD_OF_ONE: Duration = Duration::from_secs(1);
 const PLAIN: &str = "text/plain; charset=utf-8";
 
 pub(super) struct Routes {
-    master: Arc<Master>,
+    ca: Arc<Ca>,
     new_requests: Mutex<Throttle<()>>,
     waiting_requests: Mutex<Throttle<IpAddr>>,
 }
@@ -57,9 +56,9 @@ fn fault(error: impl Into<anyhow::Error>) -> Fault {
 }
 
 impl Routes {
-    pub(super) fn new(master: Arc<Master>) -> Self {
+    pub(super) fn new(ca: Arc<Ca>) -> Self {
         Self {
-            master,
+            ca,
             new_requests: Mutex::new(Throttle::new(BURST, PERIOD)),
             waiting_requests: Mutex::new(Throttle::new(BURST, PERIOD_OF_ONE)),
         }
@@ -78,7 +77,7 @@ impl Routes {
     }
 
     async fn route(&self, peer: &Peer, head: &Head, body: Body) -> Result<Answer, Fault> {
-        let (master, path) = (&self.master, brine_http::segments(head));
+        let (ca, path) = (&self.ca, brine_http::segments(head));
         let no_route = || Fault::new(StatusCode::NOT_FOUND, "there is no such route");
         let ["puppet-ca", "v1", route, key] =
             path.iter().map(String::as_str).collect::<Vec<_>>()[..]
@@ -86,13 +85,13 @@ impl Routes {
             return Err(no_route());
         };
         let name = || key.parse::<Certname>().map_err(Fault::bad_request);
-        let current = async || Current::of(master).await.map_err(fault);
+        let confirm = async || Current::of(ca).await.map_err(fault);
         match (route, head.method.as_str()) {
             // It never changes under an agent that has a certificate, so it needs no quorum.
             ("certificate", "GET") if key == "ca" => {
-                Ok(Answer::Text(master.bundle().map_err(fault)?.into()))
+                Ok(Answer::Text(ca.bundle().map_err(fault)?.into()))
             }
-            ("certificate", "GET") => match current().await?.get(&name()?).map_err(fault)? {
+            ("certificate", "GET") => match confirm().await?.get(&name()?).map_err(fault)? {
                 (Holding::Certificate(held), _) => Ok(Answer::Text(
                     text::encode(text::CERTIFICATE, [&held.der]).into(),
                 )),
@@ -102,7 +101,7 @@ impl Routes {
                 )),
             },
             // If-Modified-Since is ignored: it is the agent's clock, and could hide a revocation.
-            ("certificate_revocation_list", "GET") if key == "ca" => current()
+            ("certificate_revocation_list", "GET") if key == "ca" => confirm()
                 .await?
                 .crl()
                 .await
@@ -110,8 +109,8 @@ impl Routes {
                 .map_err(fault),
             ("certificate_request", "PUT") => self.submit(peer, name()?, body).await,
             ("certificate_request", "GET") => {
-                let (ca, name) = (current().await?, name()?);
-                let Ok((Holding::Request(held), _)) = ca.get(&name) else {
+                let (current, name) = (confirm().await?, name()?);
+                let Ok((Holding::Request(held), _)) = current.get(&name) else {
                     return Err(Fault::new(
                         StatusCode::NOT_FOUND,
                         "no request has this name",
@@ -119,35 +118,34 @@ impl Routes {
                 };
                 let csr = Csr::from_der(&name, held.der).map_err(fault)?;
                 if csr.may_hold_secrets() {
-                    admit(&ca, peer, head)?;
+                    admit(&current, peer, head)?;
                 }
                 Ok(Answer::Text(csr.to_pem().into()))
             }
             ("certificate_request", "DELETE")
             | ("certificate_status" | "certificate_statuses", _) => {
-                // The body first, or one who holds it back would outlast their revocation.
+                // The body is read before the certificate is checked. Otherwise a client could
+                // hold it back, and act after its certificate was revoked.
                 let body = body.read(MAX_BODY_BYTES).await?;
-                let ca = current().await?;
-                let who = admit(&ca, peer, head)?;
+                let current = confirm().await?;
+                let who = admit(&current, peer, head)?;
                 let done = match (route, head.method.as_str()) {
-                    ("certificate_statuses", "GET") => return statuses(&ca, head).await,
+                    ("certificate_statuses", "GET") => return statuses(&current, head).await,
                     ("certificate_status", "GET") => {
                         let name = name()?;
-                        let (held, state) = ca.get(&name).map_err(fault)?;
+                        let (held, state) = current.get(&name).map_err(fault)?;
                         return Ok(Answer::Json(
                             brine_ca::status(&name, der(&held), state).to_json(),
                         ));
                     }
                     ("certificate_status", "PUT") => match wish(&body)? {
-                        Some(terms) => ca.sign(&who, name()?, terms).await,
-                        None => master.order(&who, Action::Revoke(name()?)).await,
+                        Some(terms) => current.sign(&who, name()?, terms).await,
+                        None => ca.order(&who, Action::Revoke(name()?)).await,
                     },
                     ("certificate_status", "DELETE") => {
-                        master.order(&who, Action::Clean(name()?)).await
+                        ca.order(&who, Action::Clean(name()?)).await
                     }
-                    ("certificate_request", _) => {
-                        master.order(&who, Action::Withdraw(name()?)).await
-                    }
+                    ("certificate_request", _) => ca.order(&who, Action::Withdraw(name()?)).await,
                     _ => return Err(no_route()),
                 };
                 done.map(|()| Answer::Nothing).map_err(fault)
@@ -171,7 +169,7 @@ impl Routes {
                 status: StatusCode::CONFLICT,
                 cause,
             }) => {
-                (self.master.access).deny(&who, &format!("the request for {name}: {cause}"));
+                (self.ca.access).deny(&who, &format!("the request for {name}: {cause}"));
                 Err(Fault::bad_request(cause))
             }
             Err(other) => Err(other),
@@ -185,9 +183,9 @@ impl Routes {
         name: &Certname,
         csr: Csr,
     ) -> anyhow::Result<()> {
-        let (master, request) = (&self.master, csr.record().clone());
-        let state = Current::of(master).await?.get(name).map(|(_, state)| state);
-        let is_new = match master.keys.read().ca().request(name, &request, None) {
+        let (ca, request) = (&self.ca, csr.record().clone());
+        let state = Current::of(ca).await?.get(name).map(|(_, state)| state);
+        let is_new = match ca.cluster.read().ca().request(name, &request, None) {
             Ok(events) => !events.is_empty(),
             // A policy may sign it all the same.
             Err(CaRefusal::Full) => true,
@@ -196,7 +194,7 @@ impl Routes {
         if !is_new && state == Ok(CertState::Signed) {
             return Ok(());
         }
-        let policy = autosign::judge(master, name, &csr).await;
+        let policy = autosign::judge(ca, name, &csr).await;
         if !is_new && policy.is_none() {
             return Ok(());
         }
@@ -209,57 +207,64 @@ impl Routes {
                 .is_ok())
             && self.new_requests.lock().take((), now).is_ok();
         anyhow::ensure!(has_turn, "requests come too fast; try again");
-        let (terms, ttl) = (SigningTerms::default(), master.config.ca.ttl);
+        let (terms, ttl) = (SigningTerms::default(), ca.cluster.config.ca.ttl);
         let sign =
             move |signer: &brine_ca::Signer| signer.sign(&csr, &terms, ttl, Timestamp::now());
         let (who, signed) = match policy {
             Some(policy) => (
                 format!("{policy}, for the {who}"),
-                Some(master.with_signer(sign).await?),
+                Some(ca.with_signer(sign).await?),
             ),
             None => (who.to_owned(), None),
         };
         // Strangers must not fill the Raft log with what it would refuse.
-        (master.keys.read().ca()).request(name, &request, signed.as_ref())?;
+        (ca.cluster.read().ca()).request(name, &request, signed.as_ref())?;
         let name = name.clone();
-        master
-            .order(
-                &who,
-                Action::Request {
-                    name,
-                    request,
-                    signed,
-                },
-            )
-            .await
+        ca.order(
+            &who,
+            Action::Request {
+                name,
+                request,
+                signed,
+            },
+        )
+        .await
     }
 }
 
 /// Lets in only the very certificate that the ledger holds under a listed name, so one that was
 /// revoked or cleaned a moment ago at any master is out. Returns who that is.
-fn admit(ca: &Current, peer: &Peer, head: &Head) -> Result<String, Fault> {
-    let is_shown = |name: &&Certname| match ca.get(name) {
+fn admit(current: &Current, peer: &Peer, head: &Head) -> Result<String, Fault> {
+    let is_shown = |name: &&Certname| match current.get(name) {
         Ok((Holding::Certificate(held), CertState::Signed)) => {
             peer.certificate.as_deref() == Some(held.der.bytes())
                 && Timestamp::now() < held.issued.not_after
         }
         _ => false,
     };
-    let name = ca.0.config.ca.status_allow.iter().find(is_shown);
+    let name = current
+        .0
+        .cluster
+        .config
+        .ca
+        .status_allow
+        .iter()
+        .find(is_shown);
     name.map(|name| format!("{name} (certificate)"))
         .ok_or_else(|| {
             let (method, path) = (&head.method, head.uri.path());
             let why = format!(
                 "{method} {path} takes a valid certificate whose name is in ca_status_allow"
             );
-            let denial =
-                ca.0.access
-                    .deny(&format!("the client at {}", peer.address), &why);
+            let denial = current
+                .0
+                .access
+                .deny(&format!("the client at {}", peer.address), &why);
             Fault::new(StatusCode::FORBIDDEN, denial)
         })
 }
 
-async fn statuses(ca: &Current<'_>, head: &Head) -> Result<Answer, Fault> {
+async fn statuses(current: &Current<'_>, head: &Head) -> Result<Answer, Fault> {
     let find = |wanted: String| {
         CertState::ALL
             .into_iter()
@@ -269,7 +274,7 @@ async fn statuses(ca: &Current<'_>, head: &Head) -> Result<Answer, Fault> {
         Some(None) => return Err(Fault::bad_request("state is requested, signed or revoked")),
         only => only.flatten(),
     };
-    let statuses = ca.statuses(only).await.map_err(fault)?;
+    let statuses = current.statuses(only).await.map_err(fault)?;
     Ok(Answer::Json(
         statuses.iter().map(|status| status.to_json()).collect(),
     ))

@@ -11,11 +11,11 @@ use brine_os::log::Repeats;
 use brine_protocol::Timestamp;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::Ca;
 use super::routes::Routes;
-use crate::master::{Master, Stage};
+use crate::cluster::ClusterView;
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 
@@ -27,32 +27,27 @@ const SERVER_RENEWAL: Duration = Duration::from_hours(24);
 const NOTICE: Duration = Duration::from_hours(24 * 90);
 
 pub(crate) async fn run(
+    ca: Arc<Ca>,
     listener: std::net::TcpListener,
-    mut stages: watch::Receiver<Stage>,
 ) -> anyhow::Result<Infallible> {
-    let master = stages
-        .wait_for(|stage| stage.serving().is_ok())
-        .await?
-        .serving();
-    let master = master.map_err(anyhow::Error::msg)?;
     let listener = TcpListener::from_std(listener)?;
-    let (routes, own) = (Arc::new(Routes::new(master.clone())), Mutex::new(None));
+    let (routes, own) = (Arc::new(Routes::new(ca.clone())), Mutex::new(None));
     let security = || {
-        let made = security(&master, &mut own.lock());
+        let made = security(&ca, &mut own.lock());
         made.inspect_err(|error| tracing::debug!("cannot serve the CA: {error:#}"))
             .ok()
     };
     let handle = move |peer, head, body| routes.clone().respond(peer, head, body);
     tokio::select! {
-        never = keep(&master) => Ok(never),
+        never = keep(&ca) => Ok(never),
         never = brine_http::serve(listener, security, handle) => Ok(never),
     }
 }
 
-async fn keep(master: &Master) -> Infallible {
+async fn keep(ca: &Ca) -> Infallible {
     let mut repeats = Repeats::default();
     loop {
-        if let Err(error) = tend(master).await
+        if let Err(error) = tend(ca).await
             && repeats.is_new(&error.to_string())
         {
             tracing::warn!("the CA or its CRL is due to be made, and: {error:#}");
@@ -61,20 +56,16 @@ async fn keep(master: &Master) -> Infallible {
     }
 }
 
-async fn tend(master: &Master) -> anyhow::Result<()> {
-    let (crl, now) = (master.keys.read().ca().crl(), Timestamp::now());
+async fn tend(ca: &Ca) -> anyhow::Result<()> {
+    let (crl, now) = (ca.cluster.read().ca().crl(), Timestamp::now());
     match crl {
         None => {
-            let name = format!("Brine CA: {}", master.cluster_name());
-            let (_, authority) = Signer::found(&name, &master.root.ledger_key(), now)?;
-            master
-                .order("ca_port", Action::Found(authority.into()))
-                .await
+            let name = format!("Brine CA: {}", ca.cluster.cluster_name());
+            let (_, authority) = Signer::found(&name, &ca.cluster.root.ledger_key(), now)?;
+            ca.order("ca_port", Action::Found(authority.into())).await
         }
-        Some(crl) if is_due(crl, now, master.leads()) => {
-            master
-                .order("ca_crl_ttl", Action::RenewCrl(crl.number))
-                .await
+        Some(crl) if is_due(crl, now, ca.cluster.leads()) => {
+            ca.order("ca_crl_ttl", Action::RenewCrl(crl.number)).await
         }
         Some(_) => Ok(()),
     }
@@ -92,18 +83,18 @@ fn is_due(crl: CrlTerms, now: Timestamp, leads: bool) -> bool {
 
 /// What this master serves with, made anew each day and when the CA changes.
 fn security(
-    master: &Master,
+    ca: &Ca,
     own: &mut Option<(Arc<Authority>, Timestamp, Security)>,
 ) -> anyhow::Result<Security> {
-    let (authority, now) = (master.authority()?, Timestamp::now());
+    let (authority, now) = (ca.authority()?, Timestamp::now());
     if let Some((of, made, security)) = own
         && Arc::ptr_eq(of, &authority)
         && now.since(*made).is_some_and(|age| age < SERVER_RENEWAL)
     {
         return Ok(security.clone());
     }
-    let signer = master.signer_of(authority.clone())?;
-    let (certificate, key) = signer.for_server(&server_names(master), SERVER_TTL, now)?;
+    let signer = ca.signer_of(authority.clone())?;
+    let (certificate, key) = signer.for_server(&server_names(ca), SERVER_TTL, now)?;
     let chain: Vec<_> = [&certificate]
         .into_iter()
         .chain(&authority.chain)
@@ -113,10 +104,10 @@ fn security(
     Ok(own.insert((authority, now, security)).2.clone())
 }
 
-pub(super) fn server_names(master: &Master) -> Vec<String> {
-    let config = &master.config;
+pub(super) fn server_names(ca: &Ca) -> Vec<String> {
+    let config = &ca.cluster.config;
     let mut names = config.ca.dns_alt_names.clone();
-    names.extend(["puppet".to_owned(), master.contact.address.host.clone()]);
+    names.extend(["puppet".to_owned(), ca.cluster.contact.address.host.clone()]);
     names.extend(
         nix::unistd::gethostname()
             .ok()
@@ -129,10 +120,10 @@ pub(super) fn server_names(master: &Master) -> Vec<String> {
 }
 
 /// A whole sentence, if the CA needs an operator.
-pub(crate) fn trouble(master: &Master) -> Option<String> {
-    master.config.ca.port?;
-    let (authority, soon) = (master.authority().ok()?, Timestamp::now().plus(NOTICE));
-    match master.signer_of(authority.clone()) {
+pub(crate) fn trouble(ca: &Ca) -> Option<String> {
+    ca.cluster.config.ca.port?;
+    let (authority, soon) = (ca.authority().ok()?, Timestamp::now().plus(NOTICE));
+    match ca.signer_of(authority.clone()) {
         Ok(signer) if signer.expires() < soon => {
             Some(format!("the CA's certificate ends at {}", signer.expires()))
         }

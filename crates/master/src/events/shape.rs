@@ -45,7 +45,7 @@ fn event(tag: String, mut data: Value, at: Timestamp) -> Event {
 
 pub(super) fn of_keys(record: &Record) -> impl Iterator<Item = Event> {
     let events = &record.events;
-    events.iter().enumerate().filter_map(|(place, this)| {
+    events.iter().enumerate().filter_map(|(index, this)| {
         let id = this.minion()?;
         let auth = |act, result, pem| {
             (
@@ -56,7 +56,7 @@ pub(super) fn of_keys(record: &Record) -> impl Iterator<Item = Event> {
         let change = |act| ("salt/key", json!({ "result": true, "act": act, "id": id }));
         // A policy's verdict follows the request in the same record.
         let verdict = events
-            .get(place + 1)
+            .get(index + 1)
             .filter(|next| next.minion() == Some(id));
         let (tag, data) = match (this, verdict) {
             (KeyEvent::KeyRequested { key, .. }, Some(KeyEvent::KeyAccepted { .. })) => {
@@ -125,7 +125,7 @@ impl<'a> OfJob<'a> {
         let minions: Vec<_> = matched
             .targets
             .iter()
-            .map(|brine_protocol::TargetRef { path: minion, .. }| self.label(minion))
+            .map(|target| self.label(&target.path))
             .collect();
         let data = json!({
             "jid": jid.to_string(), "tgt_type": target.kind.name(), "tgt": expression, "user": who,

@@ -9,10 +9,19 @@ use tokio::time::{sleep, timeout};
 use super::membership::CATCH_UP_WAIT;
 use super::{Node, RETRY_PAUSE};
 use crate::rpc::{Request, Response};
+use crate::types::Command;
 use crate::{MachineError, NodeId};
 
 /// It outlasts an ordinary election, which follows a hand-over that fails.
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(4);
+
+#[derive(Debug, thiserror::Error)]
+pub enum RemoveError {
+    #[error("{0}")]
+    Failed(String),
+    #[error("the leader changed meanwhile, and it may still take effect")]
+    Unknown,
+}
 
 impl Node {
     /// Returns once `to` leads.
@@ -51,16 +60,28 @@ impl Node {
         Ok(())
     }
 
-    /// Takes a node out that does not lead, unless the members are no longer `seen`.
-    pub async fn remove(&self, node: NodeId, seen: Vec<NodeId>) -> Result<(), String> {
-        match self.ask_leader(Request::Remove { node, seen }).await {
+    /// Takes a node out that does not lead, unless the members are no longer `seen`. The leader
+    /// commits the command `then` directly afterwards, if it can.
+    pub async fn remove(
+        &self,
+        node: NodeId,
+        seen: Vec<NodeId>,
+        then: Option<Vec<u8>>,
+    ) -> Result<(), RemoveError> {
+        let then = then.map(|command| Command(command.into()));
+        match self.ask_leader(Request::Remove { node, seen, then }).await {
             Some(Response::Done) => Ok(()),
-            Some(Response::Failed(cause)) => Err(cause),
-            _ => Err("the leader changed meanwhile, and it may still take effect".into()),
+            Some(Response::Failed(cause)) => Err(RemoveError::Failed(cause)),
+            _ => Err(RemoveError::Unknown),
         }
     }
 
-    pub(super) async fn unseat(&self, node: NodeId, seen: &[NodeId]) -> Result<(), MachineError> {
+    pub(super) async fn remove_as_leader(
+        &self,
+        node: NodeId,
+        seen: &[NodeId],
+        then: Option<Command>,
+    ) -> Result<(), MachineError> {
         let _one_at_a_time = self.admitting.lock().await;
         let stored = self
             .raft
@@ -84,6 +105,11 @@ impl Node {
         self.raft
             .change_membership_if(change, false, [unchanged])
             .await?;
+        if let Some(command) = then
+            && let Err(error) = self.raft.client_write(command).await
+        {
+            tracing::warn!("a node was removed, and what should follow was not committed: {error}");
+        }
         Ok(())
     }
 }

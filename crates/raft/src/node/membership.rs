@@ -3,33 +3,82 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use brine_protocol::{Address, Jid};
+use brine_protocol::{Address, Jid, Level};
 use openraft::async_runtime::WatchReceiver;
-use openraft::{ChangeMembers, Precondition};
+use openraft::{ChangeMembers, Precondition, ReadPolicy};
+use tokio::sync::MutexGuard;
 
 use super::{LEADER_CALL_LIMIT, Node, NodeError, stopped};
 use crate::rpc::{Envelope, Request, Response};
-use crate::types::{Membership, Seat};
+use crate::types::{self, NodeInfo};
 use crate::{Contact, MachineError, NodeId};
 
 /// How long the leader waits for a learner to reach the commit index before it tries again.
 pub(super) const CATCH_UP_WAIT: Duration = Duration::from_secs(1);
 
+/// The committed members. While this is held, this node changes none of them.
+pub struct Membership<'a> {
+    pub contacts: BTreeMap<NodeId, Contact>,
+    _unchanging: MutexGuard<'a, ()>,
+}
+
 impl Node {
-    /// Starts a cluster whose voters are `founders`, this node among them. Only one may call it.
-    pub async fn found(&self, founders: BTreeMap<NodeId, Contact>) -> Result<(), NodeError> {
-        let seats = founders
+    pub async fn hold_membership(&self) -> Membership<'_> {
+        let _unchanging = self.admitting.lock().await;
+        let metrics = self.raft.metrics();
+        let committed = metrics.borrow_watched().committed_membership_config.clone();
+        let contacts = committed
+            .nodes()
+            .map(|(id, info)| (*id, info.contact.clone()))
+            .collect();
+        Membership {
+            contacts,
+            _unchanging,
+        }
+    }
+
+    /// The highest level that every member supported when it was added.
+    pub fn founders_level(&self) -> Level {
+        let membership = self
+            .raft
+            .metrics()
+            .borrow_watched()
+            .membership_config
+            .clone();
+        membership
+            .nodes()
+            .map(|(_, info)| info.level)
+            .min()
+            .unwrap_or_default()
+    }
+
+    /// Starts a cluster whose voters are `founders`, each with the highest level that it supports.
+    /// This node must be among them, and only one of them may call this.
+    pub async fn found(
+        &self,
+        founders: BTreeMap<NodeId, (Contact, Level)>,
+    ) -> Result<(), NodeError> {
+        let nodes = founders
             .into_iter()
             .zip(0..)
-            .map(|((id, contact), slot)| (id, Seat { contact, slot }));
+            .map(|((id, (contact, level)), slot)| {
+                (
+                    id,
+                    NodeInfo {
+                        contact,
+                        slot,
+                        level,
+                    },
+                )
+            });
         self.raft
-            .initialize(seats.collect::<BTreeMap<_, _>>())
+            .initialize(nodes.collect::<BTreeMap<_, _>>())
             .await
             .map_err(stopped)
     }
 
     /// Whether this node is a voter at `contact`, with no change of members left half done.
-    pub fn is_seated(&self, contact: &Contact) -> bool {
+    pub fn is_voter_at(&self, contact: &Contact) -> bool {
         let committed = self
             .raft
             .metrics()
@@ -37,14 +86,14 @@ impl Node {
             .committed_membership_config
             .clone();
         matches!(
-            next_step(committed.membership(), self.id(), contact),
+            next_step(committed.membership(), self.id(), contact, Level::HIGHEST),
             Step::Done
         )
     }
 
-    /// Asks the leader for the next step towards [`Node::is_seated`]. A node that knows no leader
+    /// Asks the leader for the next step towards [`Node::is_voter_at`]. A node that knows no leader
     /// looks for one through `seeds`.
-    pub async fn ask_for_seat(&self, contact: &Contact, seeds: &[Address]) -> Result<(), String> {
+    pub async fn ask_to_join(&self, contact: &Contact, seeds: &[Address]) -> Result<(), String> {
         let request = Request::Admit {
             node: self.id(),
             contact: contact.clone(),
@@ -52,6 +101,7 @@ impl Node {
                 .store()
                 .has_caught_up()
                 .map_err(|error| error.to_string())?,
+            level: Level::HIGHEST,
         };
         let mut answer = self.ask_leader(request.clone()).await;
         let envelope = Envelope { to: None, request };
@@ -91,23 +141,35 @@ impl Node {
         node: NodeId,
         contact: Contact,
         is_new: bool,
+        level: Level,
     ) -> Result<(), MachineError> {
         let _one_at_a_time = self.admitting.lock().await;
+        if level < Level::HIGHEST {
+            // A new leader may not have applied the entry that raised the level.
+            self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await?;
+        }
+        let needed = self.machine.level();
+        if level < needed {
+            return Err(format!(
+                "the cluster has level {needed}, and this master supports only level {level}; upgrade it"
+            )
+            .into());
+        }
         let metrics = self.raft.metrics().borrow_watched().clone();
         let stored = metrics.membership_config;
         if !is_new && stored.membership().get_node(&node).is_none() {
             return Err("it was removed from the cluster".into());
         }
-        let change = match next_step(stored.membership(), node, &contact) {
+        let change = match next_step(stored.membership(), node, &contact, level) {
             Step::Done => return Ok(()),
             Step::Full => {
                 return Err(format!("a cluster has at most {} members", Jid::SLOTS).into());
             }
             Step::FinishChange => ChangeMembers::AddVoterIds(BTreeSet::new()),
             Step::Retire(learner) => ChangeMembers::RemoveNodes([learner].into()),
-            Step::Seat(seat) => {
-                tracing::info!("seating the node {node:016x} at {}", contact.address);
-                ChangeMembers::SetNodes([(node, seat)].into())
+            Step::Add(info) => {
+                tracing::info!("adding the node {node:016x} at {}", contact.address);
+                ChangeMembers::SetNodes([(node, info)].into())
             }
             Step::Promote(voters) => {
                 let goal = metrics.last_applied;
@@ -145,21 +207,27 @@ enum Step {
     /// Drop a learner that was wiped before it voted.
     Retire(NodeId),
     /// Add the node as a learner, or note where it has moved to.
-    Seat(Seat),
+    Add(NodeInfo),
     /// Once the learner has caught up. That proves that it holds its address, so a voter that
     /// was there before has been wiped, and goes in the same change.
     Promote(BTreeSet<NodeId>),
 }
 
-fn next_step(membership: &Membership, node: NodeId, contact: &Contact) -> Step {
+fn next_step(
+    membership: &types::Membership,
+    node: NodeId,
+    contact: &Contact,
+    level: Level,
+) -> Step {
     let displaced = |id: &NodeId| {
-        let seat = membership.get_node(id);
-        *id != node && seat.is_some_and(|seat| seat.contact.address == contact.address)
+        let info = membership.get_node(id);
+        *id != node && info.is_some_and(|info| info.contact.address == contact.address)
     };
-    let seat = |slot| {
-        Step::Seat(Seat {
+    let add = |slot| {
+        Step::Add(NodeInfo {
             contact: contact.clone(),
             slot,
+            level,
         })
     };
     if membership.get_joint_config().len() > 1 {
@@ -170,9 +238,9 @@ fn next_step(membership: &Membership, node: NodeId, contact: &Contact) -> Step {
     }
     match membership.get_node(&node) {
         None => (0..Jid::SLOTS)
-            .find(|slot| membership.nodes().all(|(_, seat)| seat.slot != *slot))
-            .map_or(Step::Full, seat),
-        Some(held) if held.contact != *contact => seat(held.slot),
+            .find(|slot| membership.nodes().all(|(_, info)| info.slot != *slot))
+            .map_or(Step::Full, add),
+        Some(held) if held.contact != *contact => add(held.slot),
         Some(_) if membership.voter_ids().any(|id| id == node) => Step::Done,
         Some(_) => Step::Promote(
             membership
@@ -195,43 +263,48 @@ mod tests {
         }
     }
 
-    fn seat(host: &str, slot: u8) -> Seat {
-        Seat {
+    fn info(host: &str, slot: u8) -> NodeInfo {
+        NodeInfo {
             contact: contact(host),
             slot,
+            level: Level::ONE,
         }
     }
 
     /// Nodes 1, 2, … at `hosts`.
-    fn membership(voters: &[&[NodeId]], hosts: &[&str]) -> Membership {
+    fn membership(voters: &[&[NodeId]], hosts: &[&str]) -> types::Membership {
         let voters = voters
             .iter()
             .map(|ids| ids.iter().copied().collect())
             .collect();
-        let seats = hosts
+        let nodes = hosts
             .iter()
             .zip(0..)
-            .map(|(host, n)| (u64::from(n) + 1, seat(host, n)));
-        Membership::new(voters, seats.collect::<BTreeMap<_, _>>()).unwrap()
+            .map(|(host, n)| (u64::from(n) + 1, info(host, n)));
+        types::Membership::new(voters, nodes.collect::<BTreeMap<_, _>>()).unwrap()
     }
 
     #[test]
     fn a_new_node_learns_and_then_votes() {
-        let step = |voters, hosts| next_step(&membership(voters, hosts), 2, &contact("b"));
-        assert_eq!(step(&[&[1]], &["a"]), Step::Seat(seat("b", 1)));
+        let step =
+            |voters, hosts| next_step(&membership(voters, hosts), 2, &contact("b"), Level::ONE);
+        assert_eq!(step(&[&[1]], &["a"]), Step::Add(info("b", 1)));
         assert_eq!(step(&[&[1]], &["a", "b"]), Step::Promote([1, 2].into()));
         assert_eq!(step(&[&[1], &[1, 2]], &["a", "b"]), Step::FinishChange);
         assert_eq!(step(&[&[1, 2]], &["a", "b"]), Step::Done);
-        assert_eq!(step(&[&[1, 2]], &["a", "old"]), Step::Seat(seat("b", 1)));
+        assert_eq!(step(&[&[1, 2]], &["a", "old"]), Step::Add(info("b", 1)));
     }
 
     #[test]
     fn a_wiped_node_takes_the_place_of_its_old_self() {
         let rejoining = membership(&[&[1, 2, 3]], &["a", "b", "c", "c"]);
         assert_eq!(
-            next_step(&rejoining, 4, &contact("c")),
+            next_step(&rejoining, 4, &contact("c"), Level::ONE),
             Step::Promote([1, 2, 4].into())
         );
-        assert_eq!(next_step(&rejoining, 5, &contact("c")), Step::Retire(4));
+        assert_eq!(
+            next_step(&rejoining, 5, &contact("c"), Level::ONE),
+            Step::Retire(4)
+        );
     }
 }

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 const MAX_ROUNDS: usize = 4;
 
 pub(super) struct Reads {
-    places: Semaphore,
+    permits: Semaphore,
     rounds: Mutex<Rounds>,
 }
 
@@ -22,7 +22,7 @@ struct Rounds {
 impl Reads {
     pub(super) fn new() -> Self {
         Self {
-            places: Semaphore::new(MAX_ROUNDS),
+            permits: Semaphore::new(MAX_ROUNDS),
             rounds: Mutex::default(),
         }
     }
@@ -31,7 +31,7 @@ impl Reads {
     /// a change that the caller has seen.
     pub(super) async fn index(&self, ask_leader: impl Future<Output = Option<u64>>) -> Option<u64> {
         let too_early = self.rounds.lock().begun;
-        let _place = self.places.acquire().await;
+        let _permit = self.permits.acquire().await;
         let number = {
             let mut rounds = self.rounds.lock();
             if rounds.confirmed.0 > too_early {

@@ -91,16 +91,17 @@ impl Node {
                 self.step_down_for(to).await?;
                 Response::Done
             }
-            Request::Remove { node, seen } => {
-                self.unseat(node, &seen).await?;
+            Request::Remove { node, seen, then } => {
+                self.remove_as_leader(node, &seen, then).await?;
                 Response::Done
             }
             Request::Admit {
                 node,
                 contact,
                 is_new,
+                level,
             } => {
-                self.admit(node, contact, is_new).await?;
+                self.admit(node, contact, is_new, level).await?;
                 Response::Done
             }
         })

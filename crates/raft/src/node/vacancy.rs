@@ -2,7 +2,7 @@
 //!
 //! Silence alone may be a slow disk or link, and has to last for the whole election timeout. A port
 //! that refuses connections is no such case. The election is still a pre-vote, so a node that alone
-//! is refused, by a firewall for example, unseats nobody.
+//! is refused, by a firewall for example, deposes nobody.
 
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -50,12 +50,12 @@ pub(super) async fn watch(
 /// The leader, and after how long a silence this node may stand in its place.
 fn turn(view: &View, id: NodeId) -> Option<(Member, Duration)> {
     let leader = view.member(view.leader?)?;
-    let place = view
+    let rank = view
         .members
         .iter()
         .filter(|member| member.votes && member.id != leader.id)
         .position(|member| member.id == id)?;
-    Some((leader.clone(), LEASE + MARGIN + TURN * place as u32))
+    Some((leader.clone(), LEASE + MARGIN + TURN * rank as u32))
 }
 
 async fn refuses(leader: &Member) -> bool {

@@ -8,7 +8,8 @@ use openraft::EntryPayload;
 use openraft::impls::leader_id_adv::LeaderId;
 use serde::{Deserialize, Serialize};
 
-use crate::types::{self, Command, NodeId, RecordCount, Seat};
+use crate::NodeId;
+use crate::types::{self, Command, NodeInfo, RecordCount};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Vote {
@@ -83,16 +84,17 @@ impl From<LogId> for types::LogId {
 pub(crate) struct Membership {
     /// Two sets while a change is under way.
     pub(super) voters: Vec<BTreeSet<NodeId>>,
-    pub(super) seats: BTreeMap<NodeId, Seat>,
+    #[serde(rename = "seats")]
+    pub(super) nodes: BTreeMap<NodeId, NodeInfo>,
 }
 
 impl From<&types::Membership> for Membership {
     fn from(membership: &types::Membership) -> Self {
         Self {
             voters: membership.get_joint_config().clone(),
-            seats: membership
+            nodes: membership
                 .nodes()
-                .map(|(id, seat)| (*id, seat.clone()))
+                .map(|(id, info)| (*id, info.clone()))
                 .collect(),
         }
     }
@@ -101,8 +103,8 @@ impl From<&types::Membership> for Membership {
 impl TryFrom<Membership> for types::Membership {
     type Error = io::Error;
 
-    fn try_from(Membership { voters, seats }: Membership) -> io::Result<Self> {
-        Self::new(voters, seats).map_err(io::Error::other)
+    fn try_from(Membership { voters, nodes }: Membership) -> io::Result<Self> {
+        Self::new(voters, nodes).map_err(io::Error::other)
     }
 }
 

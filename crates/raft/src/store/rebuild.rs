@@ -5,7 +5,7 @@ use rocksdb::{IteratorMode, WriteBatch};
 
 use super::format::{Entry, LogId, Membership, Payload, Position, Vote};
 use super::{Flush, Store, StoreError, key};
-use crate::types::Seat;
+use crate::types::NodeInfo;
 use crate::{Contact, Machine, MachineError, Record};
 
 impl Store {
@@ -83,7 +83,15 @@ impl Store {
         };
         let alone = Membership {
             voters: vec![[node].into()],
-            seats: [(node, Seat { contact, slot: 0 })].into(),
+            nodes: [(
+                node,
+                NodeInfo {
+                    contact,
+                    slot: 0,
+                    level: crate::Level::ONE,
+                },
+            )]
+            .into(),
         };
         (position.applied, position.membership) = (Some(last), Some((last, alone)));
         batch.delete_range(

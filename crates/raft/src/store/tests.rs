@@ -19,6 +19,10 @@ use crate::{Contact, Decision, Machine, MachineError, Node, Settings};
 struct Diary(Mutex<Vec<u64>>);
 
 impl Machine for Diary {
+    fn level(&self) -> crate::Level {
+        crate::Level::ONE
+    }
+
     fn execute(&self, index: u64, command: &[u8]) -> Result<Decision, MachineError> {
         self.replay(index, command)?;
         Ok(Decision {
@@ -82,7 +86,9 @@ async fn start_alone(path: &Path) -> (Node, Vec<u64>) {
             address: Address::parse("localhost", 1).unwrap(),
             client_port: 1,
         };
-        node.found([(node.id(), contact)].into()).await.unwrap();
+        node.found([(node.id(), (contact, crate::Level::ONE))].into())
+            .await
+            .unwrap();
     }
     node.barrier(soon()).await.unwrap();
     let committed = diary.0.lock().clone();

@@ -23,7 +23,8 @@ async fn meet(client: &PeerTls, server: &PeerTls) -> [Result<(), WireError>; 2] 
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().into();
     let (client, server) = tokio::join!(client.connect(&address, "test"), async {
-        let caller = IncomingTls::greet(listener.accept().await?.0).await?;
+        let mut caller = IncomingTls::greet(listener.accept().await?.0).await?;
+        assert!(caller.choose("test"));
         server.accept(caller).await
     });
     [client.map(drop), server.map(drop)]
@@ -45,6 +46,28 @@ async fn a_copied_certificate_convinces_neither_end() {
     let ours = peer_tls();
     assert!(matches!(meet(&impostor(&ours), &ours).await, [_, Err(_)]));
     assert!(matches!(meet(&ours, &impostor(&ours)).await, [Err(_), _]));
+}
+
+#[tokio::test]
+async fn any_protocol_that_a_client_offers_can_be_chosen() {
+    let ours = peer_tls();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let client = async {
+        let mut config = client_builder().with_client_cert_resolver(ours.certificate.clone());
+        config.alpn_protocols = vec!["test/2".into(), "test/1".into()];
+        let address = listener.local_addr().unwrap();
+        let stream = TcpStream::connect(address).await.unwrap();
+        let connect = TlsConnector::from(Arc::new(config)).connect(address.ip().into(), stream);
+        connect.await.unwrap()
+    };
+    let server = async {
+        let mut caller = IncomingTls::greet(listener.accept().await?.0).await?;
+        assert!(!caller.choose("test/3") && caller.choose("test/1"));
+        ours.accept(caller).await
+    };
+    let (client, server) = tokio::join!(client, server);
+    assert!(server.is_ok());
+    assert_eq!(client.get_ref().1.alpn_protocol(), Some(&b"test/1"[..]));
 }
 
 #[test]

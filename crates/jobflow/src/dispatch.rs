@@ -1,0 +1,177 @@
+//! Serves the minions that are attached to this master.
+//!
+//! One task owns their sessions. In it [`DispatchState`] decides, and the [`Driver`] does the I/O.
+//! [`Dispatch`] is how the rest of the master speaks to that task.
+
+mod arrivals;
+mod driver;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use brine_delivery::master::{DispatchState, Login};
+use brine_jobs::{Fact, Job};
+use brine_protocol::login::{BusAccess, Grant};
+use brine_protocol::{Fingerprint, FleetPath, JobId, SessionId, Timestamp};
+use bytes::Bytes;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+pub use self::driver::Driver;
+use crate::feeds::Subscriber;
+
+/// How many inputs wait for the driver, before their senders do.
+const QUEUE: usize = 1024;
+
+/// What carries messages between this master and its minions. After an error it is of no more use.
+pub trait Bus: Send {
+    type Error: Send;
+
+    /// Loses nothing when cancelled.
+    fn next(&mut self) -> impl Future<Output = Result<BusEvent, Self::Error>> + Send;
+
+    /// An event that has come already.
+    fn waiting(&mut self) -> Option<BusEvent>;
+
+    /// To one session, or with `None` to all. Messages arrive in order, or not at all.
+    fn publish(
+        &mut self,
+        to: Option<SessionId>,
+        payload: Vec<u8>,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
+
+    /// A credential that is good for this session's subjects.
+    fn grant(&self, minion: &FleetPath, session: SessionId) -> BusAccess;
+
+    /// Ends every credential of the minion.
+    fn revoke(&self, minion: &FleetPath);
+}
+
+pub enum BusEvent {
+    Message(SessionId, Bytes),
+    Disconnected(SessionId),
+}
+
+enum Input {
+    Invite {
+        login: Login,
+        key: Fingerprint,
+        permit: OwnedSemaphorePermit,
+        reply: oneshot::Sender<Option<Grant>>,
+    },
+    Job(Arc<Job>, Timestamp),
+    Work(Box<dyn FnOnce(&mut DispatchState) + Send>),
+}
+
+pub struct Dispatch {
+    inputs: mpsc::Sender<Input>,
+    arrivals: Arc<Semaphore>,
+    attached: AtomicUsize,
+    startable_jobs: AtomicUsize,
+    returns: AtomicU64,
+}
+
+/// The driver's end of a [`Dispatch`].
+pub struct Inbox(mpsc::Receiver<Input>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("this master's bus is down")]
+pub struct BusDown;
+
+impl Dispatch {
+    pub fn new() -> (Arc<Self>, Inbox) {
+        let (inputs, inbox) = mpsc::channel(QUEUE);
+        let dispatch = Self {
+            inputs,
+            arrivals: Arc::new(Semaphore::new(arrivals::PERMITS)),
+            attached: 0.into(),
+            startable_jobs: 0.into(),
+            returns: 0.into(),
+        };
+        (Arc::new(dispatch), Inbox(inbox))
+    }
+
+    /// Waits until the bus can take one more handshake.
+    pub async fn permit(&self) -> OwnedSemaphorePermit {
+        let permit = self.arrivals.clone().acquire_owned().await;
+        permit.expect("the semaphore is never closed")
+    }
+
+    /// Opens a session for a minion that has proved `key`, unless that key is not accepted.
+    pub async fn invite(
+        &self,
+        login: Login,
+        key: Fingerprint,
+        permit: OwnedSemaphorePermit,
+    ) -> Result<Option<Grant>, BusDown> {
+        let invite = |reply| Input::Invite {
+            login,
+            key,
+            permit,
+            reply,
+        };
+        self.ask(invite).await.ok_or(BusDown)
+    }
+
+    /// The minions here that are at work on the job, or whose return is on its way.
+    pub async fn running(&self, job: JobId) -> Vec<FleetPath> {
+        self.with_state(move |state| state.running(job))
+            .await
+            .unwrap_or_default()
+    }
+
+    pub async fn open_jobs(&self) -> HashSet<JobId> {
+        self.with_state(DispatchState::open_jobs)
+            .await
+            .unwrap_or_default()
+    }
+
+    /// Runs `work` in the task that owns the sessions. `None` while the master stops.
+    pub async fn with_state<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut DispatchState) -> T + Send + 'static,
+    ) -> Option<T> {
+        self.ask(|reply| Input::Work(Box::new(|state| drop(reply.send(work(state))))))
+            .await
+    }
+
+    pub fn attached(&self) -> usize {
+        self.attached.load(Ordering::Relaxed)
+    }
+
+    pub fn startable_jobs(&self) -> usize {
+        self.startable_jobs.load(Ordering::Relaxed)
+    }
+
+    /// How many results the minions here have brought since this master started.
+    pub fn returns(&self) -> u64 {
+        self.returns.load(Ordering::Relaxed)
+    }
+
+    async fn ask<T>(&self, input: impl FnOnce(oneshot::Sender<T>) -> Input) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.inputs.send(input(reply)).await.ok()?;
+        answer.await.ok()
+    }
+}
+
+impl Subscriber for Dispatch {
+    fn stored(&self, id: JobId, fact: &Fact, appended_at: Timestamp) {
+        match fact {
+            // A job must not be dropped, so its writer waits for room. This fails only while the
+            // master stops, and the next start reads the job from disk.
+            Fact::Published(job) => {
+                let _ = self
+                    .inputs
+                    .blocking_send(Input::Job(job.clone(), appended_at));
+            }
+            // This only saves work and memory, so it is dropped when the driver is busy.
+            Fact::Heard(heard) => {
+                let minions = heard.iter().map(|(minion, _)| minion.clone()).collect();
+                let work = Box::new(move |state: &mut DispatchState| state.heard(id, minions));
+                let _ = self.inputs.try_send(Input::Work(work));
+            }
+            Fact::Sent(_) | Fact::Chunk(..) | Fact::Settled(_) | Fact::Outdated(_) => {}
+        }
+    }
+}

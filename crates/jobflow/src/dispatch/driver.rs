@@ -1,0 +1,334 @@
+//! Carries the dispatcher's decisions to the bus and the job history.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use brine_delivery::master::{Batch, DispatchState, Effect, Finding, Followup, Login, RosterView};
+use brine_jobs::{Body, Cursors, Fact};
+use brine_ledger::{Ledger, Standing};
+use brine_protocol::login::Grant;
+use brine_protocol::roster::Listing;
+use brine_protocol::session::{Broadcast, Session};
+use brine_protocol::{Fingerprint, JobId, Level, Secret, SessionId, SigningKey};
+use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::mpsc;
+
+use super::arrivals::Arrivals;
+use super::{Bus, BusEvent, Dispatch, Inbox, Input};
+use crate::feeds::MAJORITY_LIMIT;
+use crate::{FeedError, Feeds, Pace, Task};
+
+/// How often resends and timeouts are looked at.
+const TICK: Duration = Duration::from_millis(250);
+
+/// How many waiting bus messages are read before anything else has a turn.
+const BURST: usize = 256;
+
+/// A batch that is in this master's history, up to these cursors, and what follows from it.
+type Written = (Cursors, Vec<Followup>);
+
+pub struct Driver {
+    feeds: Arc<Feeds>,
+    dispatch: Arc<Dispatch>,
+    inbox: mpsc::Receiver<Input>,
+    state: DispatchState,
+    heartbeat: Duration,
+    signer: SigningKey,
+    /// At most one write is under way. What comes in meanwhile makes the next batch.
+    writing: Option<Task<Result<Written, FeedError>>>,
+    /// Every master writes and copies each batch, which costs far more than a return in it does.
+    pace: Pace,
+    /// Written batches that wait for a majority, oldest first.
+    unstored: VecDeque<Written>,
+    searches: FuturesUnordered<Task<Result<(JobId, Finding), FeedError>>>,
+    arrivals: Arrivals,
+}
+
+impl Driver {
+    /// Takes up the jobs in the history that may still start.
+    pub async fn start(
+        feeds: Arc<Feeds>,
+        dispatch: Arc<Dispatch>,
+        Inbox(inbox): Inbox,
+        heartbeat: Duration,
+    ) -> Result<Self, FeedError> {
+        let now = feeds.tasks.now();
+        let aes_key = feeds.cluster.aes_key(&feeds.cluster.ledger().read());
+        let mut state = DispatchState::new(aes_key, heartbeat);
+        for (job, published_at) in feeds
+            .with_history(move |history| history.startable_jobs(now))
+            .await?
+        {
+            state.learn(job, published_at, now);
+        }
+        Ok(Self {
+            feeds,
+            dispatch,
+            inbox,
+            state,
+            heartbeat,
+            signer: SigningKey::from_seed(&Secret::random()),
+            writing: None,
+            pace: Pace::default(),
+            unstored: VecDeque::new(),
+            searches: FuturesUnordered::new(),
+            arrivals: Arrivals::default(),
+        })
+    }
+
+    /// Returns when the bus fails, which ends every session. An error is the job history's, and
+    /// ends the master.
+    pub async fn serve<B: Bus>(&mut self, bus: &mut B) -> Result<B::Error, FeedError> {
+        let failure = self.until_failure(bus).await?;
+        self.state.drop_sessions();
+        self.arrivals = Arrivals::default();
+        self.dispatch.attached.store(0, Ordering::Relaxed);
+        Ok(failure)
+    }
+
+    /// Goes on taking input until `restart` is done, so that nothing else has to wait for the bus.
+    pub async fn without_bus<T>(&mut self, restart: impl Future<Output = T>) -> T {
+        let mut restart = pin!(restart);
+        loop {
+            tokio::select! {
+                biased;
+                done = &mut restart => return done,
+                Some(input) = self.inbox.recv() => self.take(input, |_, _, _| None),
+            }
+        }
+    }
+
+    async fn until_failure<B: Bus>(&mut self, bus: &mut B) -> Result<B::Error, FeedError> {
+        let feeds = self.feeds.clone();
+        let (tasks, cluster) = (&feeds.tasks, &feeds.cluster);
+        let mut ledger_changes = cluster.ledger().watch();
+        let mut views = cluster.views();
+        let mut tick = tasks.sleep(TICK);
+        self.state.set_masters(cluster.masters_to_announce());
+        loop {
+            let oldest = self.unstored.front().map(|(end, _)| end.clone());
+            let oldest = oldest.as_ref().map(|end| feeds.stored_on_majority(end));
+            let has_batch = self.writing.is_none() && self.state.has_batch();
+            // The rarest events come first, so that a busy bus starves none of them.
+            tokio::select! {
+                biased;
+                Ok(()) = ledger_changes.changed() => self.follow_ledger(bus, &cluster.ledger().read()),
+                Ok(()) = views.changed() => self.state.set_masters(cluster.masters_to_announce()),
+                () = &mut tick => {
+                    tick = tasks.sleep(TICK);
+                    self.state.set_fitness(cluster.is_fit());
+                    self.arrivals.tick(tasks.now());
+                    self.state.tick(tasks.now());
+                }
+                Some(written) = OptionFuture::from(self.writing.as_mut()) => {
+                    self.writing = None;
+                    self.written(written??);
+                }
+                Some(()) = OptionFuture::from(oldest) => {
+                    for followup in self.unstored.pop_front().into_iter().flat_map(|(_, all)| all) {
+                        self.state.follow_up(followup, tasks.now());
+                    }
+                }
+                Some(searched) = self.searches.next() => {
+                    let (job, found) = searched??;
+                    self.state.searched(job, found, tasks.now());
+                }
+                Some(input) = self.inbox.recv() => {
+                    self.take(input, |driver, login, key| Some(driver.invite(bus, login, key)));
+                }
+                event = bus.next() => match event {
+                    Ok(event) => {
+                        self.state.set_fitness(cluster.is_fit());
+                        self.hear(event);
+                    }
+                    Err(failure) => return Ok(failure),
+                },
+                () = self.pace.due(tasks), if has_batch => {}
+            }
+            // Read after every event, so that a full inbox cannot starve the bus either.
+            std::iter::from_fn(|| bus.waiting())
+                .take(BURST)
+                .for_each(|event| self.hear(event));
+            if let Err(failure) = self.act(bus).await {
+                return Ok(failure);
+            }
+        }
+    }
+
+    fn hear(&mut self, event: BusEvent) {
+        match event {
+            BusEvent::Disconnected(session) => self.state.disconnected(session),
+            BusEvent::Message(session, sealed) => {
+                let now = self.feeds.tasks.now();
+                self.arrivals.heard(session, now);
+                let roster = self.feeds.roster();
+                let view = RosterView {
+                    roster: &roster.read(),
+                    revision: roster.revision(),
+                };
+                self.state.receive(session, &sealed, &view, now);
+            }
+        }
+    }
+
+    /// `invite` gives `None` while there is no bus.
+    fn take(
+        &mut self,
+        input: Input,
+        invite: impl FnOnce(&mut Self, Login, Fingerprint) -> Option<Option<Grant>>,
+    ) {
+        let now = self.feeds.tasks.now();
+        match input {
+            Input::Job(job, published_at) => self.state.learn(job, published_at, now),
+            Input::Work(work) => work(&mut self.state),
+            Input::Invite {
+                login,
+                key,
+                permit,
+                reply,
+            } => {
+                let Some(grant) = invite(self, login, key) else {
+                    return;
+                };
+                if let Some(grant) = &grant {
+                    self.arrivals.expect(grant.session, permit, now);
+                }
+                let _ = reply.send(grant);
+            }
+        }
+    }
+
+    fn follow_ledger(&mut self, bus: &impl Bus, ledger: &Ledger) {
+        let aes_key = || self.feeds.cluster.aes_key(ledger);
+        for minion in self
+            .state
+            .follow_ledger(ledger, aes_key, self.feeds.tasks.now())
+        {
+            bus.revoke(&minion);
+        }
+    }
+
+    /// The key is checked and the AES key read under one lock, so a delete and its rotation come
+    /// both before this or both after.
+    fn invite(&mut self, bus: &impl Bus, login: Login, key: Fingerprint) -> Option<Grant> {
+        let cluster = self.feeds.cluster.clone();
+        let ledger = cluster.ledger().read();
+        self.follow_ledger(bus, &ledger);
+        let Standing::Accepted { since } = ledger.standing(&login.minion, key) else {
+            return None;
+        };
+        drop(ledger);
+
+        let session = SessionId::random();
+        let session_key = Secret::random();
+        let bus = bus.grant(&login.minion, session);
+        let keys = Session::new(session, session_key.clone());
+        let (aes_key, masters) = self
+            .state
+            .invite(login, since, keys, self.feeds.tasks.now());
+        Some(Grant {
+            session,
+            session_key,
+            aes_key,
+            broadcast_signer: self.signer.public(),
+            bus,
+            masters,
+            heartbeat: self.heartbeat,
+            level: Level::HIGHEST,
+        })
+    }
+
+    fn written(&mut self, (end, followups): Written) {
+        let (later, at_once): (Vec<_>, _) = followups
+            .into_iter()
+            .partition(|followup| followup.needs_majority);
+        for followup in at_once {
+            self.state.follow_up(followup, self.feeds.tasks.now());
+        }
+        if !later.is_empty() {
+            self.unstored.push_back((end, later));
+        }
+    }
+
+    async fn act<B: Bus>(&mut self, bus: &mut B) -> Result<(), B::Error> {
+        let (dispatch, tasks) = (&self.dispatch, &self.feeds.tasks);
+        dispatch
+            .attached
+            .store(self.state.attached(), Ordering::Relaxed);
+        dispatch
+            .startable_jobs
+            .store(self.state.startable_jobs(), Ordering::Relaxed);
+        let now = tasks.now();
+        if self.writing.is_none()
+            && (self.pace.is_due(now) || self.state.has_large_batch())
+            && let Some(batch) = self.state.take_batch()
+        {
+            self.pace.took_turn(self.state.attached(), now);
+            for (_, fact) in &batch.facts {
+                if let Fact::Heard(returns) = fact {
+                    dispatch
+                        .returns
+                        .fetch_add(returns.len() as u64, Ordering::Relaxed);
+                }
+            }
+            self.writing = Some(tasks.spawn(write(self.feeds.clone(), batch)));
+        }
+        self.state.admit_bulk(now);
+        while let Some(effect) = self.state.next_effect() {
+            match effect {
+                Effect::Send(session, message) => {
+                    bus.publish(Some(session.id()), session.seal_down(&message))
+                        .await?;
+                }
+                Effect::Broadcast(announcement, aes_key) => {
+                    let broadcast = Broadcast::new(&announcement, &aes_key, &self.signer);
+                    bus.publish(None, broadcast.encode()).await?;
+                }
+                Effect::Search(job) => self
+                    .searches
+                    .push(tasks.spawn(search(self.feeds.clone(), job))),
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn write(feeds: Arc<Feeds>, batch: Batch) -> Result<Written, FeedError> {
+    let listings = batch
+        .grains
+        .into_iter()
+        .filter_map(|(minion, (since, grains))| {
+            let listing = Listing::Minion {
+                since,
+                grains: Some(grains),
+            };
+            feeds.revision(&minion, Some(&listing), since)
+        });
+    let facts = batch
+        .facts
+        .into_iter()
+        .map(|(job, fact)| Body::Fact(job, fact));
+    let bodies = listings.chain(facts).collect();
+    Ok((feeds.append(bodies, batch.durable).await?, batch.followups))
+}
+
+/// Looks for a job that a minion has named, here and then on a majority.
+async fn search(feeds: Arc<Feeds>, job: JobId) -> Result<(JobId, Finding), FeedError> {
+    let mut found = feeds.job(job).await?;
+    let mut otherwise = Finding::NoMajority;
+    if found.is_none() {
+        if feeds.catch_up(MAJORITY_LIMIT).await? {
+            otherwise = Finding::Expired;
+        }
+        found = feeds.job(job).await?;
+    }
+    Ok((
+        job,
+        found.map_or(otherwise, |(job, at)| Finding::Job(job, at)),
+    ))
+}

@@ -1,0 +1,252 @@
+//! The job history, which masters copy from each other.
+//!
+//! Each master keeps one pull waiting at every other. A pull says what its sender holds, so it is
+//! also the acknowledgement by which a master knows when a majority has its entries.
+
+mod pull;
+mod roster;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use brine_history::{History, HistoryError};
+use brine_jobs::{Body, Cursors, Entry, Fact, FeedId, Job};
+use brine_protocol::{Failure, JobId, Level, NodeId, Timestamp};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+pub use self::pull::{MAJORITY_LIMIT, Pull, Pulled};
+pub use self::roster::{SharedRoster, WholeRoster};
+use crate::waiters::{Waiter, Waiters};
+use crate::{Cluster, Peers, TaskLost, Tasks};
+
+/// Is told of every fact that the history gains, from this master or another.
+pub trait Subscriber: Send + Sync {
+    /// Called on the thread that wrote the fact. To block here slows the writer down.
+    fn stored(&self, job: JobId, fact: &Fact, appended_at: Timestamp);
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum FeedError {
+    /// The master stops after this; see [`Feeds::failure`].
+    #[error(transparent)]
+    History(Arc<HistoryError>),
+    #[error("{}", TaskLost)]
+    TaskLost,
+    #[error(transparent)]
+    AboveLevel(Failure),
+}
+
+impl From<TaskLost> for FeedError {
+    fn from(_: TaskLost) -> Self {
+        Self::TaskLost
+    }
+}
+
+pub struct Feeds {
+    pub(crate) tasks: Tasks,
+    pub(crate) cluster: Arc<dyn Cluster>,
+    pub(crate) peers: Arc<dyn Peers>,
+    history: Arc<History>,
+    roster: SharedRoster,
+    subscribers: Vec<Arc<dyn Subscriber>>,
+    by_job: Waiters<JobId>,
+    changes: watch::Sender<()>,
+    failure: watch::Sender<Option<FeedError>>,
+    disowned: Notify,
+    /// What each other master holds.
+    copies: watch::Sender<HashMap<NodeId, Cursors>>,
+    /// The feed of each master that answers pulls, and when it last did.
+    direct: Mutex<BTreeMap<NodeId, (FeedId, Timestamp)>>,
+}
+
+/// Reads one job's facts in the order of their arrival, and goes on from where it stopped.
+pub struct FactReader {
+    job: JobId,
+    position: u64,
+    /// The last entry of each feed that was read.
+    pub read: Cursors,
+    has_more: bool,
+}
+
+impl FactReader {
+    pub fn new(job: JobId) -> Self {
+        Self {
+            job,
+            position: 0,
+            read: Cursors::new(),
+            has_more: true,
+        }
+    }
+
+    /// The next page of facts, without chunks. After `None`, a further call gives what has arrived
+    /// since.
+    pub async fn next_page(&mut self, feeds: &Feeds) -> Result<Option<Vec<Fact>>, FeedError> {
+        if !std::mem::replace(&mut self.has_more, true) {
+            return Ok(None);
+        }
+        let (job, position) = (self.job, self.position);
+        let (page, next) = feeds
+            .with_history(move |history| history.entries_of(job, position))
+            .await?;
+        self.position = next;
+        self.read
+            .extend(page.entries.iter().map(|entry| (entry.feed, entry.number)));
+        self.has_more = page.is_full;
+        Ok(Some(page.into_facts().collect()))
+    }
+}
+
+impl Feeds {
+    /// Reads the roster from `history`, and so waits for the disk.
+    pub fn open(
+        tasks: Tasks,
+        cluster: Arc<dyn Cluster>,
+        peers: Arc<dyn Peers>,
+        history: History,
+        subscribers: Vec<Arc<dyn Subscriber>>,
+    ) -> Result<Arc<Self>, HistoryError> {
+        history.begin(tasks.now())?;
+        Ok(Arc::new(Self {
+            tasks,
+            cluster,
+            peers,
+            roster: SharedRoster::new(history.notes()?),
+            history: Arc::new(history),
+            subscribers,
+            by_job: Waiters::default(),
+            changes: watch::Sender::default(),
+            failure: watch::Sender::default(),
+            disowned: Notify::new(),
+            copies: watch::Sender::default(),
+            direct: Mutex::default(),
+        }))
+    }
+
+    pub async fn with_history<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&History) -> Result<T, HistoryError> + Send + 'static,
+    ) -> Result<T, FeedError> {
+        let history = self.history.clone();
+        let outcome = self.tasks.spawn_blocking(move || work(&history)).await?;
+        outcome.map_err(|error| {
+            let error = FeedError::History(Arc::new(error));
+            self.failure.send_replace(Some(error.clone()));
+            error
+        })
+    }
+
+    /// Waits until any use of the history has failed.
+    pub async fn failure(&self) -> FeedError {
+        let mut failures = self.failure.subscribe();
+        let failure = failures.wait_for(Option::is_some).await;
+        failure
+            .ok()
+            .and_then(|failure| failure.clone())
+            .unwrap_or(FeedError::TaskLost)
+    }
+
+    /// Waits until another master has said that it does not count this one as a member.
+    pub async fn disowned(&self) {
+        self.disowned.notified().await;
+    }
+
+    /// What the jobs take on disk.
+    pub fn bytes(&self) -> u64 {
+        self.history.bytes()
+    }
+
+    /// The job, and when it was published.
+    pub async fn job(&self, id: JobId) -> Result<Option<(Arc<Job>, Timestamp)>, FeedError> {
+        self.with_history(move |history| history.job(id)).await
+    }
+
+    pub(crate) fn watch_job(&self, job: JobId) -> Waiter<'_, JobId> {
+        self.by_job.subscribe(job)
+    }
+
+    /// Appends to this master's feed, and returns how far a master must have come to hold it.
+    pub async fn append(
+        self: &Arc<Self>,
+        bodies: Vec<Body>,
+        durable: bool,
+    ) -> Result<Cursors, FeedError> {
+        self.append_as_of(bodies, durable, self.tasks.now()).await
+    }
+
+    /// Refuses what is above the cluster's level: a master that cannot read one entry can copy
+    /// nothing after it.
+    pub(crate) async fn append_as_of(
+        self: &Arc<Self>,
+        bodies: Vec<Body>,
+        durable: bool,
+        at: Timestamp,
+    ) -> Result<Cursors, FeedError> {
+        let needed = Level::of_all(&bodies);
+        Failure::unless_cluster_has(needed, self.cluster.level()).map_err(FeedError::AboveLevel)?;
+        self.write(move |history| history.append(bodies, durable, at))
+            .await
+    }
+
+    /// Writes and announces in one blocking task, so a caller that gives up cannot leave an entry
+    /// written and unannounced.
+    async fn write(
+        self: &Arc<Self>,
+        write: impl FnOnce(&History) -> Result<Vec<Entry>, HistoryError> + Send + 'static,
+    ) -> Result<Cursors, FeedError> {
+        let feeds = self.clone();
+        self.with_history(move |history| Ok(feeds.announce(write(history)?)))
+            .await
+    }
+
+    /// Returns the last fact of each feed. Roster entries do not count, since one may be replaced
+    /// before any master has copied it.
+    fn announce(&self, entries: Vec<Entry>) -> Cursors {
+        self.changes.send_replace(());
+        let mut end = Cursors::new();
+        let mut listings = Vec::new();
+        let mut facts = Vec::new();
+        for entry in entries {
+            match entry.body {
+                Body::Roster(listing) => listings.push(listing),
+                Body::Fact(job, fact) => {
+                    end.insert(entry.feed, entry.number);
+                    facts.push((job, fact, entry.appended_at));
+                }
+            }
+        }
+        self.roster.apply(listings);
+        self.by_job.wake(facts.iter().map(|(job, ..)| job));
+        for (job, fact, appended_at) in &facts {
+            for subscriber in &self.subscribers {
+                subscriber.stored(*job, fact, *appended_at);
+            }
+        }
+        end
+    }
+
+    /// Waits until a majority of the voters have come as far as `end`.
+    pub async fn stored_on_majority(&self, end: &Cursors) {
+        let mut copies = self.copies.subscribe();
+        let mut views = self.cluster.views();
+        loop {
+            let is_stored = {
+                let copies = copies.borrow_and_update();
+                views.borrow_and_update().is_majority(|id| {
+                    let holds = |(feed, number)| {
+                        copies.get(&id).and_then(|cursors| cursors.get(feed)) >= Some(number)
+                    };
+                    id == self.cluster.id() || end.iter().all(holds)
+                })
+            };
+            if is_stored {
+                return;
+            }
+            tokio::select! {
+                biased;
+                _ = copies.changed() => {}
+                Ok(()) = views.changed() => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Publishes jobs, for operators and for the tier above, and reports their outcomes.
+
+mod adopt;
+mod follow;
+mod publish;
+mod publisher;
+mod responder;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use brine_jobs::Nodegroups;
+use brine_protocol::access::Denial;
+use brine_protocol::operator::{Response, TargetFault};
+use brine_protocol::{Failure, FailureKind, FleetPath, Jid, JobId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+pub use self::follow::{SURVEY_LIMIT, heading};
+pub use self::publish::{Draft, Label};
+pub use self::publisher::Publisher;
+pub use self::responder::{HungUp, Responder};
+use crate::{Dispatch, FeedError, Feeds, Links, TaskLost};
+
+/// The options that bear on jobs.
+pub struct Settings {
+    pub heartbeat: Duration,
+    pub keep_jobs: Duration,
+    pub nodegroups: Nodegroups,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum JobError {
+    #[error("{}", .0.cause)]
+    BadTarget(TargetFault),
+    #[error("no minion matches the target")]
+    NoMatch,
+    #[error(transparent)]
+    Denied(#[from] Denial),
+    #[error(transparent)]
+    Failed(#[from] Failure),
+    #[error(transparent)]
+    Feeds(#[from] FeedError),
+    #[error(transparent)]
+    HungUp(#[from] HungUp),
+}
+
+impl From<TaskLost> for JobError {
+    fn from(lost: TaskLost) -> Self {
+        Self::Feeds(lost.into())
+    }
+}
+
+impl JobError {
+    /// What a program should make of it, unless it is a denial.
+    pub fn kind(&self) -> FailureKind {
+        match self {
+            Self::Failed(failure) | Self::Feeds(FeedError::AboveLevel(failure)) => failure.kind,
+            // The job may be in the history already.
+            Self::Feeds(_) | Self::HungUp(_) => FailureKind::OutcomeUnknown,
+            Self::BadTarget(_) | Self::NoMatch | Self::Denied(_) => FailureKind::Other,
+        }
+    }
+
+    /// The response that stands for it, if it is an answer and no failure.
+    pub fn into_answer(self) -> Result<Response, Self> {
+        match self {
+            Self::BadTarget(fault) => Ok(Response::BadTarget(fault)),
+            Self::NoMatch => Ok(Response::NoMatch),
+            failure => Err(failure),
+        }
+    }
+}
+
+/// Who is at work on a job, as far as one master sees.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Work {
+    pub running: Vec<FleetPath>,
+    /// The branches whose live links have the job in hand.
+    pub followed: Vec<FleetPath>,
+}
+
+pub struct Jobs {
+    feeds: Arc<Feeds>,
+    dispatch: Arc<Dispatch>,
+    links: Arc<Links>,
+    settings: Settings,
+    /// Held while a job is given its jid.
+    last_jid: tokio::sync::Mutex<Option<Jid>>,
+    recorded: AtomicU64,
+}
+
+impl Jobs {
+    pub fn new(
+        feeds: Arc<Feeds>,
+        dispatch: Arc<Dispatch>,
+        links: Arc<Links>,
+        settings: Settings,
+    ) -> Self {
+        Self {
+            feeds,
+            dispatch,
+            links,
+            settings,
+            last_jid: tokio::sync::Mutex::default(),
+            recorded: 0.into(),
+        }
+    }
+
+    /// How many jobs this master has recorded since it started.
+    pub fn recorded(&self) -> u64 {
+        self.recorded.load(Ordering::Relaxed)
+    }
+
+    pub async fn work_on(&self, job: JobId) -> Work {
+        let mut work = self.links.work_on(job, self.feeds.tasks.now());
+        work.running.extend(self.dispatch.running(job).await);
+        work
+    }
+
+    /// Every job that a minion or a branch at this master is at work on.
+    pub async fn open_jobs(&self) -> HashSet<JobId> {
+        let mut jobs = self.dispatch.open_jobs().await;
+        jobs.extend(self.links.followed_jobs(self.feeds.tasks.now()));
+        jobs
+    }
+
+    /// Fetches all that a majority holds, unless there is none and the operator can do without.
+    pub async fn require_majority(
+        &self,
+        limit: Duration,
+        allow_stale: bool,
+    ) -> Result<(), JobError> {
+        let is_usable = self.feeds.catch_up(limit).await? || allow_stale;
+        Ok(is_usable.then_some(()).ok_or_else(Failure::no_quorum)?)
+    }
+
+    /// Whether a job that was published at `then` or later may have run and left the history.
+    async fn may_be_forgotten(&self, then: Timestamp) -> Result<bool, FeedError> {
+        let until = self
+            .feeds
+            .with_history(|history| Ok(history.forgotten_until()))
+            .await?;
+        Ok(Some(then) <= until || then.plus(self.settings.keep_jobs) < self.feeds.tasks.now())
+    }
+}

@@ -1,0 +1,307 @@
+//! Turns an operator's request into a job that a majority of the masters hold.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use brine_access::Power;
+use brine_jobs::{Body, Fact, Job, Matcher};
+use brine_protocol::operator::{MAX_TTL, Publish, Response};
+use brine_protocol::roster::{BranchListing, Listing};
+use brine_protocol::{
+    Call, Failure, FailureKind, FleetPath, Jid, Level, Leveled, LogIndex, MAX_CALL_BYTES, Matched,
+    Target, Timestamp, codec,
+};
+
+use super::{JobError, Jobs, Publisher, Responder, heading};
+use crate::feeds::MAJORITY_LIMIT;
+
+/// The most jobs whose deadline has not passed.
+const MAX_STARTABLE_JOBS: usize = 20_000;
+
+/// The most that the names of a job's targets may take, since they travel to a branch in one message.
+const MAX_TARGET_BYTES: usize = 56 << 20;
+
+/// Where a job gets its jid from.
+#[derive(Clone, Copy)]
+pub enum Label {
+    /// From this reading of the wall clock.
+    New(Timestamp),
+    /// From the ticket of a master that has died, perhaps before it had told any other of the job.
+    /// `issued` is on this master's steady clock.
+    Ticket { jid: Jid, issued: Timestamp },
+}
+
+/// A job that is allowed and within the limits. It may not be recorded yet.
+pub struct Draft {
+    pub job: Arc<Job>,
+    pub published_at: Timestamp,
+}
+
+struct Resolved {
+    matched: Matched,
+    ledger_index: LogIndex,
+    level: Level,
+}
+
+impl Jobs {
+    /// Finds the job if it is known, or else makes it. Only notices are sent to `responder`.
+    pub async fn draft(
+        &self,
+        publisher: Arc<dyn Publisher>,
+        publish: &Publish,
+        label: Label,
+        responder: &Responder,
+    ) -> Result<Draft, JobError> {
+        if let Label::Ticket { .. } = label {
+            self.require_majority(MAJORITY_LIMIT, publish.allow_stale)
+                .await?;
+        }
+        if let Some((job, published_at)) = self.feeds.job(publish.job).await? {
+            // Minions know a job's identity, so naming it must not open another operator's returns.
+            let is_same = job.who == publisher.name()
+                && job.target == publish.target
+                && *job.call == publish.call;
+            if !is_same && !publisher.is_owner() {
+                return Err(publisher.deny("another job has this identity").into());
+            }
+            return Ok(Draft { job, published_at });
+        }
+        // Refuse a ticket that is older than the history: its job may have run and expired, and
+        // would run twice.
+        if let Label::Ticket { jid, issued } = label
+            && self.may_be_forgotten(issued).await?
+        {
+            return Err(FailureKind::OutcomeUnknown
+                .because(format!("job {jid} has expired"))
+                .into());
+        }
+        let who = publisher.name();
+        let call = Some(&publish.call);
+        let Resolved {
+            matched,
+            ledger_index,
+            level,
+        } = self
+            .resolve(
+                publisher,
+                &publish.target,
+                call,
+                publish.allow_stale,
+                responder,
+            )
+            .await?;
+        Failure::unless_cluster_has(publish.level(), level)?;
+        if matched.targets.is_empty() && matched.unknown.is_empty() {
+            return Err(JobError::NoMatch);
+        }
+        let job = Job {
+            id: publish.job,
+            jid: match label {
+                Label::New(wall) => self.next_jid(wall).await?,
+                Label::Ticket { jid, .. } => jid,
+            },
+            call: Arc::new(publish.call.clone()),
+            target: publish.target.clone(),
+            matched,
+            ledger_index,
+            ttl: publish.ttl,
+            slack: None,
+            who,
+            allow_stale: publish.allow_stale,
+            marked_read_only: publish.call.gets_read_only_mark(level),
+            needs: publish.needs,
+        };
+        self.check_limits(&job)?;
+        Ok(Draft {
+            job: Arc::new(job),
+            published_at: self.feeds.tasks.now(),
+        })
+    }
+
+    /// Records the job, and sends its heading. With a `timeout`, its outcomes follow.
+    pub async fn publish(
+        &self,
+        draft: Draft,
+        timeout: Option<Duration>,
+        responder: &Responder,
+    ) -> Result<(), JobError> {
+        let Draft { job, published_at } = draft;
+        self.record(&job, published_at, None).await?;
+        responder.tell(heading(&job)).await?;
+        match timeout {
+            Some(timeout) => {
+                self.follow(&job, published_at, timeout, None, responder)
+                    .await
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// What a target would match.
+    pub async fn preview(
+        &self,
+        publisher: Arc<dyn Publisher>,
+        target: &Target,
+        allow_stale: bool,
+        responder: &Responder,
+    ) -> Result<Matched, JobError> {
+        Ok(self
+            .resolve(publisher, target, None, allow_stale, responder)
+            .await?
+            .matched)
+    }
+
+    async fn resolve(
+        &self,
+        publisher: Arc<dyn Publisher>,
+        target: &Target,
+        call: Option<&Call>,
+        allow_stale: bool,
+        responder: &Responder,
+    ) -> Result<Resolved, JobError> {
+        let matcher = Matcher::new(target, &self.settings.nodegroups)
+            .map_err(|error| JobError::BadTarget(error.into()))?;
+        let cluster = &self.feeds.cluster;
+        // Revoked rests on this: a minion whose delete has returned is not among the targets.
+        cluster.require_current(allow_stale).await?;
+        // Grains and the members of branches are not in the ledger, and this master may have been away.
+        let needs_grains = matcher.needs_grains() || publisher.rights().needs_grains();
+        let needs_history = needs_grains
+            || cluster
+                .ledger()
+                .read()
+                .accepted()
+                .any(|(id, _)| id.is_branch());
+        if needs_history && !allow_stale {
+            self.require_majority(MAJORITY_LIMIT, false).await?;
+        }
+        let roster = self.feeds.settled_roster(needs_grains).await;
+        if publisher.rights().has(Power::ListKeys) {
+            for notice in notices(&roster.listings, matcher.needs_grains()) {
+                responder.tell(Response::Notice(notice)).await?;
+            }
+        }
+        let call = call.filter(|_| !publisher.rights().is_unlimited()).cloned();
+        let check = self.feeds.tasks.spawn_blocking(move || {
+            let matched = matcher.resolve(&roster.listings);
+            let allowed =
+                publisher.check_targets(call.as_ref(), &matched.targets, &roster.listings);
+            allowed.map(|()| Resolved {
+                matched,
+                ledger_index: roster.ledger_index,
+                level: roster.level,
+            })
+        });
+        Ok(check.await??)
+    }
+
+    pub(super) fn check_limits(&self, job: &Job) -> Result<(), Failure> {
+        let call_bytes = codec::encode(&job.call).len();
+        let targets = job.matched.targets.iter();
+        let target_bytes: usize = targets.map(|target| target.path.as_str().len() + 16).sum();
+        let excess = if call_bytes > MAX_CALL_BYTES {
+            format!("the arguments take {call_bytes} bytes, and the limit is {MAX_CALL_BYTES}")
+        } else if target_bytes > MAX_TARGET_BYTES {
+            format!(
+                "the names of the targets take {target_bytes} bytes, and the limit is {MAX_TARGET_BYTES}; nothing was sent"
+            )
+        } else if job.ttl > MAX_TTL {
+            format!("a job's ttl is at most {} seconds", MAX_TTL.as_secs())
+        } else if self.dispatch.startable_jobs() >= MAX_STARTABLE_JOBS {
+            format!(
+                "{MAX_STARTABLE_JOBS} jobs are within their ttl, which is the limit; nothing was sent"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(FailureKind::Limit.because(excess))
+    }
+
+    async fn next_jid(&self, wall: Timestamp) -> Result<Jid, JobError> {
+        let cluster = &self.feeds.cluster;
+        let slot = cluster
+            .view()
+            .member(cluster.id())
+            .map(|member| member.slot);
+        let slot = slot.ok_or_else(|| {
+            FailureKind::NoQuorum.because("this master is no longer a member of its cluster")
+        })?;
+        let mut last_jid = self.last_jid.lock().await;
+        let mut jid = Jid::next(wall, slot, *last_jid);
+        let unused = self.feeds.with_history(move |history| {
+            // A jid is in use already only if the clock has stepped back, or the tier above gave it.
+            while history.job_labelled(jid)?.is_some() {
+                jid = Jid::next(jid.time(), slot, Some(jid));
+            }
+            Ok(jid)
+        });
+        Ok(*last_jid.insert(unused.await?))
+    }
+
+    /// Returns once a majority holds the job. To record one again does no harm.
+    pub(super) async fn record(
+        &self,
+        job: &Arc<Job>,
+        published_at: Timestamp,
+        with: Option<Fact>,
+    ) -> Result<(), JobError> {
+        let (feeds, jid) = (&self.feeds, job.jid);
+        let unknown = || {
+            FailureKind::OutcomeUnknown.because(format!(
+                "the quorum was lost while job {jid} was published, and it may still run until its \
+                 deadline. Look it up with `brine-run jobs.lookup_jid {jid}`"
+            ))
+        };
+        // Another master may have published it under a level that is not applied here yet.
+        if job.level() > feeds.cluster.level() {
+            let applied = feeds.cluster.ledger().reached(job.ledger_index);
+            feeds
+                .tasks
+                .timeout(MAJORITY_LIMIT, applied)
+                .await
+                .ok_or_else(unknown)?;
+        }
+        tracing::info!(
+            "{} publishes {} to {} minions as job {jid}",
+            job.who.escape_debug(),
+            job.call.function.escape_debug(),
+            job.matched.targets.len()
+        );
+        self.recorded.fetch_add(1, Ordering::Relaxed);
+        let facts = [Fact::Published(job.clone())].into_iter().chain(with);
+        let bodies = facts.map(|fact| Body::Fact(job.id, fact)).collect();
+        let end = feeds
+            .append_as_of(bodies, !job.is_read_only(), published_at)
+            .await?;
+        if !job.allow_stale {
+            let stored = feeds.stored_on_majority(&end);
+            feeds
+                .tasks
+                .timeout(MAJORITY_LIMIT, stored)
+                .await
+                .ok_or_else(unknown)?;
+        }
+        Ok(())
+    }
+}
+
+/// What an operator should know of the minions that a target could not be tried on.
+fn notices(roster: &[(FleetPath, Listing)], needs_grains: bool) -> Vec<String> {
+    let refused = roster
+        .iter()
+        .filter(|(_, listing)| *listing == Listing::Branch(BranchListing::Refused));
+    let mut notices: Vec<_> = refused
+        .map(|(branch, _)| format!("The branch {branch} would close a loop, and is left out; `brine-cluster tree` shows it."))
+        .collect();
+    let mut silent = roster
+        .iter()
+        .filter(|(_, listing)| matches!(listing, Listing::Minion { grains: None, .. }));
+    if needs_grains && let Some((first, _)) = silent.next() {
+        notices.push(format!(
+            "No grains are known of {} of the minions, such as {first}: they have not logged in since they were accepted.",
+            1 + silent.count()
+        ));
+    }
+    notices
+}

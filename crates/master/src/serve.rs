@@ -1,0 +1,74 @@
+//! The listeners: for minions and syndics, operators, other masters, and monitoring.
+
+pub(crate) mod listen;
+pub(crate) mod login;
+pub(crate) mod metrics;
+pub(crate) mod operator;
+pub(crate) mod peers;
+mod report;
+mod uplink;
+
+use std::sync::Arc;
+
+use brine_jobflow::{Feeds, Jobs};
+use brine_protocol::{Failure, FailureKind};
+
+use crate::access::Access;
+use crate::access::policy::Policy;
+use crate::branches::Branches;
+use crate::ca::Ca;
+use crate::cluster::Cluster;
+use crate::cluster::formation::Intent;
+use crate::events::Events;
+use crate::minions::Minions;
+
+/// Every part of a running master. A listener hands each request on to the part that it is for.
+pub(crate) struct Master {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) events: Arc<Events>,
+    pub(crate) feeds: Arc<Feeds>,
+    pub(crate) jobs: Jobs,
+    pub(crate) minions: Arc<Minions>,
+    pub(crate) branches: Branches,
+    pub(crate) ca: Arc<Ca>,
+}
+
+/// How far a master has come since it started.
+#[derive(Clone)]
+pub(crate) enum Stage {
+    /// It is reading its disk.
+    Opening,
+    /// It is in no cluster yet.
+    Forming(Intent),
+    /// It runs Raft, and has yet to become a voter that knows the whole ledger.
+    CatchingUp(Arc<Master>),
+    Serving(Arc<Master>),
+}
+
+impl Stage {
+    pub(crate) fn master(&self) -> Option<Arc<Master>> {
+        match self {
+            Self::Opening | Self::Forming(_) => None,
+            Self::CatchingUp(master) | Self::Serving(master) => Some(master.clone()),
+        }
+    }
+
+    /// The master, or why it cannot serve.
+    pub(crate) fn serving(&self) -> Result<Arc<Master>, Failure> {
+        let cause = match self {
+            Self::Serving(master) => return Ok(master.clone()),
+            Self::Opening => "this master is still starting".into(),
+            Self::Forming(intent) => format!(
+                "this master has no cluster yet, and so no quorum: {}",
+                intent.waiting_for
+            ),
+            Self::CatchingUp(_) => {
+                "this master has not caught up with its cluster yet, for which it needs a quorum"
+                    .into()
+            }
+        };
+        Err(FailureKind::NoQuorum.because(cause))
+    }
+}

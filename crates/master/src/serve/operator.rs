@@ -1,0 +1,303 @@
+//! The operator socket: who may use it, and how an answer is sent.
+
+mod answers;
+mod import;
+mod jobs;
+pub(crate) mod keys;
+mod ledger;
+mod membership;
+mod publish;
+mod status;
+pub(crate) mod tree;
+
+use std::convert::Infallible;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_config::MasterConfig;
+use brine_jobflow::jobs::Publisher;
+use brine_os::log::Chain;
+use brine_protocol::access::Token;
+use brine_protocol::codec::DecodeError;
+use brine_protocol::operator::{MAX_MESSAGE_BYTES, Request, Response};
+use brine_protocol::ticket::Sealed;
+use brine_protocol::{Failure, FailureKind};
+use brine_wire::tls::{HANDSHAKE_LIMIT, TlsChannel};
+use brine_wire::{Channel, WireError};
+use nix::unistd::Uid;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync;
+use tokio::time::{sleep, timeout};
+
+pub(super) use self::answers::Operator;
+use super::{listen, uplink};
+use crate::access::{Access, tokens};
+use crate::serve::{Master, Stage};
+use crate::{ca, events};
+
+const MAX_CONNECTIONS: usize = 2048;
+
+const REQUEST_LIMIT: Duration = Duration::from_secs(30);
+
+/// A user without any grant is heard only so that the refusal can say what they asked.
+const STRANGER_LIMIT: Duration = Duration::from_secs(2);
+const MAX_STRANGER_BYTES: usize = 64 << 10;
+
+/// How long a request waits for a master to read its disk, and then to find its cluster.
+const OPENING_WAIT: Duration = Duration::from_secs(60);
+const START_WAIT: Duration = Duration::from_secs(4);
+
+/// Counts the commands that would fail if the master stopped now.
+#[derive(Clone, Default)]
+pub(crate) struct Commands(sync::watch::Sender<()>);
+
+type UnderWay = sync::watch::Receiver<()>;
+
+impl Commands {
+    /// Gives up on those that take longer than any key change does.
+    pub(crate) async fn finished(&self) {
+        // A command that has just connected is not counted until it is accepted.
+        sleep(Duration::from_millis(20)).await;
+        drop(timeout(Duration::from_secs(10), self.0.closed()).await);
+    }
+}
+
+/// With a `publisher_acl` every user can connect, and is then judged by their credentials.
+pub(crate) fn bind(config: &MasterConfig) -> std::io::Result<UnixListener> {
+    let socket = config.operator_socket();
+    let listener = brine_wire::unix::listen(&socket)?;
+    if config.access.publisher_acl.is_empty() {
+        fs::set_permissions(socket, Permissions::from_mode(0o600))?;
+    } else {
+        let (daemon, shared) = (&config.daemon, config.sock_dir.canonicalize()?);
+        let private = [&daemon.pki_dir, &daemon.cachedir, &config.data_dir];
+        if private
+            .iter()
+            .any(|folder| folder.canonicalize().is_ok_and(|folder| folder == shared))
+        {
+            return Err(std::io::Error::other(
+                "publisher_acl opens sock_dir to all users, so it cannot also be pki_dir, cachedir or data_dir",
+            ));
+        }
+        fs::set_permissions(socket, Permissions::from_mode(0o666))?;
+        let mode = config.sock_dir.metadata()?.permissions().mode();
+        if mode & 0o055 != 0o055 {
+            fs::set_permissions(&config.sock_dir, Permissions::from_mode(mode | 0o055))?;
+        }
+    }
+    Ok(listener)
+}
+
+pub(crate) async fn listen(
+    listener: UnixListener,
+    access: Arc<Access>,
+    stages: sync::watch::Receiver<Stage>,
+    commands: Commands,
+) -> anyhow::Result<Infallible> {
+    let handle = |(stream, _)| {
+        serve(
+            stream,
+            access.clone(),
+            stages.clone(),
+            commands.0.subscribe(),
+        )
+    };
+    Ok(listen::serve(MAX_CONNECTIONS, || listener.accept(), handle).await)
+}
+
+async fn serve(
+    stream: UnixStream,
+    access: Arc<Access>,
+    stages: sync::watch::Receiver<Stage>,
+    under_way: UnderWay,
+) -> Result<(), WireError> {
+    let uid = Uid::from_raw(stream.peer_cred()?.uid());
+    let principal = tokio::task::spawn_blocking(move || access.local_caller(uid)).await;
+    let principal = principal.map_err(std::io::Error::other)?;
+    let (bytes, patience) = match principal.rights.is_empty() {
+        true => (MAX_STRANGER_BYTES, STRANGER_LIMIT),
+        false => (MAX_MESSAGE_BYTES, REQUEST_LIMIT),
+    };
+    let mut channel = Channel::new(stream, bytes);
+    let _permit = match principal.take_permits() {
+        Ok(permit) => permit,
+        Err(denial) => return channel.send(&Response::Denied(denial)).await,
+    };
+    let (request, level) = match WireError::within(patience, channel.receive_request()).await {
+        Ok(request) => request,
+        Err(_) if principal.rights.is_empty() => {
+            let denial = principal.deny("publisher_acl grants this user nothing");
+            return channel.send(&Response::Denied(denial)).await;
+        }
+        Err(error) => {
+            let cause = Chain(&error).to_string();
+            // Only a later release sends what is newer than this one, so it knows typed errors.
+            let response = match error {
+                WireError::Decode(newer @ DecodeError::Version(_)) => Response::Error(FailureKind::NeedsUpgrade.because(format!(
+                    "this brine-master is too old for the request, so upgrade and restart it: {newer}. Nothing was changed or sent"
+                ))),
+                _ => Response::Failed(cause),
+            };
+            return channel.send(&response).await;
+        }
+    };
+    if let Err(denial) = principal.admit(&request) {
+        return channel.send(&Response::Denied(denial)).await;
+    }
+    if let Request::Link { manage_keys } = request {
+        drop(under_way);
+        let master = stages.borrow().serving().map_err(|_| WireError::Closed)?;
+        return uplink::serve(master, channel, manage_keys).await;
+    }
+    let answers = Operator::answer(principal, level, async |operator| {
+        let stage = wait_for_stage(&request, stages).await;
+        match request {
+            Request::As { token, request } => answer_as(&operator, &token, *request, stage).await,
+            request => answer(&operator, request, stage).await,
+        }
+    });
+    answers.send_over(channel, Some(under_way)).await
+}
+
+/// Serves a command whose own master has died, for the one job that its ticket names.
+pub(crate) async fn serve_ticket(
+    master: Arc<Master>,
+    mut channel: TlsChannel,
+) -> Result<(), WireError> {
+    let sealed: Sealed = WireError::within(HANDSHAKE_LIMIT, channel.receive()).await?;
+    let terms = sealed
+        .open(&master.cluster.root.ticket_key())
+        .map_err(|_| WireError::Protocol)?;
+    channel.set_limit(MAX_MESSAGE_BYTES);
+    let (publish, level) = WireError::within(REQUEST_LIMIT, channel.receive_request()).await?;
+    // The target may mean other minions by now, so the grants count again.
+    let principal = master.access.principal(terms.who.clone());
+    let answers = Operator::answer(principal, level, async move |operator| {
+        publish::resume(&master, &operator, terms, publish).await
+    });
+    answers.send_over(channel, None).await
+}
+
+async fn wait_for_stage(request: &Request, mut stages: sync::watch::Receiver<Stage>) -> Stage {
+    let is_ready = |stage: &Stage| match request {
+        Request::Status => !matches!(stage, Stage::Opening),
+        _ => stage.serving().is_ok(),
+    };
+    drop(
+        timeout(
+            OPENING_WAIT,
+            stages.wait_for(|stage| !matches!(stage, Stage::Opening)),
+        )
+        .await,
+    );
+    drop(timeout(START_WAIT, stages.wait_for(is_ready)).await);
+    stages.borrow().clone()
+}
+
+fn serving(stage: &Stage) -> Result<Arc<Master>, Failure> {
+    stage.serving().map_err(|cause| {
+        cause
+            .kind
+            .because(format!("{cause}. Nothing was changed or sent"))
+    })
+}
+
+/// Answers with the rights of a token's user.
+async fn answer_as(
+    api: &Operator,
+    token: &Token,
+    request: Request,
+    stage: Stage,
+) -> anyhow::Result<()> {
+    let master = serving(&stage)?;
+    let login = tokens::check(&master.cluster, &master.access, token).await?;
+    let principal = master.access.principal(login.identity.clone());
+    let _permit = principal.take_permits()?;
+    principal.admit(&request)?;
+    let operator = Operator::new(principal, api.responder.clone());
+    let is_endless = matches!(request, Request::Events);
+    tokio::select! {
+        answered = answer(&operator, request, stage) => answered,
+        cause = tokens::lapse(&master.cluster, &master.access, &login), if is_endless => Err(cause),
+    }
+}
+
+/// Answers a request that has passed the gate.
+async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::Result<()> {
+    if let Request::Status = request {
+        return operator
+            .tell(Response::Status(status::of(&stage).await))
+            .await;
+    }
+    let master = &*serving(&stage)?;
+    let Master {
+        cluster, access, ..
+    } = master;
+    let Operator {
+        name,
+        principal,
+        responder,
+    } = operator;
+    match request {
+        Request::Keys { branch, request } => keys::answer(master, operator, branch, request).await,
+        Request::Ca(request) => ca::answer(&master.ca, name, responder, request).await,
+        Request::Tree { allow_stale } => tree::answer(master, operator, allow_stale).await,
+        Request::Publish(publish) => publish::publish(master, operator, publish).await,
+        Request::Resolve {
+            target,
+            allow_stale,
+        } => publish::preview(master, operator, &target, allow_stale).await,
+        Request::LookupJob { jid, allow_stale } => {
+            jobs::look_up(master, operator, jid, allow_stale).await
+        }
+        Request::ListJobs { allow_stale } => jobs::list(master, operator, allow_stale).await,
+        Request::ActiveJobs { allow_stale } => jobs::active(master, operator, allow_stale).await,
+        Request::Operate { operation, master } => {
+            membership::operate(cluster, operator, operation, master).await
+        }
+        Request::Upgrade { to } => {
+            operator
+                .tell(Response::Upgraded(cluster.raise_level(name, to).await?))
+                .await
+        }
+        Request::Verify => ledger::verify(cluster, operator).await,
+        Request::Backup { allow_stale } => ledger::back_up(cluster, operator, allow_stale).await,
+        Request::Events => {
+            let guest = (!principal.is_owner()).then(|| name.clone());
+            events::stream(
+                &master.events,
+                &master.feeds,
+                cluster.clock,
+                guest,
+                responder,
+            )
+            .await
+        }
+        Request::UplinkKey => {
+            operator
+                .tell(uplink::credentials(cluster, None).await?)
+                .await
+        }
+        Request::PinUplink { key, replace } => {
+            operator
+                .tell(uplink::credentials(cluster, Some((key, replace))).await?)
+                .await
+        }
+        Request::LogIn {
+            backend,
+            name,
+            groups,
+        } => {
+            operator
+                .tell(tokens::issue(cluster, access, backend, name, groups)?)
+                .await
+        }
+        Request::LogOut(token) => tokens::log_out(cluster, access, &token).await,
+        Request::CheckToken(token) => tokens::check(cluster, access, &token).await.map(drop),
+        Request::Status | Request::Link { .. } | Request::As { .. } => {
+            anyhow::bail!("this request cannot be made for another")
+        }
+    }
+}

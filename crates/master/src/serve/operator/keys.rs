@@ -1,0 +1,281 @@
+//! Listing keys, changing them, and the audit log.
+
+use std::collections::HashSet;
+
+use anyhow::Context;
+use brine_jobflow::links::{AskError, name_for_branches};
+use brine_jobs::{Glob, TargetError};
+use brine_ledger::{Action, Event, Ledger, Record};
+use brine_protocol::branch::Question;
+use brine_protocol::keys::{KeyAction, KeyRef};
+use brine_protocol::operator::{KeyEntry, KeyRequest, LogLine, MAX_KEYS_PER_CHANGE, Response};
+use brine_protocol::{Failure, FailureKind, FleetPath, LogIndex, RequestId, Timestamp, codec};
+use brine_raft::ProposeError;
+
+use super::{Operator, import};
+use crate::cluster::ClusterView;
+use crate::cluster::CommitError;
+use crate::serve::Master;
+
+/// The ids that match any of some globs. A long comma list of plain names costs no more than one.
+#[derive(Default)]
+struct Selection {
+    names: HashSet<String>,
+    globs: Vec<Glob>,
+}
+
+impl Selection {
+    fn new(globs: &[String]) -> Result<Self, TargetError> {
+        let mut selection = Self::default();
+        for text in globs {
+            let glob = Glob::new(text)?;
+            match glob.literal() {
+                Some(name) => drop(selection.names.insert(name.to_owned())),
+                None => selection.globs.push(glob),
+            }
+        }
+        Ok(selection)
+    }
+
+    fn holds(&self, id: &FleetPath) -> bool {
+        [id.name(), id.as_str()].into_iter().any(|name| {
+            self.names.contains(name) || self.globs.iter().any(|glob| glob.matches(name))
+        })
+    }
+}
+
+pub(crate) async fn answer(
+    master: &Master,
+    operator: &Operator,
+    branch: Option<FleetPath>,
+    request: KeyRequest,
+) -> anyhow::Result<()> {
+    if let Some(branch) = branch {
+        return pass_down(master, operator, &branch, request).await;
+    }
+    match request {
+        KeyRequest::List {
+            globs,
+            with_public_keys,
+            allow_stale,
+            at,
+        } => list(master, operator, &globs, with_public_keys, allow_stale, at).await,
+        KeyRequest::Change {
+            request,
+            action,
+            keys,
+        } => change(master, operator, request, action, keys).await,
+        KeyRequest::Rotate { request } => {
+            commit(master, operator, request, Action::Rotate { from: None }).await
+        }
+        KeyRequest::Import { request, keys } => {
+            let keys = import::checked(keys).await?;
+            commit(master, operator, request, Action::Import { keys }).await
+        }
+        KeyRequest::PreviewImport { keys } => {
+            import::preview(&master.cluster, operator, keys).await
+        }
+        KeyRequest::Log { globs, allow_stale } => log(master, operator, globs, allow_stale).await,
+    }
+}
+
+async fn pass_down(
+    master: &Master,
+    operator: &Operator,
+    path: &FleetPath,
+    request: KeyRequest,
+) -> anyhow::Result<()> {
+    let is_stale_read = matches!(
+        request,
+        KeyRequest::List {
+            allow_stale: true,
+            ..
+        } | KeyRequest::Log {
+            allow_stale: true,
+            ..
+        }
+    );
+    let is_change = matches!(
+        request,
+        KeyRequest::Change { .. } | KeyRequest::Rotate { .. } | KeyRequest::Import { .. }
+    );
+    master.cluster.require_current(is_stale_read).await?;
+    let first = path.first_branch().filter(|first| {
+        master
+            .cluster
+            .read()
+            .accepted_since(first.as_str())
+            .is_some()
+    });
+    let first = first.with_context(|| {
+        format!(
+            "{} has no branch {}; `brine-cluster tree` shows them",
+            master.cluster.cluster_name(),
+            path.holder().trim_end_matches('/')
+        )
+    })?;
+
+    let question = Question::Keys {
+        branch: path.within(&first),
+        who: name_for_branches(&*master.cluster, &operator.name),
+        request,
+    };
+    let answer = master.branches.ask(&first, &question).await?;
+    let name = first.name();
+    let responses = answer.map_err(|error| match error {
+        AskError::Lost if is_change => FailureKind::OutcomeUnknown.because(format!(
+            "the link to the branch {name} was lost, and the change may still take effect"
+        )),
+        AskError::Error(failure) => failure
+            .kind
+            .because(format!("in the branch {name}: {failure}")),
+        AskError::Failed(cause) => {
+            FailureKind::Other.because(format!("in the branch {name}: {cause}"))
+        }
+        AskError::Lost | AskError::NoLink => FailureKind::NoQuorum.because(format!(
+            "the branch {name} is unreachable. Nothing was changed"
+        )),
+    })?;
+    for response in responses {
+        operator.tell(response).await?;
+    }
+    Ok(())
+}
+
+async fn list(
+    master: &Master,
+    operator: &Operator,
+    globs: &[String],
+    with_public_keys: bool,
+    allow_stale: bool,
+    at: Option<Timestamp>,
+) -> anyhow::Result<()> {
+    let selection = Selection::new(globs)?;
+    master.cluster.require_current(allow_stale).await?;
+    let entry = |(id, key): (&FleetPath, &brine_ledger::Key)| KeyEntry {
+        key: KeyRef {
+            id: id.clone(),
+            state: key.state,
+            fingerprint: key.fingerprint,
+        },
+        public_key: with_public_keys.then(|| key.public.clone()),
+    };
+    let select = |ledger: &Ledger| {
+        ledger
+            .keys()
+            .filter(|(id, _)| selection.holds(id))
+            .map(entry)
+            .collect()
+    };
+    let entries = match at {
+        Some(time) => select(&master.cluster.ledger_at(time).await?),
+        None => select(&master.cluster.read()),
+    };
+    operator
+        .tell(Response::ClusterKey(
+            master.cluster.root.identity().public(),
+        ))
+        .await?;
+    operator.tell_in_pages(entries, Response::Keys).await
+}
+
+async fn change(
+    master: &Master,
+    operator: &Operator,
+    request: RequestId,
+    action: KeyAction,
+    keys: Vec<KeyRef>,
+) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        keys.len() <= MAX_KEYS_PER_CHANGE,
+        FailureKind::Limit.because(format!(
+            "one change names at most {MAX_KEYS_PER_CHANGE} keys"
+        ))
+    );
+    commit(master, operator, request, Action::Change { action, keys }).await
+}
+
+async fn commit(
+    master: &Master,
+    operator: &Operator,
+    request: RequestId,
+    action: Action,
+) -> anyhow::Result<()> {
+    let committed = master
+        .cluster
+        .propose(request, &operator.name, action)
+        .await;
+    let receipt = committed.map_err(|error| match error {
+        CommitError::Raft(ProposeError::NoQuorum) => Failure::no_quorum(),
+        CommitError::Raft(ProposeError::Unknown) => FailureKind::OutcomeUnknown.because(
+            "the quorum was lost while the change was under way, and it may still take effect. \
+             Look with `brine-key -L` once `brine-cluster status` shows a leader",
+        ),
+        CommitError::AboveLevel(failure) => failure,
+    })?;
+    let refused = receipt
+        .refused
+        .into_iter()
+        .map(|(key, why)| (key, why.to_string()))
+        .collect();
+    operator
+        .tell(Response::Changed {
+            refused,
+            rotated: receipt.rotated,
+        })
+        .await
+}
+
+async fn log(
+    master: &Master,
+    operator: &Operator,
+    globs: Option<Vec<String>>,
+    allow_stale: bool,
+) -> anyhow::Result<()> {
+    let selection = globs.as_deref().map(Selection::new).transpose()?;
+    master.cluster.require_current(allow_stale).await?;
+    let (mut next, last) = (0, master.cluster.node.applied_index());
+    while next <= last {
+        let store = master.cluster.node.store().clone();
+        let page = tokio::task::spawn_blocking(move || store.records(next..=last)).await??;
+        next = page.last().map_or(last, |record| record.index) + 1;
+        let mut lines = Vec::new();
+        for stored in page {
+            lines.extend(describe(
+                stored.index,
+                &codec::decode(&stored.bytes)?,
+                selection.as_ref(),
+            ));
+        }
+        operator.tell_in_pages(lines, Response::Log).await?;
+    }
+    Ok(())
+}
+
+fn describe(index: LogIndex, record: &Record, selection: Option<&Selection>) -> Vec<LogLine> {
+    let is_selected = |event: &Event| {
+        event
+            .minion()
+            .is_some_and(|id| selection.is_some_and(|ids| ids.holds(id)))
+    };
+    if selection.is_some() && !record.events.iter().any(is_selected) {
+        return Vec::new();
+    }
+    let shown = record
+        .events
+        .iter()
+        .filter(|event| selection.is_none() || event.minion().is_none() || is_selected(event));
+    let line = |event: &Event| LogLine {
+        index,
+        at: record.origin.at,
+        event: event.name().to_owned(),
+        minion: event.minion().cloned(),
+        certname: event.certname().cloned(),
+        fingerprint: event.fingerprint(),
+        epoch: event.epoch(),
+        who: record.origin.who.clone(),
+        master: event.master().unwrap_or(&record.origin.master).to_owned(),
+        level: event.raised_to(),
+    };
+    shown.map(line).collect()
+}

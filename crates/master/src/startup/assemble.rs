@@ -1,0 +1,203 @@
+//! Opens the stores, finds the cluster if this master has none, starts Raft, and builds the parts.
+
+use std::sync::Arc;
+
+use brine_config::MasterConfig;
+use brine_jobflow::dispatch::Inbox;
+use brine_jobflow::feeds::Subscriber;
+use brine_jobflow::{Dispatch, Feeds, Jobs, Links, Tasks, jobs};
+use brine_protocol::{Level, Secret};
+use brine_raft::{Node, Settings, Store};
+use tokio::sync::watch;
+
+use crate::access::Access;
+use crate::access::policy::Policy;
+use crate::branches::Branches;
+use crate::ca::Ca;
+use crate::cluster::clock::SteadyClock;
+use crate::cluster::formation::{Formation, Outcome};
+use crate::cluster::peers::PeerPool;
+use crate::cluster::replica::Replica;
+use crate::cluster::root_key::RootKey;
+use crate::cluster::{Cluster, contact, storage};
+use crate::events::Events;
+use crate::minions::{Claims, Minions};
+use crate::serve::{Master, Stage};
+
+/// For a master alone, where no node can lag.
+const SNAPSHOT_EVERY: u64 = 10_000;
+
+/// A master, and the queues of the two tasks that must still be started for it.
+pub(super) struct Assembled {
+    pub(super) master: Arc<Master>,
+    pub(super) inbox: Inbox,
+    pub(super) claims: Claims,
+}
+
+pub(super) async fn assemble(
+    config: MasterConfig,
+    access: Arc<Access>,
+    formation: Option<Arc<Formation>>,
+    stage: &watch::Sender<Stage>,
+) -> anyhow::Result<Assembled> {
+    let store = storage::open_ledger(&config)?;
+    let history = storage::open_history(&config)?;
+    let events = Arc::new(Events::default());
+    let cluster = Arc::new(start_cluster(config, store, formation, events.clone(), stage).await?);
+    let config = &cluster.config;
+    cluster.clock.mark(config).await?;
+    check_identity(&cluster)?;
+
+    let (dispatch, inbox) = Dispatch::new();
+    let links = Arc::new(Links::default());
+    let subscribers: Vec<Arc<dyn Subscriber>> =
+        vec![events.clone(), links.clone(), dispatch.clone()];
+    let tasks = Tasks::new(Arc::new(cluster.clock));
+    let feeds = Feeds::open(
+        tasks,
+        cluster.clone(),
+        cluster.clone(),
+        history,
+        subscribers,
+    );
+    let feeds = feeds.map_err(storage::explain_history)?;
+    let settings = jobs::Settings {
+        heartbeat: config.heartbeat_interval,
+        keep_jobs: config.keep_jobs,
+        nodegroups: config.nodegroups.clone(),
+    };
+    let policy = Arc::new(Policy::new(config.policy.clone(), &config.daemon.pki_dir));
+    let (minions, claims) = Minions::new(cluster.clone(), feeds.clone(), dispatch.clone());
+    let master = Master {
+        jobs: Jobs::new(feeds.clone(), dispatch, links.clone(), settings),
+        branches: Branches::new(cluster.clone(), feeds.clone(), links),
+        ca: Arc::new(Ca::new(cluster.clone(), access.clone(), policy.clone())),
+        cluster,
+        access,
+        policy,
+        events,
+        feeds,
+        minions,
+    };
+    Ok(Assembled {
+        master: Arc::new(master),
+        inbox,
+        claims,
+    })
+}
+
+async fn start_cluster(
+    config: MasterConfig,
+    store: Store,
+    formation: Option<Arc<Formation>>,
+    events: Arc<Events>,
+    stage: &watch::Sender<Stage>,
+) -> anyhow::Result<Cluster> {
+    let held = RootKey::load(&config.daemon.pki_dir)?;
+    let (root, founders) =
+        match find_cluster(&config, &store, held.as_ref(), formation.as_deref(), stage).await? {
+            Outcome::Join(root) => (root, None),
+            Outcome::Found(founders) => (
+                held.unwrap_or_else(|| RootKey::new(Secret::random())),
+                Some(founders),
+            ),
+        };
+    root.keep(&config.daemon.pki_dir)?;
+
+    let clock = SteadyClock::start(&config)?;
+    let replica = Arc::new(Replica::new(clock, move |record| events.record(record)));
+    let snapshot_every = config
+        .cluster
+        .as_ref()
+        .map_or(SNAPSHOT_EVERY, |cluster| cluster.snapshot_every);
+    let node = Node::start(
+        store,
+        replica.clone(),
+        root.peer_tls(),
+        Settings { snapshot_every },
+    )
+    .await;
+    let node = node.map_err(|failure| storage::explain_load(failure, &replica))?;
+    if let Some(founders) = founders {
+        tracing::info!("founding a cluster of {}", founders.len());
+        node.found(founders).await?;
+    }
+    let view = node.view().borrow().clone();
+    anyhow::ensure!(
+        formation.is_some() || view.members.len() <= 1,
+        "this master is one of {} in a cluster, and needs its cluster_id and cluster_secret",
+        view.members.len()
+    );
+    let contact = match (contact::find(&config).await, view.member(node.id())) {
+        (Some(contact), _) => contact,
+        (None, Some(member)) => member.contact.clone(),
+        (None, None) => contact::wait_for(&config).await,
+    };
+    Ok(Cluster {
+        peers: PeerPool::new(root.peer_tls()),
+        config,
+        contact,
+        root,
+        clock,
+        node,
+        replica,
+        formation,
+        has_quorum: true.into(),
+        is_leaving: false.into(),
+    })
+}
+
+/// A master that has its ledger and its root key stays in its cluster. Any other asks its peers.
+async fn find_cluster(
+    config: &MasterConfig,
+    store: &Store,
+    held: Option<&RootKey>,
+    formation: Option<&Formation>,
+    stage: &watch::Sender<Stage>,
+) -> anyhow::Result<Outcome> {
+    let pki_dir = &config.daemon.pki_dir;
+    let key_file = RootKey::path(pki_dir);
+    let data_dir = config.data_dir.display();
+    let loss = match (held, store.is_empty()?) {
+        (Some(held), false) => return Ok(Outcome::Join(held.clone())),
+        (None, false) => Some(format!(
+            "{} is missing, and the ledger in {data_dir} is of no use without it; restore that file",
+            key_file.display()
+        )),
+        // To found anew would forget every key, under an identity that the minions trust.
+        (Some(_), true) if RootKey::used_marker(pki_dir).exists() => Some(format!(
+            "the ledger in {data_dir} is gone. Mount its disk, name a running master in cluster_peers, or use --restore. To found a new cluster instead, move {} away",
+            key_file.display()
+        )),
+        (_, true) => None,
+    };
+    match (formation, loss) {
+        (Some(formation), loss) => {
+            let announce = |intent| drop(stage.send_replace(Stage::Forming(intent)));
+            formation
+                .run(
+                    store.node_id(),
+                    contact::wait_for(config).await,
+                    loss,
+                    announce,
+                )
+                .await
+        }
+        (None, Some(loss)) => anyhow::bail!(loss),
+        (None, None) => {
+            let founder = (contact::wait_for(config).await, Level::HIGHEST);
+            Ok(Outcome::Found([(store.node_id(), founder)].into()))
+        }
+    }
+}
+
+pub(super) fn check_identity(cluster: &Cluster) -> anyhow::Result<()> {
+    let recorded = cluster.read().identity();
+    anyhow::ensure!(
+        recorded.is_none_or(|recorded| recorded == cluster.identity()),
+        "{} is not the root key of the ledger in {}; restore the right one",
+        RootKey::path(&cluster.config.daemon.pki_dir).display(),
+        cluster.config.data_dir.display()
+    );
+    Ok(())
+}
