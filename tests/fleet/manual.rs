@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use brine_lab::wait_for;
@@ -121,4 +122,18 @@ fn the_readme_links_every_page_of_the_manual() -> Result {
         assert!(is_linked || !name.ends_with(".md"), "{name}");
     }
     Ok(())
+}
+
+#[test]
+fn every_file_that_the_contributing_page_names_exists() {
+    let quoted = include_str!("../../CONTRIBUTING.md").split('`').skip(1);
+    let is_path = |words: &&str| words.starts_with("crates/") || words.starts_with("tests/");
+    let paths = Vec::from_iter(quoted.step_by(2).filter(is_path));
+    assert!(!paths.is_empty());
+    for path in paths {
+        assert!(
+            Path::new(env!("CARGO_MANIFEST_DIR")).join(path).exists(),
+            "{path}"
+        );
+    }
 }
