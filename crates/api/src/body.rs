@@ -80,7 +80,9 @@ fn depth(value: &Value) -> usize {
 /// Python's clients send a jid as a number. It has over 64 bits, and would be rounded to a float.
 fn quote_long_integers(json: &[u8]) -> Vec<u8> {
     let is_numeric = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
-    let (mut quoted, mut is_in_string, mut is_escaped) = (Vec::new(), false, false);
+    let mut quoted = Vec::new();
+    let mut is_in_string = false;
+    let mut is_escaped = false;
     for word in json.chunk_by(|a, b| is_numeric(a) && is_numeric(b)) {
         let is_integer = !is_in_string && word.iter().all(u8::is_ascii_digit);
         if is_integer && str::from_utf8(word).is_ok_and(|digits| digits.parse::<u64>().is_err()) {

@@ -193,7 +193,8 @@ mod tests {
 
     #[test]
     fn many_addresses_together_guess_slowly_and_one_alone_locks_nobody_out() {
-        let (mut limits, start) = (Limits::new(), Instant::now());
+        let mut limits = Limits::new();
+        let start = Instant::now();
         let host = |n: u8| IpAddr::from([10, 0, 0, n]);
         for second in 0..600 {
             let now = start + Duration::from_secs(second);

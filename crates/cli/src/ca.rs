@@ -71,7 +71,8 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// The master's answers, or why it has changed nothing. After an error, it may have.
+/// The master's answers, or its refusal, which changed nothing. After an error, the change may have
+/// taken effect.
 async fn ask(
     master: &Connection,
     request: CaRequest,

@@ -66,7 +66,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
         _ => style.print_under("local", value)?,
     }
     if was_stopped {
-        // Returning would wait for any work that is stuck in the kernel.
+        // Exit at once: returning would wait for any thread that is stuck in the kernel.
         process::exit(CANCELLED.into());
     }
     Ok(exit_code(retcode, options.retcode_passthrough).into())

@@ -79,7 +79,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
 
     let mut signals = StopSignals::listen()?;
     let is_cancelled = Cell::new(false);
-    // An abort could overtake the chunk that is on its way, so that one is waited for.
+    // Wait for the chunk that is on its way: an abort could overtake it.
     let told_twice = async {
         signals.received().await;
         is_cancelled.set(true);

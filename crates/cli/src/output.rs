@@ -128,7 +128,8 @@ impl Style {
     pub(crate) fn print_each(
         documents: impl Iterator<Item = (Self, String, Value)>,
     ) -> anyhow::Result<()> {
-        let (mut held, mut printed) = (String::new(), Ok(()));
+        let mut held = String::new();
+        let mut printed = Ok(());
         let mut reader = |piece: &str| {
             held += piece;
             if held.len() >= WRITE_BYTES {

@@ -19,7 +19,7 @@ const FOLDERS: [(KeyState, &str); 4] = [
     (KeyState::Denied, "minions_denied"),
 ];
 
-/// The largest key takes a tenth of this.
+/// The file of the largest key takes a tenth of this.
 const MAX_FILE_BYTES: u64 = 16 << 10;
 
 /// One file with a minion's name.
@@ -35,7 +35,7 @@ pub(crate) struct KeyFile {
 pub(crate) struct Pki {
     pub(crate) path: PathBuf,
     pub(crate) files: Vec<KeyFile>,
-    /// Each with the cause.
+    /// The files that could not be read, each with the cause.
     pub(crate) unreadable: Vec<(PathBuf, String)>,
 }
 
@@ -75,7 +75,8 @@ impl Pki {
         if name.starts_with('.') {
             return Ok(());
         }
-        let (id, key) = (name.parse()?, read_key(entry));
+        let id = name.parse()?;
+        let key = read_key(entry);
         self.files.push(KeyFile {
             id,
             state,

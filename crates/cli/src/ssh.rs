@@ -39,11 +39,12 @@ enum Work<'a> {
     Install(Installer),
 }
 
-/// By the roster's `remote_program`.
+/// The programs to copy, by the roster's `remote_program`.
 type Programs = HashMap<Option<PathBuf>, Program>;
 
 async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let (dir, mut style) = (&options.shared.config_dir.path, options.shared.style);
+    let dir = &options.shared.config_dir.path;
+    let mut style = options.shared.style;
     let Loaded {
         config: roster,
         warnings,

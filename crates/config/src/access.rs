@@ -29,7 +29,8 @@ impl AccessConfig {
         })?;
         let mut config = Self {
             publisher_acl: acl::option(options, "publisher_acl")?.unwrap_or_default(),
-            // One whose entries are all commented out must not open the branch to everyone.
+            // An empty `syndic_acl` grants nothing: commenting out its entries must not open the
+            // branch to all.
             syndic_acl: acl::option(options, "syndic_acl")?
                 .or(options.location("syndic_acl").map(|_| Vec::new())),
             external_auth: Vec::new(),

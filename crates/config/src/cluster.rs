@@ -72,7 +72,7 @@ impl ClusterConfig {
 }
 
 fn host(node: &Node) -> Reading<String> {
-    // No address can name port 0, so it comes back only if none was written.
+    // Port 0 stands for "none was written", as no address can name it.
     match Address::parse(read::text(node)?.trim(), 0) {
         Ok(Address { host, port: 0 }) => Ok(host),
         _ => Err("expected a host's name or IP address, without a port".into()),

@@ -23,7 +23,8 @@ pub(crate) fn gather(
     warnings: &mut Vec<String>,
 ) -> Result<Mapping, ConfigError> {
     let main = dir.join(role);
-    // In any other folder, the defaults would lead to another master than the one that is meant.
+    // Skip an unreadable main file only in the default folder. In any other, the default paths
+    // would lead to the wrong master.
     let is_default = dir == Path::new(crate::DEFAULT_DIR);
     let mut set = read_file(&main, skips_forbidden && is_default, warnings)?;
     let mut reader = Reader {
@@ -135,7 +136,7 @@ impl Reader<'_> {
     }
 }
 
-/// The same for every name of a file.
+/// A path that is the same for every name of one file.
 fn identity(path: &Path) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }

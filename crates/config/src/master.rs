@@ -171,11 +171,12 @@ impl MasterConfig {
 
 impl KeyPolicy {
     fn read(options: &mut Options, root: &RootDir, dir: &Path) -> Result<Self, ConfigError> {
-        // Salt looks only under root_dir. A list that is right where the option says it is must
-        // not be passed over for that, least of all one of minions to reject.
+        // Salt looks only under root_dir. Brine also takes a file that exists at the path as
+        // written, so that a list of minions to reject is never missed.
         let list = |node: &Node| {
             let path = read::text(node)?;
-            let (moved, as_written) = (root.resolve(path), dir.join(path));
+            let moved = root.resolve(path);
+            let as_written = dir.join(path);
             Ok(if !moved.exists() && as_written.exists() {
                 as_written
             } else {

@@ -162,7 +162,7 @@ fn id_in_file(path: &Path) -> Result<Option<MinionId>, ConfigError> {
     }
 }
 
-/// With any other type, `master` is not what the minion was meant to trust.
+/// Refuses a `master_type` under which `master` does not hold the addresses to trust.
 fn master_type(node: &Node, purpose: Use) -> Reading<()> {
     match read::text(node)?.trim() {
         _ if purpose == Use::Local => Ok(()),

@@ -24,7 +24,8 @@ pub(crate) fn text(node: &Node) -> Reading<&str> {
         Content::Scalar(scalar) if scalar.text().contains(char::is_control) => {
             Err("the value holds a line break or another control character".into())
         }
-        // Taken as written, a reference to a secret would become the secret.
+        // Refuse Salt's reference to a secret: read as text, the reference itself would be the
+        // secret.
         Content::Scalar(scalar) if scalar.text().starts_with("sdb://") => {
             Err("Brine does not look up sdb:// values; write the value itself".into())
         }

@@ -47,7 +47,8 @@ impl SshRoster {
         let dir = files::config_dir(dir)?;
         let mut warnings = Vec::new();
         let mut options = match Options::load(&dir, Role::Master) {
-            // It may hold `cluster_secret`, and anyone can have a roster of their own.
+            // The master's file may be private, as it holds `cluster_secret`. Any user can still
+            // use a roster.
             Err(error) if error.is_forbidden() => {
                 warnings.push(format!("{error}, so the master's options are not used"));
                 Options::load_readable(&dir, Role::Master)?
@@ -111,7 +112,7 @@ pub(crate) fn pass_over(options: &mut Options) -> Result<(), ConfigError> {
 fn entries(path: &Path) -> Result<yaml::Mapping, ConfigError> {
     let refuse = |cause: &str| ConfigError::read(path, io::Error::other(cause.to_owned()));
     fs::metadata(path).map_err(|error| ConfigError::read(path, error))?;
-    // A template may well be valid YAML, with other hosts than it means.
+    // Refuse Jinja: a template can be valid YAML, and would then name the wrong hosts.
     let text = files::text(path)?;
     let is_template = |line: &str| !line.trim_start().starts_with('#') && line.contains("{%");
     if text.lines().any(is_template) {

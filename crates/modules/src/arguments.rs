@@ -31,12 +31,12 @@ pub(crate) enum ArgumentError {
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
     name: &'static str,
-    place: Place,
+    source: Source,
     default: Option<&'static str>,
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum Source {
     PositionOrName,
     Name,
     OtherPositions,
@@ -48,7 +48,7 @@ impl Slot {
     pub(crate) fn new(name: &'static str) -> Self {
         Self {
             name: name.trim_start_matches("r#").trim_start_matches('_'),
-            place: Place::PositionOrName,
+            source: Source::PositionOrName,
             default: None,
         }
     }
@@ -58,22 +58,22 @@ impl Slot {
         Self { default, ..self }
     }
 
-    /// It has no position.
+    /// Marks a parameter that can be given only by name.
     pub(crate) fn keyword(self) -> Self {
-        let place = Place::Name;
-        Self { place, ..self }
+        let source = Source::Name;
+        Self { source, ..self }
     }
 
-    /// It is the list of all further positional arguments.
+    /// Marks a parameter that takes all further positional arguments, as a list.
     pub(crate) fn rest(self) -> Self {
-        let place = Place::OtherPositions;
-        Self { place, ..self }
+        let source = Source::OtherPositions;
+        Self { source, ..self }
     }
 
-    /// It is the mapping of all further keyword arguments.
+    /// Marks a parameter that takes all further keyword arguments, as a mapping.
     pub(crate) fn keywords(self) -> Self {
-        let place = Place::OtherNames;
-        Self { place, ..self }
+        let source = Source::OtherNames;
+        Self { source, ..self }
     }
 }
 
@@ -104,15 +104,15 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    fn take(&mut self, Slot { name, place, .. }: Slot) -> Result<Option<Value>, ArgumentError> {
-        let by_position = match place {
-            Place::PositionOrName => self.positional.next().cloned(),
-            Place::Name => None,
-            Place::OtherPositions => {
+    fn take(&mut self, Slot { name, source, .. }: Slot) -> Result<Option<Value>, ArgumentError> {
+        let by_position = match source {
+            Source::PositionOrName => self.positional.next().cloned(),
+            Source::Name => None,
+            Source::OtherPositions => {
                 let rest: Vec<_> = self.positional.by_ref().cloned().collect();
                 (!rest.is_empty()).then(|| rest.into())
             }
-            Place::OtherNames => {
+            Source::OtherNames => {
                 let rest = self.named.drain(..);
                 let rest = rest.map(|(name, value)| (name.clone(), value.clone()));
                 return Ok(Some(Map::from_iter(rest).into()));
@@ -148,7 +148,8 @@ impl<T: Parameter> Bind for T {
     /// Null, which is `None` on the command line, is the same as leaving it out, unless the
     /// type has a use for it.
     fn bind(slot: Slot, arguments: &mut Arguments<'_>) -> Result<Self, ArgumentError> {
-        let (name, expected) = (slot.name, T::EXPECTED);
+        let name = slot.name;
+        let expected = T::EXPECTED;
         let given = arguments.take(slot)?;
         let is_absent = given.as_ref().is_none_or(Value::is_null);
         match (given.and_then(T::from_value), slot.default) {
@@ -160,15 +161,16 @@ impl<T: Parameter> Bind for T {
     }
 
     fn describe(slot: Slot) -> Vec<String> {
-        let (name, placeholder) = (slot.name, T::PLACEHOLDER);
-        vec![match (slot.place, slot.default, T::absent()) {
-            (Place::OtherPositions, ..) => format!("[{name}...]"),
-            (Place::OtherNames, ..) => "[NAME=VALUE...]".to_owned(),
+        let name = slot.name;
+        let placeholder = T::PLACEHOLDER;
+        vec![match (slot.source, slot.default, T::absent()) {
+            (Source::OtherPositions, ..) => format!("[{name}...]"),
+            (Source::OtherNames, ..) => "[NAME=VALUE...]".to_owned(),
             (_, Some(""), _) => format!("[{name}='']"),
             (_, Some(default), _) => format!("[{name}={default}]"),
             (_, None, Some(_)) => format!("[{name}={placeholder}]"),
-            (Place::Name, None, None) => format!("{name}={placeholder}"),
-            (Place::PositionOrName, None, None) => name.to_owned(),
+            (Source::Name, None, None) => format!("{name}={placeholder}"),
+            (Source::PositionOrName, None, None) => name.to_owned(),
         }]
     }
 }

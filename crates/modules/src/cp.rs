@@ -154,7 +154,7 @@ fn open_partial(path: &Path, create: bool) -> io::Result<File> {
         return Err(io::Error::other("another file has the transfer's name"));
     }
     file.lock()?;
-    // A copy of this chunk may have ended the transfer meanwhile, and then this fails.
+    // This fails if a duplicate of this chunk has ended the transfer meanwhile.
     path.symlink_metadata()?;
     Ok(file)
 }

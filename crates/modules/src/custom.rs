@@ -31,26 +31,24 @@ pub(crate) async fn call(job: &Job, call: &Call) -> Reply {
 }
 
 async fn run(job: &Job, call: &Call) -> Answer<Reply> {
-    let (folder, name) = (
-        job.context.config.functions_dir.clone(),
-        call.function.clone(),
-    );
+    let folder = job.context.config.functions_dir.clone();
+    let name = call.function.clone();
     let Some(program) = blocking(move || find(&folder, &name)).await? else {
         return match &job.context.config.salt_fallback {
             Some(fallback) => salt_call::run(job, fallback, call).await,
             None => Ok(Reply::unavailable(&call.function)),
         };
     };
-    let (id, jid) = (
-        job.context.config.id.as_str(),
-        job.jid.map(|jid| jid.to_string()),
-    );
+    let id = job.context.config.id.as_str();
+    let jid = job.jid.map(|jid| jid.to_string());
     let mut command = Command::new(program);
     command
         .current_dir("/")
         .env("BRINE_ID", id)
         .env("BRINE_JID", jid.as_deref().unwrap_or(""));
-    let positional = (1..).map(|place: u32| place.to_string()).zip(&call.args);
+    let positional = (1..)
+        .map(|position: u32| position.to_string())
+        .zip(&call.args);
     let named = call
         .kwargs
         .iter()
@@ -133,7 +131,8 @@ pub(crate) fn manual(job: &Job, name: &str) -> String {
 }
 
 fn start_of(path: &Path) -> Option<String> {
-    let (file, mut bytes) = (path.is_file().then(|| File::open(path))?.ok()?, Vec::new());
+    let file = path.is_file().then(|| File::open(path))?.ok()?;
+    let mut bytes = Vec::new();
     file.take(MAX_MANUAL_BYTES).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
@@ -143,7 +142,8 @@ fn is_word(word: &str) -> bool {
         && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// Built-in modules are reserved whole, so that a later release's function shadows nobody's.
+/// Whether a built-in module has this name. All of its names are reserved, so that a function of a
+/// later release cannot hide a user's own.
 fn is_name(name: &str) -> bool {
     is_dotted(name) && name.split('.').next().and_then(catalog::module).is_none()
 }
@@ -182,7 +182,7 @@ fn check_way(path: &Path, links_left: usize) -> Answer<()> {
             let links_left = links_left
                 .checked_sub(1)
                 .ok_or("too many links lead to the function")?;
-            // Collected anew, as a slash at its end would hide a further link.
+            // Rebuild the path from its components: a slash at its end would hide a further link.
             let target: PathBuf = folder_of(step)
                 .join(fs::read_link(step)?)
                 .components()

@@ -54,7 +54,7 @@ async fn df(
     if !flags.chars().all(|flag| "ahHkl".contains(flag)) {
         return Err(invalid("args may hold only the letters ahHkl"));
     }
-    // One mount that cannot be asked fails df, which still lists the others.
+    // `df` fails if it cannot read one mount, but it still lists the others.
     let tool = Tool::new(job, "df")?.args([format!("{layout}{flags}")]);
     let table = tool.output_if(|ended| !ended.stdout.is_empty()).await?;
     // Both the device and the mount point may hold spaces.

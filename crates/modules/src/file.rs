@@ -127,7 +127,8 @@ functions!(
 
     /// Returns `.`, `..` and the names in a folder, sorted.
     fn readdir(path: Absolute) -> Answer<Vec<String>> {
-        let (path, mut names) = (path.checked()?, vec![".".to_owned(), "..".to_owned()]);
+        let path = path.checked()?;
+        let mut names = vec![".".to_owned(), "..".to_owned()];
         for entry in fs::read_dir(&path).about("list", &path)? {
             names.push(
                 entry

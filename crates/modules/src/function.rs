@@ -10,13 +10,13 @@ use crate::reply::{Answer, Reply, invalid};
 
 pub(crate) struct Module {
     pub(crate) name: &'static str,
-    /// What holds for all of its functions, in Markdown.
+    /// The module's introduction in the manual, in Markdown.
     pub(crate) doc: &'static str,
     pub(crate) functions: &'static [&'static [Function]],
 }
 
 pub(crate) struct Function {
-    /// Without its module's.
+    /// The function's name, without that of its module.
     pub(crate) name: &'static str,
     pub(crate) doc: &'static [&'static str],
     pub(crate) is_read_only: bool,

@@ -64,7 +64,8 @@ functions!(
         #[default("")] default: Value,
         #[default(":")] delimiter: String,
     ) -> Answer<Reply> {
-        let (grains, mut found) = (job.context.grains.current(), Map::new());
+        let grains = job.context.grains.current();
+        let mut found = Map::new();
         for key in keys {
             let value = Key::new(&key, &delimiter)?
                 .get(&grains)
@@ -123,7 +124,8 @@ functions!(
         destructive: bool,
         #[default(":")] delimiter: String,
     ) -> Answer<Value> {
-        let (key, editor) = (Key::new(&key, &delimiter)?, job.context.grains.edit()?);
+        let key = Key::new(&key, &delimiter)?;
+        let editor = job.context.grains.edit()?;
         let is_removal = destructive && val.is_null();
         let (comment, changes, result) = if key.get(editor.grains()) == Some(&val) && !is_removal {
             ("Grain is already set".to_owned(), Map::new(), true)
@@ -157,7 +159,8 @@ functions!(
         convert: bool,
         #[default(":")] delimiter: String,
     ) -> Answer<Reply> {
-        let (path, editor) = (Key::new(&key, &delimiter)?, job.context.grains.edit()?);
+        let path = Key::new(&key, &delimiter)?;
+        let editor = job.context.grains.edit()?;
         let mut list = match path.get(editor.grains()).cloned() {
             Some(Value::Array(list)) => list,
             None => Vec::new(),
@@ -182,16 +185,17 @@ functions!(
         val: Value,
         #[default(":")] delimiter: String,
     ) -> Answer<Reply> {
-        let (path, editor) = (Key::new(&key, &delimiter)?, job.context.grains.edit()?);
+        let path = Key::new(&key, &delimiter)?;
+        let editor = job.context.grains.edit()?;
         let mut list = match path.get(editor.grains()).cloned() {
             Some(Value::Array(list)) => list,
             None => Vec::new(),
             Some(_) => return Ok(not_a_list(&key)),
         };
-        let Some(place) = list.iter().position(|item| *item == val) else {
+        let Some(position) = list.iter().position(|item| *item == val) else {
             return Ok(format!("The val {} was not in the list {key}", plain(&val)).into());
         };
-        list.remove(place);
+        list.remove(position);
         let changes = path.replace(editor.grains(), Some(list.into()), false)?;
         editor.write(&changes, false).map(|()| Reply::data(changes))
     }

@@ -62,7 +62,7 @@ fn ip(address: SockaddrStorage) -> Option<IpAddr> {
     v4.or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
 }
 
-/// Aligned to the left, so that one mask serves both families.
+/// The address as a number, aligned to the left so that one mask serves IPv4 and IPv6.
 fn bits(ip: IpAddr) -> u128 {
     match ip {
         IpAddr::V4(ip) => u128::from(ip.to_bits()) << 96,

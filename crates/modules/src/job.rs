@@ -191,7 +191,7 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    /// That of its command, or else the minion's.
+    /// The pid of the job's command, or the minion's while the job runs none.
     pub(crate) fn pid(&self) -> u32 {
         let group = self.control.borrow().group;
         group.map_or_else(process::id, |group| group.as_raw().cast_unsigned())
@@ -206,7 +206,8 @@ impl Entry {
         }
         match self.control.borrow().group {
             Some(group) if ends => {
-                // A stopped process must go on to see the signal. One that is gone needs neither.
+                // Continue a stopped process so that it gets the signal. Errors mean that it is
+                // gone.
                 let _ = killpg(group, signal).and_then(|()| killpg(group, SIGCONT));
                 Ok(())
             }

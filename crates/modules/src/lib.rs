@@ -74,7 +74,8 @@ async fn run_one(job: &Job, call: &Call) -> Reply {
 
 /// Runs them in order, whether or not one fails. They share the room of one return.
 async fn run_several(job: &Job, parts: &[Call]) -> Reply {
-    let (mut values, mut retcode) = (Map::new(), 0);
+    let mut values = Map::new();
+    let mut retcode = 0;
     let mut job = job.clone();
     job.room = job.room.saturating_sub(parts.len() * text::MARGIN);
     for part in parts {

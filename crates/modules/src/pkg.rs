@@ -71,7 +71,8 @@ functions!(
         #[rest] names: Vec<Name>,
         #[default("True")] refresh: bool,
     ) -> Answer<Reply> {
-        let (system, mut found) = (refreshed(&job, refresh).await?, Map::new());
+        let system = refreshed(&job, refresh).await?;
+        let mut found = Map::new();
         for name in names {
             let version = system.candidate(&name).await?;
             found.insert(name.0, version.into());
@@ -133,7 +134,8 @@ functions!(
 
     /// Returns the package that holds a file, or an empty text. For several paths, returns a mapping.
     async fn owner(job: Job, #[rest] paths: Vec<Absolute>) -> Answer<Reply> {
-        let (system, mut found) = (System::find(&job).await?, Map::new());
+        let system = System::find(&job).await?;
+        let mut found = Map::new();
         for path in paths {
             let path = path.checked()?;
             let owner = system.owner(&path).await?;
@@ -144,7 +146,8 @@ functions!(
 
     /// Returns the `files` of installed packages.
     async fn file_list(job: Job, #[rest] names: Vec<Name>) -> Answer<Value> {
-        let (system, mut files) = (System::find(&job).await?, Vec::new());
+        let system = System::find(&job).await?;
+        let mut files = Vec::new();
         for name in &names {
             files.extend(system.files(name).await?);
         }

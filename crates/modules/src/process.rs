@@ -36,7 +36,7 @@ pub(crate) enum Keep {
     Merged,
     Stdout,
     Stderr,
-    /// It goes where the command says.
+    /// The output goes wherever the `Command` was set to send it.
     Neither,
 }
 
@@ -94,7 +94,8 @@ pub(crate) fn spawn(command: &mut Command) -> Answer<(Child, u32)> {
 pub(crate) async fn run(job: &Job, command: Command, plan: Plan<'_>) -> Answer<Ended> {
     job.check()?;
     let mut running = Running::start(command, &plan, job.room)?;
-    let (pid, room) = (running.pid, job.room);
+    let pid = running.pid;
+    let room = job.room;
     let group = Pid::from_raw(pid.cast_signed());
     job.set_group(Some(group));
     let limit = plan.timeout.unwrap_or(Duration::MAX);
@@ -130,7 +131,7 @@ pub(crate) async fn run(job: &Job, command: Command, plan: Plan<'_>) -> Answer<E
 
 struct Running {
     child: Child,
-    /// Also names its process group.
+    /// The command's pid, which is also the id of its process group.
     pid: u32,
     stdout: Capture,
     stderr: Capture,

@@ -23,7 +23,8 @@ pub(crate) fn all() -> Vec<Route> {
 }
 
 fn is_usable(flags: &str) -> bool {
-    let (up, reject) = (u32::from(RTF_UP), u32::from(RTF_REJECT));
+    let up = u32::from(RTF_UP);
+    let reject = u32::from(RTF_REJECT);
     u32::from_str_radix(flags, 16).is_ok_and(|flags| flags & (up | reject) == up)
 }
 

@@ -43,8 +43,9 @@ pub(crate) async fn run(job: &Job, fallback: &SaltFallback, call: &Call) -> Answ
     blocking(move || Ok(interpret(&function, ended))).await
 }
 
-/// One word a line. On the command line, every user of the host could read the arguments. The
-/// options come along, as Salt resets all that it does not find here.
+/// The arguments for `salt-call`, one on each line. They are not on its command line, where every
+/// user of the host could read them. The options are repeated here, as Salt resets any that are
+/// not.
 fn input(fallback: &SaltFallback, call: &Call) -> String {
     let mut lines = "--metadata\n--out=json\n--out-indent=-1\n--log-level=error\n".to_owned();
     if let Some(folder) = &fallback.config_dir {
@@ -72,7 +73,8 @@ fn interpret(function: &str, mut ended: Ended) -> Reply {
             let retcode = field("retcode").as_ref().map(retcode);
             return match (field("return"), retcode) {
                 (Some(value), Some(retcode)) => Reply::new(value, retcode),
-                // Salt has only functions whose names start so, and has printed their manuals.
+                // Salt has no such function, and has printed the manuals of those whose names start
+                // like it.
                 _ => Reply::unavailable(function),
             };
         }
@@ -91,7 +93,8 @@ fn interpret(function: &str, mut ended: Ended) -> Reply {
     Reply::new(cause, failure)
 }
 
-/// Salt's libraries warn of much as they load, which would bury the error that scripts match on.
+/// Drops the warnings that Salt's libraries print as they load. They would bury the error that
+/// scripts match on.
 fn without_python_warnings(stderr: &str) -> String {
     let mut follows_warning = false;
     let is_kept = |line: &&str| {

@@ -91,7 +91,9 @@ fn describe(entry: &Arc<Entry>) -> Value {
 }
 
 fn send(entry: &Entry, signal: Signal) -> Answer<String> {
-    let (number, jid, pid) = (signal as i32, label(entry), entry.pid());
+    let number = signal as i32;
+    let jid = label(entry);
+    let pid = entry.pid();
     entry.signal(signal)?;
     Ok(format!("Signal {number} sent to job {jid} at pid {pid}"))
 }

@@ -140,7 +140,7 @@ functions!(
     /// Returns whether a service starts at boot, or needs no enabling.
     #[read_only]
     async fn enabled(job: Job, name: Unit) -> Answer<bool> {
-        // An alias is said to be enabled even if its unit is not.
+        // `systemctl` calls an alias enabled even if the unit behind it is not.
         let unit = Unit(name.property(&job, "Id").await?);
         Ok(unit
             .after(systemctl(&job, "is-enabled")?)

@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 
 /// The file that `path` leads to, so that replacing it leaves a symbolic link in place.
 pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
-    // Only here does the kernel follow links, and refuse one that a stranger left in /tmp.
+    // Let the kernel follow the links: only it refuses a link that another user left in /tmp.
     let seen = match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(path.to_owned()),
         seen => seen?,
@@ -44,7 +44,7 @@ pub(crate) fn dress(file: &File, model: Option<&Metadata>, mode: u32) -> io::Res
         fchown(file, Some(model.uid()), Some(model.gid()))
     });
     let mode = match owned {
-        // It stays ours, so it must not lend our identity to whoever runs it.
+        // The file keeps the minion's user as its owner, so it must not be setuid or setgid.
         Err(error) if error.kind() == ErrorKind::PermissionDenied => mode & 0o1777,
         owned => owned.map(|()| mode & 0o7777)?,
     };

@@ -30,7 +30,7 @@ pub(crate) fn decode(bytes: Vec<u8>, room: usize) -> (String, bool) {
     (text, is_whole)
 }
 
-/// No less than the bytes that `value` takes when encoded.
+/// An upper bound on the bytes that `value` takes when encoded.
 pub(crate) fn size(value: &Value) -> usize {
     const HEADER: usize = 9;
     HEADER

@@ -27,7 +27,8 @@ impl Tool {
         Ok(Self::of(job, name, Command::new(locate(job, name)?)))
     }
 
-    /// Under systemd it gets a scope of its own, where a restart of the minion cannot kill it.
+    /// Under systemd the program gets a scope of its own, so that a restart of the minion cannot
+    /// kill it.
     pub(crate) fn apart(job: &Job, name: &'static str) -> Answer<Self> {
         let is_root_service =
             std::env::var_os("INVOCATION_ID").is_some() && nix::unistd::Uid::effective().is_root();
@@ -98,15 +99,14 @@ impl Tool {
             keep: Keep::Neither,
             ..Plan::default()
         };
-        let (name, ended) = (
-            self.name,
-            process::run(&self.job, self.command, plan).await?,
-        );
+        let name = self.name;
+        let ended = process::run(&self.job, self.command, plan).await?;
         if ended.retcode == 0 {
             return Ok(());
         }
         blocking(move || {
-            let (mut end, limit) = (Vec::new(), MAX_QUOTED_BYTES as u64);
+            let mut end = Vec::new();
+            let limit = MAX_QUOTED_BYTES as u64;
             log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(limit)))?;
             log.take(limit).read_to_end(&mut end)?;
             Err(failure(name, ended.retcode, &String::from_utf8_lossy(&end)))

@@ -80,7 +80,7 @@ pub fn create(path: &Path, content: &[u8], readers: Readers) -> Result<bool, Fil
     }
 }
 
-/// A file that is written beside its place. It is removed if it is dropped.
+/// A file that is written beside its destination. It is removed if it is dropped.
 pub struct Staged<'a> {
     path: &'a Path,
     file: NamedTempFile,
@@ -108,7 +108,7 @@ impl<'a> Staged<'a> {
         self.file.as_file()
     }
 
-    /// Puts it in its place, for good.
+    /// Moves the file to its destination, durably.
     pub fn commit(self) -> Result<(), FileError> {
         let path = self.path;
         self.finish(|file| file.persist(path))

@@ -17,7 +17,7 @@ use tracing_subscriber::{Layer, Registry};
 
 use crate::files::{About, FileError};
 
-/// The target of a message that reaches stderr another way.
+/// The log target for a message that is also printed to stderr, and so goes only to the log file.
 pub const FILE_ONLY: &str = "brine::file-only";
 
 static REDIRECTED: OnceLock<PathBuf> = OnceLock::new();

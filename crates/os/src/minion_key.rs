@@ -46,7 +46,7 @@ pub fn load(path: &Path) -> Result<Option<MinionKey>, KeyFileError> {
         .map_err(damaged)
 }
 
-/// Reads a key that is another program's. None is ever made in its place.
+/// Reads a key that belongs to another program, such as Salt. A missing one is never generated.
 pub fn borrow(path: &Path) -> Result<MinionKey, KeyFileError> {
     let cause = match load(path) {
         Ok(Some(key)) => return Ok(key),

@@ -30,8 +30,8 @@ pub enum UserError {
 
 /// Makes the daemon's `folders`, becomes `user` if one is named, and checks that it can write there.
 ///
-/// Call it before any thread is started. Only a folder made here is given to the user: root does not follow paths that the user
-/// controls in order to change owners.
+/// Call it before any thread is started. Only a folder that is made here is given to the user: root
+/// must not change owners along a path that the user controls.
 pub fn settle(user: Option<&str>, folders: &[&Path]) -> Result<(), UserError> {
     if let Some(name) = user {
         let found = User::from_name(name).ok().flatten();
@@ -106,7 +106,7 @@ pub fn raise_open_file_limit() -> nix::Result<u64> {
     Ok(most)
 }
 
-/// Gives freed memory back to the system. glibc would keep for good what a storm of logins took.
+/// Gives freed memory back to the system. Otherwise glibc keeps what a burst of logins allocated.
 #[cfg_attr(
     target_env = "gnu",
     expect(unsafe_code, reason = "nix has no wrapper for this call")

@@ -57,7 +57,8 @@ pub(crate) fn run(
     let is_changed = update(&own_file, &config_text(id, options), Readers::Owner)?;
     let config = match check_config(&program, &dir, id, cluster) {
         Ok(config) => config,
-        // A minion that runs here must still start after its next restart.
+        // Restore the old config, so that a minion that runs here still starts after its next
+        // restart.
         Err(error) => {
             match before {
                 Some(before) => files::replace(&own_file, &before, Readers::Owner)?,
@@ -128,7 +129,8 @@ fn key_path(config: &MinionConfig) -> PathBuf {
     config.key_file.clone().unwrap_or_else(own)
 }
 
-/// A slip in a target must not take a minion away from its cluster, or rename it.
+/// Fails if this host is a minion of another cluster or under another id, so that a mistyped target
+/// cannot take it over.
 fn check_unclaimed(
     config: &MinionConfig,
     id: &MinionId,
@@ -173,7 +175,7 @@ fn succeed(command: &mut Command) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Its jobs must not inherit the operator's agent or anything else of this login.
+/// Starts the minion with a bare environment: its jobs must not inherit the operator's SSH agent.
 fn detach(program: &Path, dir: &Path) -> anyhow::Result<Child> {
     let kept = ["HOME", "LANG", "LOGNAME", "PATH", "USER"];
     let mut command = Command::new(program);

@@ -54,7 +54,7 @@ fn serve() -> anyhow::Result<()> {
     Ok(output.flush()?)
 }
 
-/// Shows a copy that was damaged while it lay in the cache.
+/// The SHA-256 of this program, by which `brine-ssh` finds a cached copy that is damaged.
 fn own_sum() -> io::Result<impl AsRef<[u8]>> {
     let (mut file, mut digest, mut buffer) =
         (fs::File::open(OWN_FILE)?, Sha256::new(), vec![0; 64 << 10]);
@@ -85,7 +85,7 @@ fn answer(
             install::run(&root, &id, options, minion.as_deref().map(Vec::as_slice))
         }
     };
-    // The job is done, and its result matters more than a file that stays.
+    // Ignore a failure to wipe: the job has run, and its result must still be sent.
     if wipe {
         drop(fs::remove_dir_all(&config_dir));
         drop(env::current_exe().and_then(fs::remove_file));
@@ -142,7 +142,8 @@ mod tests {
     #[test]
     fn a_rosters_values_reach_the_config_unchanged() {
         let grains = json!({"small": 1e-7, "large": [1e21, 2.0, 3], "a\u{7f}": {"b": "\u{85}\"\n", "c": "no"}});
-        let (folder, id) = (tempfile::tempdir().unwrap(), "web1".parse().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let id = "web1".parse().unwrap();
         let text = config_text(&id, Map::from_iter([("grains".into(), grains.clone())]));
         fs::write(folder.path().join("minion"), text).unwrap();
         let config = MinionConfig::load_local(folder.path()).unwrap().config;

@@ -69,7 +69,7 @@ async fn attempt(
     }
 }
 
-/// Each step leads to a later stage, so no host can keep it going.
+/// Each step must lead to a later stage, so that no host can keep the exchange going for ever.
 async fn converse(
     session: &mut Session,
     program: &Program,

@@ -147,7 +147,8 @@ pub(crate) fn quote(text: &str) -> String {
     word + "'"
 }
 
-/// A folder for sockets that only this user can enter. Whoever reaches one is logged in.
+/// A folder for sockets that only this user can enter: anyone who reaches such a socket is logged
+/// in to its host.
 pub fn socket_folder() -> Result<PathBuf, String> {
     let uid = Uid::effective();
     let runtime = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);

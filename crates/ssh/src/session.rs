@@ -54,7 +54,8 @@ impl Session {
             .map_err(|error| format!("cannot run OpenSSH's ssh: {error}"))?;
         let streams = child.stdout.take().zip(child.stderr.take());
         let (output, mut stderr) = streams.ok_or("ssh has no output")?;
-        let (errors, mut reader) = (Tail::new(stderr_bytes), JoinSet::new());
+        let errors = Tail::new(stderr_bytes);
+        let mut reader = JoinSet::new();
         let tail = errors.clone();
         reader.spawn(async move { tail.fill_from(&mut stderr).await });
         Ok(Self {
@@ -89,7 +90,7 @@ impl Session {
         (code.unwrap_or(1), self.errors.text())
     }
 
-    /// Why a stream has failed. If it only ended, `ssh` or the host's shell knows better.
+    /// Why a stream has failed. If it merely ended, the cause is taken from the stderr of `ssh`.
     pub(crate) async fn explain(&mut self, error: &io::Error) -> String {
         match error.kind() {
             ErrorKind::TimedOut => format!("no answer within {} s", self.patience.as_secs()),
@@ -102,8 +103,9 @@ impl Session {
     }
 }
 
-/// Ctrl-C is then for the command alone, which accounts for each host before it ends `ssh`. And the
-/// `ssh` to a jump host, which `BatchMode` does not reach, fails where it would stop to ask.
+/// Detaches `ssh` from the terminal. Ctrl-C then reaches only `brine-ssh`, which reports each host
+/// before it ends `ssh`. And an `ssh` to a jump host, which `BatchMode` does not reach, fails
+/// instead of asking a question.
 #[expect(
     unsafe_code,
     reason = "only a hook between fork and exec can start a session"
@@ -142,7 +144,7 @@ pub(crate) fn describe(code: i32, stderr: &str) -> String {
 /// The last bytes of a stream.
 #[derive(Clone)]
 pub(crate) struct Tail {
-    /// With how many were dropped before them.
+    /// The bytes that are kept, and how many were dropped before them.
     kept: Arc<Mutex<(VecDeque<u8>, usize)>>,
     limit: usize,
 }

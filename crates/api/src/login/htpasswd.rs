@@ -18,7 +18,8 @@ use zeroize::Zeroizing;
 const MAX_BYTES: u64 = 4 << 20;
 
 pub(super) fn verify(path: &Path, name: &str, password: &str) -> anyhow::Result<bool> {
-    let (about, file) = (path.metadata().about("read", path)?, path.display());
+    let about = path.metadata().about("read", path)?;
+    let file = path.display();
     ensure!(
         about.is_file() && about.len() <= MAX_BYTES,
         "{file} is not a file of at most 4 MiB"

@@ -85,17 +85,16 @@ pub(super) fn authenticate(
     let pam = PAM
         .as_ref()
         .map_err(|error| anyhow!("cannot load PAM: {error}"))?;
-    let (service, name, host) = (
-        CString::new(service)?,
-        CString::new(name)?,
-        CString::new(from.to_string())?,
-    );
+    let service = CString::new(service)?;
+    let name = CString::new(name)?;
+    let host = CString::new(from.to_string())?;
     let password = Zeroizing::new([password.as_bytes(), b"\0"].concat());
     let conversation = Conversation {
         converse,
         password: password.as_ptr().cast_mut().cast(),
     };
-    let (mut handle, mut user) = (ptr::null_mut(), ptr::null());
+    let mut handle = ptr::null_mut();
+    let mut user = ptr::null();
     // SAFETY: every string ends in a NUL, and they and the conversation outlive the handle. That is
     // used by this thread alone, only after a successful start, and not after its end. The user's
     // name belongs to it, and is copied before then.

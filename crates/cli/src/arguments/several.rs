@@ -27,7 +27,8 @@ pub(super) fn split<'a>(
 }
 
 fn split_within<'a>(words: &'a [String], separator: &str) -> Vec<Vec<&'a str>> {
-    let (mut lists, mut list) = (Vec::new(), Vec::new());
+    let mut lists = Vec::new();
+    let mut list = Vec::new();
     for word in words {
         for (index, part) in word.split(separator).enumerate() {
             if index > 0 {

@@ -13,10 +13,10 @@ use futures_util::{StreamExt, stream};
 use super::{ask, listing};
 use crate::console;
 
-/// There was nothing to sign, or what was to be revoked is only a request.
+/// The exit code when there was nothing to sign, or when what was to be revoked is only a request.
 const NOTHING_TO_DO: u8 = 24;
 
-/// Changes that are under way together share a write to the disk.
+/// How many changes are sent at once, so that the master can write them to disk together.
 const AT_ONCE: usize = 32;
 
 #[derive(Debug, Args)]

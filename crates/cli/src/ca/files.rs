@@ -67,7 +67,8 @@ impl Generate {
             certificate.display()
         );
 
-        // The key is saved first, so that a second try can fetch what a first one left unknown.
+        // Save the key first: if the outcome is unknown, a second try can then fetch the
+        // certificate.
         let is_new = !private.exists();
         if is_new {
             let made = MinionKey::generate(self.keylength)?.to_pem()?;

@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::output::Style;
 use crate::passphrase;
 
-/// A backup can be attacked at leisure, and it opens the whole fleet.
+/// A backup holds the root key, and whoever steals one can guess its passphrase offline.
 const MIN_PASSPHRASE_CHARS: usize = 12;
 
 pub(super) async fn run(
@@ -25,10 +25,8 @@ pub(super) async fn run(
     allow_stale: bool,
     style: Style,
 ) -> anyhow::Result<ExitCode> {
-    let (passphrase, cluster) = (
-        passphrase::read(passphrase_file)?,
-        MasterConfig::load(master.config_dir())?.config.cluster,
-    );
+    let passphrase = passphrase::read(passphrase_file)?;
+    let cluster = MasterConfig::load(master.config_dir())?.config.cluster;
     let (under, password) = match (&passphrase, &cluster) {
         (Some(passphrase), _) => (SealedUnder::Passphrase, passphrase.as_str()),
         (None, cluster) => (SealedUnder::ClusterSecret, cluster.as_ref().context("this master has no cluster_secret to seal a backup under; give --passphrase-file")?.secret.expose()),
@@ -44,7 +42,8 @@ pub(super) async fn run(
     let Some(Response::Backup(heading)) = responses.next().await? else {
         return Err(Error::Unexpected.into());
     };
-    let (taken, mut index) = (heading.taken, 0);
+    let taken = heading.taken;
+    let mut index = 0;
     let mut writer = Writer::new(BufWriter::new(staged.file()), under, password, heading)
         .about("write", file)?;
     while let Some(response) = responses.next().await? {

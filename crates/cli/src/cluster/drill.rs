@@ -23,10 +23,10 @@ use crate::output::Style;
 use crate::output::text::harmless;
 use crate::program::CANCELLED;
 
-/// With fewer, the others are no quorum while one is drained.
+/// With fewer masters, the others are no quorum while one is drained.
 const LEAST_MASTERS: usize = 3;
 
-/// Together they outlast an election.
+/// These attempts and pauses together last longer than an election.
 const UNDO_ATTEMPTS: usize = 5;
 const UNDO_PAUSE: Duration = Duration::from_secs(1);
 
@@ -57,7 +57,8 @@ pub(super) async fn run(
     }
     let prober = Prober::calibrate(master, masters.clone()).await?;
     let stop = listen_for_stop()?;
-    // Made first, so that a folder which takes no files costs no drill.
+    // Create the reports first, so that an unwritable folder fails before the drill and not after
+    // it.
     let stem = jiff::Timestamp::now().strftime("drill-rehearsal-%Y%m%dT%H%M%S%.3fZ");
     let create = |ending| {
         let name = format!("{stem}.{ending}");
@@ -108,7 +109,7 @@ fn fit_leader(status: &ClusterStatus) -> anyhow::Result<&str> {
     status.leader.as_deref().context("there is no quorum")
 }
 
-/// A lost terminal must not leave a master drained either.
+/// Listens for Ctrl-C, SIGTERM and SIGHUP: a lost terminal must not leave a master drained either.
 fn listen_for_stop() -> anyhow::Result<watch::Receiver<bool>> {
     let (sender, stop) = watch::channel(false);
     for kind in [
@@ -128,7 +129,8 @@ fn listen_for_stop() -> anyhow::Result<watch::Receiver<bool>> {
     Ok(stop)
 }
 
-/// Advice on what is not put back must not hide behind the failure before it.
+/// Reports both errors if a step and its undoing failed, as the second says what to put back by
+/// hand.
 fn both(step: anyhow::Result<()>, undone: anyhow::Result<()>) -> anyhow::Result<()> {
     match (step, undone) {
         (Err(failure), Err(undoing)) => Err(anyhow::anyhow!("{failure:#}; {undoing:#}")),
@@ -151,10 +153,8 @@ impl Rehearsal<'_> {
             }
             anyhow::Ok(())
         };
-        let (drained, returned) = (
-            drained.await,
-            self.undo(Operation::TransferLeader, leader).await,
-        );
+        let drained = drained.await;
+        let returned = self.undo(Operation::TransferLeader, leader).await;
         both(drained, returned)?;
         let everyone = self.prober.wait_for_everyone();
         let probe = self.prober.probe(
@@ -167,13 +167,15 @@ impl Rehearsal<'_> {
 
     async fn do_without(&self, name: &str) -> anyhow::Result<()> {
         ensure!(!*self.stop.borrow(), "it was stopped");
-        // Or this would undo a drain that someone has made since the drill began.
+        // Check again: the drill must not undo a drain that someone else has made since it began.
         let status = self.master.status().await?;
         fit_leader(&status).context("the cluster is no longer fit for a drill")?;
         console::note(&format!("Draining {name}."));
-        let (prober, start) = (self.prober, self.prober.now());
+        let prober = self.prober;
+        let start = self.prober.now();
         let measured = async {
-            // Never cut short, or the drain could land after its undoing.
+            // A stop never interrupts this request, or the drain could take effect after the
+            // undrain.
             operate(self.master, Operation::Drain, Some(name.into())).await?;
             let moved = async {
                 wait_until_drained(self.master, name, self.drain_limit).await?;
@@ -183,7 +185,8 @@ impl Rehearsal<'_> {
             self.unless_stopped(prober.probe(Promise::Recovers, &what, moved))
                 .await
         };
-        let (measured, undone) = (measured.await, self.undo(Operation::Undrain, name).await);
+        let measured = measured.await;
+        let undone = self.undo(Operation::Undrain, name).await;
         prober.note_drain(name, start);
         both(measured, undone)?;
         let what = format!("taking {name} back");

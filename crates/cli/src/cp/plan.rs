@@ -41,7 +41,8 @@ pub(super) fn of(sources: &[PathBuf], dest: &str) -> anyhow::Result<Vec<Item>> {
         [only] if !only.is_dir() => dest.to_owned(),
         _ => format!("{}/", dest.trim_end_matches('/')),
     };
-    let (mut items, mut taken) = (Vec::new(), HashSet::new());
+    let mut items = Vec::new();
+    let mut taken = HashSet::new();
     let mut rest: Vec<_> = sources
         .iter()
         .rev()
@@ -61,7 +62,8 @@ pub(super) fn of(sources: &[PathBuf], dest: &str) -> anyhow::Result<Vec<Item>> {
 }
 
 fn look_at(source: &Path, dest: String, rest: &mut Vec<(PathBuf, String)>) -> anyhow::Result<Item> {
-    let (found, real) = (source.metadata()?, source.canonicalize()?);
+    let found = source.metadata()?;
+    let real = source.canonicalize()?;
     let name = source
         .file_name()
         .or(real.file_name())

@@ -180,8 +180,8 @@ impl<'a> Transfer<'a> {
         Ok(succeeded)
     }
 
-    /// Removes the partial file from those of `starters` that have dropped out. Unless all have, it
-    /// does not wait: one that is down would hold the others up.
+    /// Removes the partial file from the minions of `starters` that have dropped out. It waits for
+    /// them only with `waits`, as a minion that is down would hold up the others.
     async fn abort(&self, mut starters: Vec<TargetRef>, which: &[Value], waits: bool) {
         starters.retain(|target| self.targets.binary_search(target).is_err());
         if starters.is_empty() {

@@ -182,7 +182,8 @@ fn successes(action: KeyAction, sent: &[KeyRef], refused: &[(KeyRef, String)]) -
 }
 
 fn refusal(action: KeyAction, key: &KeyRef, reason: &str) -> String {
-    let (state, id) = (state_name(key.state), &key.id);
+    let state = state_name(key.state);
+    let id = &key.id;
     format!("The {state} key of {id} was not {}: {reason}", done(action))
 }
 

@@ -22,7 +22,7 @@ impl Globs {
         self.iter().map(str::to_owned).collect()
     }
 
-    /// For a name that is no minion's. The master matches those.
+    /// Matches a name that is not a minion's id, such as `master.pub`. The master matches the ids.
     pub(super) fn matches(&self, name: &str) -> bool {
         self.iter()
             .flat_map(glob::Pattern::new)

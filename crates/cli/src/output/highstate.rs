@@ -103,7 +103,7 @@ pub(super) fn write(page: &mut Page, document: &Value, detail: Detail, palette: 
         match (states, value) {
             (Some(states), _) => writer.states(minion, states, detail),
             (None, Value::Array(errors)) => writer.errors(minion, errors),
-            // Nothing of a result is dropped for having another shape.
+            // A result that is not shaped like states is still printed in full.
             (None, _) => {
                 writer.line(
                     if palette.is_failure() { RED } else { CYAN },

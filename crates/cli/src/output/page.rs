@@ -35,7 +35,7 @@ impl<'a> Page<'a> {
             let (piece, rest) = text.split_at(text.floor_char_boundary(PIECE_BYTES));
             self.held += piece;
             text = rest;
-            // White space waits, within reason, as the end of a document is trimmed.
+            // The end of a document is trimmed, so keep trailing white space here, at most one piece.
             let earliest = self.held.len().saturating_sub(PIECE_BYTES);
             let ready = self.held.trim_end().len();
             let ready = ready.max(self.held.floor_char_boundary(earliest));

@@ -37,7 +37,7 @@ impl Flags {
             .mut_arg("log_level", |arg| arg.short(short))
     }
 
-    /// Opens the files before the command acts, so that no result is lost for want of one.
+    /// Opens the output files before the command acts, so that a bad path cannot lose a result.
     pub(super) fn apply(matches: &ArgMatches) -> anyhow::Result<()> {
         let flags = Self::from_arg_matches(matches)?;
         let log_file = flags.log_file.as_deref().map(log::open).transpose()?;

@@ -134,7 +134,8 @@ async fn cluster_finger(master: &Connection) -> Result<Fingerprint, Error> {
     }
 }
 
-/// A minion learns the true ports of all masters from the first that it reaches.
+/// The masters' addresses, all with this master's port. A minion learns the true ports from the
+/// first master that it reaches.
 async fn addresses(master: &Connection, dir: &Path) -> anyhow::Result<Vec<String>> {
     let port = MasterConfig::load(dir)?.config.ret_port;
     let masters = master.status().await?.masters;

@@ -34,7 +34,7 @@ pub(super) fn minion_options(login: &SshLogin) -> Map<String, Value> {
     options
 }
 
-/// No host is asked, so only these can match.
+/// The grains that the roster gives. A target is matched against only these, as no host is asked.
 fn known_grains(login: &SshLogin) -> Map<String, Value> {
     let mut grains = match minion_options(login).shift_remove("grains") {
         Some(Value::Object(grains)) => grains,

@@ -37,7 +37,7 @@ pub struct SshLogin {
     pub minion_opts: Option<Map<String, Value>>,
 }
 
-/// The first place of each field that has no effect, so a long roster warns of it once.
+/// Where each ignored field first stands, so that a long roster warns of it once.
 #[derive(Default)]
 pub(super) struct Ignored(BTreeMap<String, Location>);
 
@@ -105,7 +105,7 @@ impl SshLogin {
             }
             "grains" => mapping(node).map(|grains| self.grains = Some(grains)),
             "minion_opts" => mapping(node).map(|options| self.minion_opts = Some(options)),
-            // Its name is not quoted, as a mangled line may hold a password.
+            // The message does not quote the field's name, as a mangled line may hold a password.
             _ => {
                 return Err(
                     "a roster has no such field; expected host, user, port, priv, sudo, \

@@ -69,7 +69,7 @@ impl Identity {
             if let Some(mask) = umask {
                 stat::umask(mask);
             }
-            // The user comes last: after that, nothing else could be changed.
+            // Change the user last: after that, the process may no longer change its groups.
             if let Some((_, groups)) = &switch {
                 unistd::setgroups(groups)?;
             }

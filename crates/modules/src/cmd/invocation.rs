@@ -208,7 +208,7 @@ impl Invocation {
             Some(shell) => Err(format!("The shell {shell} is not available").into()),
             None => {
                 let own = env::var_os("SHELL").map(PathBuf::from);
-                // A service account's shell exists only to refuse.
+                // A service account's shell, such as `nologin`, would refuse to run the command.
                 let refuses = |shell: &Path| shell.ends_with("nologin") || shell.ends_with("false");
                 Ok(own
                     .filter(|shell| is_shell(shell) && !refuses(shell))

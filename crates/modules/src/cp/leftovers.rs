@@ -14,7 +14,8 @@ use crate::reply::Answer;
 
 const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
 
-/// A folder of links, each with the name of the file that it points to. A transfer works without.
+/// A folder with a link to each partial file, under that file's name. It serves only to clean up: a
+/// transfer works without it.
 pub(super) struct Leftovers(PathBuf);
 
 impl Leftovers {
@@ -33,7 +34,7 @@ impl Leftovers {
         }
     }
 
-    /// Whether there was such a file.
+    /// Returns whether there was such a file.
     pub(super) fn remove(&self, partial: &Path) -> Answer<bool> {
         let removed = match fs::remove_file(partial) {
             Err(error) if error.kind() == ErrorKind::NotFound => false,

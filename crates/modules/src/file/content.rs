@@ -161,7 +161,7 @@ fn report(verb: &str, lines: &[Value], path: &Path) -> String {
 
 fn read_up_to(file: &File, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    // With room for a mark, so that the text is never moved.
+    // Reserve room for the `[output cut ...]` mark, so that adding it does not copy the text.
     bytes.try_reserve_exact(file.metadata()?.len().min(limit) as usize + text::MARGIN)?;
     file.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
@@ -170,7 +170,8 @@ fn read_up_to(file: &File, limit: u64) -> io::Result<Vec<u8>> {
 pub(super) fn read_whole(path: &Path) -> Answer<Vec<u8>> {
     let bytes = read_up_to(&open_to_read(path)?, MAX_EDITED_BYTES + 1).about("read", path)?;
     if bytes.len() as u64 > MAX_EDITED_BYTES {
-        let (path, limit) = (path.display(), MAX_EDITED_BYTES >> 20);
+        let path = path.display();
+        let limit = MAX_EDITED_BYTES >> 20;
         return Err(
             format!("{path} is too large to search or edit; the limit is {limit} MiB").into(),
         );

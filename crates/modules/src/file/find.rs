@@ -55,7 +55,8 @@ functions!(
         let starts = glob::glob(&path.checked()?.to_string_lossy())
             .map_err(|error| invalid(error.to_string()))?;
         let mut pending: Vec<_> = starts.flatten().map(|start| (start, 0)).collect();
-        let (mut paths, mut room) = (Vec::new(), job.room);
+        let mut paths = Vec::new();
+        let mut room = job.room;
         while let Some((path, depth)) = pending.pop() {
             job.check()?;
             let found = if depth == 0 {
@@ -140,7 +141,8 @@ impl Parameter for Kinds {
 impl Parameter for Size {
     const EXPECTED: &'static str = "a size with a unit, such as +10m or -512b";
 
-    /// Without a unit, the command line would take `+10` for the number 10.
+    /// Reads a size such as `+10k`. It needs a unit: the command line would type `+10` as the
+    /// number 10.
     fn from_value(value: Value) -> Option<Self> {
         let text = value.as_str()?.to_ascii_lowercase();
         let (number, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;

@@ -41,7 +41,7 @@ impl Algorithm {
         }
     }
 
-    /// In hex, from the file's position on.
+    /// The digest of the file from its current position on, in hex.
     pub(crate) fn of_file(self, job: &Job, file: &File) -> io::Result<String> {
         (self.digest)(job, file)
     }

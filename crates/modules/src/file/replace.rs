@@ -16,7 +16,7 @@ use crate::job::Job;
 use crate::reply::{Answer, invalid};
 use crate::text;
 
-/// After this, a diff settles for being longer than it need be.
+/// After this time, the diff stops searching for the shortest form and gives a longer one.
 const DIFF_TIME: Duration = Duration::from_secs(5);
 
 functions!(
@@ -49,7 +49,8 @@ functions!(
         #[keyword] ignore_if_missing: bool,
         #[keyword] backslash_literal: bool,
     ) -> Answer<Value> {
-        let (path, pattern) = (path.checked()?, compile(&pattern, &flags)?);
+        let path = path.checked()?;
+        let pattern = compile(&pattern, &flags)?;
         if append_if_not_found && prepend_if_not_found {
             return Err(invalid(
                 "choose one of append_if_not_found and prepend_if_not_found",
@@ -139,7 +140,8 @@ fn compile(pattern: &str, flags: &[Flag]) -> Answer<Regex> {
 /// for an empty one.
 fn template(repl: &str, pattern: &Regex) -> Answer<String> {
     let escapes = regex::Regex::new(r"\$|\\(?:([1-9][0-9]?)|g<(\w+)>|[nrt\\])")?;
-    let (mut template, mut done) = (String::new(), 0);
+    let mut template = String::new();
+    let mut done = 0;
     for escape in escapes.captures_iter(repl) {
         let whole = escape.get_match();
         template += &repl[done..whole.start()];
@@ -172,8 +174,8 @@ fn add_line(content: &mut Vec<u8>, line: &str, at_end: bool) -> Answer<()> {
     if at_end && content.last().is_some_and(|last| *last != b'\n') {
         content.push(b'\n');
     }
-    let place = if at_end { content.len() } else { 0 };
-    content.splice(place..place, line.bytes().chain([b'\n']));
+    let offset = if at_end { content.len() } else { 0 };
+    content.splice(offset..offset, line.bytes().chain([b'\n']));
     Ok(())
 }
 

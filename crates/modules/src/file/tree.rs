@@ -75,7 +75,8 @@ functions!(
         recurse: bool,
         remove_existing: bool,
     ) -> Answer<bool> {
-        let (src, dst) = (src.checked()?, entry(dst)?);
+        let src = src.checked()?;
+        let dst = entry(dst)?;
         let src = fs::canonicalize(&src).about("read", &src)?;
         if !src.is_dir() && !dst.is_dir() {
             return copy_file(&job, &src, &staged::resolve(&dst).about("write", &dst)?)
@@ -98,7 +99,8 @@ functions!(
 
     /// Renames a file or a folder, within one file system.
     fn rename(src: Absolute, dst: Absolute) -> Answer<bool> {
-        let (src, dst) = (src.checked()?, dst.checked()?);
+        let src = src.checked()?;
+        let dst = dst.checked()?;
         fs::rename(&src, &dst).map_err(|error| not_moved(&src, &dst, &error))?;
         Ok(true)
     }
@@ -106,7 +108,8 @@ functions!(
     /// Moves a file or a folder, into `dst` if that is a folder, and also across file systems.
     /// Returns `result` and `comment`.
     fn r#move(job: Job, src: Absolute, dst: Absolute) -> Answer<Value> {
-        let (src, mut dst) = (entry(src)?, dst.checked()?);
+        let src = entry(src)?;
+        let mut dst = dst.checked()?;
         let comment = format!("'{}' moved to '{}'", src.display(), dst.display());
         if dst.is_dir() {
             dst.extend(src.file_name());
@@ -130,7 +133,8 @@ functions!(
     /// Makes `path` a symbolic link to `src`. With `force` or `atomic`, it replaces a file or
     /// another link, in one step.
     fn symlink(src: String, path: Absolute, force: bool, atomic: bool) -> Answer<bool> {
-        let (target, path) = (Path::new(&src), path.checked()?);
+        let target = Path::new(&src);
+        let path = path.checked()?;
         if force || atomic {
             replace_with_link(target, &path)?;
         } else if !fs::read_link(&path).is_ok_and(|found| found == target) {
@@ -152,7 +156,7 @@ fn entry(path: Absolute) -> Answer<PathBuf> {
     Ok(path)
 }
 
-/// Without links, although its last parts need not exist.
+/// The path with all symbolic links resolved. Its last parts need not exist.
 fn real_path(path: &Path) -> Answer<PathBuf> {
     let found = path
         .ancestors()

@@ -37,10 +37,8 @@ pub(super) fn gather(config: &MinionConfig) -> Grains {
         ),
     }
     if let Ok(system) = uname() {
-        let (name, arch) = (
-            system.nodename().to_string_lossy(),
-            system.machine().to_string_lossy(),
-        );
+        let name = system.nodename().to_string_lossy();
+        let arch = system.machine().to_string_lossy();
         facts.set("localhost", &*name);
         facts.set("nodename", &*name);
         facts.set("kernel", system.sysname().to_string_lossy());

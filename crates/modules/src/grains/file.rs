@@ -117,7 +117,7 @@ fn edit(text: &str, name: &str, value: Option<&Value>) -> String {
     let start = lines.iter().position(starts_it).unwrap_or(lines.len());
     let mut end = lines.len().min(start + 1);
     end += lines[end..].iter().take_while(goes_on).count();
-    // Remarks after its last value belong to what follows.
+    // Comments and blank lines after the grain's last value belong to the next grain.
     end -= lines[start..end]
         .iter()
         .rev()

@@ -78,7 +78,8 @@ fn list(addresses: impl Iterator<Item = IpAddr>, wanted: fn(&IpAddr) -> bool) ->
 
 /// The node's full name and its addresses, by the text of `/etc/hosts`.
 fn identify(node: &str, hosts: &str) -> (String, Vec<IpAddr>) {
-    let (mut fqdn, mut addresses) = (node, Vec::new());
+    let mut fqdn = node;
+    let mut addresses = Vec::new();
     let is_full_name = |name: &&str| {
         name.strip_prefix(node)
             .is_some_and(|rest| rest.starts_with('.'))
@@ -123,7 +124,8 @@ mod tests {
     #[test]
     fn the_full_name_comes_from_the_hosts_file() {
         let hosts = "127.0.0.1 localhost.localdomain db\n#10.0.0.9 web.old web\n10.0.0.1 web.example.com web # db";
-        let (address, loopback) = (IpAddr::from([10, 0, 0, 1]), IpAddr::from([127, 0, 0, 1]));
+        let address = IpAddr::from([10, 0, 0, 1]);
+        let loopback = IpAddr::from([127, 0, 0, 1]);
         assert_eq!(
             identify("web", hosts),
             ("web.example.com".to_owned(), vec![address])

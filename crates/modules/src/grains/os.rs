@@ -6,10 +6,8 @@ use super::core::Facts;
 
 pub(super) fn add(grains: &mut Facts, os_release: &str, cpu_arch: &str) {
     let field = |name| field(os_release, name);
-    let (id, like) = (
-        field("ID").unwrap_or_default(),
-        field("ID_LIKE").unwrap_or_default(),
-    );
+    let id = field("ID").unwrap_or_default();
+    let like = field("ID_LIKE").unwrap_or_default();
     let full_name = field("NAME").unwrap_or_else(|| "Linux".to_owned());
     let os = short_name(&id, &full_name);
     let family = id

@@ -21,7 +21,7 @@ const WATCH_EVERY: Duration = Duration::from_secs(2);
 const GATHER_EVERY: Duration = Duration::from_secs(5 * 60);
 const LOCK_WAIT: Duration = Duration::from_secs(30);
 
-/// Unless they are async, its methods block.
+/// The minion's grains. The methods that are not async may block.
 pub(crate) struct Store {
     config: Arc<MinionConfig>,
     state: Mutex<State>,
@@ -29,7 +29,7 @@ pub(crate) struct Store {
 }
 
 struct State {
-    /// The grains file's, when `fixed` was read.
+    /// The version that the grains file had when `fixed` was read.
     stamp: Stamp,
     fixed: Grains,
     gathered: Option<Instant>,
@@ -99,7 +99,8 @@ impl Store {
     pub(super) fn edit(&self) -> Answer<Editor<'_>> {
         let folder = &self.config.config_dir;
         let opened = fs::create_dir_all(folder).and_then(|()| File::open(folder));
-        let (lock, start) = (opened.about("open", folder)?, Instant::now());
+        let lock = opened.about("open", folder)?;
+        let start = Instant::now();
         while let Err(error) = lock.try_lock() {
             if matches!(error, TryLockError::Error(_)) || start.elapsed() > LOCK_WAIT {
                 return Err(format!("cannot lock {}: {error}", folder.display()).into());
@@ -115,7 +116,8 @@ impl Store {
     }
 
     fn reload(&self, state: &mut State) -> Answer<()> {
-        // Taken first, so that a change during the read is seen next time.
+        // Note the file's version before reading it, so that a change during the read is seen next
+        // time.
         state.stamp = stamp(&self.config);
         state.fixed = self.read_fixed()?;
         self.gather(state);
@@ -166,7 +168,7 @@ impl Editor<'_> {
             })
             .collect();
         let path = path(&self.store.config);
-        // Held throughout, so that no job sees a change that is then taken back.
+        // Hold the lock throughout, so that no job sees a change that is then undone.
         let mut state = self.store.state.lock();
         let before = files::read(&path)?;
         file::write(&path, &changes)?;

@@ -81,7 +81,7 @@ impl<'a> Key<'a> {
     }
 }
 
-/// A negative one counts from the end.
+/// Reads an index into a list. A negative one counts from the end.
 fn index(items: &[Value], step: &str) -> Option<usize> {
     let number: isize = step.parse().ok()?;
     let start = if number < 0 { items.len() } else { 0 };
@@ -106,12 +106,12 @@ fn graft(
             let named = items
                 .iter()
                 .position(|item| item == step || item.get(step).is_some());
-            let (place, steps) = match (named, index(&items, step)) {
-                (None, Some(place)) => (place, deeper),
+            let (position, steps) = match (named, index(&items, step)) {
+                (None, Some(position)) => (position, deeper),
                 (named, _) => (named.unwrap_or(items.len()), steps),
             };
-            let old = (place < items.len()).then(|| items.remove(place));
-            items.splice(place..place, graft(name, old, steps, new, force)?);
+            let old = (position < items.len()).then(|| items.remove(position));
+            items.splice(position..position, graft(name, old, steps, new, force)?);
             return Ok(Some(items.into()));
         }
         old if new.is_none() => return Ok(old),

@@ -118,7 +118,8 @@ functions!(
 
     /// Removes packages. Those that are not installed are passed over.
     async fn remove(job: Job, name: Names, pkgs: Vec<Name>) -> Answer<Value> {
-        let (names, system) = (join(name, pkgs)?, System::find(&job).await?);
+        let names = join(name, pkgs)?;
+        let system = System::find(&job).await?;
         let _alone = job.context.packages.lock().await;
         uninstall(&system, "remove", &names, &present(&system).await?).await
     }
@@ -126,7 +127,8 @@ functions!(
     /// Removes packages with their config files. For apt it returns two mappings of changes:
     /// `installed`, and `removed` for packages of which only config files were left.
     async fn purge(job: Job, name: Names, pkgs: Vec<Name>) -> Answer<Value> {
-        let (names, system) = (join(name, pkgs)?, System::find(&job).await?);
+        let names = join(name, pkgs)?;
+        let system = System::find(&job).await?;
         let _alone = job.context.packages.lock().await;
         let mut known = present(&system).await?;
         if system.kind == Kind::Dnf {
@@ -220,7 +222,8 @@ fn changes(before: &Packages, after: &Packages) -> Map<String, Value> {
 }
 
 async fn set_held(job: &Job, names: &[Name], hold: bool) -> Answer<Map<String, Value>> {
-    let (system, mut results) = (System::find(job).await?, Map::new());
+    let system = System::find(job).await?;
+    let mut results = Map::new();
     let _alone = job.context.packages.lock().await;
     for package @ Name(name) in names {
         let (changes, state) = match (system.is_held(package).await?, hold) {

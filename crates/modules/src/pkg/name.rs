@@ -33,7 +33,8 @@ impl Parameter for Version {
     const EXPECTED: &'static str =
         "a version such as 1.2-3; one such as 1.10 needs a second pair of quotes";
 
-    /// `1.10` would arrive as the number 1.1, which is another version.
+    /// A version must not be a float: `1.10` would arrive as the number 1.1, which is another
+    /// version.
     fn from_value(value: Value) -> Option<Self> {
         (!value.is_f64()).then(|| word(value, "+-._:~^*").map(Self))?
     }

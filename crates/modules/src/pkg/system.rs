@@ -47,7 +47,8 @@ impl<'a> System<'a> {
                 .unwrap_or("")
         };
         let has = |program| job.context.which(program).is_some();
-        // Either can be installed on the other's distributions.
+        // apt and dnf can each be installed on the other's distributions, so having one proves
+        // little.
         let kind = match (has("apt-get"), has("dnf")) {
             (true, true) if grain("os_family") == "Debian" => Kind::Apt,
             (_, true) => Kind::Dnf,

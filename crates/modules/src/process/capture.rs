@@ -76,7 +76,7 @@ impl Drop for Capture {
     /// inherits it, and discards the rest even after the minion has exited.
     fn drop(&mut self) {
         if let Some(pipe) = self.pipe.take() {
-            // If that fails, closing it is all that is left.
+            // If `cat` cannot be started, the pipe is simply closed.
             let _ = discard_rest(pipe);
         }
     }
@@ -90,6 +90,6 @@ fn discard_rest(pipe: Receiver) -> io::Result<()> {
         .current_dir("/")
         .process_group(0)
         .spawn()?;
-    // Not a task, as the runtime may be shutting down.
+    // Use a thread and not a task, as the runtime may be shutting down.
     thread::Builder::new().spawn(move || cat.wait()).map(drop)
 }

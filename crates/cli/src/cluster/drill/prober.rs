@@ -24,7 +24,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 /// The most minions that an error names.
 const MAX_NAMED: usize = 5;
 
-/// By path.
+/// Each minion's outcome, by its path.
 type Outcomes = BTreeMap<String, Outcome>;
 
 pub(super) struct Prober<'a> {
@@ -207,7 +207,7 @@ impl<'a> Prober<'a> {
     }
 }
 
-/// A bare id would match in every tier.
+/// A target for exactly these paths. An id gets a leading slash, or it would match in every tier.
 fn list(paths: &[String]) -> Target {
     let entry = |path: &String| format!("{}{path},", if path.contains('/') { "" } else { "/" });
     Target::new(

@@ -38,7 +38,7 @@ struct Files<'a> {
 
 pub(super) fn merge(masters: &[Pki]) -> Merged<'_> {
     let mut by_id = BTreeMap::new();
-    for (place, master) in masters.iter().enumerate() {
+    for (index, master) in masters.iter().enumerate() {
         for file in &master.files {
             let files = by_id.entry(&file.id).or_insert_with(|| Files {
                 held: vec![None; masters.len()],
@@ -46,7 +46,7 @@ pub(super) fn merge(masters: &[Pki]) -> Merged<'_> {
             });
             match file.state {
                 KeyState::Denied => files.denied = files.denied.or(file.key.as_ref()),
-                _ => drop(files.held[place].get_or_insert(file)),
+                _ => drop(files.held[index].get_or_insert(file)),
             }
         }
     }
@@ -84,8 +84,8 @@ fn view(file: &KeyFile) -> View {
     }
 }
 
-/// A decision outweighs a pending key, which only says that nobody looked at that master.
-/// Decisions that contradict each other give nothing.
+/// An accept or a reject on one Salt master outweighs a pending key on another, where nobody has
+/// decided yet. If the decisions contradict each other, nothing is imported.
 fn choose<'a>(files: &[&'a KeyFile]) -> Option<(KeyState, &'a MinionPublicKey)> {
     let any = |state| files.iter().any(|file| file.state == state);
     let state = match (any(KeyState::Accepted), any(KeyState::Rejected)) {
@@ -99,7 +99,7 @@ fn choose<'a>(files: &[&'a KeyFile]) -> Option<(KeyState, &'a MinionPublicKey)> 
         .filter(|file| file.state == state)
         .filter_map(|file| file.key.as_ref());
     let first = keys.next()?;
-    // A rejection is of the id, whichever key is offered.
+    // Salt rejects an id, whichever key is offered under it.
     (state == KeyState::Rejected || keys.all(|key| key == first)).then_some((state, first))
 }
 
