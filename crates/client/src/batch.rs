@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep_until};
 use self::wave::{Step, Wave};
 pub use self::window::Size;
 use self::window::Window;
-use crate::Error;
 use crate::job::{Attendance, Labels, MinionResult, Sender, lookup_command};
+use crate::{Error, ErrorKind};
 
 /// Each wave has a connection to the master. Past this many, free slots add up to a larger wave.
 const MAX_WAVES: usize = 256;
@@ -92,7 +92,8 @@ struct Run<'a, O> {
     observer: &'a mut O,
     window: Window<TargetRef>,
     turns: BTreeMap<FleetPath, Turn>,
-    has_published: bool,
+    /// Whether any minion may have been sent the job.
+    has_progress: bool,
     stop: Option<Stop>,
 }
 
@@ -121,7 +122,7 @@ pub async fn run<O: Observer>(
         observer,
         window: Window::new(present, slots, batch.wait),
         turns: BTreeMap::new(),
-        has_published: false,
+        has_progress: false,
         stop: None,
     };
     let mut waves = FuturesUnordered::new();
@@ -167,6 +168,9 @@ impl<O: Observer> Run<'_, O> {
 
     fn halt(&mut self, stop: Stop) {
         self.window.close();
+        if let Stop::Failed(error) = &stop {
+            self.has_progress |= error.kind() == ErrorKind::OutcomeUnknown;
+        }
         if !matches!(self.stop, Some(Stop::Failed(_))) {
             self.stop = Some(stop);
         }
@@ -181,7 +185,7 @@ impl<O: Observer> Run<'_, O> {
         }
         for result in &step.results {
             self.turns.remove(&result.minion);
-            // A minion that may still be at work keeps its slot: no more than the size may run at once.
+            // A minion that may still be at work keeps its slot: the size limits how many run.
             if !(self.has_effects && matches!(result.retcode, Err("unreachable" | "running"))) {
                 self.window.release(now);
             }
@@ -189,7 +193,7 @@ impl<O: Observer> Run<'_, O> {
         self.observer.add(step.results, step.jid)?;
         if let Some(jid) = step.jid.filter(|_| !step.started.is_empty()) {
             self.mark(&step.started, Turn::Sent(jid));
-            self.has_published = true;
+            self.has_progress = true;
             self.observer.published(jid)?;
         }
         if let Some(Wave::Confirmed(targets)) = &step.next {
@@ -206,7 +210,7 @@ impl<O: Observer> Run<'_, O> {
     /// Gives a result to each minion that has none yet.
     fn conclude(self) -> Result<Ending, O::Error> {
         let stop = self.stop.map(|stop| match stop {
-            Stop::Failed(error) => Stop::Failed(error.after_progress(self.has_published)),
+            Stop::Failed(error) => Stop::Failed(error.after_progress(self.has_progress)),
             other => other,
         });
         let mut ending = Ending {

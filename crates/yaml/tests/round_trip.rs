@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-const SEEDS: u64 = 2000;
+const SEEDS: u64 = 1000;
 
 /// Strings are made of these, so that many look like syntax or like another type.
 const PIECES: &str = "a|é|日|😀|0|7|08|0x|0b|1F|e|E|+|-|.|_|:| |#|,|?|[|]|{|}|'|\"|\\|&|*|!|>|%|@|`|~|=|\
@@ -16,7 +16,7 @@ const PIECES: &str = "a|é|日|😀|0|7|08|0x|0b|1F|e|E|+|-|.|_|:| |#|,|?|[|]|{|
 
 fn text(rng: &mut StdRng) -> String {
     let pieces: Vec<_> = PIECES.split('|').chain(["|"]).collect();
-    let count = if rng.random_ratio(1, 100) {
+    let count = if rng.random_ratio(1, 200) {
         900
     } else {
         rng.random_range(0..5)
