@@ -11,6 +11,11 @@ use crate::store::Result;
 use crate::write::pointer;
 use crate::{Batch, Body, Entry, Fact, History};
 
+/// When a job is dropped early, for its size, this much time after its publication counts as
+/// forgotten too. Its ticket was issued a little later, and by another clock, and must not pass for
+/// that of a job which was never recorded.
+const TICKET_MARGIN: Duration = Duration::from_secs(60);
+
 impl History {
     /// Drops whole jobs, in the order in which they arrived, until the first that remains is
     /// younger than `keep` or may still start, and all take at most `max_bytes`.
@@ -20,14 +25,19 @@ impl History {
             let (row_key, row) = row?;
             let row: JobRow = self.decode(&row)?;
             let dropped = self.write(false, |header, batch| {
-                if header.bytes <= max_bytes
-                    && !is_older(row.appended_at, keep.max(row.ttl.unwrap_or_default()))
-                {
+                let is_old = is_older(row.appended_at, keep.max(row.ttl.unwrap_or_default()));
+                if header.bytes <= max_bytes && !is_old {
                     return Ok(false);
                 }
                 self.drop_job(row.job, header, batch)?;
                 batch.insert(row_key.to_vec(), None);
-                header.forgotten_until = header.forgotten_until.max(Some(row.appended_at));
+                let margin = if is_old {
+                    Duration::ZERO
+                } else {
+                    TICKET_MARGIN
+                };
+                let until = row.appended_at.plus(margin);
+                header.forgotten_until = header.forgotten_until.max(Some(until));
                 // The cursors of long-ended feeds go too, or every restart would add one for good.
                 header.feeds.retain(|feed, (_, at)| {
                     *feed == self.own_feed()

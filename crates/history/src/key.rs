@@ -23,7 +23,7 @@ pub(crate) struct Header {
     pub(crate) arrivals: u64,
     /// The size of all jobs' entries. Roster entries do not count.
     pub(crate) bytes: u64,
-    /// When the youngest job that has expired was published.
+    /// See [`crate::History::forgotten_until`].
     pub(crate) forgotten_until: Option<Timestamp>,
     /// Each feed's last entry, and when that arrived.
     pub(crate) feeds: BTreeMap<FeedId, (u64, Timestamp)>,

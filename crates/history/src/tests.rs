@@ -221,3 +221,14 @@ fn a_scan_by_prefix_ends_right_after_a_prefix_of_high_bytes() {
     assert_eq!(key::after_all(b"e\x01\xff\xff"), b"e\x02");
     assert_eq!(key::after_all(b"j"), b"k");
 }
+
+#[test]
+fn a_job_that_is_dropped_for_its_size_is_forgotten_past_the_time_of_its_ticket() {
+    let (history, _folder) = open();
+    let job = publish(&history, 100);
+    history
+        .expire(at(105), Duration::from_secs(3600), 0)
+        .unwrap();
+    assert_eq!(history.job(job.id).unwrap(), None);
+    assert!((Some(at(101))..Some(at(200))).contains(&history.forgotten_until()));
+}
