@@ -212,14 +212,23 @@ impl DispatchState {
 
     pub fn learn(&mut self, job: Arc<Job>, published_at: Timestamp, now: Timestamp) {
         let id = job.id;
-        if let Entry::Vacant(entry) = self.deliveries.entry(id) {
-            self.startable_jobs += usize::from(
-                entry
-                    .insert(Delivery::new(job, published_at, now))
-                    .may_start(now),
-            );
+        let has_new_targets = match self.deliveries.entry(id) {
+            Entry::Occupied(known) => known.into_mut().add_targets(&job),
+            Entry::Vacant(entry) => {
+                let delivery = entry.insert(Delivery::new(job, published_at, now));
+                self.startable_jobs += usize::from(delivery.may_start(now));
+                true
+            }
+        };
+        if has_new_targets {
             self.offer_to_all(id, now);
         }
+    }
+
+    /// Whether this master may yet send the job, and it has side effects.
+    pub fn may_start(&self, job: JobId, now: Timestamp) -> bool {
+        let delivery = self.deliveries.get(&job);
+        delivery.is_some_and(|delivery| delivery.has_effects() && delivery.may_start(now))
     }
 
     /// These minions have completed the job, here or elsewhere.

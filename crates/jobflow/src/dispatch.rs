@@ -113,13 +113,6 @@ impl Dispatch {
         self.ask(invite).await.ok_or(BusDown)
     }
 
-    /// The minions here that are at work on the job, or whose return is on its way.
-    pub async fn running(&self, job: JobId) -> Vec<FleetPath> {
-        self.with_state(move |state| state.running(job))
-            .await
-            .unwrap_or_default()
-    }
-
     pub async fn open_jobs(&self) -> HashSet<JobId> {
         self.with_state(DispatchState::open_jobs)
             .await

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use brine_delivery::master::DispatchState;
 use brine_jobs::Nodegroups;
 use brine_protocol::access::Denial;
 use brine_protocol::operator::{Response, TargetFault};
@@ -79,6 +80,10 @@ pub struct Work {
     pub running: Vec<FleetPath>,
     /// The branches whose live links have the job in hand.
     pub followed: Vec<FleetPath>,
+    /// Whether the job has side effects, and its deadline is still ahead on this master's clock.
+    /// A master of 0.1.0 does not say, and comes to no harm by ignoring it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_start: bool,
 }
 
 pub struct Jobs {
@@ -114,8 +119,12 @@ impl Jobs {
     }
 
     pub async fn work_on(&self, job: JobId) -> Work {
-        let mut work = self.links.work_on(job, self.feeds.tasks.now());
-        work.running.extend(self.dispatch.running(job).await);
+        let now = self.feeds.tasks.now();
+        let mut work = self.links.work_on(job, now);
+        let look = move |state: &mut DispatchState| (state.running(job), state.may_start(job, now));
+        let (running, may_start) = self.dispatch.with_state(look).await.unwrap_or_default();
+        work.running.extend(running);
+        work.may_start = may_start;
         work
     }
 

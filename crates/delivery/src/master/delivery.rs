@@ -1,6 +1,6 @@
 //! How far one job has come with the minions at this master.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -79,6 +79,36 @@ impl Delivery {
             resend_by: now,
             resend_pause: RESEND_AFTER.0,
         }
+    }
+
+    /// Takes in another publication of the job. A retry resolves the target again, and may find
+    /// minions that were accepted in between. Returns whether there are any.
+    pub(super) fn add_targets(&mut self, other: &Job) -> bool {
+        if other.ledger_index <= self.job.ledger_index
+            || (&other.who, &other.target, &other.call)
+                != (&self.job.who, &self.job.target, &self.job.call)
+        {
+            return false;
+        }
+        let is_new = |target: &&TargetRef| {
+            target.path.is_local() && self.job.since(&target.path) < Some(target.since)
+        };
+        let new: Vec<_> = other.matched.targets.iter().filter(is_new).collect();
+        if new.is_empty() {
+            return false;
+        }
+        let job = Arc::make_mut(&mut self.job);
+        job.ledger_index = other.ledger_index;
+        let held = job.matched.targets.drain(..).zip(self.awaited.drain(..));
+        let all: BTreeMap<_, _> = held
+            .chain(new.into_iter().map(|target| (target.clone(), true)))
+            .map(|(target, is_awaited)| (target.path, (target.since, is_awaited)))
+            .collect();
+        for (path, (since, is_awaited)) in all {
+            job.matched.targets.push(TargetRef { path, since });
+            self.awaited.push(is_awaited);
+        }
+        true
     }
 
     pub(super) fn heard(&mut self, minions: Vec<FleetPath>) {

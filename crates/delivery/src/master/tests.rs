@@ -540,3 +540,17 @@ fn a_minion_that_keeps_the_return_of_a_read_only_job_is_told_to_let_it_go() {
     assert_eq!(bench.effects(), ["stored to old"]);
     assert_eq!(bench.store(), []);
 }
+
+#[test]
+fn a_second_publication_reaches_a_minion_that_was_accepted_after_the_first() {
+    let mut bench = Bench::with(&["b"]);
+    let same_job = |job: &mut Job| job.id = JobId([1; 16]);
+    bench.publish_with("?", "cmd.run", same_job);
+    assert_eq!(bench.store(), [Fact::Sent(vec![id("b")])]);
+    bench.accept("a");
+    bench.follow_ledger();
+    bench.attach("a");
+    assert_eq!(bench.store(), []);
+    bench.publish_with("?", "cmd.run", same_job);
+    assert_eq!(bench.store(), [Fact::Sent(vec![id("a")])]);
+}

@@ -117,7 +117,7 @@ impl Jobs {
     /// meanwhile thus shows in one of the two answers.
     pub async fn survey(&self, job: &Job, published_at: Timestamp) -> Result<Survey, FeedError> {
         let feeds = &self.feeds;
-        let at = feeds.tasks.age(published_at);
+        let mut at = feeds.tasks.age(published_at);
         let view = feeds.cluster.view();
         let others = feeds.cluster.others();
         let ask = others.iter().map(|member| async move {
@@ -134,6 +134,12 @@ impl Jobs {
             heard.extend(member);
             work.running.extend(more.running);
             work.followed.extend(more.followed);
+            work.may_start |= more.may_start;
+        }
+        // Masters differ on a job's age, as after a slow pull or a reboot. No minion may be reported
+        // as offline while one of them could still send it the job.
+        if work.may_start {
+            at = at.min(last_start(job).saturating_sub(Duration::from_micros(1)));
         }
         let heard_every_master = heard.len() > others.len();
         // A job published with --allow-stale goes out before any other master knows to whom.
