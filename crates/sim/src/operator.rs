@@ -1,0 +1,225 @@
+//! Operators, who publish jobs and look them up at the upper cluster, and change keys in both.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_access::Rights;
+use brine_jobflow::JobError;
+use brine_jobflow::jobs::{Label, Publisher, Responder, SURVEY_LIMIT, heading};
+use brine_ledger::Action;
+use brine_protocol::access::{Denial, Identity, Realm};
+use brine_protocol::keys::{KeyAction, KeyState};
+use brine_protocol::operator::{Publish, Response};
+use brine_protocol::{FleetPath, Jid, JobId, LogIndex, Timestamp};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::checker::{self, Answer};
+use crate::master::Running;
+use crate::tier::Tier;
+use crate::trace::{self, Seen, note};
+use crate::{dice, executor, network, world};
+
+/// How long an operator waits for a master that is frozen.
+const HANG_LIMIT: Duration = Duration::from_secs(3);
+
+/// For how long an operator whose master has died looks for another.
+const RESUME_LIMIT: Duration = Duration::from_secs(15);
+
+pub(crate) struct Operator(Identity, Rights);
+
+impl Operator {
+    pub(crate) fn new(realm: Realm, name: &str) -> Self {
+        let identity = Identity {
+            realm,
+            name: name.into(),
+            groups: Vec::new(),
+        };
+        Self(identity, Rights::unlimited())
+    }
+}
+
+impl Publisher for Operator {
+    fn identity(&self) -> &Identity {
+        &self.0
+    }
+
+    fn rights(&self) -> &Rights {
+        &self.1
+    }
+
+    fn deny(&self, why: &str) -> Denial {
+        Denial(why.into())
+    }
+}
+
+pub(crate) fn last_response(outcome: Result<(), JobError>) -> Response {
+    match outcome {
+        Ok(()) => Response::Done,
+        Err(error) => Response::Error(error.kind().because(error.to_string())),
+    }
+}
+
+/// A job's jid, and the wall time at which a master gave it out.
+#[derive(Clone, Copy)]
+struct Ticket(Jid, Timestamp);
+
+/// One command's attempts to have a job published and reported.
+pub(crate) struct Command {
+    tier: Arc<Tier>,
+    publish: Publish,
+    sent: Duration,
+    ticket: Arc<Mutex<Option<Ticket>>>,
+}
+
+impl Command {
+    pub(crate) fn new(tier: &Arc<Tier>, publish: Publish) -> Self {
+        Self {
+            tier: tier.clone(),
+            publish,
+            sent: executor::now(),
+            ticket: Arc::default(),
+        }
+    }
+
+    /// Publishes the job, and carries it on at other masters as `brine` does. An impatient operator
+    /// leaves the first master at once, as if it hung.
+    pub(crate) async fn run(&self, is_impatient: bool) -> Option<Response> {
+        let patience = if is_impatient {
+            dice::millis(1..=40)
+        } else {
+            Duration::MAX
+        };
+        let mut last = executor::within(patience, self.attempt()).await.flatten();
+        let give_up = executor::now() + RESUME_LIMIT;
+        while last.is_none() && executor::now() < give_up {
+            executor::sleep(dice::millis(1..=300)).await;
+            last = self.attempt().await;
+        }
+        last
+    }
+
+    pub(crate) fn has_ticket(&self) -> bool {
+        self.ticket.lock().is_some()
+    }
+
+    /// Asks one master. Returns its last response, or `None` if it is lost.
+    pub(crate) async fn attempt(&self) -> Option<Response> {
+        let master = self.tier.any_running()?;
+        let publish = Publish {
+            ttl: self.publish.ttl.saturating_sub(executor::now() - self.sent),
+            ..self.publish.clone()
+        };
+        let mut answer = Answer::to_publish(&publish);
+        let ticket = self.ticket.clone();
+        let responses = ask(&master, async move |master, responder| {
+            let (machine, name) = (&master.node.machine, publish.job.0[0]);
+            let held = *ticket.lock();
+            let label = match held {
+                None => Label::New(machine.wall()),
+                Some(Ticket(jid, issued)) => {
+                    trace::count(Seen::JobResumed);
+                    executor::sleep(network::latency()).await;
+                    let age = machine.wall().since(issued).unwrap_or_default();
+                    let issued = master.tasks.now().minus(age);
+                    Label::Ticket { jid, issued }
+                }
+            };
+            note!(
+                "{} is asked to publish job {name}, with a ticket: {}",
+                machine.name,
+                held.is_some()
+            );
+            let operator = Arc::new(Operator::new(Realm::Owner, "root"));
+            let draft = master
+                .jobs
+                .draft(operator, &publish, label, responder)
+                .await?;
+            ticket
+                .lock()
+                .get_or_insert(Ticket(draft.job.jid, machine.wall()));
+            checker::drafted(&master.node, &draft.job);
+            master.jobs.publish(draft, publish.timeout, responder).await
+        });
+        read(&master, responses, &mut answer).await
+    }
+}
+
+/// As `brine-run jobs.lookup_jid`. Returns whether the master answered in full.
+pub(crate) async fn look_up(master: Arc<Running>, job: JobId, mut answer: Answer) -> bool {
+    let responses = ask(&master, async move |master, responder| {
+        master.jobs.require_majority(SURVEY_LIMIT, false).await?;
+        let (job, published_at) = master.feeds.job(job).await?.ok_or(JobError::NoMatch)?;
+        checker::drafted(&master.node, &job);
+        responder.tell(heading(&job)).await?;
+        master
+            .jobs
+            .report_as_it_stands(&job, published_at, responder)
+            .await
+    });
+    matches!(
+        read(&master, responses, &mut answer).await,
+        Some(Response::Done)
+    )
+}
+
+/// Runs `work` in the master's process, until it is done or the operator hangs up.
+fn ask(
+    master: &Arc<Running>,
+    work: impl AsyncFnOnce(&Running, &Responder) -> Result<(), JobError> + 'static,
+) -> (mpsc::Receiver<Response>, oneshot::Sender<()>) {
+    let (responder, responses) = Responder::new();
+    let (connection, hung_up) = oneshot::channel();
+    let running = master.clone();
+    master.node.process.spawn(async move {
+        tokio::select! {
+            biased;
+            _ = hung_up => {}
+            outcome = work(&running, &responder) => drop(responder.tell(last_response(outcome)).await),
+        }
+    });
+    (responses, connection)
+}
+
+async fn read(
+    master: &Running,
+    (mut responses, _connection): (mpsc::Receiver<Response>, oneshot::Sender<()>),
+    answer: &mut Answer,
+) -> Option<Response> {
+    loop {
+        match executor::within(HANG_LIMIT, responses.recv()).await {
+            None if master.node.process.is_running() => {}
+            None | Some(None) => return None,
+            Some(Some(response)) => {
+                let last = response.is_last().then(|| response.clone());
+                answer.take(&master.node, response);
+                if last.is_some() {
+                    return last;
+                }
+            }
+        }
+    }
+}
+
+/// Proposes the action at some master. `None` if the outcome is unknown.
+pub(crate) async fn propose(tier: &Tier, action: Action) -> Option<LogIndex> {
+    let node = tier.any_running()?.node.clone();
+    let (reply, outcome) = oneshot::channel();
+    node.process.spawn(async move {
+        let _ = reply.send(node.propose(action).await);
+    });
+    outcome.await.ok()?
+}
+
+pub(crate) async fn delete_key(tier: &Tier, id: &FleetPath) {
+    let delete = world::change(KeyAction::Delete, id, KeyState::Accepted);
+    if let Some(index) = propose(tier, delete).await {
+        checker::delete_returned(&tier.path_of(id), index);
+    }
+}
+
+pub(crate) async fn accept_key(tier: &Tier, id: &FleetPath) {
+    for action in world::acceptance(id) {
+        propose(tier, action).await;
+    }
+}
