@@ -82,7 +82,7 @@ impl History {
     }
 
     /// Drops the roster entries that `is_dead` picks, given when each was appended, and returns them.
-    pub fn drop_notes(
+    pub fn drop_roster_entries(
         &self,
         is_dead: impl Fn(&RosterEntry, Timestamp) -> bool,
     ) -> Result<Vec<RosterEntry>> {

@@ -145,7 +145,7 @@ impl History {
         Ok(jobs)
     }
 
-    pub fn notes(&self) -> Result<Vec<RosterEntry>> {
+    pub fn roster_entries(&self) -> Result<Vec<RosterEntry>> {
         let mut entries = Vec::new();
         for row in self.scan_all(key::ROSTER) {
             if let Body::Roster(entry) = self.decode::<Entry>(&row?.1)?.body {

@@ -201,8 +201,8 @@ fn only_the_newest_note_is_kept_and_it_outlives_the_jobs_of_its_feed() {
 
     b.expire(at(1_000_000), Duration::ZERO, 0).unwrap();
     copy(&b, &c);
-    assert_eq!(c.notes().unwrap(), [roster_entry(3)]);
-    assert_eq!(c.drop_notes(|_, _| true).unwrap(), [roster_entry(3)]);
+    assert_eq!(c.roster_entries().unwrap(), [roster_entry(3)]);
+    assert_eq!(c.drop_roster_entries(|_, _| true).unwrap(), [roster_entry(3)]);
     assert_eq!(copy(&c, &open().0), 0);
 }
 
@@ -212,7 +212,7 @@ fn a_value_of_a_later_release_is_newer_and_a_damaged_one_is_not() {
     for (value, is_newer) in [(vec![u8::MAX], true), (vec![0; 8], false)] {
         let row = (key::roster_entry(&eu()), Some(value));
         history.disk.write([row].into(), false).unwrap();
-        assert_eq!(history.notes().unwrap_err().is_newer(), is_newer);
+        assert_eq!(history.roster_entries().unwrap_err().is_newer(), is_newer);
     }
 }
 

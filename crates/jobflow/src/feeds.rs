@@ -111,7 +111,7 @@ impl Feeds {
             tasks,
             cluster,
             peers,
-            roster: SharedRoster::new(history.notes()?),
+            roster: SharedRoster::new(history.roster_entries()?),
             history: Arc::new(history),
             subscribers,
             by_job: Waiters::default(),

@@ -140,7 +140,7 @@ impl Feeds {
                 || (entry.listing.is_none() && appended_at < long_ago)
         };
         let dropped = self
-            .with_history(move |history| history.drop_notes(is_dead))
+            .with_history(move |history| history.drop_roster_entries(is_dead))
             .await?;
         self.roster
             .change(|roster| dropped.iter().for_each(|entry| roster.forget(entry)));
