@@ -145,6 +145,17 @@ impl History {
         Ok(jobs)
     }
 
+    /// When the youngest job was published. A master's clock must not restart before this time, or
+    /// that job would have an unknown age.
+    pub fn last_published(&self) -> Result<Option<Timestamp>> {
+        let mut last = None;
+        for row in self.scan(key::JOBS, 0) {
+            let row: JobRow = self.decode(&row?.1)?;
+            last = last.max(Some(row.appended_at));
+        }
+        Ok(last)
+    }
+
     pub fn roster_entries(&self) -> Result<Vec<RosterEntry>> {
         let mut entries = Vec::new();
         for row in self.scan_all(key::ROSTER) {

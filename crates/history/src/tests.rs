@@ -202,7 +202,10 @@ fn only_the_newest_note_is_kept_and_it_outlives_the_jobs_of_its_feed() {
     b.expire(at(1_000_000), Duration::ZERO, 0).unwrap();
     copy(&b, &c);
     assert_eq!(c.roster_entries().unwrap(), [roster_entry(3)]);
-    assert_eq!(c.drop_roster_entries(|_, _| true).unwrap(), [roster_entry(3)]);
+    assert_eq!(
+        c.drop_roster_entries(|_, _| true).unwrap(),
+        [roster_entry(3)]
+    );
     assert_eq!(copy(&c, &open().0), 0);
 }
 
@@ -231,4 +234,14 @@ fn a_job_that_is_dropped_for_its_size_is_forgotten_past_the_time_of_its_ticket()
         .unwrap();
     assert_eq!(history.job(job.id).unwrap(), None);
     assert!((Some(at(101))..Some(at(200))).contains(&history.forgotten_until()));
+}
+
+#[test]
+fn the_last_publication_is_the_latest_and_not_the_last_to_arrive() {
+    let (history, _folder) = open();
+    assert_eq!(history.last_published().unwrap(), None);
+    for seconds in [20, 10] {
+        publish(&history, seconds);
+    }
+    assert_eq!(history.last_published().unwrap(), Some(at(20)));
 }

@@ -46,6 +46,15 @@ impl Clock {
         }
     }
 
+    /// Moves the clock on, if at `uptime` it would read less than `time`. A power cut can come after
+    /// a job is stored and before the next mark.
+    pub fn not_before(self, time: Option<Timestamp>, uptime: Duration) -> Self {
+        match time {
+            Some(reading) if self.at(uptime) < reading => Self { reading, uptime },
+            _ => self,
+        }
+    }
+
     pub fn at(self, uptime: Duration) -> Timestamp {
         self.reading.plus(uptime.saturating_sub(self.uptime))
     }
@@ -104,5 +113,19 @@ mod tests {
         assert_eq!(resume("first", clock(900, 60)), clock(1000, 50));
         assert_eq!(resume("second", clock(900, 20)), clock(1020, 20));
         assert_eq!(resume("second", clock(2000, 20)), clock(2000, 20));
+    }
+
+    #[test]
+    fn the_clock_does_not_restart_before_a_job_that_was_stored_after_its_mark() {
+        let (at, uptime) = (Timestamp::from_micros, Duration::from_micros);
+        let clock = Clock {
+            reading: at(100),
+            uptime: uptime(10),
+        };
+        let restarted = |job| clock.not_before(job, uptime(20)).at(uptime(25));
+        assert_eq!(
+            [None, Some(at(105)), Some(at(200))].map(restarted),
+            [115, 115, 205].map(at)
+        );
     }
 }

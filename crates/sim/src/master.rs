@@ -110,7 +110,13 @@ pub(crate) fn start(tier: &Arc<Tier>, id: NodeId) -> Arc<Running> {
         uptime: machine.uptime(),
     };
     let mark = master.state.lock().mark.clone();
-    let clock = Clock::resume(mark, &machine.boot().to_string(), wall);
+    let last_job = master
+        .disk
+        .written()
+        .last_published()
+        .expect("the history reads what it wrote");
+    let clock =
+        Clock::resume(mark, &machine.boot().to_string(), wall).not_before(last_job, wall.uptime);
     master.mark(clock);
     let now = clock.at(machine.uptime());
     note!("{} starts", machine.name);

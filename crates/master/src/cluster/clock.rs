@@ -26,7 +26,11 @@ fn this_boot() -> String {
 }
 
 impl SteadyClock {
-    pub(crate) fn start(config: &MasterConfig) -> anyhow::Result<Self> {
+    /// `last_job` is when the youngest job in the history was published.
+    pub(crate) fn start(
+        config: &MasterConfig,
+        last_job: Option<Timestamp>,
+    ) -> anyhow::Result<Self> {
         let path = mark_file(config);
         let mark = files::read(&path)?
             .map(|bytes| codec::decode(&bytes))
@@ -36,7 +40,8 @@ impl SteadyClock {
             reading: Timestamp::now(),
             uptime: uptime(),
         };
-        Ok(Self(Clock::resume(mark, &this_boot(), wall)))
+        let clock = Clock::resume(mark, &this_boot(), wall);
+        Ok(Self(clock.not_before(last_job, wall.uptime)))
     }
 
     pub(crate) fn now(self) -> Timestamp {

@@ -6,7 +6,7 @@ use brine_config::MasterConfig;
 use brine_jobflow::dispatch::Inbox;
 use brine_jobflow::feeds::Subscriber;
 use brine_jobflow::{Dispatch, Feeds, Jobs, Links, Tasks, jobs};
-use brine_protocol::{Level, Secret};
+use brine_protocol::{Level, Secret, Timestamp};
 use brine_raft::{Node, Settings, Store};
 use tokio::sync::watch;
 
@@ -42,8 +42,10 @@ pub(super) async fn assemble(
 ) -> anyhow::Result<Assembled> {
     let store = storage::open_ledger(&config)?;
     let history = storage::open_history(&config)?;
+    let last_job = history.last_published().map_err(storage::explain_history)?;
     let events = Arc::new(Events::default());
-    let cluster = Arc::new(start_cluster(config, store, formation, events.clone(), stage).await?);
+    let cluster =
+        Arc::new(start_cluster(config, store, last_job, formation, events.clone(), stage).await?);
     let config = &cluster.config;
     cluster.clock.mark(config).await?;
     check_identity(&cluster)?;
@@ -89,6 +91,7 @@ pub(super) async fn assemble(
 async fn start_cluster(
     config: MasterConfig,
     store: Store,
+    last_job: Option<Timestamp>,
     formation: Option<Arc<Formation>>,
     events: Arc<Events>,
     stage: &watch::Sender<Stage>,
@@ -104,7 +107,7 @@ async fn start_cluster(
         };
     root.keep(&config.daemon.pki_dir)?;
 
-    let clock = SteadyClock::start(&config)?;
+    let clock = SteadyClock::start(&config, last_job)?;
     let replica = Arc::new(Replica::new(clock, move |record| events.record(record)));
     let snapshot_every = config
         .cluster
