@@ -7,6 +7,7 @@ use brine_protocol::NodeId;
 
 use crate::dice;
 use crate::executor::{self, Process};
+use crate::machine::Machine;
 use crate::network::{self, Weather};
 use crate::tier::Tier;
 use crate::trace::{self, Seen, note};
@@ -73,7 +74,7 @@ async fn inflict(world: Arc<World>, kind: Seen) {
     let tier = world.any_tier();
     match kind {
         Seen::MasterCrash | Seen::MasterFreeze | Seen::MasterPowerCut | Seen::BusCrash => {
-            strike_master(&world, tier, tier.any_id(), kind).await;
+            strike_master(&world, tier, victim(tier).await, kind).await;
         }
         Seen::LinkCut => {
             strike_master(
@@ -100,8 +101,24 @@ async fn inflict(world: Arc<World>, kind: Seen) {
                 executor::sleep(dice::millis(0..=500)).await;
             }
         }
-        _ => strike_machines(&world, kind).await,
+        _ if dice::percent(50) => {
+            let master = tier.master(victim(tier).await);
+            strike_machines(&world, &master.machine, kind).await;
+        }
+        _ => strike_machines(&world, *dice::pick(&world.machines()), kind).await,
     }
+}
+
+/// Any master, or the next that stores a fact: it has work in hand that a fault can cut in two.
+async fn victim(tier: &Tier) -> NodeId {
+    if dice::percent(50) {
+        return tier.any_id();
+    }
+    let mut writers = tier.last_writer.subscribe();
+    let _ = writers.changed().await;
+    let writer = *writers.borrow();
+    executor::sleep(dice::micros(0..=5_000)).await;
+    writer
 }
 
 async fn strike_master(world: &World, tier: &Arc<Tier>, id: NodeId, kind: Seen) {
@@ -156,9 +173,8 @@ async fn freeze(process: Process) {
     process.thaw();
 }
 
-async fn strike_machines(world: &World, kind: Seen) {
+async fn strike_machines(world: &World, one: &Arc<Machine>, kind: Seen) {
     let machines = world.machines();
-    let one = *dice::pick(&machines);
     match kind {
         Seen::ClockDrift => {
             record(kind, &one.name);

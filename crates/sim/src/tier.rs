@@ -29,6 +29,8 @@ pub(crate) struct Tier {
     /// Whether the buses drop a deleted minion. Where they do not, Revoked rests on the keys alone.
     pub(crate) buses_revoke: bool,
     pub(crate) plant: Option<Plant>,
+    /// The master that has last stored a fact. Some faults wait for such a moment.
+    pub(crate) last_writer: watch::Sender<NodeId>,
     /// The committed commands. The first has the index 1.
     pub(crate) log: watch::Sender<Vec<Command>>,
     /// The state after all of them.
@@ -70,6 +72,7 @@ impl Tier {
             root_key: dice::bytes().into(),
             buses_revoke: dice::percent(50),
             plant,
+            last_writer: watch::Sender::default(),
             log: watch::Sender::default(),
             ledger: Mutex::default(),
         })

@@ -181,7 +181,7 @@ pub(crate) fn committed(tier: &Tier, index: LogIndex, record: &Record, epoch: Ep
                     }
                 }
                 Event::AesRotated { epoch, salt } => {
-                    drop(keys.salts.insert((tier.name, *epoch), *salt))
+                    keys.salts.insert((tier.name, *epoch), *salt);
                 }
                 Event::LevelRaised { .. } => trace::count(Seen::LevelRaised),
                 _ => {}

@@ -222,6 +222,7 @@ fn hide_deliveries(pulled: &mut Pulled) {
 
 impl Subscriber for Node {
     fn stored(&self, job: JobId, fact: &Fact, appended_at: Timestamp) {
+        self.tier.last_writer.send_replace(self.id);
         checker::stored(self, job, fact, self.now().micros() - appended_at.micros());
     }
 }
