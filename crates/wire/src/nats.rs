@@ -9,6 +9,7 @@ use std::time::Duration;
 use async_nats::{Client, ConnectError, ConnectOptions, Event};
 use brine_protocol::Address;
 use brine_protocol::login::BusAccess;
+use futures_util::future::BoxFuture;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -40,7 +41,14 @@ pub struct BusConnection {
 
 impl BusConnection {
     /// Each subscription will queue at most `queue` messages, and drop the rest.
-    pub async fn open(access: &BusAccess, queue: usize) -> Result<Self, BusConnectError> {
+    ///
+    /// The future is boxed so that the NATS client is compiled once, with this crate, and not again
+    /// with each caller.
+    pub fn open(access: &BusAccess, queue: usize) -> BoxFuture<'_, Result<Self, BusConnectError>> {
+        Box::pin(Self::connect(access, queue))
+    }
+
+    async fn connect(access: &BusAccess, queue: usize) -> Result<Self, BusConnectError> {
         crate::tls::set_default_provider();
         let certificate = certificate_file(&access.certificate)?;
         let path = format!("/proc/self/fd/{}", certificate.as_raw_fd());
