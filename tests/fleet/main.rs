@@ -17,6 +17,7 @@ mod insider;
 mod jobs;
 mod keys;
 mod lab;
+mod levels;
 mod manual;
 mod operations;
 mod policy;

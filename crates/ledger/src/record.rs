@@ -114,7 +114,8 @@ impl Leveled for Event {
             | Self::LoggedOut { .. } => Level::ONE,
             Self::Ca(event) => event.level(),
             Self::MasterJoined { .. } | Self::MasterRemoved { .. } => Level::TWO,
-            Self::ClusterFounded { level, .. } | Self::LevelRaised { level, .. } => *level,
+            Self::ClusterFounded { level, .. } => *level,
+            Self::LevelRaised { level, .. } => Level::TWO.max(*level),
         }
     }
 }

@@ -1,7 +1,9 @@
 use std::collections::{BTreeSet, HashSet};
 
 use brine_protocol::keys::{ImportedKey, KeyAction, KeyRef, KeyState};
-use brine_protocol::{Epoch, FleetPath, KdfSalt, MinionPublicKey, RequestId, Timestamp, codec};
+use brine_protocol::{
+    Epoch, FleetPath, KdfSalt, Level, MinionPublicKey, RequestId, Timestamp, codec,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -51,6 +53,48 @@ fn import(keys: impl IntoIterator<Item = (usize, KeyState, u8)>) -> Action {
     }
 }
 
+#[test]
+fn masters_are_recorded_from_level_2_on_and_the_level_never_falls() {
+    let mut history = History::default();
+    let masters =
+        |nodes: &[u64]| Masters::from_iter(nodes.iter().map(|node| (*node, format!("m{node}"))));
+    let raise = |to| Action::RaiseLevel {
+        to,
+        masters: masters(&[1, 2]),
+    };
+    let join = || Action::RecordJoin {
+        node: 3,
+        name: "m3".into(),
+    };
+    assert_eq!(history.ledger.membership_changes(&masters(&[1, 3])), []);
+    assert_eq!(history.run(join()), Ok(Vec::new()));
+
+    assert_eq!(history.run(raise(Level::TWO)), Ok(vec!["LevelRaised"]));
+    assert_eq!(
+        history.stored[0][0], 2,
+        "0.1.0 must refuse it by its format"
+    );
+    let changes = history.ledger.membership_changes(&masters(&[1, 3]));
+    assert_eq!(changes, [join(), Action::RecordRemoval { node: 2 }]);
+    let mut run_all = || {
+        Vec::from_iter(
+            changes
+                .iter()
+                .flat_map(|change| history.run(change.clone()).unwrap()),
+        )
+    };
+    assert_eq!(run_all(), ["MasterJoined", "MasterRemoved"]);
+    assert!(run_all().is_empty());
+
+    for to in [Level::ONE, Level::TWO] {
+        assert_eq!(history.run(raise(to)), Ok(Vec::new()));
+    }
+    assert_eq!(
+        (history.ledger.level(), history.ledger.masters()),
+        (Level::TWO, &masters(&[1, 3]))
+    );
+}
+
 /// A ledger, and the bytes that a master would have stored for it.
 #[derive(Default)]
 struct History {
@@ -77,7 +121,7 @@ impl History {
 
     fn submit(&mut self, command: &Command) -> Option<Record> {
         let record = self.ledger.decide(command)?;
-        self.stored.push(codec::encode(&record));
+        self.stored.push(codec::encode_leveled(&record));
         self.ledger.apply(self.stored.len() as u64, &record);
         Some(record)
     }

@@ -203,3 +203,14 @@ impl Leveled for Response {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_keep_the_bytes_of_every_release() {
+        brine_golden::check::<Envelope>("raft-request");
+        brine_golden::check::<Response>("raft-response");
+    }
+}

@@ -50,3 +50,14 @@ pub enum Response {
     },
     Failed(String),
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_keep_the_bytes_of_every_release() {
+        brine_golden::check_plain::<Request>("ssh-request");
+        brine_golden::check_plain::<Response>("ssh-response");
+    }
+}

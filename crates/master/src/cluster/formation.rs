@@ -237,3 +237,14 @@ impl Formation {
         .await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_keep_the_bytes_of_every_release() {
+        brine_golden::check::<Intent>("formation-intent");
+        brine_golden::check::<RootKey>("formation-root-key");
+    }
+}

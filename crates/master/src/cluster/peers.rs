@@ -224,3 +224,14 @@ impl Peers for Cluster {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_keep_the_bytes_of_every_release() {
+        brine_golden::check::<Envelope>("peer-request");
+        brine_golden::check::<Option<Response>>("peer-response");
+    }
+}
