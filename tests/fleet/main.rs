@@ -23,7 +23,7 @@ mod operations;
 mod policy;
 mod programs;
 mod promises;
-mod rescue;
+mod restore;
 mod rotation;
 mod salt;
 mod ssh;

@@ -11,16 +11,16 @@ use crate::power::{POWERS, PROBES, name_within};
 use crate::rule::{Limits, Rule, Whole};
 
 #[derive(Debug, thiserror::Error)]
-#[error("{place}: {cause}")]
+#[error("{location}: {cause}")]
 pub struct AclError {
-    place: String,
+    location: String,
     cause: String,
 }
 
 #[derive(Debug, Default)]
 pub struct Acl {
     entries: Vec<Entry>,
-    /// On grants that give nothing.
+    /// A sentence on each grant that gives nothing.
     pub warnings: Vec<String>,
 }
 
@@ -75,20 +75,20 @@ impl Acl {
     pub fn new(entries: &[AclEntry], nodegroups: &Nodegroups) -> Result<Self, AclError> {
         let mut acl = Self::default();
         for entry in entries {
-            let at = |place: &str| {
-                let place = format!("{place}, in the grants of {:?}", entry.subject);
-                move |cause| AclError { place, cause }
+            let at = |location: &str| {
+                let location = format!("{location}, in the grants of {:?}", entry.subject);
+                move |cause| AclError { location, cause }
             };
             let mut rights = Rights::default();
-            for (place, grant) in &entry.grants {
-                let more = compile(grant, nodegroups).map_err(at(place))?;
+            for (location, grant) in &entry.grants {
+                let more = compile(grant, nodegroups).map_err(at(location))?;
                 if more.is_empty() {
                     let warning = "this grants nothing that Brine has".to_owned();
-                    acl.warnings.push(at(place)(warning).to_string());
+                    acl.warnings.push(at(location)(warning).to_string());
                 }
                 rights.add(&more);
             }
-            let first = entry.grants.first().map(|(place, _)| place.as_str());
+            let first = entry.grants.first().map(|(location, _)| location.as_str());
             acl.entries.push(Entry {
                 subject: Subject::new(&entry.subject).map_err(at(first.unwrap_or("the config")))?,
                 rights,
@@ -98,7 +98,7 @@ impl Acl {
         Ok(acl)
     }
 
-    /// The groups that it has entries for.
+    /// The groups that this list has entries for.
     pub fn groups(&self) -> impl Iterator<Item = &str> {
         self.entries
             .iter()
@@ -115,7 +115,7 @@ impl Acl {
         rights
     }
 
-    /// Those rights, as they were typed.
+    /// The operator's grants, as they were typed.
     pub fn written(&self, identity: &Identity) -> Vec<Value> {
         let entries = self.entries_of(identity);
         entries.flat_map(|entry| entry.written.clone()).collect()

@@ -1,6 +1,6 @@
 //! What can be granted on the master itself, under the names of Salt's runners and wheels.
 
-/// Each is named after the first function that needs it.
+/// Each power is named after the first function that needs it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Power {
     ListKeys,
@@ -44,7 +44,7 @@ pub(crate) const PROBES: [(&str, &str); 4] = [
 ];
 
 impl Power {
-    /// The grant that gives it, as it is written in a config.
+    /// The grant that gives this power, as it is written in a config.
     pub fn grant(self) -> String {
         let names = POWERS.iter().filter(|(power, _)| *power == self);
         names
@@ -53,7 +53,8 @@ impl Power {
             .collect()
     }
 
-    /// A change is chosen from a listing, so it brings that with it.
+    /// The power to change keys or certificates includes the power to list them, since a command
+    /// chooses what to change from a listing.
     pub(crate) fn implies(self) -> Option<Self> {
         match self {
             Self::AcceptKeys | Self::RejectKeys | Self::DeleteKeys => Some(Self::ListKeys),

@@ -9,10 +9,10 @@ use brine_protocol::{Call, FleetPath, TargetRef};
 use crate::Power;
 use crate::rule::Rule;
 
-/// The most functions in one job, as on a minion.
+/// The most functions that one job may call. A minion has the same limit.
 const MAX_PARTS: usize = 64;
 
-/// By default, nothing.
+/// The default grants nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Rights {
     is_unlimited: bool,

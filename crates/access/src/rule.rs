@@ -12,7 +12,7 @@ pub(crate) struct Whole(Regex);
 
 impl Whole {
     pub(crate) fn new(text: &str) -> Result<Self, String> {
-        // Checked alone first, since `a)|(b` would break out of the anchors.
+        // The expression is compiled alone first, since `a)|(b` would break out of the anchors.
         let compiled = Regex::new(text).and_then(|_| Regex::new(&format!(r"\A(?:{text})\z")));
         compiled.map(Self).map_err(|_| {
             format!("{text:?} is not a valid regular expression; `.*` matches anything")
@@ -43,7 +43,8 @@ impl Rule {
         self.target.as_ref().is_some_and(Matcher::needs_grains)
     }
 
-    /// Unknown grains cover nothing, or `not G@role:db` would cover a database that has not spoken.
+    /// A target that needs grains covers no minion whose grains are unknown. Otherwise
+    /// `not G@role:db` would cover a database host that has not reported yet.
     pub(crate) fn covers(&self, minion: &FleetPath, listing: Option<&Listing>) -> bool {
         let grains = match listing {
             Some(Listing::Minion { grains, .. }) => grains.as_ref(),
@@ -87,7 +88,7 @@ fn fits(limit: &Option<Whole>, value: Option<&Value>) -> bool {
         Some(Value::Number(number)) => limit.matches(&number.to_string()),
         Some(Value::Bool(true)) => limit.matches("True") || limit.matches("true"),
         Some(Value::Bool(false)) => limit.matches("False") || limit.matches("false"),
-        // A function reads a list or a map by its parts, of which a pattern says nothing.
+        // A list or a map matches no pattern: a function reads its parts, which a pattern cannot check.
         Some(Value::Null | Value::Array(_) | Value::Object(_)) | None => false,
     })
 }

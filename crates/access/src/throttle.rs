@@ -1,10 +1,10 @@
-//! Lets each of many parties do something so often.
+//! Limits how often each of many parties may do something.
 
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-/// With this many parties in debt, others wait too.
+/// The most parties whose used turns are remembered. While there are this many, new ones must wait.
 const MAX_PARTIES: usize = 100_000;
 
 /// Each party has `burst` turns, and gets one back in each `period`.
@@ -48,7 +48,7 @@ impl<K: Eq + Hash> Throttle<K> {
         }
     }
 
-    /// For a turn that is not to count after all.
+    /// Gives back a turn that should not count after all.
     pub fn give_back(&mut self, party: &K) {
         if let Some(rested_at) = self.rested_at.get_mut(party) {
             *rested_at = rested_at.checked_sub(self.period).unwrap_or(*rested_at);

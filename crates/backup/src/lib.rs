@@ -1,7 +1,7 @@
 //! The format of a backup: the root key and every record of the ledger.
 //!
 //! After [`MAGIC`] come frames, each behind its length as four bytes: a [`Preface`] in clear, and
-//! then [`Part`]s, each sealed with its place. A length of zero ends them, and the SHA-256 of all
+//! then [`Part`]s, each sealed with its index. A length of zero ends them, and the SHA-256 of all
 //! before it follows. The seals are what protects the file. The checksum tells damage from a wrong
 //! passphrase, and lets it be checked without one.
 
@@ -129,7 +129,7 @@ impl<R: Read> Frames<R> {
         }
     }
 
-    /// Empty after the last.
+    /// The next frame, which is empty after the last one.
     fn next(&mut self) -> Result<Vec<u8>, BackupError> {
         let length = self
             .read(4)?

@@ -16,9 +16,9 @@ const UNLIMITED: i64 = -1;
 
 pub(crate) struct Claims {
     operator: KeyPair,
-    /// The master and its minions.
+    /// The account of the master and its minions.
     account: KeyPair,
-    /// The master alone: it hears of connections here, and sends revocations.
+    /// The system account, which only the master uses: it hears of connections here, and sends revocations.
     system: KeyPair,
 }
 

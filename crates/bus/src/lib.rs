@@ -85,7 +85,7 @@ pub struct Bus {
     system: BusConnection,
     messages: Subscriber,
     notices: Subscriber,
-    chores: JoinSet<BusError>,
+    watchers: JoinSet<BusError>,
 }
 
 impl Bus {
@@ -118,11 +118,11 @@ impl Bus {
         for connection in [&jobs, &system] {
             round_trip(connection).await.ok_or(BusError::Broken)?;
         }
-        let mut chores = JoinSet::new();
-        chores.spawn(access.clone().push_revocations(system.client.clone()));
-        // Not on the other connection, which stands still while a revocation is checked against
-        // every minion's token.
-        chores.spawn(watch_for_hang(jobs.client.clone()));
+        let mut watchers = JoinSet::new();
+        watchers.spawn(access.clone().push_revocations(system.client.clone()));
+        // The probes use the connection for jobs. The system connection stands still while the
+        // server checks a revocation against every minion's token, and would look hung.
+        watchers.spawn(watch_for_hang(jobs.client.clone()));
         Ok(Self {
             server,
             access,
@@ -130,7 +130,7 @@ impl Bus {
             system,
             messages,
             notices,
-            chores,
+            watchers,
         })
     }
 
@@ -147,7 +147,7 @@ impl Bus {
                 ended = self.server.ended() => return Err(ended),
                 () = self.jobs.broken() => return Err(BusError::Broken),
                 () = self.system.broken() => return Err(BusError::Broken),
-                Some(failed) = self.chores.join_next() => return Err(failed.unwrap_or(BusError::Broken)),
+                Some(failed) = self.watchers.join_next() => return Err(failed.unwrap_or(BusError::Broken)),
                 message = self.messages.next() => read_message(message.ok_or(BusError::Broken)?),
                 notice = self.notices.next() => self.read_notice(&notice.ok_or(BusError::Broken)?),
             };
@@ -181,7 +181,7 @@ impl Bus {
             sent = self.jobs.client.publish(subject, payload.into()) => sent.map_err(|_| BusError::Broken),
             () = self.jobs.broken() => Err(BusError::Broken),
             // A server that hangs fills the queue, and would keep this waiting for ever.
-            Some(failed) = self.chores.join_next() => Err(failed.unwrap_or(BusError::Broken)),
+            Some(failed) = self.watchers.join_next() => Err(failed.unwrap_or(BusError::Broken)),
         }
     }
 

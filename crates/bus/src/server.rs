@@ -98,7 +98,7 @@ impl Server {
             Ok(killed) => return BusError::Ended(killed.to_string()),
             Err(error) => return BusError::Ended(error.to_string()),
         };
-        // Its last words name the cause, and may still be in the pipe.
+        // The server's last lines of output name the cause, and may still be in the pipe.
         while self.last_line.changed().await.is_ok() {}
         BusError::Ended(format!(
             "{status}, after saying {:?}",
@@ -139,7 +139,7 @@ async fn relay_log(stderr: ChildStderr, last_line: watch::Sender<String>) {
     let mut lines = BufReader::new(stderr).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         let line = String::from_utf8_lossy(&line).into_owned();
-        // It quotes what clients sent, hence the escaping.
+        // The server's log quotes what clients sent, so it is escaped.
         tracing::debug!("nats-server: {}", line.escape_debug());
         last_line.send_replace(line);
     }

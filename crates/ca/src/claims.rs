@@ -13,7 +13,7 @@ use x509_parser::x509::{SubjectPublicKeyInfo, X509Name};
 
 use crate::{Result, require, unfit};
 
-/// Below it, 1 and 2 hold facts about a node, and 3 what it is authorised to do.
+/// Under Puppet's OID, the arcs 1 and 2 hold facts about a node, and 3 what it is authorised to do.
 const PUPPET: [u64; 8] = [1, 3, 6, 1, 4, 1, 34380, 1];
 pub(crate) const AUTHORIZATION: u64 = 3;
 
@@ -23,7 +23,7 @@ const MAX_ALT_NAMES: usize = 256;
 pub(crate) struct Claims {
     pub(crate) name: Certname,
     pub(crate) key: Key,
-    /// Without the name itself.
+    /// The alternative names, without the certificate's own name.
     pub(crate) alt_names: Vec<AltName>,
     /// Each one's OID and value.
     pub(crate) extensions: Vec<(Vec<u64>, Vec<u8>)>,
@@ -69,7 +69,7 @@ impl Claims {
                         "it asks to be a CA",
                     )?;
                 }
-                // The CA sets these itself.
+                // The CA sets these extensions itself, whatever a request asks for.
                 ParsedExtension::ExtendedKeyUsage(_) | ParsedExtension::SubjectKeyIdentifier(_) => {
                 }
                 _ if puppet_branch(&arcs).is_some() => {

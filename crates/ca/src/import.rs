@@ -36,7 +36,7 @@ pub fn import(
     let parsed = parsed.collect::<Result<Vec<_>>>()?;
     let crls = text::decode(text::CRL, crls.as_bytes())?;
     let mut found = Vec::new();
-    for (place, ca) in parsed.iter().enumerate() {
+    for (index, ca) in parsed.iter().enumerate() {
         let fault = |cause: &str| {
             unfit(format_args!(
                 "in the bundle, {:?} {cause}",
@@ -50,20 +50,20 @@ pub fn import(
             return Err(fault("may not sign certificates and CRLs"));
         } else if timestamp(ca.validity().not_after) <= now {
             return Err(fault("has expired"));
-        } else if !is_issued_by(ca, parsed.get(place + 1).unwrap_or(ca)) {
+        } else if !is_issued_by(ca, parsed.get(index + 1).unwrap_or(ca)) {
             return Err(fault(
                 "is not followed by its issuer; start with the CA and end with its root",
             ));
         }
         let (der, crl) =
             newest_crl(ca, &crls)?.ok_or_else(|| fault("has no CRL in the CRL chain"))?;
-        if place > 0 && crl.next_update().is_some_and(|end| timestamp(end) <= now) {
+        if index > 0 && crl.next_update().is_some_and(|end| timestamp(end) <= now) {
             return Err(fault("has a CRL that has expired"));
         }
         let is_revoked = |below: &X509Certificate| {
             (crl.iter_revoked_certificates()).any(|one| one.serial() == &below.serial)
         };
-        if let Some(below) = parsed[..place].last().filter(|below| is_revoked(below)) {
+        if let Some(below) = parsed[..index].last().filter(|below| is_revoked(below)) {
             return Err(unfit(format_args!(
                 "in the bundle, {:?} is revoked by its issuer",
                 below.subject().to_string()
@@ -186,7 +186,7 @@ pub(crate) fn name_of(subject: &X509Name) -> Result<DistinguishedName> {
     for attribute in subject.iter_attributes() {
         let part = || {
             let arcs: Vec<_> = attribute.attr_type().iter()?.collect();
-            // The encoder asserts this of an OID.
+            // The DER encoder panics on an OID that fails this check.
             matches!(arcs[..], [0 | 1, 0..40, ..] | [2, 0..1000, ..]).then_some(())?;
             let text = str::from_utf8(attribute.attr_value().data).ok()?;
             let value = match attribute.attr_value().tag() {

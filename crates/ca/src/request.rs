@@ -44,7 +44,7 @@ impl Csr {
         let mut claims = Claims::new(name, &info.subject_pki)?;
         let (asked, others): (Vec<_>, Vec<_>) =
             (info.iter_attributes()).partition(|one| one.oid == OID_PKCS9_EXTENSION_REQUEST);
-        // A policy program must not see one list while another is signed.
+        // Otherwise a policy program could judge one list of extensions while another is signed.
         match asked
             .iter()
             .map(|one| one.parsed_attribute())
@@ -91,7 +91,7 @@ impl Csr {
         self.has_attributes
     }
 
-    /// Fails if it asks for what takes a flag that `terms` lack.
+    /// Fails if the request asks for something that needs a flag which `terms` do not set.
     pub fn check(&self, terms: &SigningTerms) -> Result<()> {
         if !self.claims.alt_names.is_empty() && !terms.allow_alt_names {
             let names: Vec<_> = self

@@ -83,7 +83,7 @@ impl Signer {
         self.expires
     }
 
-    /// `ttl` counts unless the terms have their own.
+    /// The certificate lasts for `ttl`, unless `terms` give another time.
     pub fn sign(
         &self,
         csr: &Csr,
@@ -136,7 +136,7 @@ impl Signer {
         now: Timestamp,
     ) -> Result<(Der, Zeroizing<Vec<u8>>)> {
         let names = names.iter().filter_map(|name| AltName::parse(name).ok());
-        // No certname has a space, so this one can pass for no agent.
+        // The subject holds a space, which no certname does, so it cannot pass for an agent's.
         let (params, pair) = (self.leaf("Brine master", names, ttl, now)?, new_key()?);
         let signed = params.signed_by(&pair, &self.issuer).map_err(unfit)?;
         Ok((Der::new(signed.der().to_vec()), pair.serialize_der().into()))
@@ -244,7 +244,7 @@ fn params(name: &str, serial: &Serial, now: Timestamp, until: Timestamp) -> Cert
     params
 }
 
-/// Within the years that X.509 can write.
+/// Clamps a time to the years that X.509 can write.
 fn date(time: Timestamp) -> OffsetDateTime {
     const END_OF_9999: i64 = 253_402_300_799;
     OffsetDateTime::UNIX_EPOCH

@@ -10,7 +10,7 @@ use x509_parser::extensions::{ParsedExtension, X509Extension};
 use crate::claims::{AUTHORIZATION, AltName, arcs, puppet_branch};
 use crate::{parse, parse_certificate, signer};
 
-/// For bytes that the ledger holds, and which were checked on their way in.
+/// Describes a request or a certificate from the ledger. Its bytes were checked when it was recorded.
 pub fn status(name: &Certname, der: &Der, state: CertState) -> CertStatus {
     let mut status = CertStatus {
         name: name.clone(),

@@ -141,10 +141,10 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(7), ..ProptestConfig::default() })]
 
     #[test]
-    fn no_changed_request_passes_with_other_content(place: prop::sample::Index, flip in 1..=255u8) {
+    fn no_changed_request_passes_with_other_content(index: prop::sample::Index, flip in 1..=255u8) {
         let mut der = request(|params| params.subject_alt_names = vec![dns("a.example")]);
         let content = check(der.clone()).unwrap().record().content;
-        *place.get_mut(&mut der) ^= flip;
+        *index.get_mut(&mut der) ^= flip;
         prop_assert!(check(der).ok().is_none_or(|csr| csr.record().content == content));
     }
 }

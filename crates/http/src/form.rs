@@ -2,7 +2,7 @@
 
 use crate::Head;
 
-/// The parts of the path, each decoded by itself, so that `%2F` parts nothing.
+/// The parts of the path, each decoded by itself, so that `%2F` does not split one.
 pub fn segments(head: &Head) -> Vec<String> {
     let decode = |part| {
         percent_encoding::percent_decode_str(part)

@@ -24,10 +24,10 @@ const MAX_CONNECTIONS: usize = 1024;
 const MAX_CONNECTIONS_OF_ONE: usize = 256;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 
-/// For the handshake, for a request's head, and between requests.
+/// How long a peer has for the handshake, for a request's head, and between requests.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// For a peer that takes no more of an answer.
+/// How long a peer may take nothing of an answer, before it is dropped.
 const STALL_LIMIT_MILLIS: u32 = 60_000;
 
 const ERROR_PAUSE: Duration = Duration::from_millis(100);
@@ -41,12 +41,13 @@ pub enum Security {
 #[derive(Clone)]
 pub struct Peer {
     pub address: IpAddr,
-    /// In DER. The handshake has proved its key, its issuer and its dates.
+    /// The client's certificate, in DER. The handshake has proved its key, its issuer and its dates.
     pub certificate: Option<Arc<[u8]>>,
 }
 
 impl Peer {
-    /// What its limits count under. One IPv6 host has a whole /64.
+    /// The address under which this peer's limits are counted. For IPv6 that is the /64, all of which
+    /// one host can use.
     pub fn network(&self) -> IpAddr {
         match self.address {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),

@@ -1,7 +1,7 @@
-//! The notes that a cluster holds on its minions' grains and on its branches.
+//! The entries that a cluster holds on its minions' grains and on its branches.
 //!
-//! Any master may write a note, and the greater version wins. A master that hears from the source
-//! writes again whenever the winner is not what the source says, so the notes end up true.
+//! Any master may write an entry, and the greater version wins. A master that hears from the source
+//! writes again whenever the winner is not what the source says, so the entries end up true.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +25,7 @@ impl Roster {
         }
     }
 
-    /// What is noted of `path` under the key that was accepted at `holder_since`.
+    /// What is listed for `path` under the key that was accepted at `holder_since`.
     pub fn get(&self, path: &str, holder_since: u64) -> Option<&Listing> {
         let (version, listing) = self.0.get(path)?;
         listing
@@ -39,16 +39,16 @@ impl Roster {
         branch: &'a FleetPath,
         holder_since: u64,
     ) -> impl Iterator<Item = (&'a FleetPath, &'a Listing)> {
-        let notes = self
+        let entries = self
             .0
             .range::<FleetPath, _>(branch..)
             .take_while(|(path, _)| path.as_str().starts_with(branch.as_str()));
-        notes
+        entries
             .filter(move |(_, (version, _))| version.holder_since == holder_since)
             .filter_map(|(path, (_, listing))| Some((path, listing.as_ref()?)))
     }
 
-    /// The note that makes `path` read as `listing`, unless it does already.
+    /// The entry that makes `path` read as `listing`, unless it does already.
     pub fn revise(
         &self,
         path: &FleetPath,
@@ -77,18 +77,18 @@ impl Roster {
     ) -> Vec<(FleetPath, Listing)> {
         let mut whole = Vec::new();
         for (id, since) in accepted {
-            let noted = self.get(id.as_str(), since).cloned();
+            let listed = self.get(id.as_str(), since).cloned();
             if id.is_branch() {
                 whole.push((
                     id.clone(),
-                    noted.unwrap_or(Listing::Branch(BranchListing::Unheard)),
+                    listed.unwrap_or(Listing::Branch(BranchListing::Unheard)),
                 ));
                 let below = self.under(id, since).filter(|(path, _)| *path != id);
                 whole.extend(below.map(|(path, listing)| (path.clone(), listing.clone())));
             } else {
                 whole.push((
                     id.clone(),
-                    noted.unwrap_or(Listing::Minion {
+                    listed.unwrap_or(Listing::Minion {
                         since,
                         grains: None,
                     }),
@@ -98,14 +98,14 @@ impl Roster {
         whole
     }
 
-    /// Drops a note, unless a newer one has come.
-    pub fn forget(&mut self, note: &RosterEntry) {
+    /// Drops an entry, unless a newer one has come.
+    pub fn forget(&mut self, entry: &RosterEntry) {
         if self
             .0
-            .get(&note.path)
-            .is_some_and(|(held, _)| *held == note.version)
+            .get(&entry.path)
+            .is_some_and(|(held, _)| *held == entry.version)
         {
-            self.0.remove(&note.path);
+            self.0.remove(&entry.path);
         }
     }
 }
@@ -150,15 +150,15 @@ mod tests {
             writes in prop::collection::vec((0..3usize, prop::option::of(0..3u64)), 0..12),
         ) {
             let path: FleetPath = "eu/web1".parse().unwrap();
-            let (mut masters, mut notes) = (<[Roster; 3]>::default(), Vec::new());
+            let (mut masters, mut entries) = (<[Roster; 3]>::default(), Vec::new());
             for (writer, since) in writes {
-                let note = masters[writer].revise(&path, since.map(minion).as_ref(), 1, writer as u64);
-                note.iter().for_each(|note| masters[writer].apply(note.clone()));
-                notes.extend(note);
+                let entry = masters[writer].revise(&path, since.map(minion).as_ref(), 1, writer as u64);
+                entry.iter().for_each(|entry| masters[writer].apply(entry.clone()));
+                entries.extend(entry);
             }
             for master in &mut masters {
-                notes.reverse();
-                notes.iter().for_each(|note| master.apply(note.clone()));
+                entries.reverse();
+                entries.iter().for_each(|entry| master.apply(entry.clone()));
             }
             prop_assert!(masters[0] == masters[1] && masters[1] == masters[2]);
             masters[2].apply(masters[0].revise(&path, Some(&minion(9)), 1, 0).unwrap());

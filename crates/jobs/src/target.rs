@@ -18,7 +18,7 @@ use self::grain::GrainTest;
 pub use self::pattern::Glob;
 use self::pattern::Pattern;
 
-/// Each one's expression, as words.
+/// Each nodegroup's expression, as words.
 pub type Nodegroups = BTreeMap<String, Vec<String>>;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,7 +39,7 @@ impl TargetError {
         }
     }
 
-    /// Places an error in a part, which starts at `start`, in the whole.
+    /// Turns an error in a part of the expression, which starts at `start`, into one in the whole.
     fn within(self, whole: &str, start: usize) -> Self {
         Self::new(whole, start + self.offset, self.cause)
     }
@@ -140,7 +140,7 @@ impl Test {
     }
 
     /// Whether it holds for the minions of a branch of which nothing is known, if that can be told.
-    /// An exact id is taken to be elsewhere, or one such branch would fail every job.
+    /// An exact id counts as not being in that branch. Otherwise one such branch would fail every job.
     fn holds_in(&self, branch: &FleetPath) -> Option<bool> {
         let settled_by = |tests: &[Self], decisive: bool| {
             let each: Vec<_> = tests.iter().map(|test| test.holds_in(branch)).collect();
@@ -274,7 +274,7 @@ impl Matcher {
         matched.unknown.sort();
         matched.unknown.dedup();
         matched.shared_ids = Self::shared_ids(&matched.targets, roster);
-        // What was not found keeps its path, and so must whatever has its id.
+        // A listed path that was not found is shown in full, so any target with the same id must be too.
         matched.shared_ids.extend(
             matched
                 .unknown

@@ -9,12 +9,12 @@ use crate::{Event, Ledger, MAX_UNACCEPTED, Refusal};
 impl Ledger {
     /// For each key in turn, its events. One that the ledger has already has none.
     pub fn import(&self, keys: &[ImportedKey]) -> Vec<Result<Vec<Event>, Refusal>> {
-        let (mut places, mut seen) = (HashSet::new(), HashSet::new());
+        let (mut slots, mut seen) = (HashSet::new(), HashSet::new());
         let mut room = MAX_UNACCEPTED.saturating_sub(self.unaccepted);
         keys.iter()
             .map(|offered| {
                 // Each is judged against the state before the command, so two must not overlap.
-                if !places.insert((&offered.id, offered.state == KeyState::Denied))
+                if !slots.insert((&offered.id, offered.state == KeyState::Denied))
                     || !seen.insert((&offered.id, offered.key.fingerprint()))
                 {
                     return Err(Refusal::Repeated);

@@ -64,7 +64,7 @@ pub enum Up {
         #[serde(default, skip_serializing_if = "Level::is_one")]
         level: Level,
     },
-    /// At first the whole roster, and then what changes. `None` strikes a path.
+    /// At first the whole roster, and then what changes. `None` takes a path off it.
     Roster {
         changes: Vec<(FleetPath, Option<Listing>)>,
         /// Whether these bring it up to date.
@@ -102,9 +102,9 @@ pub struct Relayed {
     /// The earliest that its deadline can be on the lower master's clock. It is not a span, as
     /// the message may be held up for any time.
     pub deadline: Timestamp,
-    /// How much later than that the deadline can be.
+    /// How much later than `deadline` the true deadline can be.
     pub slack: Duration,
-    /// How old it is, if it may have been sent down before.
+    /// The job's age, if it may have been sent down before.
     pub age_if_sent: Option<Duration>,
     pub who: String,
     pub allow_stale: bool,

@@ -129,8 +129,8 @@ impl Call {
 
     /// The calls that [`Call::several`] was given, or `None` for a single function.
     pub fn parts(&self) -> Option<Vec<Self>> {
-        let part = |(place, name): (usize, &str)| {
-            let list = self.args.get(place).and_then(Value::as_array);
+        let part = |(index, name): (usize, &str)| {
+            let list = self.args.get(index).and_then(Value::as_array);
             Self::from_list(name, list.map_or(&[], Vec::as_slice))
         };
         self.function

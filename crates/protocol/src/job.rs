@@ -98,7 +98,7 @@ impl Return {
     }
 }
 
-/// A minion's last word on a job.
+/// How a job ended on a minion.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Completion {
     Returned(Return),
@@ -131,7 +131,7 @@ pub enum Outcome {
     Revoked,
     /// A list named it, and no accepted key has that id.
     Unknown,
-    /// Of a branch: it has never said who is in it, so none of them was targeted.
+    /// For a branch: it has never said who is in it, so none of them was targeted.
     Unheard,
     /// Its branch does not let that operator run the job.
     Refused,

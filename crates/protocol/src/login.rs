@@ -116,7 +116,7 @@ pub enum Reply {
     Wait(Wait),
     /// Only the holder of the key can read it: the key has signed this very TLS session.
     Welcome(Box<Grant>),
-    /// In place of a welcome, for a branch: from here on the connection is its link.
+    /// What a branch gets instead of a welcome. From here on the connection is its link.
     Linked,
     /// This master cannot decide now, which says nothing about the key. Try another.
     Unavailable(String),

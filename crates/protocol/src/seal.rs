@@ -29,7 +29,7 @@ pub enum OpenError {
 #[derive(Clone, Copy, Serialize)]
 pub enum Purpose {
     Ticket,
-    /// A part of a backup, by its place.
+    /// A part of a backup, by its index.
     Backup(u64),
     UplinkKey,
     Token,

@@ -26,8 +26,8 @@ pub const MAX_OPEN_JOBS: usize = 4096;
 /// A minion leaves its master after this many heartbeat intervals without an answer.
 pub const MISSED_HEARTBEATS: u32 = 3;
 
-/// How long after a heartbeat that was answered with `rest` a minion still counts on its master.
-/// The rest takes the place of the first interval.
+/// How long a minion stays with a silent master, from the last heartbeat that was answered. That is
+/// the `rest` which the answer allowed, and then the time for the other missed heartbeats.
 pub fn patience(interval: Duration, rest: Duration) -> Duration {
     rest.saturating_add(interval.saturating_mul(MISSED_HEARTBEATS - 1))
 }
@@ -92,7 +92,7 @@ pub enum Down {
     Job(Order),
     /// Asks for a heartbeat now: the master must know that the minion is there, or has news for it.
     Probe,
-    /// The masters lack the grains that the heartbeat named.
+    /// Asks for the grains that the heartbeat named, which the masters lack.
     SendGrains,
     /// The answer to [`Up::WantsCredit`]: the minion may send those bytes now.
     #[serde(rename = "Room")]
@@ -109,7 +109,7 @@ pub struct Pulse {
     pub echo: Duration,
     /// The master's steady clock, on which deadlines are given.
     pub clock: Timestamp,
-    /// The minion's place in the order of attachment; see [`Announcement::attached`].
+    /// The minion's number in the order of attachment; see [`Announcement::attached`].
     pub serial: u64,
     /// False without a quorum, or while it is drained. The minion then looks for a fit master.
     pub is_fit: bool,

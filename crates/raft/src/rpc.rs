@@ -42,9 +42,9 @@ pub(crate) enum Request {
         to: NodeId,
         last: Option<LogId>,
     },
-    /// The rest are for the leader.
+    /// This and the following requests are for the leader.
     HandOver(NodeId),
-    /// Only if the members are still `seen`.
+    /// Takes the node out, but only if the members are still `seen`.
     Remove {
         node: NodeId,
         seen: Vec<NodeId>,
@@ -58,7 +58,7 @@ pub(crate) enum Request {
     Admit {
         node: NodeId,
         contact: Contact,
-        /// A node that has voted and is no member was removed, and stays out.
+        /// False for a node that has voted. If such a node is no member, it was removed, and stays out.
         is_new: bool,
         /// The highest level that the node supports.
         #[serde(default, skip_serializing_if = "Level::is_one")]

@@ -38,7 +38,7 @@ impl Default for NodeInfo {
     }
 }
 
-/// The machine's own bytes.
+/// A command, as bytes that only the [`crate::Machine`] reads.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Command(pub(crate) ByteBuf);
 

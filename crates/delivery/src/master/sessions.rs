@@ -33,7 +33,7 @@ pub(super) struct MinionSession {
     /// The highest level that it understands.
     pub(super) level: Level,
     pub(super) session: Session,
-    /// Its place in the order of attachment, once it has attached.
+    /// Its number in the order of attachment, once it has attached.
     pub(super) serial: Option<u64>,
     pub(super) heard: Timestamp,
     /// It is dropped if nothing is heard until then.

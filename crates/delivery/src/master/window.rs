@@ -35,7 +35,7 @@ pub(super) struct Window<K> {
     /// The bytes that have finished, fading over [`DELAY`].
     finished: usize,
     ticked_at: Option<Timestamp>,
-    /// When one last went or finished, unless that was since the last tick.
+    /// When a transfer last started or ended. `None` if that was since the last tick.
     moved_at: Option<Timestamp>,
     is_stuck: bool,
 }
@@ -56,7 +56,7 @@ impl<K: Clone + Eq + Hash> Window<K> {
         }
     }
 
-    /// One that is waiting keeps its place in the queue, and one under way is left alone.
+    /// Queues a transfer. One that is queued already keeps its turn, and one under way is left alone.
     pub(super) fn ask(&mut self, key: K, bytes: usize) {
         if !self.open.contains_key(&key) && self.waiting.insert(key.clone(), bytes).is_none() {
             self.arrivals += 1;
@@ -69,7 +69,7 @@ impl<K: Clone + Eq + Hash> Window<K> {
         self.open.contains_key(key) || self.waiting.contains_key(key)
     }
 
-    /// The next that may go, if there is room.
+    /// The next transfer that may go, if there is room.
     pub(super) fn admit(&mut self, now: Timestamp) -> Option<K> {
         let least = NARROWEST * if self.is_stuck { WHEN_STUCK } else { 1 };
         if self.open_bytes >= self.finished.clamp(least, WIDEST) {
@@ -86,12 +86,13 @@ impl<K: Clone + Eq + Hash> Window<K> {
         Some(key)
     }
 
-    /// It has arrived.
+    /// The transfer has arrived.
     pub(super) fn finish(&mut self, key: &K) {
         self.finished = self.finished.saturating_add(self.cancel(key));
     }
 
-    /// Frees its place, and returns its bytes. That says nothing of the speed of the bus.
+    /// Takes a transfer out of the window, and returns its bytes. Unlike [`Self::finish`], this does not
+    /// count towards the speed of the bus.
     pub(super) fn cancel(&mut self, key: &K) -> usize {
         let Some((bytes, _)) = self.open.remove(key) else {
             return 0;

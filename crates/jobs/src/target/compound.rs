@@ -4,10 +4,10 @@ use brine_protocol::TargetKind;
 
 use super::{Nodegroups, TargetError, Test};
 
-/// Of parentheses, `not` and nodegroups together.
+/// How deeply parentheses, `not` and nodegroups may nest, all counted together.
 const MAX_DEPTH: usize = 64;
 
-/// With every nodegroup written out.
+/// The most words that an expression may have, with every nodegroup written out.
 const MAX_TERMS: usize = 20_000;
 
 const OPERATORS: [&str; 5] = ["and", "or", "not", "(", ")"];
@@ -73,7 +73,7 @@ impl<'a> Context<'a> {
             return Err(error("this nodegroup holds itself".into()));
         }
         let mut words: Vec<_> = words.iter().map(String::as_str).collect();
-        // Without an operator it is a list of its members.
+        // A nodegroup without an operator is a list of its members.
         if !words.iter().any(|word| OPERATORS.contains(word)) {
             words = words.iter().flat_map(|word| ["or", word]).skip(1).collect();
         }
@@ -106,7 +106,7 @@ impl<'a> Context<'a> {
             ("L", "") => Test::new(TargetKind::List, text, ""),
             ("S", "") => Test::new(TargetKind::Ipcidr, text, ""),
             ("N", "") => self.nodegroup(text),
-            // Read as a glob it would match nothing, and so everything after a `not`.
+            // Such a word is refused. As a glob it would match nothing, and after a `not` everything.
             (letter, "") if letter.starts_with(|c: char| c.is_ascii_uppercase()) => {
                 return Err(TargetError::new(
                     word,
@@ -178,7 +178,7 @@ impl<'p> Parser<'p, '_> {
                 .peek()
                 .filter(|word| !OPERATORS.contains(word))
                 .ok_or_else(|| self.error("expected a target"))?;
-            let term = self.context.term(word).map_err(|error| self.place(error))?;
+            let term = self.context.term(word).map_err(|error| self.index(error))?;
             self.next += 1;
             term
         };
@@ -187,10 +187,10 @@ impl<'p> Parser<'p, '_> {
     }
 
     fn error(&self, cause: impl ToString) -> TargetError {
-        self.place(TargetError::new("", 0, cause))
+        self.index(TargetError::new("", 0, cause))
     }
 
-    fn place(&self, error: TargetError) -> TargetError {
+    fn index(&self, error: TargetError) -> TargetError {
         let start = self.words[..self.next]
             .iter()
             .map(|word| word.chars().count() + 1)

@@ -68,7 +68,7 @@ impl GrainTest {
             .all(|(name, _)| matches!(name[0].as_str(), "id" | "branch"))
     }
 
-    /// For all minions of a branch, if its path alone settles that.
+    /// Whether it matches all minions of a branch or none, if the branch's path alone settles that.
     pub(super) fn holds_in(&self, branch: &FleetPath) -> Option<bool> {
         match &self.readings[..] {
             [(name, _)] if name != &["branch"] => None,

@@ -71,7 +71,7 @@ impl Pattern {
     }
 
     fn compile(text: &str, flags: &str) -> Result<Self, TargetError> {
-        // Checked alone first, since `a)|(b` would break out of the anchor.
+        // The expression is compiled alone first, since `a)|(b` would break out of the anchor.
         let compiled = Regex::new(text).and_then(|_| {
             RegexBuilder::new(&format!("^(?{flags}:{text})"))
                 .backtrack_limit(MAX_BACKTRACKING)
@@ -99,7 +99,7 @@ impl Pattern {
         matches!(self, Self::Glob(glob) if glob.literal().is_some())
     }
 
-    /// False only if no text that it matches can start so.
+    /// Whether a text that it matches might start with this prefix. In doubt the answer is yes.
     pub(super) fn may_start_with(&self, start: &str) -> bool {
         let (glob, start) = match self {
             Self::Glob(glob) => (glob.0.as_str(), start.to_owned()),

@@ -13,7 +13,7 @@ pub const MAX_REQUESTS: usize = 60_000;
 type Decision = Result<Vec<Event>, CaRefusal>;
 
 impl Ca {
-    /// No events means that all is as the order wants it.
+    /// An order that would change nothing yields no events.
     pub fn decide(&self, order: &Order, now: Timestamp) -> Decision {
         let mut events = self.change(&order.action, now)?;
         let (mut last, mut is_due) = (self.crl().map_or(0, |crl| crl.number), false);

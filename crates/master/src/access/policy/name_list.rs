@@ -18,7 +18,7 @@ pub(super) struct NameList {
     globs: Vec<Glob>,
     expressions: Vec<Regex>,
     summary: Option<String>,
-    /// The first entry that could be an id, and more likely is a slip.
+    /// A warning on the first entry that is a valid id but more likely a typing mistake.
     pub(super) doubt: Option<String>,
 }
 
