@@ -13,7 +13,7 @@ const ROWS: Layers = &[
     &["config", "os", "wire", "http", "raft", "history", "bus", "backup"],
     &["upstream", "modules", "client", "ssh", "remote", "jobflow", "daemon"],
     DAEMONS,
-    &["cli", "lab", "sim", "checker"],
+    &["cli", "lab", "sim", "checker", "golden"],
     &[ROOT],
 ];
 

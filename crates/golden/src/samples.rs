@@ -1,62 +1,60 @@
 //! Makes values of any type by playing its deserializer, until every variant has occurred.
 
-use std::collections::BTreeSet;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, VecDeque};
 
 use serde::de::value::{Error, MapDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, IntoDeserializer, Visitor};
 
-/// Far more than it takes to reach the most deeply nested variant.
-const TRIES: u64 = 5000;
+/// The names of all variants of one enum.
+type Variants = &'static [&'static str];
 
 /// Values in which every variant that `T` can hold occurs, each with the variants that it holds.
-/// The first has no `None` and no empty list, and some later one has.
+/// The first half have no `None` and no empty list, and the others have nothing else.
 pub(crate) fn samples<T: DeserializeOwned>() -> Vec<(Vec<&'static str>, T)> {
-    let mut seen = BTreeSet::new();
     let mut samples = Vec::new();
-    for seed in 0..TRIES {
-        let choices = Choices {
-            state: seed.into(),
-            is_sparse: seed % 2 == 1,
-            variants: Vec::new().into(),
-        };
-        let value = T::deserialize(Sampler(&choices)).expect("every sample is valid");
-        let variants = choices.variants.into_inner();
-        let before = seen.len();
-        seen.insert((choices.is_sparse, None));
-        seen.extend(
-            variants
-                .iter()
-                .map(|variant| (choices.is_sparse, Some(*variant))),
-        );
-        if seen.len() > before {
-            samples.push((variants.iter().map(|(_, name)| *name).collect(), value));
+    for is_sparse in [false, true] {
+        let mut planned = BTreeSet::new();
+        let mut plans = VecDeque::from([Vec::new()]);
+        while let Some(plan) = plans.pop_front() {
+            let choices = Choices {
+                plan,
+                is_sparse,
+                counter: Cell::new(samples.len()),
+                made: RefCell::default(),
+            };
+            let value = T::deserialize(Sampler(&choices)).expect("every sample is valid");
+            let made = choices.made.into_inner();
+            planned.extend(made.iter().copied());
+            for (depth, (variants, _)) in made.iter().enumerate() {
+                for other in (0..variants.len()).filter(|&at| planned.insert((variants, at))) {
+                    let before = made[..depth].iter().map(|(_, chosen)| *chosen);
+                    plans.push_back(before.chain([other]).collect());
+                }
+            }
+            samples.push((made.iter().map(|(names, at)| names[*at]).collect(), value));
         }
     }
     samples
 }
 
 struct Choices {
-    state: std::cell::Cell<u64>,
+    /// The variant to choose for each of the first enums that are met. Later ones get their first.
+    plan: Vec<usize>,
     /// Whether options are `None`, lists empty and flags false.
     is_sparse: bool,
-    /// Each variant that was chosen, after all those of its enum.
-    variants: std::cell::RefCell<Vec<(&'static [&'static str], &'static str)>>,
+    counter: Cell<usize>,
+    /// Each enum that was met, and the variant that it got.
+    made: RefCell<Vec<(Variants, usize)>>,
 }
 
 #[derive(Clone, Copy)]
 struct Sampler<'a>(&'a Choices);
 
 impl Sampler<'_> {
-    /// A linear congruential generator, so that the samples never depend on a library's version.
+    /// Neighbouring fields get different values, so that swapping two of them changes the bytes.
     fn below(self, bound: usize) -> usize {
-        let state = self
-            .0
-            .state
-            .get()
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1_442_695_040_888_963_407);
-        self.0.state.set(state);
-        (state >> 33) as usize % bound
+        self.0.counter.replace(self.0.counter.get() + 1) % bound
     }
 
     fn items(self, count: usize) -> SeqDeserializer<impl Iterator<Item = Self>, Error> {
@@ -189,9 +187,10 @@ impl<'de> de::Deserializer<'de> for Sampler<'_> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let name = variants[self.below(variants.len())];
-        self.0.variants.borrow_mut().push((variants, name));
-        visitor.visit_enum(Variant(self, name))
+        let depth = self.0.made.borrow().len();
+        let chosen = self.0.plan.get(depth).copied().unwrap_or(0);
+        self.0.made.borrow_mut().push((variants, chosen));
+        visitor.visit_enum(Variant(self, variants[chosen]))
     }
 }
 
