@@ -65,9 +65,11 @@ fn a_backup_brings_a_wiped_cluster_back_with_no_new_accept() -> Result {
         .as_array()
         .unwrap()
         .split_at(log.as_array().unwrap().len());
+    let events = new.iter().filter_map(|line| line["event"].as_str());
+    let beside_the_masters: Vec<_> = events.filter(|name| !name.starts_with("Master")).collect();
     assert_eq!(
-        (json!(old), new.len(), &new[0]["event"], lab.epoch(1)),
-        (log, 2, &json!("ClusterRestored"), epoch + 1)
+        (json!(old), beside_the_masters, lab.epoch(1)),
+        (log, vec!["ClusterRestored", "AesRotated"], epoch + 1)
     );
     assert_eq!(
         lab.masters[1].query("brine-cluster", &["verify"])["verified"],
