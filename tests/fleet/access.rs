@@ -1,5 +1,6 @@
 //! Who may do what, at the operator socket.
 
+mod shares;
 mod table;
 
 use std::fs;
@@ -202,6 +203,7 @@ fn neither_a_ticket_nor_a_jobs_identity_widens_a_grant() -> Result {
             realm: Realm::External(Backend::Pam),
             name: "ann".into(),
             groups: Vec::new(),
+            sudo_user: None,
         };
         let terms =
             ticket::Terms::new(who, "20260101000000000000".parse()?, Timestamp::now(), &job);

@@ -1,10 +1,12 @@
 //! A fleet in a temporary folder, and the steps that most tests take with it.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
+use std::net::Ipv4Addr;
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
-use std::process::Child;
+use std::process::{Child, Command};
+use std::time::{Duration, UNIX_EPOCH};
 
 use brine_lab::{Daemon, Fleet, Ran, wait_for, wait_until};
 use serde_json::{Value, json};
@@ -222,6 +224,40 @@ pub(crate) fn cause(shown: &Value) -> Option<&str> {
             .split_once(':')?
             .0,
     )
+}
+
+/// Waits until `brine-cluster status` has a warning with these words.
+pub(crate) fn wait_for_warning(master: &Daemon, words: &str) -> Result {
+    let warns = || master.status()["warnings"].to_string().contains(words);
+    Ok(wait_until(&format!("a warning of {words:?}"), warns)?)
+}
+
+/// Gives a daemon a hosts file of its own, which [`write_hosts`] fills.
+pub(crate) fn use_hosts(daemon: &mut Daemon, hosts: &Path) -> Result {
+    const NSS_WRAPPER: &str = "libnss_wrapper.so";
+    let loaded = Command::new("true")
+        .env("LD_PRELOAD", NSS_WRAPPER)
+        .output()?;
+    assert!(loaded.stderr.is_empty(), "install libnss-wrapper");
+    daemon.env = vec![
+        ("LD_PRELOAD", NSS_WRAPPER.into()),
+        ("NSS_WRAPPER_HOSTS", hosts.into()),
+    ];
+    Ok(())
+}
+
+/// Names the addresses `master1.brine.test`, `master2.brine.test` and so on.
+pub(crate) fn write_hosts(hosts: &Path, addresses: &[Ipv4Addr]) -> Result {
+    let staged = hosts.with_extension("new");
+    let line = |(address, number)| format!("{address} master{number}.brine.test\n");
+    fs::write(
+        &staged,
+        String::from_iter(addresses.iter().zip(1..).map(line)),
+    )?;
+    // The file is read again only if its time differs by whole seconds.
+    let time = UNIX_EPOCH + Duration::from_secs(addresses[0].to_bits().into());
+    File::open(&staged)?.set_modified(time)?;
+    Ok(fs::rename(staged, hosts)?)
 }
 
 pub(crate) fn wait_for_words(daemon: &Daemon, words: &str) -> Result {

@@ -30,15 +30,18 @@ fn ask(master: &Daemon, request: Vec<u8>) -> Result<Vec<Response>> {
 /// A job for every minion that only those of level 2 may run. Each start adds a line to `starts`.
 fn job_of_level_2(lab: &Lab) -> Vec<u8> {
     let command = format!("echo >> {}", lab.file("starts").display());
-    codec::encode_request(&Request::Publish(Publish {
-        job: JobId::random(),
-        target: Target::new(TargetKind::Glob, "*"),
-        call: Call::from_list("cmd.run", &[command.into()]),
-        ttl: Duration::from_secs(15),
-        timeout: Some(Duration::from_secs(15)),
-        allow_stale: false,
-        needs: Level::TWO,
-    }))
+    codec::encode_request(
+        &Request::Publish(Publish {
+            job: JobId::random(),
+            target: Target::new(TargetKind::Glob, "*"),
+            call: Call::from_list("cmd.run", &[command.into()]),
+            ttl: Duration::from_secs(15),
+            timeout: Some(Duration::from_secs(15)),
+            allow_stale: false,
+            needs: Level::TWO,
+        }),
+        None,
+    )
 }
 
 fn failure(answer: &[Response]) -> (Option<FailureKind>, &str) {
@@ -130,7 +133,7 @@ fn a_master_refuses_what_is_above_its_release_or_its_cluster_and_can_go_back_unt
         kind == Some(FailureKind::NeedsUpgrade) && message.contains("`brine-cluster upgrade`"),
         "{answer:?}"
     );
-    let mut later = codec::encode_request(&Request::Status);
+    let mut later = codec::encode_request(&Request::Status, None);
     later[0] = Level::HIGHEST.0 + 1;
     assert_eq!(
         failure(&ask(&lab.masters[0], later)?).0,

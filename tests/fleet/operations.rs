@@ -149,7 +149,8 @@ fn a_rolling_restart_fails_no_command_also_on_the_master_that_restarts() -> Resu
     })
 }
 
-fn get(lab: &Lab, master: usize, path: &str) -> Result<String> {
+/// From the `metrics_port` 9100.
+pub(crate) fn get(lab: &Lab, master: usize, path: &str) -> Result<String> {
     let (mut stream, mut answer) = (
         TcpStream::connect((lab.address(master), 9100))?,
         String::new(),

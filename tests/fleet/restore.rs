@@ -9,7 +9,7 @@ use brine_lab::{Daemon, Ran, wait_until};
 use serde_json::json;
 
 use crate::Result;
-use crate::lab::{Lab, PATIENT};
+use crate::lab::{Lab, PATIENT, wait_for_warning, wait_for_words};
 
 #[track_caller]
 fn assert_fails(ran: Ran, words: &str) {
@@ -256,4 +256,47 @@ fn a_damaged_ledger_stops_its_master_and_no_other() -> Result {
         lab.wait_for_keys(1, "minions", 1)?;
     }
     lab.ping(1, &["a"])
+}
+
+#[test]
+fn a_master_starts_on_logs_that_end_in_a_torn_write() -> Result {
+    let mut lab = Lab::start(1, &["a"])?;
+    let jid = lab.publish(0, &[PATIENT, "a", "cmd.run", "echo kept"])?;
+    wait_until("the return", || lab.look_up(0, &jid)["a"] == "kept")?;
+    lab.masters[0].kill();
+    for store in ["ledger", "jobs"] {
+        let path = write_ahead_log(&lab.masters[0], store)?;
+        // The header of a record of 100 bytes, of which 20 reached the disk.
+        let torn = [&[1, 2, 3, 4, 100, 0, 1][..], &[7; 20], &[0; 80]].concat();
+        fs::write(&path, [fs::read(&path)?, torn].concat())?;
+    }
+    lab.masters[0].start()?;
+    lab.wait_for_keys(0, "minions", 1)?;
+    assert_eq!(lab.look_up(0, &jid)["a"], "kept");
+    assert_eq!(lab.masters[0].console().matches("torn write").count(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_damaged_job_history_is_set_aside_and_fetched_again() -> Result {
+    let mut lab = Lab::start(3, &["a"])?;
+    let jid = lab.publish(1, &[PATIENT, "a", "cmd.run", "echo kept"])?;
+    for master in 0..3 {
+        wait_until("the return", || lab.look_up(master, &jid)["a"] == "kept")?;
+    }
+    lab.masters[1].kill();
+    let path = write_ahead_log(&lab.masters[1], "jobs")?;
+    let mut log = fs::read(&path)?;
+    log[10] ^= 0xff;
+    fs::write(path, log)?;
+
+    lab.masters[1].start()?;
+    wait_for_words(&lab.masters[1], "the job history is damaged")?;
+    wait_for_warning(&lab.masters[0], "jobs.damaged-")?;
+    lab.ping(1, &["a"])?;
+    lab.masters[0].kill();
+    lab.masters[2].kill();
+    let alone = lab.masters[1].query("brine-run", &["--allow-stale", "jobs.lookup_jid", &jid]);
+    assert_eq!(alone, json!({"a": "kept"}));
+    Ok(())
 }

@@ -5,6 +5,7 @@
 pub enum Power {
     ListKeys,
     AcceptKeys,
+    AdmitBranches,
     RejectKeys,
     DeleteKeys,
     RotateAesKey,
@@ -19,9 +20,10 @@ pub enum Power {
 }
 
 #[rustfmt::skip]
-pub(crate) const POWERS: [(Power, &[&str]); 13] = [
+pub(crate) const POWERS: [(Power, &[&str]); 14] = [
     (Power::ListKeys, &["key.list", "key.list_all", "key.name_match", "key.finger", "key.print", "key.key_str", "key.log"]),
     (Power::AcceptKeys, &["key.accept", "key.accept_dict"]),
+    (Power::AdmitBranches, &["key.admit_branch"]),
     (Power::RejectKeys, &["key.reject", "key.reject_dict"]),
     (Power::DeleteKeys, &["key.delete", "key.delete_dict"]),
     (Power::RotateAesKey, &["key.rotate"]),

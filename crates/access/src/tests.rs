@@ -27,6 +27,7 @@ fn user(name: &str, groups: &[&str]) -> Identity {
         realm: Realm::Local,
         name: name.into(),
         groups: groups.iter().map(|group| group.to_string()).collect(),
+        sudo_user: None,
     }
 }
 

@@ -53,11 +53,20 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
         tracing::info!("{}", harmless(&notice.to_string()))
     });
     let api = Arc::new(Api::new(master, &config));
+    let (reloaded, dir) = (api.clone(), config_dir.to_owned());
+    let reload = move || match MasterConfig::load(&dir) {
+        Ok(loaded) => {
+            reloaded.logins.reload(loaded.config.access);
+            tracing::warn!("read external_auth again");
+        }
+        Err(error) => tracing::error!("external_auth stays as it was: {}", log::Chain(&error)),
+    };
     let handle = move |peer, head, body| api.clone().respond(peer, head, body);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .build()?;
     let outcome = runtime.block_on(async {
+        log::on_hang_up(reload)?;
         let mut stop = StopSignals::listen()?;
         listener.set_nonblocking(true)?;
         let listener = TcpListener::from_std(listener)?;

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_access::Throttle;
-use brine_client::ErrorKind;
+use brine_client::{Connection, Error, ErrorKind};
 use brine_config::AccessConfig;
 use brine_http::{Peer, StatusCode};
 use brine_os::process::groups_of;
 use brine_protocol::Value;
 use brine_protocol::access::{Backend, Token};
-use brine_protocol::operator::Request;
+use brine_protocol::operator::{KeyRequest, Request, Response};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
@@ -64,12 +64,12 @@ impl Proof {
 }
 
 pub(crate) struct Logins {
-    config: AccessConfig,
+    config: Mutex<AccessConfig>,
     checks: Arc<Semaphore>,
     limits: Mutex<Limits>,
 }
 
-/// A turn is taken before a password is checked, and given back if it was right.
+/// A turn is taken before a password is checked, and given back if the master gave a token.
 struct Limits {
     by_network: Throttle<IpAddr>,
     /// Refills faster than `by_network`, so that one address alone cannot lock a user out.
@@ -100,7 +100,7 @@ impl Limits {
 
 /// The answer to every wrong login. A user without grants gets it for the right password too, so
 /// that the API cannot be used to guess root's.
-pub(crate) fn refused() -> ApiError {
+fn refused() -> ApiError {
     ApiError::unauthorized("could not authenticate with these credentials")
 }
 
@@ -112,18 +112,24 @@ fn too_many(wait: Duration) -> ApiError {
 impl Logins {
     pub(crate) fn new(config: AccessConfig) -> Self {
         Self {
-            config,
+            config: config.into(),
             checks: Arc::new(Semaphore::new(CHECKS_AT_ONCE)),
             limits: Mutex::new(Limits::new()),
         }
     }
 
-    /// The request by which to vouch for the user. Every wrong login gets the same answer.
-    pub(crate) async fn check(
+    pub(crate) fn reload(&self, config: AccessConfig) {
+        *self.config.lock() = config;
+    }
+
+    /// Returns what `master` says to a user with the right password. A wrong one has the same costs
+    /// and the same answers as a right one without grants.
+    pub(crate) async fn log_in(
         &self,
+        master: &Connection,
         peer: &Peer,
         credentials: Credentials,
-    ) -> Result<Request, ApiError> {
+    ) -> Result<Option<Response>, ApiError> {
         let network = peer.network();
         let address = peer.address;
         let name: String = credentials.name.chars().take(MAX_NAME_BYTES).collect();
@@ -133,23 +139,37 @@ impl Logins {
             .lock()
             .begin(network, &name, Instant::now())
             .map_err(too_many)?;
-        let config = self.config.clone();
+        let config = self.config.lock().clone();
         // The check holds the permit until it ends, as it goes on if the caller hangs up.
         let checked =
             spawn_blocking(move || (verify(&config, &credentials, address), permit).0).await;
         match checked.map_err(anyhow::Error::from).flatten() {
             Ok(Some(request)) => {
-                self.limits
-                    .lock()
-                    .succeed(network, &name, Instant::now())
-                    .map_err(too_many)?;
-                return Ok(request);
+                let answer = match master.ask_one(&request).await {
+                    Err(Error::Denied(_)) => return Err(refused()),
+                    other => other?,
+                };
+                let counted = self.limits.lock().succeed(network, &name, Instant::now());
+                return counted.map(|()| answer).map_err(too_many);
             }
             Ok(None) => tracing::warn!("refused the login of {name:?} from {address}"),
             Err(error) => {
                 tracing::error!("refused the login of {name:?} from {address}: {error:#}")
             }
         }
+        // While the master is down, a right password fails with that. So must a wrong one.
+        let request = KeyRequest::List {
+            globs: Vec::new(),
+            with_public_keys: false,
+            allow_stale: true,
+            at: None,
+        };
+        master
+            .ask_one(&Request::Keys {
+                branch: None,
+                request,
+            })
+            .await?;
         Err(refused())
     }
 }

@@ -5,7 +5,7 @@ mod credentials;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_access::Throttle;
+use brine_access::{Shares, Throttle};
 use brine_client::events::{Event, Heard, Listener};
 use brine_client::{Connection, ErrorKind};
 use brine_config::{ApiTls, MasterConfig};
@@ -18,7 +18,6 @@ use brine_yaml::Emitter;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::sync::Semaphore;
 
 use crate::body::{self, Fields};
 use crate::clients::{self, wheel};
@@ -26,16 +25,16 @@ use crate::error::ApiError;
 use crate::login::{Logins, Proof};
 use crate::lowstate::{CLIENTS, Lowstate};
 
-/// Requests that are being carried out, also for callers that have hung up.
-const MAX_RUNNING: usize = 512;
+/// Requests that are being carried out, also for callers that have hung up. One user alone gets 576.
+const MAX_RUNNING: usize = 768;
 
 pub(crate) struct Api {
     master: Connection,
-    logins: Logins,
+    pub(crate) logins: Logins,
     clients: Vec<&'static str>,
     max_body_bytes: usize,
     cookie_terms: &'static str,
-    running: Arc<Semaphore>,
+    running: Shares<String>,
     log: Mutex<Throttle<()>>,
 }
 
@@ -61,7 +60,7 @@ impl Api {
                 ApiTls::Off => "Path=/; HttpOnly; SameSite=Strict",
                 _ => "Path=/; HttpOnly; SameSite=Strict; Secure",
             },
-            running: Arc::new(Semaphore::new(MAX_RUNNING)),
+            running: Shares::new(MAX_RUNNING),
             log: Mutex::new(Throttle::new(1000, Duration::from_millis(100))),
         }
     }
@@ -105,17 +104,15 @@ impl Exchange<'_> {
             ("POST", ["run"]) => self.run(body).await,
             (method, path) => {
                 let token = self.token().ok_or_else(no_credentials)?;
-                self.api
-                    .master
-                    .ask_one(&Request::CheckToken(token.clone()))
-                    .await?;
-                self.route_with_token(token, method, path, body).await
+                let user = self.check_token(&token).await?;
+                self.route_with_token(user, token, method, path, body).await
             }
         }
     }
 
     async fn route_with_token(
         &self,
+        user: String,
         token: Token,
         method: &str,
         path: &[&str],
@@ -139,7 +136,7 @@ impl Exchange<'_> {
                     );
                 }
                 let work = all.into_iter().map(|fields| (client.clone(), fields));
-                return self.carry_out(work.collect(), !path.is_empty()).await;
+                return self.carry_out(user, work.collect(), !path.is_empty()).await;
             }
             ("GET", ["minions", id @ ..]) => {
                 let target = if id.is_empty() {
@@ -154,7 +151,7 @@ impl Exchange<'_> {
                 ];
                 let fields = fields.map(|(name, value)| (name.to_owned(), value.into()));
                 return self
-                    .carry_out(vec![(client, Fields::from_iter(fields))], false)
+                    .carry_out(user, vec![(client, Fields::from_iter(fields))], false)
                     .await;
             }
             ("GET", ["jobs"]) => json!({ "return": [runner("jobs.list_jobs", &[]).await?] }),
@@ -208,6 +205,7 @@ impl Exchange<'_> {
     /// Nothing runs unless all are well formed. They then run in order, up to the first failure.
     async fn carry_out(
         &self,
+        user: String,
         work: Vec<(Connection, Fields)>,
         links_jobs: bool,
     ) -> Result<Response, ApiError> {
@@ -217,14 +215,14 @@ impl Exchange<'_> {
             .map(read)
             .collect::<Result<Vec<_>, String>>();
         let work = work.map_err(ApiError::bad_request)?;
-        let busy = |_| {
+        let busy = || {
             ApiError::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 ErrorKind::Limit,
                 "too many requests are under way; nothing was sent",
             )
         };
-        let permit = self.api.running.clone().try_acquire_owned().map_err(busy)?;
+        let permit = self.api.running.take(user).ok_or_else(busy)?;
         // The work has a task of its own, so that a caller that hangs up does not leave it half done.
         let task = tokio::spawn(async move {
             let _permit = permit;

@@ -1,6 +1,6 @@
 //! Who may use the bus.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use async_nats::Client;
@@ -9,16 +9,22 @@ use brine_protocol::{Address, FleetPath, SessionId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::BusError;
 use crate::claims::{self, Claims};
+use crate::{BusError, Gate};
 
 /// The whole list travels with each revocation, at 80 bytes a user. A user that has fallen off
 /// it is revoked again as soon as it connects.
 const MAX_REVOCATIONS: usize = 20_000;
 
+/// With more connections, a minion loses them all, and must log in again. It needs one, but the
+/// server takes minutes to notice those that a flapping link has left behind.
+const MAX_CONNECTIONS_OF_ONE: usize = 16;
+
 pub struct Access {
     pub(crate) claims: Claims,
+    pub gate: Gate,
     certificate: String,
+    client_certificate: String,
     users: Mutex<Users>,
     revoked: Notify,
 }
@@ -27,7 +33,8 @@ pub struct Access {
 #[derive(Default)]
 struct Users {
     by_minion: HashMap<FleetPath, String>,
-    valid: HashSet<String>,
+    /// Each with its minion, and the number of its connections.
+    valid: HashMap<String, (FleetPath, usize)>,
     revoked: VecDeque<String>,
 }
 
@@ -37,12 +44,16 @@ impl Users {
             .by_minion
             .entry(minion.clone())
             .or_insert_with(claims::new_user);
-        self.valid.insert(user.clone());
+        self.valid
+            .entry(user.clone())
+            .or_insert_with(|| (minion.clone(), 0));
         user.clone()
     }
 
     fn revoke(&mut self, user: String) {
-        self.valid.remove(&user);
+        if let Some((minion, _)) = self.valid.remove(&user) {
+            self.by_minion.remove(&minion);
+        }
         if self.revoked.len() == MAX_REVOCATIONS {
             self.revoked.pop_front();
         }
@@ -51,10 +62,12 @@ impl Users {
 }
 
 impl Access {
-    pub(crate) fn new(certificate: String) -> Self {
+    pub(crate) fn new(certificate: String, client_certificate: String) -> Self {
         Self {
             claims: Claims::new(),
+            gate: Gate::default(),
             certificate,
+            client_certificate,
             users: Mutex::default(),
             revoked: Notify::new(),
         }
@@ -67,6 +80,7 @@ impl Access {
         BusAccess {
             address,
             certificate: self.certificate.clone(),
+            client_certificate: self.client_certificate.clone(),
             token,
         }
     }
@@ -80,11 +94,28 @@ impl Access {
         }
     }
 
-    pub(crate) fn check_connected(&self, user: &str) {
+    pub(crate) fn connected(&self, user: &str) {
         let mut users = self.users.lock();
-        if !users.valid.contains(user) {
-            users.revoked.retain(|listed| listed != user);
-            users.revoke(user.to_owned());
+        match users.valid.get_mut(user) {
+            Some((_, connections @ ..MAX_CONNECTIONS_OF_ONE)) => return *connections += 1,
+            Some((minion, _)) => tracing::warn!(
+                "{minion} has over {MAX_CONNECTIONS_OF_ONE} connections to the bus; they are all closed"
+            ),
+            None => users.revoked.retain(|listed| listed != user),
+        }
+        users.revoke(user.to_owned());
+        self.revoked.notify_one();
+    }
+
+    pub(crate) fn disconnected(&self, user: &str) {
+        if let Some((_, connections)) = self.users.lock().valid.get_mut(user) {
+            *connections = connections.saturating_sub(1);
+        }
+    }
+
+    /// The server has read its config again, which holds no revocation.
+    pub(crate) fn reloaded(&self) {
+        if !self.users.lock().revoked.is_empty() {
             self.revoked.notify_one();
         }
     }
@@ -93,6 +124,7 @@ impl Access {
         self.claims.master_tokens().map(|token| BusAccess {
             address: address.clone(),
             certificate: self.certificate.clone(),
+            client_certificate: self.client_certificate.clone(),
             token,
         })
     }

@@ -6,6 +6,7 @@
 
 mod access;
 mod claims;
+mod gate;
 mod server;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -25,6 +26,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 pub use self::access::Access;
+pub use self::gate::Gate;
 use self::server::Server;
 pub use self::server::find_program;
 
@@ -70,6 +72,8 @@ pub enum BusError {
     Connect(#[from] BusConnectError),
     #[error(transparent)]
     File(#[from] FileError),
+    #[error("refused to run nats-server, as others could replace it")]
+    Untrusted(#[from] brine_os::trust::Untrusted),
 }
 
 pub enum Event {
@@ -86,13 +90,17 @@ pub struct Bus {
     messages: Subscriber,
     notices: Subscriber,
     watchers: JoinSet<BusError>,
+    /// What the server was last told.
+    is_open: bool,
 }
 
 impl Bus {
     pub async fn start(settings: &Settings) -> Result<Self, BusError> {
         let certified = brine_wire::tls::self_signed(BusAccess::SERVER_NAME)?;
-        let access = Arc::new(Access::new(certified.cert.pem()));
-        let mut server = Server::start(settings, &access.claims, &certified)?;
+        let client = brine_wire::tls::self_signed("minion.brine.invalid")?;
+        let client_pem = client.cert.pem() + &client.signing_key.serialize_pem();
+        let access = Arc::new(Access::new(certified.cert.pem(), client_pem));
+        let mut server = Server::start(settings, &access.claims, &certified, &client)?;
 
         let address = reachable(settings.listen).into();
         let [jobs, system] = access.for_master(&address);
@@ -131,7 +139,13 @@ impl Bus {
             messages,
             notices,
             watchers,
+            is_open: false,
         })
+    }
+
+    /// The server's release, if a client can crash it before it has logged in.
+    pub fn vulnerable_version(&self) -> Option<String> {
+        Some(self.jobs.client.server_info().version).filter(|version| gate::is_vulnerable(version))
     }
 
     pub fn access(&self) -> &Arc<Access> {
@@ -141,6 +155,7 @@ impl Bus {
     /// After an error the bus is of no more use. Loses nothing when cancelled.
     pub async fn next(&mut self) -> Result<Event, BusError> {
         loop {
+            let mut reloads = self.server.reloads.clone();
             let event = tokio::select! {
                 // A minion's last messages come before the news that it has gone.
                 biased;
@@ -148,6 +163,18 @@ impl Bus {
                 () = self.jobs.broken() => return Err(BusError::Broken),
                 () = self.system.broken() => return Err(BusError::Broken),
                 Some(failed) = self.watchers.join_next() => return Err(failed.unwrap_or(BusError::Broken)),
+                () = self.access.gate.change_due(self.is_open) => {
+                    self.is_open = !self.is_open;
+                    self.access.gate.set(false);
+                    self.server.set_open(self.is_open)?;
+                    None
+                }
+                Ok(()) = reloads.changed() => {
+                    self.server.reloads.mark_unchanged();
+                    self.access.gate.set(self.is_open);
+                    self.access.reloaded();
+                    None
+                }
                 message = self.messages.next() => read_message(message.ok_or(BusError::Broken)?),
                 notice = self.notices.next() => self.read_notice(&notice.ok_or(BusError::Broken)?),
             };
@@ -166,12 +193,12 @@ impl Bus {
         let body: serde_json::Value = serde_json::from_slice(&notice.payload).ok()?;
         let (user, session) = claims::read_tags(&body["client"]["tags"])?;
         if notice.subject.ends_with(".CONNECT") {
-            self.access.check_connected(&user);
+            self.access.connected(&user);
         }
-        notice
-            .subject
-            .ends_with(".DISCONNECT")
-            .then_some(Event::Disconnected(session))
+        notice.subject.ends_with(".DISCONNECT").then(|| {
+            self.access.disconnected(&user);
+            Event::Disconnected(session)
+        })
     }
 
     /// Messages reach a minion in the order in which they were published, or not at all.

@@ -1,15 +1,16 @@
 //! The nats-server process.
 
 use std::env;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{self, Path, PathBuf};
 use std::process::Stdio;
 
 use brine_os::files::{self, About, Readers};
+use brine_os::trust::{self, Writers};
 use brine_protocol::session::MAX_MESSAGE_BYTES;
 use nix::sys::prctl;
-use nix::sys::signal::Signal;
-use nix::unistd::{getpid, getppid};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, getpid, getppid};
 use rcgen::{CertifiedKey, KeyPair};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, ChildStderr, Command};
@@ -20,6 +21,13 @@ use crate::{BusError, Settings};
 
 /// The program named in the config, else the one in PATH or where Debian puts it.
 pub fn find_program(configured: Option<&Path>) -> Result<PathBuf, BusError> {
+    let program = locate(configured)?;
+    // Debian once gave /usr/local to the group `staff`.
+    trust::check(&program, Writers::Group)?;
+    Ok(program)
+}
+
+fn locate(configured: Option<&Path>) -> Result<PathBuf, BusError> {
     let name = configured.unwrap_or(Path::new("nats-server"));
     if name.components().count() > 1 {
         let found = name.metadata().and_then(|_| path::absolute(name));
@@ -33,16 +41,42 @@ pub fn find_program(configured: Option<&Path>) -> Result<PathBuf, BusError> {
         .ok_or_else(|| BusError::NotInstalled(name.to_owned()))
 }
 
+/// The server's config, with a check of client certificates or without.
+///
+/// The server runs in the folder, so no path has to be quoted. Each minion has subjects of its own,
+/// far more than the cache of matches holds. A minion of 0.1.0 gets a large job in one piece, for
+/// which a slow link needs more than the default `write_deadline`.
+fn config(listen: SocketAddr, claims: &Claims) -> [String; 2] {
+    let trust = claims.config();
+    [", verify: true", ""].map(|check| {
+        format!(
+            "# Written by brine-master at every start.\n\
+             host: \"{}\"\nport: {}\nmax_payload: {MAX_MESSAGE_BYTES}\nmax_pending: 256MB\n\
+             max_connections: 1000000\ndisable_sublist_cache: true\nwrite_deadline: \"60s\"\n\
+             logtime: false\nauthorization: {{ timeout: 30 }}\n\
+             tls: {{ cert_file: \"bus.crt\", key_file: \"bus.key\", ca_file: \"clients.crt\", timeout: 30{check} }}\n{trust}",
+            listen.ip(),
+            listen.port(),
+        )
+    })
+}
+
 pub(crate) struct Server {
     child: Child,
     last_line: watch::Receiver<String>,
+    /// Changes each time that the server has read its config again.
+    pub(crate) reloads: watch::Receiver<()>,
+    config_file: PathBuf,
+    configs: [String; 2],
 }
 
 impl Server {
+    /// `client` is the one certificate that clients can show.
     pub(crate) fn start(
         settings: &Settings,
         claims: &Claims,
         certified: &CertifiedKey<KeyPair>,
+        client: &CertifiedKey<KeyPair>,
     ) -> Result<Self, BusError> {
         let Settings {
             program,
@@ -51,23 +85,13 @@ impl Server {
         } = settings;
         TcpListener::bind(listen).map_err(|cause| BusError::Port(*listen, cause))?;
 
-        // The server runs in the folder, so no path has to be quoted in its config. Each minion
-        // has subjects of its own, far more than its cache of matches holds.
-        let config = format!(
-            "# Written by brine-master at every start.\n\
-             host: \"{}\"\nport: {}\nmax_payload: {MAX_MESSAGE_BYTES}\nmax_pending: 256MB\n\
-             max_connections: 1000000\ndisable_sublist_cache: true\n\
-             logtime: false\nauthorization: {{ timeout: 30 }}\n\
-             tls: {{ cert_file: \"bus.crt\", key_file: \"bus.key\", timeout: 30 }}\n{}",
-            listen.ip(),
-            listen.port(),
-            claims.config(),
-        );
-        files::private_folder(folder)?;
+        let configs = config(*listen, claims);
+        files::closed_folder(folder)?;
         for (name, content) in [
-            ("bus.conf", config),
+            ("bus.conf", configs[0].clone()),
             ("bus.crt", certified.cert.pem()),
             ("bus.key", certified.signing_key.serialize_pem()),
+            ("clients.crt", client.cert.pem()),
         ] {
             files::replace(&folder.join(name), content.as_bytes(), Readers::Owner)?;
         }
@@ -86,10 +110,25 @@ impl Server {
             .map_err(|cause| BusError::Spawn(program.clone(), cause))?;
 
         let (lines, last_line) = watch::channel(String::new());
+        let (reloaded, reloads) = watch::channel(());
         if let Some(stderr) = child.stderr.take() {
-            tokio::spawn(relay_log(stderr, lines));
+            tokio::spawn(relay_log(stderr, lines, reloaded));
         }
-        Ok(Self { child, last_line })
+        Ok(Self {
+            child,
+            last_line,
+            reloads,
+            config_file: folder.join("bus.conf"),
+            configs,
+        })
+    }
+
+    /// Has the server admit clients without a certificate, or no longer. Connections stay.
+    pub(crate) fn set_open(&self, is_open: bool) -> Result<(), BusError> {
+        let config = &self.configs[usize::from(is_open)];
+        files::replace(&self.config_file, config.as_bytes(), Readers::Owner)?;
+        let pid = self.child.id().ok_or(BusError::Broken)?;
+        kill(Pid::from_raw(pid.cast_signed()), Signal::SIGHUP).map_err(|_| BusError::Broken)
     }
 
     pub(crate) async fn ended(&mut self) -> BusError {
@@ -135,12 +174,19 @@ fn die_with_this_process(command: &mut Command) {
     }
 }
 
-async fn relay_log(stderr: ChildStderr, last_line: watch::Sender<String>) {
+async fn relay_log(
+    stderr: ChildStderr,
+    last_line: watch::Sender<String>,
+    reloaded: watch::Sender<()>,
+) {
     let mut lines = BufReader::new(stderr).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         let line = String::from_utf8_lossy(&line).into_owned();
         // The server's log quotes what clients sent, so it is escaped.
         tracing::debug!("nats-server: {}", line.escape_debug());
+        if line.contains("[INF] Reloaded server configuration") {
+            reloaded.send_replace(());
+        }
         last_line.send_replace(line);
     }
 }

@@ -1,6 +1,7 @@
 //! `brine-key`: shows and changes the keys in the ledger.
 
 mod change;
+mod elsewhere;
 mod export;
 mod globs;
 mod listing;

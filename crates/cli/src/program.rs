@@ -52,7 +52,8 @@ pub(crate) fn command<O: Parser>(
 /// The way to the master that has this config folder. Its notices go to stderr.
 pub(crate) fn connect(config_dir: &Path) -> anyhow::Result<Connection> {
     let config = MasterConfig::load_for_command(config_dir)?;
-    Ok(Connection::new(&config, config_dir, |notice| {
+    let master = Connection::new(&config, config_dir, |notice| {
         console::note(&notice.to_string())
-    }))
+    });
+    Ok(master.with_sudo_user(std::env::var("SUDO_USER").ok()))
 }

@@ -36,7 +36,7 @@ pub fn main() -> ExitCode {
 enum Work<'a> {
     Raw(&'a str),
     Call { call: &'a Call, wipe: bool },
-    Install(Installer),
+    Install(Box<Installer>),
 }
 
 /// The programs to copy, by the roster's `remote_program`.
@@ -77,7 +77,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
                 wipe: options.wipe,
             }
         }
-        WordsOrCommand::Words(None) => Work::Install(Installer::new(&options).await?),
+        WordsOrCommand::Words(None) => Work::Install(Box::new(Installer::new(&options).await?)),
     };
     let programs = match work {
         Work::Raw(_) => Programs::new(),

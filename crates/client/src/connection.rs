@@ -25,6 +25,7 @@ const RESTART_POLL: Duration = Duration::from_millis(50);
 pub struct Connection {
     /// With a token, requests have its user's rights, and not those of this process.
     token: Option<Token>,
+    sudo_user: Option<String>,
     socket: PathBuf,
     stopping_marker: PathBuf,
     config_dir: PathBuf,
@@ -41,6 +42,7 @@ impl Connection {
     ) -> Self {
         Self {
             token: None,
+            sudo_user: None,
             socket: config.operator_socket(),
             stopping_marker: config.stopping_marker(),
             config_dir: config_dir.to_owned(),
@@ -55,6 +57,11 @@ impl Connection {
             token: Some(token),
             ..self.clone()
         }
+    }
+
+    /// Names the person who runs this process through sudo. A master believes only its owner.
+    pub fn with_sudo_user(self, sudo_user: Option<String>) -> Self {
+        Self { sudo_user, ..self }
     }
 
     pub fn config_dir(&self) -> &Path {
@@ -96,7 +103,10 @@ impl Connection {
             token,
             request: request.clone().into(),
         });
-        let sending = channel.send_request(on_behalf.as_ref().unwrap_or(request));
+        let sending = channel.send_request(
+            on_behalf.as_ref().unwrap_or(request),
+            self.sudo_user.as_deref(),
+        );
         WireError::within(SILENCE_LIMIT, sending).await?;
         Ok(channel)
     }
@@ -152,6 +162,7 @@ mod tests {
         );
         let master = Connection {
             token: None,
+            sudo_user: None,
             socket,
             stopping_marker: PathBuf::new(),
             config_dir: "conf".into(),

@@ -66,7 +66,7 @@ impl Responses {
             );
             let mut channel = WireError::within(CONNECT_LIMIT, connecting).await?;
             WireError::within(SILENCE_LIMIT, channel.send(&ticket.sealed)).await?;
-            WireError::within(SILENCE_LIMIT, channel.send_request(publish)).await?;
+            WireError::within(SILENCE_LIMIT, channel.send_request(publish, None)).await?;
             Ok(Self {
                 transport: Transport::Remote(Box::new(channel)),
                 level: publish.level(),

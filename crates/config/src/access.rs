@@ -9,6 +9,18 @@ use crate::read::{self, Unit};
 use crate::yaml::{Mapping, Node};
 use crate::{ConfigError, acl};
 
+/// Salt's settings among the users of a backend. Any other name that begins with `^` is a pattern of
+/// users: to drop it would leave those users to the entry `*`.
+const FILE_SETTINGS: [&str; 7] = [
+    "^filename",
+    "^filetype",
+    "^field_separator",
+    "^username_field",
+    "^password_field",
+    "^hashtype",
+    "^realm",
+];
+
 /// Who may do what, besides root and the master's user.
 #[derive(Clone, Debug)]
 pub struct AccessConfig {
@@ -77,7 +89,9 @@ impl AccessConfig {
             let file = file.ok_or_else(|| node.location.error("file needs `^filename: PATH`"))?;
             self.htpasswd = Some(dir.join(file));
         }
-        let users = subjects.iter().filter(|(name, _)| !name.starts_with('^'));
+        let users = subjects
+            .iter()
+            .filter(|(name, _)| !FILE_SETTINGS.contains(&name.as_str()));
         self.external_auth.push((backend, acl::entries(users)?));
         Ok(None)
     }

@@ -90,9 +90,14 @@ impl ApiConfig {
             max_body_bytes: section
                 .take("max_request_body_size", body_limit)?
                 .unwrap_or(1 << 20),
-            clients: options.get("netapi_enable_clients", |node| {
-                acl::items(node).iter().map(read::string).collect()
-            })?,
+            // Commenting out its entries must not enable all clients.
+            clients: options
+                .get("netapi_enable_clients", |node| {
+                    acl::items(node).iter().map(read::string).collect()
+                })?
+                .or(options
+                    .location("netapi_enable_clients")
+                    .map(|_| Vec::new())),
             log_file: root.path(options, "api_logfile", "/var/log/brine/api")?,
         };
         for (name, node) in section.0 {

@@ -1,5 +1,4 @@
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use brine_protocol::ca::{Certname, parse_ttl};
@@ -20,13 +19,12 @@ pub struct CaConfig {
     pub dns_alt_names: Vec<String>,
     pub ttl: Duration,
     pub crl_ttl: Duration,
-    pub autosign_program: Option<PathBuf>,
     /// Who may call the status routes.
     pub status_allow: Vec<Certname>,
 }
 
 impl CaConfig {
-    pub(crate) fn read(options: &mut Options, dir: &Path) -> Result<Self, ConfigError> {
+    pub(crate) fn read(options: &mut Options) -> Result<Self, ConfigError> {
         let ttl = |node: &Node| parse_ttl(read::text(node)?).map_err(str::to_owned);
         let crl_ttl = options.get("ca_crl_ttl", |node| match ttl(node)? {
             short if short < SHORTEST_CRL_TTL => Err("expected at least 4s".into()),
@@ -43,9 +41,6 @@ impl CaConfig {
                 .unwrap_or_default(),
             ttl: options.get("ca_ttl", ttl)?.unwrap_or(FIVE_YEARS),
             crl_ttl: crl_ttl.unwrap_or(FIVE_YEARS),
-            autosign_program: options.get("ca_autosign_program", |node| {
-                Ok(dir.join(read::text(node)?))
-            })?,
             status_allow: options
                 .get("ca_status_allow", |node| words(node, certname))?
                 .unwrap_or_default(),

@@ -58,6 +58,7 @@ pub struct KeyPolicy {
     pub autoreject_file: Option<PathBuf>,
     /// As `autosign_file`, for certificates.
     pub ca_autosign_file: Option<PathBuf>,
+    pub ca_autosign_program: Option<PathBuf>,
     /// How long a file in `minions_autosign` counts; `None` for ever.
     pub autosign_timeout: Option<Duration>,
     pub permissive_pki_access: bool,
@@ -133,7 +134,7 @@ impl MasterConfig {
             policy: KeyPolicy::read(options, &root, dir)?,
             access: AccessConfig::read(options, dir)?,
             api: ApiConfig::read(options, &root, dir, interface)?,
-            ca: CaConfig::read(options, dir)?,
+            ca: CaConfig::read(options)?,
             order_masters: options.flag("order_masters")?,
             syndic: SyndicConfig::read(options, &root, cluster.as_ref())?,
             nodegroups: options.get("nodegroups", nodegroups)?.unwrap_or_default(),
@@ -192,6 +193,9 @@ impl KeyPolicy {
             autosign_file: options.get("autosign_file", list)?,
             autoreject_file: options.get("autoreject_file", list)?,
             ca_autosign_file: options.get("ca_autosign_file", list)?,
+            ca_autosign_program: options.get("ca_autosign_program", |node| {
+                Ok(dir.join(read::text(node)?))
+            })?,
             autosign_timeout: timeout.unwrap_or(Some(Duration::from_mins(120))),
             permissive_pki_access: options.flag("permissive_pki_access")?,
         })

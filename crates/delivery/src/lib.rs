@@ -5,3 +5,4 @@
 
 pub mod master;
 pub mod minion;
+mod pacer;

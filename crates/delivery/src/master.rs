@@ -4,10 +4,12 @@
 //! to the job history, and carries out each [`DispatchState::next_effect`].
 
 mod batch;
+mod budget;
 mod bulk;
 mod delivery;
 mod inbound;
 mod orders;
+mod parts;
 mod rivals;
 mod sessions;
 mod window;
@@ -26,6 +28,7 @@ use indexmap::map::Entry;
 
 pub use self::batch::{Batch, Followup};
 use self::batch::{Pending, Step};
+pub use self::budget::{Excess, MAX_STARTABLE_JOBS};
 use self::delivery::{Delivery, Progress};
 pub use self::inbound::{Finding, RosterView};
 pub use self::rivals::Claim;
@@ -38,6 +41,9 @@ const LINGER: Duration = Duration::from_secs(30);
 
 /// How long a minion has from its login to its first heartbeat.
 const ATTACH_LIMIT: Duration = Duration::from_secs(60);
+
+/// A minion that stays although it was asked to move is not asked again for this long.
+const ASK_TO_MOVE_EVERY: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub enum Effect {
@@ -75,6 +81,10 @@ pub struct DispatchState {
     forgotten: HashMap<JobId, Timestamp>,
     large_orders: Window<(JobId, FleetPath)>,
     large_returns: Window<SessionId>,
+    /// The sessions that have sent or been sent parts.
+    transfers: IndexMap<SessionId, parts::Transfers>,
+    /// The bytes in all their unfinished messages.
+    assembling: usize,
     pending: Pending,
     effects: VecDeque<Effect>,
 }
@@ -96,6 +106,8 @@ impl DispatchState {
             forgotten: HashMap::new(),
             large_orders: Window::new(),
             large_returns: Window::new(),
+            transfers: IndexMap::new(),
+            assembling: 0,
             pending: Pending::default(),
             effects: VecDeque::new(),
         }
@@ -171,6 +183,8 @@ impl DispatchState {
             open: Default::default(),
             called_for: Vec::new(),
             agreed_grains: None,
+            is_asked_to_move: false,
+            asked_to_move_at: None,
         });
         (self.aes_key.clone(), self.masters.to_vec())
     }
@@ -195,6 +209,19 @@ impl DispatchState {
                 .attached()
                 .filter_map(|peer| peer.tell(Down::Probe));
             self.effects.extend(probes);
+        }
+    }
+
+    /// Asks so many minions to try a master that has fewer.
+    pub fn ask_to_move(&mut self, count: usize, now: Timestamp) {
+        let is_due = |peer: &&mut MinionSession| {
+            peer.level >= Level::TWO
+                && peer
+                    .asked_to_move_at
+                    .is_none_or(|then| then.plus(ASK_TO_MOVE_EVERY) < now)
+        };
+        for peer in self.sessions.attached().filter(is_due).take(count) {
+            (peer.is_asked_to_move, peer.asked_to_move_at) = (true, Some(now));
         }
     }
 
@@ -244,6 +271,7 @@ impl DispatchState {
         }
         self.large_orders.tick(now);
         self.large_returns.tick(now);
+        self.tick_transfers(now);
         self.forgotten.retain(|_, at| now < at.plus(LINGER * 2));
         self.deliveries
             .retain(|_, delivery| !delivery.is_idle(LINGER, now));

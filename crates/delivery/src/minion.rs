@@ -12,6 +12,7 @@ mod master_clock;
 mod outbox;
 mod runner;
 mod send_credit;
+mod uplink;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -77,9 +77,13 @@ fn assert_new_variants_have_a_level<T: DeserializeOwned>(name: &str, encode: fn(
         .flat_map(|(label, _)| label.split('/'))
         .collect();
     for (variants, value) in &samples() {
-        let new = variants.iter().find(|variant| !known.contains(*variant));
+        let bytes = encode(value);
+        // A field's default variant may be left out of the message.
+        let is_written = |name: &str| bytes.windows(name.len()).any(|at| at == name.as_bytes());
+        let new =
+            (variants.iter()).find(|variant| !known.contains(*variant) && is_written(variant));
         assert!(
-            new.is_none() || encode(value)[0] > 1,
+            new.is_none() || bytes[0] > 1,
             "0.1.0 cannot read {new:?} in {name}, which has level 1"
         );
     }

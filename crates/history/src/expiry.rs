@@ -1,5 +1,6 @@
 //! Keeps the history within its age and size.
 
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use brine_protocol::operator::MAX_TTL;
@@ -9,48 +10,113 @@ use brine_protocol::{JobId, Timestamp};
 use crate::key::{self, Header, JobRow};
 use crate::store::Result;
 use crate::write::pointer;
-use crate::{Batch, Body, Entry, Fact, History};
+use crate::{Batch, Body, Entry, Fact, History, Lane};
 
 /// When a job is dropped early, for its size, this much time after its publication counts as
 /// forgotten too. Its ticket was issued a little later, and by another clock, and must not pass for
 /// that of a job which was never recorded.
 const TICKET_MARGIN: Duration = Duration::from_secs(60);
 
+/// The jobs of one user, oldest first, without those that are spared.
+#[derive(Default)]
+struct Holdings {
+    /// Of all the user's jobs.
+    bytes: u64,
+    jobs: VecDeque<(Box<[u8]>, JobRow, u64)>,
+}
+
 impl History {
-    /// Drops whole jobs, in the order in which they arrived, until the first that remains is
-    /// younger than `keep` or may still start, and all take at most `max_bytes`.
-    pub fn expire(&self, now: Timestamp, keep: Duration, max_bytes: u64) -> Result<()> {
+    /// Drops whole jobs: those that are older than `keep` and may no longer start, and then more
+    /// until all take at most `max_bytes`. It leaves each job that `is_spared`, given when it came.
+    pub fn expire(
+        &self,
+        now: Timestamp,
+        keep: Duration,
+        max_bytes: u64,
+        is_spared: impl Fn(JobId, Timestamp) -> bool,
+    ) -> Result<()> {
         let is_older = |then, span| now.since(then).is_some_and(|age| age > span);
         for row in self.scan(key::JOBS, 0) {
             let (row_key, row) = row?;
             let row: JobRow = self.decode(&row)?;
-            let dropped = self.write(false, |header, batch| {
-                let is_old = is_older(row.appended_at, keep.max(row.ttl.unwrap_or_default()));
-                if header.bytes <= max_bytes && !is_old {
-                    return Ok(false);
-                }
-                self.drop_job(row.job, header, batch)?;
-                batch.insert(row_key.to_vec(), None);
-                let margin = if is_old {
-                    Duration::ZERO
-                } else {
-                    TICKET_MARGIN
-                };
-                let until = row.appended_at.plus(margin);
-                header.forgotten_until = header.forgotten_until.max(Some(until));
-                // The cursors of long-ended feeds go too, or every restart would add one for good.
-                header.feeds.retain(|feed, (_, at)| {
-                    *feed == self.own_feed()
-                        || !is_older(*at, keep.saturating_add(MAX_TTL))
-                        || self.scan(&key::feed(*feed), 0).next().is_some()
-                });
-                Ok(true)
-            })?;
-            if !dropped {
+            if !is_older(row.appended_at, keep.max(row.ttl.unwrap_or_default())) {
                 break;
             }
+            if !is_spared(row.job, row.appended_at) {
+                self.drop_row(&row_key, &row, Duration::ZERO)?;
+            }
+        }
+        if self.bytes() > max_bytes {
+            self.shrink(max_bytes, is_spared)?;
+        }
+        // The cursors of long-ended feeds go too, or every restart would add some for good.
+        self.write(false, |header, batch| {
+            let before = header.feeds.len();
+            header.feeds.retain(|feed, (_, at)| {
+                self.own_feeds().contains(feed)
+                    || !is_older(*at, keep.saturating_add(MAX_TTL))
+                    || self.scan(&key::feed(*feed), 0).next().is_some()
+            });
+            if header.feeds.len() < before {
+                header
+                    .lanes
+                    .retain(|feed, _| header.feeds.contains_key(feed));
+                batch.insert(
+                    key::HEADER.to_vec(),
+                    Some(brine_protocol::codec::encode(header)),
+                );
+            }
+            Ok(())
+        })
+    }
+
+    /// Drops the oldest job of whichever user holds the most, again and again. So nobody can push out
+    /// the jobs of a user who holds less. Weighing reads the whole history, so up to a tenth more is
+    /// dropped, which puts the next time off.
+    fn shrink(&self, max_bytes: u64, is_spared: impl Fn(JobId, Timestamp) -> bool) -> Result<()> {
+        let mut users = BTreeMap::<String, Holdings>::new();
+        let mut weighed = BTreeSet::new();
+        for row in self.scan(key::JOBS, 0) {
+            let (row_key, row) = row?;
+            let row: JobRow = self.decode(&row)?;
+            let who = self.job(row.job)?.map(|(job, _)| job.who.clone());
+            // Facts that came before their job have rows of their own.
+            let bytes = if weighed.insert(row.job) {
+                self.bytes_of(row.job)?
+            } else {
+                0
+            };
+            let holdings = users.entry(who.unwrap_or_default()).or_default();
+            holdings.bytes += bytes;
+            if !is_spared(row.job, row.appended_at) {
+                holdings.jobs.push_back((row_key, row, bytes));
+            }
+        }
+        while let Some(heaviest) = users.values_mut().max_by_key(|user| user.bytes)
+            // If all of that user's jobs run, the history stays too large until they end.
+            && let Some((row_key, row, bytes)) = heaviest.jobs.pop_front()
+            && (self.bytes() > max_bytes || self.bytes().saturating_sub(bytes) >= max_bytes / 10 * 9)
+        {
+            self.drop_row(&row_key, &row, TICKET_MARGIN)?;
+            heaviest.bytes -= bytes;
         }
         Ok(())
+    }
+
+    fn bytes_of(&self, job: JobId) -> Result<u64> {
+        let (entries, chunks) = (key::entries(job), key::chunks(job));
+        let rows = self.scan_all(&entries).chain(self.scan_all(&chunks));
+        rows.map(|row| Ok(row?.1.len() as u64)).sum()
+    }
+
+    fn drop_row(&self, row_key: &[u8], row: &JobRow, margin: Duration) -> Result<()> {
+        self.write(false, |header, batch| {
+            self.drop_job(row.job, header, batch)?;
+            batch.insert(row_key.to_vec(), None);
+            let until = row.appended_at.plus(margin);
+            header.forgotten_until = header.forgotten_until.max(Some(until));
+            Ok(())
+        })
     }
 
     fn drop_job(&self, job: JobId, header: &mut Header, batch: &mut Batch) -> Result<()> {
@@ -72,6 +138,9 @@ impl History {
             };
             for index in indexes {
                 batch.insert(key::of_job(&index, job), None);
+            }
+            if entry.lane == Lane::Bulk {
+                batch.insert(key::numbered(&key::bulk_of(job), entry.feed), None);
             }
             batch.insert(pointer(&entry), None);
             batch.insert(location.to_vec(), None);

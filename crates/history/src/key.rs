@@ -27,6 +27,9 @@ pub(crate) struct Header {
     pub(crate) forgotten_until: Option<Timestamp>,
     /// Each feed's last entry, and when that arrived.
     pub(crate) feeds: BTreeMap<FeedId, (u64, Timestamp)>,
+    /// The lane of each feed that is not a prompt one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) lanes: BTreeMap<FeedId, crate::Lane>,
 }
 
 /// Followed by an arrival's number, this holds a [`JobRow`].
@@ -54,6 +57,11 @@ pub(crate) fn entry(job: JobId, arrival: u64) -> Vec<u8> {
 /// Followed by an entry's number, this holds the key of that entry.
 pub(crate) fn feed(feed: FeedId) -> Vec<u8> {
     numbered(b"f", feed)
+}
+
+/// Followed by a bulk feed's id, this holds the number of the job's last entry in that feed.
+pub(crate) fn bulk_of(job: JobId) -> Vec<u8> {
+    [b"b", &job.0[..]].concat()
 }
 
 /// Holds the key of the entry that published the job.

@@ -11,9 +11,9 @@ mod read;
 mod store;
 mod write;
 
-use brine_jobs::{Body, Cursors, Entry, Fact, FeedId, Job};
+use brine_jobs::{Body, Cursors, Entry, Fact, FeedId, Job, Lane};
 pub use disk::{Batch, Disk, DiskError, Row, Rows};
-pub use read::Page;
+pub use read::{Page, Wanted};
 pub use store::{History, HistoryError};
 
 #[cfg(test)]

@@ -7,10 +7,16 @@ use brine_protocol::{Chunk, FleetPath, Jid, JobId, Timestamp};
 
 use crate::key::{self, JobRow};
 use crate::store::Result;
-use crate::{Body, Cursors, Entry, Fact, FeedId, History, Job};
+use crate::{Body, Cursors, Entry, Fact, FeedId, History, Job, Lane};
 
-/// A page of entries ends once it holds this many bytes.
-const PAGE_BYTES: usize = 4 << 20;
+/// What another master asks for.
+pub struct Wanted<'a> {
+    /// What it holds.
+    pub cursors: &'a Cursors,
+    pub except: &'a [FeedId],
+    /// `None` for every lane.
+    pub lane: Option<Lane>,
+}
 
 #[derive(Debug, Default)]
 pub struct Page {
@@ -21,10 +27,13 @@ pub struct Page {
 }
 
 impl Page {
-    fn push(&mut self, entry: Entry, bytes: usize) {
+    /// A page ends once it holds this many bytes.
+    pub const MOST_BYTES: usize = 4 << 20;
+
+    fn push(&mut self, entry: Entry, bytes: usize, most_bytes: usize) {
         self.entries.push(entry);
         self.bytes += bytes;
-        self.is_full = self.bytes >= PAGE_BYTES;
+        self.is_full = self.bytes >= most_bytes.min(Self::MOST_BYTES);
     }
 
     pub fn into_facts(self) -> impl Iterator<Item = Fact> {
@@ -38,21 +47,41 @@ impl Page {
 }
 
 impl History {
-    /// What a master with `cursors` lacks, leaving out the feeds in `except`.
-    pub fn entries_after(&self, cursors: &Cursors, except: &[FeedId]) -> Result<Page> {
+    /// The wanted feeds that have more here, each with the other master's cursor. It reads no disk.
+    pub fn feeds_ahead(&self, wanted: &Wanted) -> Vec<(FeedId, u64)> {
+        let ours = wanted
+            .lane
+            .map_or_else(|| self.cursors(), |lane| self.cursors_in(lane));
+        let ahead = ours.into_iter().filter_map(|(feed, last)| {
+            let theirs = wanted.cursors.get(&feed).copied().unwrap_or(0);
+            (theirs < last && !wanted.except.contains(&feed)).then_some((feed, theirs))
+        });
+        ahead.collect()
+    }
+
+    /// How far a master must have come in the bulk feeds, to hold all that is here of the job.
+    pub fn bulk_of(&self, job: JobId) -> Result<Cursors> {
+        let cursor = |row: Result<crate::Row>| {
+            let (key, number) = row?;
+            Ok((key::number_of(&key), self.decode(&number)?))
+        };
+        self.scan_all(&key::bulk_of(job)).map(cursor).collect()
+    }
+
+    /// The first page of what the other master lacks.
+    pub fn entries_after(&self, wanted: &Wanted, most_bytes: usize) -> Result<Page> {
         let mut page = Page::default();
-        for (feed, last) in self.cursors() {
-            let theirs = cursors.get(&feed).copied().unwrap_or(0);
-            if theirs >= last || except.contains(&feed) {
-                continue;
-            }
+        let mut ahead = self.feeds_ahead(wanted);
+        // Others can pass on the rest, and only this master has its newest entries.
+        ahead.sort_by_key(|(feed, _)| !self.own_feeds().contains(feed));
+        for (feed, theirs) in ahead {
             for row in self.scan(&key::feed(feed), theirs + 1) {
                 let (pointer, location) = row?;
                 // It may have expired or been replaced since the scan began.
                 if let Some(bytes) = self.get_bytes(&location)? {
                     let entry: Entry = self.decode(&bytes)?;
                     if (entry.feed, entry.number) == (feed, key::number_of(&pointer)) {
-                        page.push(entry, bytes.len());
+                        page.push(entry, bytes.len(), most_bytes);
                     }
                 }
                 if page.is_full {
@@ -69,7 +98,7 @@ impl History {
         let mut page = Page::default();
         for row in self.scan(&key::entries(job), position) {
             let (key, bytes) = row?;
-            page.push(self.decode(&bytes)?, bytes.len());
+            page.push(self.decode(&bytes)?, bytes.len(), Page::MOST_BYTES);
             position = key::number_of(&key) + 1;
             if page.is_full {
                 break;
@@ -86,6 +115,20 @@ impl History {
             Body::Fact(_, Fact::Chunk(_, chunk)) => Some(chunk),
             _ => None,
         })
+    }
+
+    /// How many of the minion's chunks are here, before the first that is missing.
+    pub fn leading_chunks(&self, job: JobId, minion: &FleetPath) -> Result<u32> {
+        let mut count = 0;
+        while self
+            .scan(&key::chunk(job, minion, count), 0)
+            .next()
+            .transpose()?
+            .is_some()
+        {
+            count += 1;
+        }
+        Ok(count)
     }
 
     /// The job, and when it was published.

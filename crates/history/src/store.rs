@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 
 use crate::key::{self, FORMAT, Header};
-use crate::{Batch, Cursors, Disk, DiskError, FeedId, Row};
+use crate::{Batch, Cursors, Disk, DiskError, FeedId, Lane, Row};
 
 #[derive(Debug, thiserror::Error)]
 pub enum HistoryError {
@@ -34,6 +34,14 @@ impl HistoryError {
             Self::Format(_, format) => *format > FORMAT,
         }
     }
+
+    /// Whether the stored bytes are at fault, and not the disk, its rights or a later release.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Database(_, error) => error.is::<crate::disk::Damage>(),
+            Self::Value(..) | Self::Format(..) => !self.is_newer(),
+        }
+    }
 }
 
 pub(crate) type Result<T> = std::result::Result<T, HistoryError>;
@@ -56,7 +64,7 @@ impl History {
         Self::on_disk(Box::new(disk), rand::random())
     }
 
-    /// No master may have used `feed` before.
+    /// No master may have used `feed` before, or the two after it.
     pub fn on_disk(disk: Box<dyn Disk>, feed: FeedId) -> Result<Self> {
         let history = Self {
             disk,
@@ -77,7 +85,21 @@ impl History {
         Ok(history)
     }
 
-    /// The feed that [`History::append`] writes.
+    /// The feeds that [`History::append`] writes.
+    pub fn own_feeds(&self) -> [FeedId; 3] {
+        Lane::ALL.map(|lane| lane.feed(self.feed))
+    }
+
+    pub fn cursors_in(&self, lane: Lane) -> Cursors {
+        let header = self.header.read();
+        let feeds = header.feeds.iter();
+        feeds
+            .filter(|(feed, _)| header.lanes.get(feed).copied().unwrap_or_default() == lane)
+            .map(|(feed, (number, _))| (*feed, *number))
+            .collect()
+    }
+
+    /// The prompt feed of this master.
     pub fn own_feed(&self) -> FeedId {
         self.feed
     }

@@ -23,6 +23,10 @@ fn open() -> (History, TempDir) {
 
 /// Publishes a job that may start for 10 seconds, and records a delivery.
 fn publish(history: &History, seconds: i64) -> Arc<Job> {
+    publish_as("root", history, seconds)
+}
+
+fn publish_as(who: &str, history: &History, seconds: i64) -> Arc<Job> {
     let job = Arc::new(Job {
         id: JobId::random(),
         jid: Jid::next(at(seconds), 0, None),
@@ -32,7 +36,8 @@ fn publish(history: &History, seconds: i64) -> Arc<Job> {
         slack: None,
         ledger_index: 1,
         ttl: Duration::from_secs(10),
-        who: "root".into(),
+        who: who.into(),
+        sudo_user: None,
         allow_stale: false,
         marked_read_only: false,
         needs: brine_protocol::Level::ONE,
@@ -40,7 +45,9 @@ fn publish(history: &History, seconds: i64) -> Arc<Job> {
     let facts = [Fact::Published(job.clone()), Fact::Sent(vec![eu()])];
     history
         .append(
-            facts.map(|fact| Body::Fact(job.id, fact)).into(),
+            facts
+                .map(|fact| (Lane::Prompt, Body::Fact(job.id, fact)))
+                .into(),
             true,
             at(seconds),
         )
@@ -48,8 +55,17 @@ fn publish(history: &History, seconds: i64) -> Arc<Job> {
     job
 }
 
+fn lacking(from: &History, to: &History, lane: Option<Lane>) -> Page {
+    let wanted = Wanted {
+        cursors: &to.cursors(),
+        except: &[],
+        lane,
+    };
+    from.entries_after(&wanted, usize::MAX).unwrap()
+}
+
 fn copy(from: &History, to: &History) -> usize {
-    let page = from.entries_after(&to.cursors(), &[]).unwrap();
+    let page = lacking(from, to, None);
     to.absorb(page.entries, at(0)).unwrap().len()
 }
 
@@ -57,7 +73,7 @@ fn copy(from: &History, to: &History) -> usize {
 fn a_feed_reaches_a_third_master_through_a_second_and_only_once() {
     let [(a, _a), (b, _b), (c, _c)] = [(); 3].map(|()| open());
     let job = publish(&a, 1);
-    let stale = a.entries_after(&c.cursors(), &[]).unwrap();
+    let stale = lacking(&a, &c, None);
     assert_eq!([copy(&a, &b), copy(&b, &c), copy(&a, &c)], [2, 2, 0]);
     assert_eq!(c.absorb(stale.entries, at(0)).unwrap(), []);
     assert_eq!(c.job_labelled(job.jid).unwrap(), Some((job.clone(), at(1))));
@@ -91,14 +107,18 @@ fn jobs_expire_whole_by_age_and_by_size() {
     };
     let keep = Duration::from_secs(150);
 
-    history.expire(at(200), keep, u64::MAX).unwrap();
+    history
+        .expire(at(200), keep, u64::MAX, |_, _| false)
+        .unwrap();
     assert_eq!(kept(), [false, true, true]);
     let entries = history.entries_of(jobs[2].id, 0).unwrap().0.entries;
     let one_job = entries
         .iter()
         .map(|entry| codec::encode(entry).len() as u64)
         .sum();
-    history.expire(at(200), keep, one_job).unwrap();
+    history
+        .expire(at(200), keep, one_job, |_, _| false)
+        .unwrap();
     assert_eq!(kept(), [false, false, true]);
 
     let chunk = Chunk {
@@ -108,7 +128,9 @@ fn jobs_expire_whole_by_age_and_by_size() {
     let facts = [Fact::Chunk(eu(), chunk.clone()), Fact::Settled(eu())];
     history
         .append(
-            facts.map(|fact| Body::Fact(jobs[2].id, fact)).into(),
+            facts
+                .map(|fact| (Lane::Bulk, Body::Fact(jobs[2].id, fact)))
+                .into(),
             false,
             at(201),
         )
@@ -118,7 +140,9 @@ fn jobs_expire_whole_by_age_and_by_size() {
         [None, Some(chunk)]
     );
 
-    history.expire(at(1000), keep, u64::MAX).unwrap();
+    history
+        .expire(at(1000), keep, u64::MAX, |_, _| false)
+        .unwrap();
     assert_eq!(history.forgotten_until(), Some(at(200)));
     let keys = history
         .disk
@@ -146,8 +170,12 @@ fn a_newer_format_is_refused() {
 fn a_settled_job_stays_settled_in_whichever_order_the_news_comes() {
     let [(a, _a), (b, _b), (c, _c)] = [(); 3].map(|()| open());
     let job = publish(&a, 1);
-    b.append(vec![Body::Fact(job.id, Fact::Settled(eu()))], false, at(2))
-        .unwrap();
+    b.append(
+        vec![(Lane::Prompt, Body::Fact(job.id, Fact::Settled(eu())))],
+        false,
+        at(2),
+    )
+    .unwrap();
     assert_eq!(a.unsettled_jobs(&eu()).unwrap(), [job.id]);
     for (from, to) in [(&b, &c), (&a, &c), (&b, &a)] {
         copy(from, to);
@@ -164,7 +192,7 @@ fn two_publications_of_a_job_read_as_the_same_one_everywhere() {
         ..(*job).clone()
     });
     b.append(
-        vec![Body::Fact(job.id, Fact::Published(again))],
+        vec![(Lane::Prompt, Body::Fact(job.id, Fact::Published(again)))],
         false,
         at(2),
     )
@@ -188,18 +216,25 @@ fn only_the_newest_note_is_kept_and_it_outlives_the_jobs_of_its_feed() {
         listing: None,
     };
     a.append(
-        vec![Body::Roster(roster_entry(1)), Body::Roster(roster_entry(3))],
+        [1, 3]
+            .map(|count| (Lane::Prompt, Body::Roster(roster_entry(count))))
+            .into(),
         false,
         at(1),
     )
     .unwrap();
-    b.append(vec![Body::Roster(roster_entry(2))], false, at(1))
-        .unwrap();
+    b.append(
+        vec![(Lane::Prompt, Body::Roster(roster_entry(2)))],
+        false,
+        at(1),
+    )
+    .unwrap();
     publish(&a, 1);
     assert_eq!([copy(&b, &a), copy(&a, &b)], [0, 3]);
     assert_eq!(a.cursors(), b.cursors());
 
-    b.expire(at(1_000_000), Duration::ZERO, 0).unwrap();
+    b.expire(at(1_000_000), Duration::ZERO, 0, |_, _| false)
+        .unwrap();
     copy(&b, &c);
     assert_eq!(c.roster_entries().unwrap(), [roster_entry(3)]);
     assert_eq!(
@@ -230,7 +265,7 @@ fn a_job_that_is_dropped_for_its_size_is_forgotten_past_the_time_of_its_ticket()
     let (history, _folder) = open();
     let job = publish(&history, 100);
     history
-        .expire(at(105), Duration::from_secs(3600), 0)
+        .expire(at(105), Duration::from_secs(3600), 0, |_, _| false)
         .unwrap();
     assert_eq!(history.job(job.id).unwrap(), None);
     assert!((Some(at(101))..Some(at(200))).contains(&history.forgotten_until()));
@@ -244,4 +279,66 @@ fn the_last_publication_is_the_latest_and_not_the_last_to_arrive() {
         publish(&history, seconds);
     }
     assert_eq!(history.last_published().unwrap(), Some(at(20)));
+}
+
+#[test]
+fn a_lane_is_copied_apart_also_by_way_of_another_master() {
+    let [(a, _a), (b, _b), (c, _c)] = [(); 3].map(|()| open());
+    let large = JobId::random();
+    let bulk = (Lane::Bulk, Body::Fact(large, Fact::Heard(Vec::new())));
+    a.append(vec![bulk.clone(), bulk], true, at(1)).unwrap();
+    let small = publish(&a, 2);
+    copy(&a, &b);
+    let counts = Lane::ALL.map(|lane| lacking(&b, &c, Some(lane)).entries.len());
+    assert_eq!(counts, [2, 0, 2]);
+    let feed = Lane::Bulk.feed(a.own_feed());
+    assert_eq!(b.bulk_of(large).unwrap(), [(feed, 2)].into());
+    assert_eq!(b.bulk_of(small.id).unwrap(), Cursors::new());
+}
+
+#[test]
+fn a_flood_pushes_out_only_its_own_users_jobs_and_never_one_that_runs() {
+    let (history, _folder) = open();
+    let roots = publish(&history, 1);
+    let flood: Vec<_> = (2..50)
+        .map(|seconds| publish_as("monitor", &history, seconds))
+        .collect();
+    let is_kept = |job: &Job| history.job(job.id).unwrap().is_some();
+    let runs = |job, _| job == flood[0].id;
+
+    let limit = history.bytes() / 5;
+    history.expire(at(50), Duration::MAX, limit, runs).unwrap();
+    assert!(history.bytes() <= limit);
+    assert!(is_kept(&roots) && is_kept(&flood[0]) && !is_kept(&flood[1]) && is_kept(&flood[47]));
+
+    history.expire(at(5000), Duration::ZERO, 0, runs).unwrap();
+    assert_eq!(history.all_jobs().unwrap(), [flood[0].id]);
+}
+
+#[test]
+fn a_log_that_ends_in_zeros_opens_and_one_with_damage_before_its_end_does_not() {
+    for is_at_end in [true, false] {
+        let (history, folder) = open();
+        let jobs = [1, 2].map(|seconds| publish(&history, seconds));
+        drop(history);
+        let mut files = std::fs::read_dir(&folder)
+            .unwrap()
+            .map(|file| file.unwrap().path());
+        let log = files
+            .find(|file| file.extension() == Some("log".as_ref()))
+            .unwrap();
+        let mut bytes = std::fs::read(&log).unwrap();
+        let end = bytes.len();
+        bytes[end - 100..].fill(0);
+        bytes[100] ^= u8::from(!is_at_end);
+        std::fs::write(&log, &bytes).unwrap();
+
+        match History::open(folder.path()) {
+            Ok(history) => assert!(is_at_end && history.all_jobs().unwrap() == [jobs[0].id]),
+            Err(error) => {
+                assert!(!is_at_end && error.is_damage(), "{error:?}");
+                assert_eq!(std::fs::read(&log).unwrap(), bytes);
+            }
+        }
+    }
 }

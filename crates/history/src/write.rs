@@ -5,7 +5,7 @@ use brine_protocol::{JobId, Timestamp, codec};
 
 use crate::key::{self, Header, JobRow};
 use crate::store::Result;
-use crate::{Batch, Body, Entry, Fact, History};
+use crate::{Batch, Body, Entry, Fact, History, Lane};
 
 /// A write in the making, which reads what it has written.
 struct Writing<'a> {
@@ -15,22 +15,28 @@ struct Writing<'a> {
 }
 
 impl History {
-    /// Adds to this master's feed. Returns the entries that were kept.
+    /// Adds to this master's feeds. Returns the entries that were kept.
     pub fn append(
         &self,
-        bodies: Vec<Body>,
+        bodies: Vec<(Lane, Body)>,
         durable: bool,
         appended_at: Timestamp,
     ) -> Result<Vec<Entry>> {
         self.write(durable, |header, batch| {
-            let feed = self.own_feed();
-            let next = header.feeds.get(&feed).map_or(1, |(last, _)| last + 1);
-            let entries = bodies.into_iter().zip(next..).map(|(body, number)| Entry {
-                feed,
-                number,
-                appended_at,
-                durable,
-                body,
+            let mut numbers = Lane::ALL.map(|lane| {
+                let last = header.feeds.get(&lane.feed(self.own_feed()));
+                last.map_or(0, |(number, _)| *number)
+            });
+            let entries = bodies.into_iter().map(|(lane, body)| {
+                numbers[lane as usize] += 1;
+                Entry {
+                    feed: lane.feed(self.own_feed()),
+                    number: numbers[lane as usize],
+                    appended_at,
+                    durable,
+                    body,
+                    lane,
+                }
             });
             self.add(entries, appended_at, header, batch)
         })
@@ -76,6 +82,9 @@ impl Writing<'_> {
             return Ok(false);
         }
         feeds.insert(entry.feed, (entry.number, now));
+        if !entry.lane.is_prompt() {
+            self.header.lanes.insert(entry.feed, entry.lane);
+        }
         self.header.arrivals += 1;
 
         let bytes = codec::encode_leveled(entry);
@@ -108,6 +117,12 @@ impl Writing<'_> {
     fn index(&mut self, entry: &Entry, job: JobId, fact: &Fact) -> Result<Vec<u8>> {
         let arrival = self.header.arrivals;
         let (mut location, published) = (key::entry(job, arrival), self.get(&key::published(job))?);
+        if entry.lane == Lane::Bulk {
+            self.put(
+                key::numbered(&key::bulk_of(job), entry.feed),
+                codec::encode(&entry.number),
+            );
+        }
         let mut ttl = None;
         match fact {
             Fact::Published(new) => {

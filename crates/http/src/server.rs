@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_protocol::share::{has_share, network_of};
+use brine_wire::open_files::Reserve;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -46,13 +48,9 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// The address under which this peer's limits are counted. For IPv6 that is the /64, all of which
-    /// one host can use.
+    /// The address under which this peer's limits are counted.
     pub fn network(&self) -> IpAddr {
-        match self.address {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            address => address,
-        }
+        network_of(self.address)
     }
 }
 
@@ -86,7 +84,10 @@ where
         };
         let network = peer.network();
         let held = networks.values().filter(|other| **other == network).count();
-        if let Some(security) = security().filter(|_| held < MAX_CONNECTIONS_OF_ONE) {
+        let has_room = held < MAX_CONNECTIONS_OF_ONE
+            && has_share(held, networks.len(), MAX_CONNECTIONS)
+            && Reserve::FROM_STRANGERS.is_left_by(&stream);
+        if let Some(security) = security().filter(|_| has_room) {
             let handle = handle.clone();
             let task = connections.spawn(async move {
                 if let Err(error) = connect(stream, security, peer, handle).await {

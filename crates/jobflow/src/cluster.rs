@@ -80,7 +80,7 @@ pub trait Cluster: Send + Sync + 'static {
     }
 }
 
-/// Calls to another master. Each gives `None` if that master does not answer within `limit`.
+/// Calls to another master. Each gives `None` once that master has been silent for `limit`.
 pub trait Peers: Send + Sync + 'static {
     /// Answered by [`crate::Feeds::answer_pull`].
     fn pull<'a>(

@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use brine_delivery::master::{DispatchState, Login};
+use brine_delivery::master::{DispatchState, Excess, Login, MAX_STARTABLE_JOBS};
 use brine_jobs::{Fact, Job};
 use brine_protocol::login::{BusAccess, Grant};
 use brine_protocol::{Fingerprint, FleetPath, JobId, SessionId, Timestamp};
@@ -69,6 +69,7 @@ pub struct Dispatch {
     attached: AtomicUsize,
     startable_jobs: AtomicUsize,
     returns: AtomicU64,
+    failures: AtomicU64,
 }
 
 /// The driver's end of a [`Dispatch`].
@@ -87,6 +88,7 @@ impl Dispatch {
             attached: 0.into(),
             startable_jobs: 0.into(),
             returns: 0.into(),
+            failures: 0.into(),
         };
         (Arc::new(dispatch), Inbox(inbox))
     }
@@ -111,6 +113,21 @@ impl Dispatch {
             reply,
         };
         self.ask(invite).await.ok_or(BusDown)
+    }
+
+    /// Why this user may not publish one more job now, if they may not.
+    pub(crate) async fn excess_of(
+        &self,
+        who: &str,
+        is_unlimited: bool,
+        now: Timestamp,
+    ) -> Option<Excess> {
+        if is_unlimited && self.startable_jobs() < MAX_STARTABLE_JOBS {
+            return None;
+        }
+        let who = who.to_owned();
+        self.with_state(move |state| state.excess_of(&who, is_unlimited, now))
+            .await?
     }
 
     pub async fn open_jobs(&self) -> HashSet<JobId> {
@@ -141,6 +158,11 @@ impl Dispatch {
         self.returns.load(Ordering::Relaxed)
     }
 
+    /// How many of those results were failures or interruptions.
+    pub fn failures(&self) -> u64 {
+        self.failures.load(Ordering::Relaxed)
+    }
+
     async fn ask<T>(&self, input: impl FnOnce(oneshot::Sender<T>) -> Input) -> Option<T> {
         let (reply, answer) = oneshot::channel();
         self.inputs.send(input(reply)).await.ok()?;
@@ -160,7 +182,8 @@ impl Subscriber for Dispatch {
             }
             // This only saves work and memory, so it is dropped when the driver is busy.
             Fact::Heard(heard) => {
-                let minions = heard.iter().map(|(minion, _)| minion.clone()).collect();
+                let finished = heard.iter().filter(|(_, outcome)| outcome.is_final());
+                let minions = finished.map(|(minion, _)| minion.clone()).collect();
                 let work = Box::new(move |state: &mut DispatchState| state.heard(id, minions));
                 let _ = self.inputs.try_send(Input::Work(work));
             }

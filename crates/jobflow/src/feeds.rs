@@ -1,8 +1,11 @@
 //! The job history, which masters copy from each other.
 //!
-//! Each master keeps one pull waiting at every other. A pull says what its sender holds, so it is
-//! also the acknowledgement by which a master knows when a majority has its entries.
+//! For each lane, a master keeps one pull waiting at every other. A pull says what its sender holds,
+//! so it is also the acknowledgement by which a master knows when a majority has its entries.
 
+mod answer;
+mod contact;
+mod lanes;
 mod pull;
 mod roster;
 
@@ -10,12 +13,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use brine_history::{History, HistoryError};
-use brine_jobs::{Body, Cursors, Entry, Fact, FeedId, Job};
+use brine_jobs::{Body, Cursors, Entry, Fact, Job, Lane};
 use brine_protocol::{Failure, JobId, Level, NodeId, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-pub use self::pull::{MAJORITY_LIMIT, Pull, Pulled};
+pub use self::answer::{Pull, Pulled, Scope};
+use self::contact::Contacts;
+pub use self::contact::Trouble;
+use self::lanes::Sorter;
+pub use self::pull::MAJORITY_LIMIT;
 pub use self::roster::{SharedRoster, WholeRoster};
 use crate::waiters::{Waiter, Waiters};
 use crate::{Cluster, Peers, TaskLost, Tasks};
@@ -56,9 +63,14 @@ pub struct Feeds {
     disowned: Notify,
     /// What each other master holds.
     copies: watch::Sender<HashMap<NodeId, Cursors>>,
-    /// The feed of each master that answers pulls, and when it last did.
-    direct: Mutex<BTreeMap<NodeId, (FeedId, Timestamp)>>,
+    contacts: Mutex<Contacts>,
+    sorter: Mutex<Sorter>,
+    backlogs: Mutex<BTreeMap<(NodeId, Lane), PageSize>>,
 }
+
+/// The size of the next page from one master and lane. Its lock is held while a backlog is fetched,
+/// so that several readers do not share a slow link to fetch the same bytes.
+type PageSize = Arc<tokio::sync::Mutex<usize>>;
 
 /// Reads one job's facts in the order of their arrival, and goes on from where it stopped.
 pub struct FactReader {
@@ -119,7 +131,9 @@ impl Feeds {
             failure: watch::Sender::default(),
             disowned: Notify::new(),
             copies: watch::Sender::default(),
-            direct: Mutex::default(),
+            contacts: Mutex::default(),
+            sorter: Mutex::default(),
+            backlogs: Mutex::default(),
         }))
     }
 
@@ -183,7 +197,9 @@ impl Feeds {
         at: Timestamp,
     ) -> Result<Cursors, FeedError> {
         let needed = Level::of_all(&bodies);
-        Failure::unless_cluster_has(needed, self.cluster.level()).map_err(FeedError::AboveLevel)?;
+        let level = self.cluster.level();
+        Failure::unless_cluster_has(needed, level).map_err(FeedError::AboveLevel)?;
+        let bodies = self.sorter.lock().sort(bodies, level);
         self.write(move |history| history.append(bodies, durable, at))
             .await
     }
@@ -223,6 +239,26 @@ impl Feeds {
             }
         }
         end
+    }
+
+    /// The part of `end` that is in this master's prompt feed.
+    pub(crate) fn prompt_part(&self, end: &Cursors) -> Cursors {
+        let feed = self.history.own_feed();
+        end.get(&feed)
+            .map(|last| (feed, *last))
+            .into_iter()
+            .collect()
+    }
+
+    /// Why jobs cannot pass between this master and a majority, if they cannot.
+    pub fn trouble(&self) -> Option<Trouble> {
+        let (view, now) = (self.cluster.view(), self.tasks.now());
+        self.contacts.lock().trouble(&view, self.cluster.id(), now)
+    }
+
+    /// Whether that master has answered a pull lately.
+    pub fn is_in_touch(&self, member: NodeId) -> bool {
+        self.contacts.lock().answers(member, self.tasks.now())
     }
 
     /// Waits until a majority of the voters have come as far as `end`.

@@ -1,12 +1,13 @@
 //! Publishes jobs, for operators and for the tier above, and reports their outcomes.
 
 mod adopt;
+mod branch_keys;
 mod follow;
 mod publish;
 mod publisher;
 mod responder;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -16,19 +17,20 @@ use brine_jobs::Nodegroups;
 use brine_protocol::access::Denial;
 use brine_protocol::operator::{Response, TargetFault};
 use brine_protocol::{Failure, FailureKind, FleetPath, Jid, JobId, Timestamp};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub use self::follow::{SURVEY_LIMIT, heading};
 pub use self::publish::{Draft, Label};
 pub use self::publisher::Publisher;
 pub use self::responder::{HungUp, Responder};
+use crate::feeds::Scope;
 use crate::{Dispatch, FeedError, Feeds, Links, TaskLost};
 
 /// The options that bear on jobs.
 pub struct Settings {
     pub heartbeat: Duration,
     pub keep_jobs: Duration,
-    pub nodegroups: Nodegroups,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -91,6 +93,9 @@ pub struct Jobs {
     dispatch: Arc<Dispatch>,
     links: Arc<Links>,
     settings: Settings,
+    nodegroups: Mutex<Arc<Nodegroups>>,
+    /// Held by each user but root while one of their targets is compiled or resolved.
+    turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     /// Held while a job is given its jid.
     last_jid: tokio::sync::Mutex<Option<Jid>>,
     recorded: AtomicU64,
@@ -108,9 +113,34 @@ impl Jobs {
             dispatch,
             links,
             settings,
+            nodegroups: Mutex::default(),
+            turns: Mutex::default(),
             last_jid: tokio::sync::Mutex::default(),
             recorded: 0.into(),
         }
+    }
+
+    pub fn set_nodegroups(&self, nodegroups: Nodegroups) {
+        *self.nodegroups.lock() = Arc::new(nodegroups);
+    }
+
+    /// Runs `work` on a thread. A user gets one at a time, so their costly targets slow only them.
+    async fn compute_for<T: Send + 'static>(
+        &self,
+        user: &dyn Publisher,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, TaskLost> {
+        let turn = (!user.rights().is_unlimited()).then(|| {
+            let mut turns = self.turns.lock();
+            turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+            turns.entry(user.name()).or_default().clone().lock_owned()
+        });
+        let turn = futures_util::future::OptionFuture::from(turn).await;
+        // The thread holds the turn, as it goes on if the user hangs up.
+        self.feeds
+            .tasks
+            .spawn_blocking(move || (work(), turn).0)
+            .await
     }
 
     /// How many jobs this master has recorded since it started.
@@ -135,13 +165,14 @@ impl Jobs {
         jobs
     }
 
-    /// Fetches all that a majority holds, unless there is none and the operator can do without.
+    /// Fetches what a majority holds of `scope`, unless there is none and the operator can do without.
     pub async fn require_majority(
         &self,
+        scope: Scope,
         limit: Duration,
         allow_stale: bool,
     ) -> Result<(), JobError> {
-        let is_usable = self.feeds.catch_up(limit).await? || allow_stale;
+        let is_usable = self.feeds.catch_up(scope, limit).await? || allow_stale;
         Ok(is_usable.then_some(()).ok_or_else(Failure::no_quorum)?)
     }
 

@@ -5,6 +5,7 @@
 
 mod clock;
 mod link;
+mod outlet;
 mod relay;
 
 use std::ops::Deref;
@@ -16,6 +17,7 @@ use brine_protocol::{FleetPath, JobId, Timestamp};
 use parking_lot::Mutex;
 
 pub use self::link::{Answers, AskError, Link, Queues};
+pub use self::outlet::{LinkEnded, Outgoing, Outlet};
 pub use self::relay::relay_all;
 use crate::Cluster;
 use crate::feeds::Subscriber;

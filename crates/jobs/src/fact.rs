@@ -21,6 +21,29 @@ pub type FeedId = u64;
 /// The number of the last entry that a master has of each feed.
 pub type Cursors = BTreeMap<FeedId, u64>;
 
+/// A feed is copied in order, so a master keeps one for each lane. Large returns then hold up
+/// neither a new job nor the roster. A cluster at level 1 has only the first lane.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Lane {
+    #[default]
+    Prompt,
+    Roster,
+    Bulk,
+}
+
+impl Lane {
+    pub const ALL: [Self; 3] = [Self::Prompt, Self::Roster, Self::Bulk];
+
+    pub fn is_prompt(&self) -> bool {
+        *self == Self::Prompt
+    }
+
+    /// This lane's feed, for the run of a master whose prompt feed is `first`.
+    pub fn feed(self, first: FeedId) -> FeedId {
+        first.wrapping_add(self as u64)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Job {
@@ -44,9 +67,17 @@ pub struct Job {
     /// The level that a branch or a minion must have to be sent the job.
     #[serde(default, skip_serializing_if = "Level::is_one")]
     pub needs: Level,
+    /// The person who was `who` through sudo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sudo_user: Option<String>,
 }
 
 impl Job {
+    /// Who published it, as listings and events say.
+    pub fn user(&self) -> String {
+        brine_protocol::access::shown_name(&self.who, self.sudo_user.as_deref())
+    }
+
     /// Whether running it twice is harmless, so that nobody need write to disk first.
     pub fn is_read_only(&self) -> bool {
         self.marked_read_only || self.call.is_read_only()
@@ -108,12 +139,14 @@ pub struct Entry {
     /// Whether to sync it to disk.
     pub durable: bool,
     pub body: Body,
+    #[serde(default, skip_serializing_if = "Lane::is_prompt")]
+    pub lane: Lane,
 }
 
 impl Leveled for Job {
     fn level(&self) -> Level {
         // A master of 0.1.0 would strip the mark, and then disagree with the others on the job.
-        let mark = if self.marked_read_only {
+        let mark = if self.marked_read_only || self.sudo_user.is_some() {
             Level::TWO
         } else {
             Level::ONE
@@ -138,6 +171,9 @@ impl Leveled for Body {
 
 impl Leveled for Entry {
     fn level(&self) -> Level {
-        self.body.level()
+        match self.lane {
+            Lane::Prompt => self.body.level(),
+            Lane::Roster | Lane::Bulk => self.body.level().max(Level::TWO),
+        }
     }
 }

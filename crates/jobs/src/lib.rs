@@ -7,6 +7,6 @@ mod roster;
 mod target;
 
 pub use account::{Account, Survey, Timeouts};
-pub use fact::{Body, Cursors, Entry, Fact, FeedId, Job};
+pub use fact::{Body, Cursors, Entry, Fact, FeedId, Job, Lane};
 pub use roster::Roster;
 pub use target::{Glob, Matcher, Nodegroups, TargetError};

@@ -48,6 +48,14 @@ impl Roster {
             .filter_map(|(path, (_, listing))| Some((path, listing.as_ref()?)))
     }
 
+    /// How many entries a branch takes, with those of the paths that have left it lately.
+    pub fn count_under(&self, branch: &FleetPath) -> usize {
+        let paths = self.0.range::<FleetPath, _>(branch..);
+        paths
+            .take_while(|(path, _)| path.as_str().starts_with(branch.as_str()))
+            .count()
+    }
+
     /// The entry that makes `path` read as `listing`, unless it does already.
     pub fn revise(
         &self,

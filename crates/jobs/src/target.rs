@@ -16,7 +16,7 @@ use ipnet::IpNet;
 
 use self::grain::GrainTest;
 pub use self::pattern::Glob;
-use self::pattern::Pattern;
+use self::pattern::{Budget, Pattern};
 
 /// Each nodegroup's expression, as words.
 pub type Nodegroups = BTreeMap<String, Vec<String>>;
@@ -83,25 +83,33 @@ struct List {
 type LazyGrains<'a> = LazyCell<Map<String, Value>, &'a dyn Fn() -> Map<String, Value>>;
 
 impl Test {
-    fn new(kind: TargetKind, text: &str, delimiter: &str) -> Result<Self, TargetError> {
-        let name = |pattern: fn(&str) -> Result<Pattern, TargetError>| match text.strip_prefix('/')
+    fn new(
+        kind: TargetKind,
+        text: &str,
+        delimiter: &str,
+        budget: &Budget,
+    ) -> Result<Self, TargetError> {
+        let name = |pattern: fn(&str, &Budget) -> Result<Pattern, TargetError>| match text
+            .strip_prefix('/')
         {
-            Some(path) => pattern(path)
+            Some(path) => pattern(path, budget)
                 .map(Self::Path)
                 .map_err(|error| error.within(text, 1)),
-            None if text.contains('/') => pattern(text).map(Self::Path),
-            None => pattern(text).map(Self::Id),
+            None if text.contains('/') => pattern(text, budget).map(Self::Path),
+            None => pattern(text, budget).map(Self::Id),
         };
         match kind {
             TargetKind::Glob | TargetKind::Nodegroup | TargetKind::Compound => name(Pattern::glob),
             TargetKind::Pcre => name(Pattern::regex),
             TargetKind::List => List::new(text).map(Self::List),
-            TargetKind::Grain => {
-                GrainTest::new(text, delimiter, Pattern::glob_of_any_case).map(Self::Grain)
-            }
-            TargetKind::GrainPcre => {
-                GrainTest::new(text, delimiter, Pattern::regex_of_any_case).map(Self::Grain)
-            }
+            TargetKind::Grain => GrainTest::new(text, delimiter, |value| {
+                Pattern::glob_of_any_case(value, budget)
+            })
+            .map(Self::Grain),
+            TargetKind::GrainPcre => GrainTest::new(text, delimiter, |value| {
+                Pattern::regex_of_any_case(value, budget)
+            })
+            .map(Self::Grain),
             TargetKind::Ipcidr => {
                 let subnet = text
                     .parse()
@@ -237,7 +245,7 @@ impl Matcher {
         match kind {
             TargetKind::Compound => compound::parse(expression, delimiter, nodegroups),
             TargetKind::Nodegroup => compound::nodegroup(expression, delimiter, nodegroups),
-            _ => Test::new(*kind, expression, delimiter),
+            _ => Test::new(*kind, expression, delimiter, &Budget::default()),
         }
         .map(Self)
     }

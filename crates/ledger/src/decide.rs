@@ -208,7 +208,11 @@ impl Ledger {
             key: key.clone(),
         };
         // No policy makes a branch: that takes an operator.
-        let verdict = if id.is_branch() && verdict != PolicyDecision::Reject {
+        // Nor does one undo a delete. At level 1 only the master that proposes sees to that.
+        let undoes_delete = verdict == PolicyDecision::Accept
+            && !self.level().is_one()
+            && self.was_deleted(id, fingerprint);
+        let verdict = if undoes_delete || (id.is_branch() && verdict != PolicyDecision::Reject) {
             PolicyDecision::Hold
         } else {
             verdict

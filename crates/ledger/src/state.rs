@@ -218,7 +218,8 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn was_deleted(&self, id: &FleetPath, fingerprint: Fingerprint) -> bool {
+    /// Whether an operator has deleted this key, and has not accepted it since.
+    pub fn was_deleted(&self, id: &FleetPath, fingerprint: Fingerprint) -> bool {
         let deleted = self.deleted.get(id);
         deleted.is_some_and(|keys| keys.contains(&fingerprint))
     }
@@ -362,6 +363,10 @@ impl Ledger {
         self.keys()
             .filter(|(_, key)| key.state == KeyState::Accepted)
             .map(|(id, key)| (id, key.since))
+    }
+
+    pub fn count_unaccepted(&self) -> usize {
+        self.unaccepted
     }
 
     pub fn count_accepted(&self) -> usize {

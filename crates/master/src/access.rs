@@ -4,23 +4,24 @@ mod gate;
 pub(crate) mod policy;
 pub(crate) mod tokens;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_access::{Acl, AclError, Rights, Throttle};
+use brine_access::{Acl, AclError, Power, Rights, Share, Shares, Throttle};
 use brine_config::MasterConfig;
 use brine_jobflow::jobs::Publisher;
-use brine_protocol::access::{AclEntry, Backend, Denial, Identity, Realm};
+use brine_protocol::access::{
+    AclEntry, Backend, Denial, Identity, Realm, shown_name, valid_sudo_user,
+};
+use brine_protocol::ca::Certname;
 use brine_protocol::codec;
 use nix::unistd::{Uid, User};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::watch;
 
-/// Of the operator socket's connections, those that others than its owner may hold.
+/// Of the operator socket's connections, those that users with grants share, and those without.
 const MAX_GUESTS: usize = 1024;
-const MAX_OF_ONE_GUEST: usize = 512;
 const MAX_STRANGERS: usize = 64;
 
 /// Past this rate, refusals are counted and not logged one by one.
@@ -31,16 +32,19 @@ const LOG_PERIOD: Duration = Duration::from_millis(100);
 const MAX_QUOTED_CHARS: usize = 512;
 
 /// The access lists of this master's config.
-pub(crate) struct Access {
+pub(crate) struct Lists {
     local: Acl,
     external: Vec<(Backend, Acl)>,
     above: Option<Acl>,
+    pub(crate) ca_status_allow: Vec<Certname>,
     /// The same for masters with the same lists.
     pub(crate) summary: String,
-    guests: Arc<Semaphore>,
-    strangers: Arc<Semaphore>,
-    /// The permits of each guest that holds any.
-    shares: Mutex<HashMap<String, Arc<Semaphore>>>,
+}
+
+pub(crate) struct Access {
+    lists: watch::Sender<Arc<Lists>>,
+    guests: Shares<String>,
+    strangers: Shares<String>,
     log: Mutex<(Throttle<()>, u64)>,
 }
 
@@ -51,7 +55,7 @@ pub(crate) struct Principal {
     access: Arc<Access>,
 }
 
-impl Access {
+impl Lists {
     pub(crate) fn new(config: &MasterConfig) -> Result<Self, AclError> {
         let (lists, mut digest) = (&config.access, Sha256::new());
         let mut compile = |name: &str, entries: &[AclEntry]| {
@@ -70,10 +74,7 @@ impl Access {
                 .map(|entries| compile("syndic_acl", entries))
                 .transpose()?,
             summary: format!("digest {}", hex::encode(&digest.finalize()[..6])),
-            guests: Arc::new(Semaphore::new(MAX_GUESTS)),
-            strangers: Arc::new(Semaphore::new(MAX_STRANGERS)),
-            shares: Mutex::default(),
-            log: Mutex::new((Throttle::new(LOG_BURST, LOG_PERIOD), 0)),
+            ca_status_allow: config.ca.status_allow.clone(),
         })
     }
 
@@ -92,15 +93,37 @@ impl Access {
                 .find_map(|(backend, acl)| (*backend == wanted).then_some(acl)),
         }
     }
+}
+
+impl Access {
+    pub(crate) fn new(lists: Lists) -> Self {
+        Self {
+            lists: watch::Sender::new(lists.into()),
+            guests: Shares::new(MAX_GUESTS),
+            strangers: Shares::new(MAX_STRANGERS),
+            log: Mutex::new((Throttle::new(LOG_BURST, LOG_PERIOD), 0)),
+        }
+    }
+
+    pub(crate) fn lists(&self) -> Arc<Lists> {
+        self.lists.borrow().clone()
+    }
+
+    /// Every later request is judged by these.
+    pub(crate) fn replace(&self, lists: Lists) {
+        self.lists.send_replace(lists.into());
+    }
 
     pub(crate) fn principal(self: &Arc<Self>, mut identity: Identity) -> Principal {
+        let lists = self.lists();
         // A token or a ticket carries these, and must stay small.
         let is_listed = |group: &String| {
-            self.list(identity.realm)
+            lists
+                .list(identity.realm)
                 .is_some_and(|acl| acl.groups().any(|listed| listed == group))
         };
         identity.groups.retain(is_listed);
-        let rights = match (identity.realm, self.list(identity.realm)) {
+        let rights = match (identity.realm, lists.list(identity.realm)) {
             (_, Some(acl)) => acl.rights(&identity),
             (Realm::Owner | Realm::Above, None) => Rights::unlimited(),
             (Realm::Local | Realm::External(_), None) => Rights::default(),
@@ -116,16 +139,12 @@ impl Access {
     pub(crate) fn local_caller(self: &Arc<Self>, uid: Uid) -> Principal {
         let user = User::from_uid(uid).ok().flatten();
         let name = user.map_or(format!("uid {uid}"), |user| user.name);
-        let (realm, groups) = match self.local.groups().next() {
+        let (realm, groups) = match self.lists().local.groups().next() {
             _ if uid.is_root() || uid == Uid::effective() => (Realm::Owner, Vec::new()),
             Some(_) => (Realm::Local, brine_os::process::groups_of(&name)),
             None => (Realm::Local, Vec::new()),
         };
-        self.principal(Identity {
-            realm,
-            name,
-            groups,
-        })
+        self.principal(Identity::new(realm, name, groups))
     }
 
     /// Logs that `who` was refused.
@@ -168,28 +187,41 @@ impl Publisher for Principal {
 }
 
 impl Principal {
-    /// Permits for one connection. They keep a user from crowding out the owner or another user, and
-    /// a stranger from crowding out a user.
-    pub(crate) fn take_permits(&self) -> Result<Vec<OwnedSemaphorePermit>, Denial> {
-        let rooms = if self.is_owner() {
-            Vec::new()
-        } else if self.rights.is_empty() {
-            vec![self.access.strangers.clone()]
-        } else {
-            vec![self.share(), self.access.guests.clone()]
+    /// A share of the connections, unless this is the owner. So a user cannot crowd out the owner or
+    /// another user, nor a stranger a user.
+    pub(crate) fn take_share(&self) -> Result<Option<Share<String>>, Denial> {
+        let shares = match self.rights.is_empty() {
+            _ if self.is_owner() => return Ok(None),
+            true => &self.access.strangers,
+            false => &self.access.guests,
         };
-        let permits = rooms.into_iter().map(Semaphore::try_acquire_owned);
-        (permits.collect::<Result<_, _>>())
-            .map_err(|_| self.deny("too many requests are under way"))
+        let share = shares.take(self.name());
+        share
+            .map(Some)
+            .ok_or_else(|| self.deny("too many requests are under way"))
     }
 
-    fn share(&self) -> Arc<Semaphore> {
-        let mut shares = self.access.shares.lock();
-        shares.retain(|_, share| Arc::strong_count(share) > 1);
-        let new = || Arc::new(Semaphore::new(MAX_OF_ONE_GUEST));
-        shares
-            .entry(self.identity.to_string())
-            .or_insert_with(new)
-            .clone()
+    /// Only the owner is believed, who could claim anything anyway.
+    pub(crate) fn set_sudo_user(&mut self, claimed: Option<&str>) {
+        self.identity.sudo_user = claimed
+            .filter(|_| self.is_owner())
+            .and_then(valid_sudo_user);
+    }
+
+    /// As the ledger and the log say it.
+    pub(crate) fn shown_name(&self) -> String {
+        shown_name(&self.name(), self.identity.sudo_user.as_deref())
+    }
+
+    /// Waits until new lists have taken this power away.
+    pub(crate) async fn loses(&self, power: Power) -> Denial {
+        let mut changes = self.access.lists.subscribe();
+        loop {
+            if let Err(denial) = self.access.principal(self.identity.clone()).require(power) {
+                return denial;
+            }
+            // This principal keeps the sender alive.
+            let _ = changes.changed().await;
+        }
     }
 }

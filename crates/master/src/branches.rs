@@ -7,6 +7,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_access::Shares;
+use brine_jobflow::feeds::Scope;
 use brine_jobflow::links::{AskError, Link};
 use brine_jobflow::{FeedError, Feeds, Links};
 use brine_protocol::branch::Question;
@@ -32,6 +34,8 @@ pub(crate) struct Branches {
     cluster: Arc<Cluster>,
     feeds: Arc<Feeds>,
     links: Arc<Links>,
+    /// The memory that the links' rosters take.
+    roster_bytes: Shares<FleetPath>,
     /// Why a branch was last refused here.
     refusals: Mutex<HashMap<FleetPath, String>>,
 }
@@ -42,6 +46,7 @@ impl Branches {
             cluster,
             feeds,
             links,
+            roster_bytes: Shares::new(offer::MAX_BYTES),
             refusals: Mutex::default(),
         }
     }
@@ -90,7 +95,9 @@ impl Branches {
                 Some(peers::Response::Branch(answer)) if !matches!(answer, Err(AskError::Lost)) => {
                     // A key change reaches that master's roster before its answer does. The
                     // operator's next job must find it here too.
-                    self.feeds.pull_all_from(member, ANSWER_LIMIT).await?;
+                    self.feeds
+                        .pull_all_from(member, Scope::Roster, ANSWER_LIMIT)
+                        .await?;
                     return Ok(answer);
                 }
                 _ => error = AskError::Lost,

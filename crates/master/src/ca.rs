@@ -48,7 +48,7 @@ fn is_reserved(ca: &Ca, name: &Certname) -> bool {
     let others = ca.cluster.others().into_iter();
     let others = others.map(|member| member.contact.address.host);
     let mut names = upkeep::server_names(ca).into_iter().chain(others);
-    ca.cluster.config.ca.status_allow.contains(name)
+    ca.access.lists().ca_status_allow.contains(name)
         || names.any(|own| own.eq_ignore_ascii_case(name.as_str().trim_end_matches('.')))
 }
 

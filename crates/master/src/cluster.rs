@@ -28,7 +28,7 @@ use brine_protocol::{
 };
 use brine_raft::{Node, ProposeError};
 use futures_util::future::BoxFuture;
-use parking_lot::RecursiveRwLockReadGuard;
+use parking_lot::{Mutex, RecursiveRwLockReadGuard};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -46,7 +46,8 @@ const CHANGE_LIMIT: Duration = Duration::from_millis(5500);
 
 pub(crate) struct Cluster {
     pub(crate) config: MasterConfig,
-    pub(crate) contact: Contact,
+    /// It follows the host's address, unless the config names one.
+    pub(crate) contact: Mutex<Contact>,
     pub(crate) root: RootKey,
     pub(crate) clock: SteadyClock,
     pub(crate) node: Node,
@@ -56,8 +57,17 @@ pub(crate) struct Cluster {
     pub(crate) formation: Option<Arc<Formation>>,
     /// Whether a leader has confirmed a quorum to this master lately. It is only a hint.
     pub(crate) has_quorum: AtomicBool,
+    pub(crate) condition: Mutex<Condition>,
     /// Whether this master has been told to stop.
     pub(crate) is_leaving: AtomicBool,
+}
+
+/// What this master has last found of its ways to the others.
+#[derive(Clone, Default)]
+pub(crate) struct Condition {
+    /// Why jobs cannot pass between it and a majority, if they cannot.
+    pub(crate) trouble: Option<String>,
+    pub(crate) quorum_latency: Option<Duration>,
 }
 
 /// Why a command was not committed, or may not have been.
@@ -102,7 +112,10 @@ impl ClusterView for Cluster {
     }
 
     fn is_fit(&self) -> bool {
-        self.has_quorum() && !self.is_leaving.load(Ordering::Relaxed) && !self.is_drained()
+        self.has_quorum()
+            && !self.has_trouble()
+            && !self.is_leaving.load(Ordering::Relaxed)
+            && !self.is_drained()
     }
 
     fn aes_key(&self, ledger: &Ledger) -> AesKey {
@@ -120,6 +133,14 @@ impl Cluster {
         self.has_quorum.load(Ordering::Relaxed)
     }
 
+    pub(crate) fn has_trouble(&self) -> bool {
+        self.condition.lock().trouble.is_some()
+    }
+
+    pub(crate) fn contact(&self) -> Contact {
+        self.contact.lock().clone()
+    }
+
     pub(crate) fn leads(&self) -> bool {
         self.node.view().borrow().leader == Some(self.id())
     }
@@ -134,7 +155,7 @@ impl Cluster {
 
     /// What people call this master.
     pub(crate) fn name(&self) -> String {
-        master_name(&self.view(), &self.contact.address)
+        master_name(&self.view(), &self.contact().address)
     }
 
     pub(crate) async fn propose(

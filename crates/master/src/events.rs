@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use brine_jobflow::feeds::{MAJORITY_LIMIT, Subscriber};
+use brine_jobflow::feeds::{MAJORITY_LIMIT, Scope, Subscriber};
 use brine_jobflow::jobs::Responder;
 use brine_jobflow::{FeedError, Feeds};
 use brine_jobs::{Fact, Job};
@@ -203,7 +203,7 @@ async fn find(feeds: &Arc<Feeds>, id: JobId) -> Result<Option<(Arc<Job>, Timesta
     if let Some(found) = feeds.job(id).await? {
         return Ok(Some(found));
     }
-    feeds.catch_up(MAJORITY_LIMIT).await?;
+    feeds.catch_up(Scope::Job(id), MAJORITY_LIMIT).await?;
     feeds.job(id).await
 }
 

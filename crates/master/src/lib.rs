@@ -34,7 +34,7 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
     // The caller prints an error; this is for the log file.
     let serve = async |config| {
         let threads = startup::Threads::start()?;
-        let outcome = startup::run(config, &threads).await;
+        let outcome = startup::run(config, config_dir, &threads).await;
         tokio::task::block_in_place(|| drop(threads));
         outcome.inspect_err(|error| tracing::error!(target: log::FILE_ONLY, "{error:#}"))
     };
@@ -43,8 +43,8 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
 
 /// Compiles the access lists, which the config holds as text. Returns the warnings on them.
 pub fn check_grants(config_dir: &Path) -> anyhow::Result<Vec<String>> {
-    let access = access::Access::new(&MasterConfig::load(config_dir)?.config)?;
-    Ok(access.warnings().cloned().collect())
+    let lists = access::Lists::new(&MasterConfig::load(config_dir)?.config)?;
+    Ok(lists.warnings().cloned().collect())
 }
 
 /// Restores a backup into an empty master, and returns a report for the operator.

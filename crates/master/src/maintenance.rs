@@ -1,22 +1,23 @@
 //! What a master does by itself, from time to time.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use brine_config::MasterConfig;
 use brine_jobflow::clock::{MARK_EVERY, MarkSchedule};
-use brine_jobflow::{Dispatch, Feeds};
+use brine_jobflow::{Dispatch, Feeds, Jobs};
 use brine_ledger::Action;
 use brine_os::log::Repeats;
 use brine_protocol::{RequestId, Timestamp};
-use tokio::time::sleep;
+use futures_util::future::join;
+use tokio::time::{Instant, sleep};
 
-use crate::cluster::clock::SteadyClock;
 use crate::cluster::{Cluster, ClusterView, storage};
 use crate::minions::Minions;
 
 const QUORUM_CHECK: Duration = Duration::from_secs(1);
+const CONTACT_CHECK: Duration = Duration::from_millis(250);
 const ROTATION_CHECK: Duration = Duration::from_secs(1);
 const EXPIRY_CHECK: Duration = Duration::from_secs(10);
 const ROSTER_SWEEP: Duration = Duration::from_secs(600);
@@ -24,13 +25,20 @@ const OPEN_FILES_CHECK: Duration = Duration::from_secs(30);
 const MEMORY_RELEASE: Duration = Duration::from_secs(5);
 const PEER_CHECK: Duration = Duration::from_secs(60);
 
+/// How long after it was last seen at work a job is spared. Its minion may be changing masters.
+const SPARED_FOR: Duration = Duration::from_secs(45);
+
 pub(crate) async fn run(
     cluster: &Cluster,
     feeds: &Feeds,
+    jobs: &Jobs,
     minions: &Minions,
 ) -> anyhow::Result<Infallible> {
     tokio::select! {
         never = watch_quorum(cluster) => Ok(never),
+        never = watch_contact(cluster, feeds) => Ok(never),
+        never = cluster.follow_own_address() => Ok(never),
+        never = minions.spread() => Ok(never),
         never = rotate_on_time(cluster) => Ok(never),
         never = watch_peers(cluster) => Ok(never),
         never = watch_open_files(minions) => Ok(never),
@@ -39,14 +47,16 @@ pub(crate) async fn run(
         never = cluster.record_members() => Ok(never),
         failure = storage::keep_mark(cluster) => failure,
         failure = mark_clock(cluster, feeds, &minions.dispatch) => failure,
-        failure = expire_jobs(&cluster.config, cluster.clock, feeds) => failure,
+        failure = expire_jobs(cluster, feeds, jobs) => failure,
         failure = sweep_roster(feeds) => failure,
     }
 }
 
 async fn watch_quorum(cluster: &Cluster) -> Infallible {
     loop {
+        let asked = Instant::now();
         let has_quorum = cluster.confirm_current().await;
+        cluster.condition.lock().quorum_latency = has_quorum.then(|| asked.elapsed());
         let had_quorum = cluster.has_quorum.swap(has_quorum, Ordering::Relaxed);
         match (had_quorum, has_quorum) {
             (true, false) => {
@@ -56,6 +66,23 @@ async fn watch_quorum(cluster: &Cluster) -> Infallible {
             _ => {}
         }
         sleep(QUORUM_CHECK).await;
+    }
+}
+
+/// A master that cannot pass jobs to a majority gives way: its minions move, and another leads.
+async fn watch_contact(cluster: &Cluster, feeds: &Feeds) -> Infallible {
+    loop {
+        let trouble = feeds
+            .trouble()
+            .map(|trouble| trouble.describe(&cluster.view()));
+        cluster.node.set_eager(trouble.is_none());
+        let before = std::mem::replace(&mut cluster.condition.lock().trouble, trouble.clone());
+        match trouble {
+            _ if trouble == before => {}
+            Some(cause) => tracing::warn!("this master gives way to the others: {cause}"),
+            None => tracing::warn!("this master is in contact with a majority again"),
+        }
+        sleep(CONTACT_CHECK).await;
     }
 }
 
@@ -129,17 +156,22 @@ async fn mark_clock(
     }
 }
 
-async fn expire_jobs(
-    config: &MasterConfig,
-    clock: SteadyClock,
-    feeds: &Feeds,
-) -> anyhow::Result<Infallible> {
-    let (keep, max_bytes) = (config.keep_jobs, config.job_history_bytes);
+/// Spares the jobs that are at work on any minion or branch, at any master.
+async fn expire_jobs(cluster: &Cluster, feeds: &Feeds, jobs: &Jobs) -> anyhow::Result<Infallible> {
+    let (keep, max_bytes) = (cluster.config.keep_jobs, cluster.config.job_history_bytes);
+    let mut seen_open = HashMap::new();
     loop {
         sleep(EXPIRY_CHECK).await;
-        let now = clock.now();
+        let now = cluster.clock.now();
+        let (here, elsewhere) = join(jobs.open_jobs(), cluster.open_jobs_elsewhere()).await;
+        seen_open.extend(here.into_iter().chain(elsewhere).map(|job| (job, now)));
+        seen_open.retain(|_, seen| now < seen.plus(SPARED_FOR));
+        let open = seen_open.clone();
+        // A young job may have started since the masters were asked.
+        let is_spared =
+            move |job, came: Timestamp| open.contains_key(&job) || now < came.plus(EXPIRY_CHECK);
         feeds
-            .with_history(move |history| history.expire(now, keep, max_bytes))
+            .with_history(move |history| history.expire(now, keep, max_bytes, is_spared))
             .await?;
     }
 }

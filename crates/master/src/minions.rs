@@ -3,13 +3,15 @@
 mod bus;
 mod clones;
 mod open_files;
+mod spread;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use brine_jobflow::{Dispatch, Feeds};
+use parking_lot::Mutex;
 
-pub(crate) use self::bus::start_bus;
+pub(crate) use self::bus::{RunningBus, start_bus};
 pub(crate) use self::clones::Claims;
 use self::clones::Clones;
 use crate::cluster::Cluster;
@@ -19,7 +21,10 @@ pub(crate) struct Minions {
     feeds: Arc<Feeds>,
     pub(crate) dispatch: Arc<Dispatch>,
     pub(crate) clones: Clones,
-    has_bus: AtomicBool,
+    /// `None` while the bus is down.
+    bus: Mutex<Option<RunningBus>>,
+    /// How many more minions this master takes from crowded ones.
+    room: AtomicUsize,
     /// Since this master started.
     pub(crate) bus_restarts: AtomicU64,
     pub(crate) logins: AtomicU64,
@@ -31,6 +36,7 @@ impl Minions {
         cluster: Arc<Cluster>,
         feeds: Arc<Feeds>,
         dispatch: Arc<Dispatch>,
+        bus: RunningBus,
     ) -> (Arc<Self>, Claims) {
         let (clones, claims) = Clones::new();
         let minions = Self {
@@ -38,7 +44,8 @@ impl Minions {
             feeds,
             dispatch,
             clones,
-            has_bus: true.into(),
+            bus: Mutex::new(Some(bus)),
+            room: 0.into(),
             bus_restarts: 0.into(),
             logins: 0.into(),
         };
@@ -46,6 +53,6 @@ impl Minions {
     }
 
     pub(crate) fn has_bus(&self) -> bool {
-        self.has_bus.load(Ordering::Relaxed)
+        self.bus.lock().is_some()
     }
 }

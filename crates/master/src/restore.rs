@@ -46,6 +46,7 @@ pub(crate) async fn restore(
     // Built beside its place, so that a restore which is cut short leaves the master empty.
     let staging = folder.with_extension("restoring");
     drop(fs::remove_dir_all(&staging));
+    brine_os::files::closed_folder(&staging)?;
     let store = Store::open(&staging)?;
     while let Some(records) = reader.records().with_context(unusable)? {
         store.import(records)?;

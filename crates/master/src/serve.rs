@@ -9,9 +9,11 @@ mod report;
 mod uplink;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use brine_jobflow::{Feeds, Jobs};
 use brine_protocol::{Failure, FailureKind};
+use parking_lot::Mutex;
 
 use crate::access::Access;
 use crate::access::policy::Policy;
@@ -33,6 +35,10 @@ pub(crate) struct Master {
     pub(crate) minions: Arc<Minions>,
     pub(crate) branches: Branches,
     pub(crate) ca: Arc<Ca>,
+    /// The live links to the tier above, of the syndics beside this master.
+    pub(crate) uplinks: AtomicUsize,
+    /// Why the last reload of the config failed, if it did.
+    pub(crate) reload_failure: Mutex<Option<String>>,
 }
 
 /// How far a master has come since it started.

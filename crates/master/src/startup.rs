@@ -1,29 +1,32 @@
 //! Takes a master from its config to serving, and keeps its parts running.
 
 mod assemble;
+mod reload;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use brine_config::MasterConfig;
 use brine_os::files::{self, Readers};
+use brine_os::log;
 use brine_os::process::{self, StopSignals};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use self::assemble::{Assembled, assemble, check_identity};
-use crate::access::Access;
+use crate::access::{Access, Lists};
 use crate::cluster::formation::Formation;
 use crate::cluster::membership::LeftBehind;
 use crate::cluster::root_key::RootKey;
 use crate::cluster::{ClusterView, storage};
-use crate::minions::start_bus;
+use crate::minions::{RunningBus, start_bus};
 use crate::serve::{Master, Stage, listen, login, metrics, operator, peers};
 use crate::{ca, maintenance};
 
@@ -54,18 +57,26 @@ impl Threads {
     }
 }
 
-pub(crate) async fn run(config: MasterConfig, threads: &Threads) -> anyhow::Result<()> {
+pub(crate) async fn run(
+    config: MasterConfig,
+    config_dir: &Path,
+    threads: &Threads,
+) -> anyhow::Result<()> {
     let mut stop = StopSignals::listen()?;
+    let (hung_up, config_dir) = (Arc::new(Notify::new()), config_dir.to_owned());
+    let hang_ups = hung_up.clone();
+    log::on_hang_up(move || hang_ups.notify_one())?;
     // A write past a limit on file size then fails as on a full disk, and is reported.
     let _ignored = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
     let open_files =
         process::raise_open_file_limit().context("cannot raise the limit on open files")?;
 
     // All that can fail because of the config is tried first, before a cluster hears of this master.
-    let access = Arc::new(Access::new(&config)?);
-    access
+    let lists = Lists::new(&config)?;
+    lists
         .warnings()
         .for_each(|warning| tracing::warn!("{warning}"));
+    let access = Arc::new(Access::new(lists));
     let bus_settings = brine_bus::Settings {
         program: brine_bus::find_program(config.nats_server.as_deref())?,
         folder: config.daemon.cachedir.join("bus"),
@@ -125,9 +136,9 @@ pub(crate) async fn run(config: MasterConfig, threads: &Threads) -> anyhow::Resu
             master,
             inbox,
             claims,
-        } = assemble(config, access, formation, &stage).await?;
+        } = assemble(config, access, formation, RunningBus::of(&bus), &stage).await?;
         stage.send_replace(Stage::CatchingUp(master.clone()));
-        let replica = master.cluster.replica.clone();
+        let cluster = master.cluster.clone();
         let mut parts = Parts::new();
         parts.spawn_on(
             master.minions.clone().serve(inbox, bus, bus_settings),
@@ -141,12 +152,14 @@ pub(crate) async fn run(config: MasterConfig, threads: &Threads) -> anyhow::Resu
                 failure = feeds.failure() => Err(failure.into()),
                 Err(failure) = feeds.clone().follow_all() => Err(failure.into()),
                 failure = cluster.stay_member(|| feeds.disowned()) => failure,
+                never = reload::when_asked(&master, &config_dir, &hung_up) => Ok(never),
                 failure = serve(&master, &stage) => failure,
             }
         });
         first_failure(&mut parts)
             .await
-            .map_err(|failure| storage::explain(failure, &replica))
+            .inspect_err(|failure| storage::note_damage(&cluster.config, failure))
+            .map_err(|failure| storage::explain(failure, &cluster.replica))
     });
 
     let outcome = tokio::select! {
@@ -201,7 +214,7 @@ async fn serve(master: &Arc<Master>, stage: &watch::Sender<Stage>) -> anyhow::Re
     let cluster = &master.cluster;
     let store = cluster.node.store();
     while !store.has_caught_up()? {
-        if !cluster.node.is_voter_at(&cluster.contact) || !cluster.confirm_current().await {
+        if !cluster.node.is_voter_at(&cluster.contact()) || !cluster.confirm_current().await {
             sleep(RETRY_PAUSE).await;
         } else if cluster.read().identity().is_some() {
             check_identity(cluster)?;
@@ -214,5 +227,5 @@ async fn serve(master: &Arc<Master>, stage: &watch::Sender<Stage>) -> anyhow::Re
     files::create(&marker, &[], Readers::Owner)?;
     stage.send_replace(Stage::Serving(master.clone()));
     tracing::info!("serving as {}", cluster.name());
-    maintenance::run(cluster, &master.feeds, &master.minions).await
+    maintenance::run(cluster, &master.feeds, &master.jobs, &master.minions).await
 }

@@ -2,14 +2,18 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use brine_delivery::minion::{ChunkFile, JournalEntry};
+use brine_delivery::minion::{ChunkFile, JournalEntry, Stage};
 use brine_os::files::{self, About, FileError, Readers};
+use brine_os::log::Chain;
 use brine_protocol::codec::{self, DecodeError};
 use brine_protocol::{CHUNK_BYTES, JobId};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+
+/// How many empty files are kept for a disk that has no room for another.
+const SPARES: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum JournalError {
@@ -30,6 +34,8 @@ impl Journal {
 
     pub(crate) fn open(folder: PathBuf) -> Result<Self, FileError> {
         files::writable_folder(&folder)?;
+        files::closed_folder(&folder)?;
+        make_spares(&folder);
         Ok(Self {
             folder: Some(folder),
         })
@@ -49,6 +55,8 @@ impl Journal {
             let Ok(job) = name.parse() else { continue };
             let entry = match codec::decode(&fs::read(&path).about("read", &path)?) {
                 Ok(entry) => entry,
+                // See `mark_started`.
+                Err(DecodeError::Empty) => JournalEntry::DAMAGED,
                 Err(newer) if newer.is_newer() => {
                     return Err(JournalError::Newer(path, newer));
                 }
@@ -65,29 +73,39 @@ impl Journal {
         Ok(entries)
     }
 
-    /// The note survives a power cut once this returns.
+    /// The entry survives a power cut once this returns.
     pub(crate) async fn write(&self, job: JobId, entry: &JournalEntry) -> anyhow::Result<()> {
-        let Some(folder) = &self.folder else {
+        let Some(folder) = self.folder.clone() else {
             return Ok(());
         };
         let (path, bytes) = (folder.join(job.to_string()), codec::encode_leveled(entry));
-        Ok(
-            tokio::task::spawn_blocking(move || files::replace(&path, &bytes, Readers::Owner))
-                .await??,
-        )
+        let is_start = entry.stage == Stage::Started;
+        let write = move || match files::replace(&path, &bytes, Readers::Owner) {
+            Err(error) if is_start && mark_started(&folder, &path).is_ok() => {
+                tracing::warn!("{}; an empty file marks the job as started", Chain(&error));
+                Ok(())
+            }
+            outcome => outcome,
+        };
+        Ok(tokio::task::spawn_blocking(write).await??)
     }
 
-    /// Keeps the chunks of a large return, so that they take no memory while they wait.
+    /// Keeps the chunks of a large return on disk, so that they take no memory while they wait. If
+    /// the disk is full, they stay in memory.
     pub(crate) async fn write_chunks(&self, job: JobId, chunks: Vec<u8>) -> anyhow::Result<Chunks> {
-        let Some(path) = self.chunks_path(job) else {
+        let path = self.chunks_path(job);
+        let write = move || {
+            if let Some(path) = path {
+                match files::replace(&path, &chunks, Readers::Owner) {
+                    Ok(()) => return Ok(Chunks(File::open(&path).about("read", &path)?)),
+                    Err(error) => tracing::warn!("{}; the result stays in memory", Chain(&error)),
+                }
+            }
             let mut memory = File::from(memfd_create("chunks", MFdFlags::MFD_CLOEXEC)?);
             memory.write_all(&chunks)?;
-            return Ok(Chunks(memory));
+            Ok(Chunks(memory))
         };
-        let written = path.clone();
-        tokio::task::spawn_blocking(move || files::replace(&written, &chunks, Readers::Owner))
-            .await??;
-        Ok(Chunks(File::open(&path).about("read", &path)?))
+        tokio::task::spawn_blocking(write).await?
     }
 
     pub(crate) fn open_chunks(&self, job: JobId) -> Option<Chunks> {
@@ -100,12 +118,47 @@ impl Journal {
 
     pub(crate) fn forget(&self, job: JobId) -> Result<(), FileError> {
         self.forget_chunks(job)?;
-        (self.folder.as_ref()).map_or(Ok(()), |folder| remove(&folder.join(job.to_string())))
+        let Some(folder) = &self.folder else {
+            return Ok(());
+        };
+        let removed = remove(&folder.join(job.to_string()));
+        make_spares(folder);
+        removed
     }
 
     fn chunks_path(&self, job: JobId) -> Option<PathBuf> {
         Some(self.folder.as_ref()?.join(format!("{job}.chunks")))
     }
+}
+
+/// Their names are as long as a job's, so that a folder which cannot grow has room for that.
+fn spares(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..SPARES).map(move |number| folder.join(format!(".spare-{number:025}")))
+}
+
+fn create_empty(path: &Path) -> std::io::Result<File> {
+    File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)
+}
+
+fn make_spares(folder: &Path) {
+    // Most exist already, and a full disk must not stop the minion.
+    spares(folder).for_each(|path| drop(create_empty(&path)));
+}
+
+/// Records a start on a full disk, so that the minion can still be told to make room. An empty file
+/// takes no block, and a spare one no new inode. Every release reads it as a job that has started.
+fn mark_started(folder: &Path, path: &Path) -> std::io::Result<()> {
+    if let Err(error) = create_empty(path) {
+        spares(folder)
+            .find(|spare| fs::rename(spare, path).is_ok())
+            .ok_or(error)?;
+    }
+    File::open(path)?.sync_all()?;
+    File::open(folder)?.sync_all()
 }
 
 pub(crate) struct Chunks(File);

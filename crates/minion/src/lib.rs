@@ -55,6 +55,7 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
 }
 
 async fn serve(config: MinionConfig, borrowed_key: Option<MinionKey>) -> anyhow::Result<ExitCode> {
+    log::on_hang_up(|| ())?;
     let context = Arc::new(Context::new(&config));
     let pki_dir = &config.daemon.pki_dir;
     let trust = if config.open_mode {

@@ -37,8 +37,8 @@ functions!(
     /// - `env`: variables to add, as `'{NAME: value}'` or a list of such mappings. `clean_env`
     ///   drops the minion's own, and `prepend_path` goes before `PATH`.
     /// - `reset_system_locale`: sets `LANGUAGE` and the `LC_*` categories to `C`, unless `env` does.
-    /// - `timeout`: seconds until the whole process group is killed. The output is then
-    ///   `CMD : Timed out after N seconds`, and the retcode 1, even with `ignore_retcode`.
+    /// - `timeout`: seconds until the whole process group is killed. The output then begins with the line
+    ///   `CMD : Timed out after N seconds`, and the retcode is 1, even with `ignore_retcode`.
     /// - `ignore_retcode`: the job succeeds whatever the exit code. `success_retcodes` lists exit
     ///   codes that count as 0.
     /// - `rstrip`: drops trailing whitespace. `hide_output` returns no output at all.

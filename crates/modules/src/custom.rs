@@ -2,12 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use brine_os::files::About;
+use brine_os::trust::{self, Untrusted, Writers};
 use brine_protocol::{Call, Value};
-use nix::unistd::Uid;
 use serde_json::json;
 use tokio::process::Command;
 
@@ -15,11 +14,9 @@ use crate::function::blocking;
 use crate::job::Job;
 use crate::process::{self, Ended, Plan, is_program};
 use crate::reply::{Answer, Reply};
-use crate::staged::folder_of;
 use crate::text::plain;
 use crate::{catalog, salt_call};
 
-const MAX_LINKS: usize = 8;
 const MAX_MANUAL_BYTES: u64 = 16 << 10;
 
 /// A longer argument is only on stdin, as the kernel limits the environment.
@@ -162,35 +159,18 @@ fn find(folder: &Path, name: &str) -> Answer<Option<PathBuf>> {
     if !is_program(&path) {
         return Err(format!("{} is not executable", path.display()).into());
     }
-    // In a sticky folder, others could still add a hard link under a new function's name.
-    if folder.metadata().about("inspect", folder)?.mode() & 0o022 != 0 {
-        return Err(refusal(folder).into());
-    }
-    check_way(&path, MAX_LINKS).map(|()| Some(path))
+    trusted(folder)?;
+    trusted(&path).map(|()| Some(path))
 }
 
 /// Only root and the minion's user may be able to change what `path` leads to.
-fn check_way(path: &Path, links_left: usize) -> Answer<()> {
-    for step in path.ancestors() {
-        let found = step.symlink_metadata().about("inspect", step)?;
-        let is_sticky = found.is_dir() && found.mode() & 0o1000 != 0;
-        let is_open = found.mode() & 0o022 != 0 && !is_sticky && !found.is_symlink();
-        if is_open || ![0, Uid::effective().as_raw()].contains(&found.uid()) {
-            return Err(refusal(step).into());
+fn trusted(path: &Path) -> Answer<()> {
+    trust::check(path, Writers::Owner).map_err(|cause| match cause {
+        Untrusted::World(step) | Untrusted::Group(step) | Untrusted::Owner(step, _) => {
+            refusal(&step).into()
         }
-        if found.is_symlink() {
-            let links_left = links_left
-                .checked_sub(1)
-                .ok_or("too many links lead to the function")?;
-            // Rebuild the path from its components: a slash at its end would hide a further link.
-            let target: PathBuf = folder_of(step)
-                .join(fs::read_link(step)?)
-                .components()
-                .collect();
-            check_way(&target, links_left)?;
-        }
-    }
-    Ok(())
+        other => other.into(),
+    })
 }
 
 fn refusal(path: &Path) -> String {

@@ -21,6 +21,9 @@ use crate::{Context, text};
 const GRACE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
 
+/// How long an ended job waits for the rest of its command's output.
+const DRAIN_LIMIT: Duration = Duration::from_secs(1);
+
 /// The most that a listing shows of one job's arguments.
 const MAX_LISTED_BYTES: usize = 4096;
 
@@ -32,6 +35,8 @@ pub(crate) struct Job {
     /// The most bytes of text that its result may hold.
     pub(crate) room: usize,
     control: watch::Sender<Control>,
+    /// What its command had printed when the job was ended.
+    last_output: Arc<Mutex<String>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,7 +55,9 @@ impl Job {
             jid,
             room: context.config.max_return_bytes.saturating_sub(text::MARGIN),
             control: watch::Sender::default(),
+            last_output: Arc::default(),
         };
+        let call = &call.for_listing();
         let values = call.args.iter().chain(call.kwargs.values());
         let size = values
             .map(text::size)
@@ -96,21 +103,42 @@ impl Job {
             });
     }
 
-    /// Does the work, unless the job is ended first.
-    pub(crate) async fn supervise(&self, work: impl Future<Output = Reply>) -> Reply {
-        let mut ending = pin!(self.ending());
-        // The work goes on meanwhile, to drain and reap its command.
-        tokio::select! {
-            biased;
-            reply = &mut ending => reply,
-            reply = work => match self.check() {
-                Ok(()) => reply,
-                Err(_) => ending.await,
-            },
+    pub(crate) fn keep_if_ended(&self, streams: [&str; 2]) {
+        if self.control.borrow().ended_by.is_some() {
+            let streams = streams
+                .map(str::trim_end)
+                .into_iter()
+                .filter(|text| !text.is_empty());
+            *self.last_output.lock() = streams.flat_map(|text| ["\n", text]).collect();
         }
     }
 
-    async fn ending(&self) -> Reply {
+    /// Does the work, unless the job is ended first.
+    pub(crate) async fn supervise(&self, work: impl Future<Output = Reply>) -> Reply {
+        let (mut work, mut ending) = (pin!(work), pin!(self.ending()));
+        // The work goes on meanwhile, to drain and reap its command.
+        let signal = tokio::select! {
+            biased;
+            signal = &mut ending => {
+                if self.control.borrow().group.is_some() {
+                    let _ = timeout(DRAIN_LIMIT, work).await;
+                }
+                signal
+            }
+            reply = &mut work => match self.check() {
+                Ok(()) => return reply,
+                Err(_) => ending.await,
+            },
+        };
+        let output = std::mem::take(&mut *self.last_output.lock());
+        Reply::new(
+            format!("ERROR: {}{output}", ended(signal)),
+            -(signal as i32),
+        )
+    }
+
+    /// Returns the signal that has ended the job, once its command is gone.
+    async fn ending(&self) -> Signal {
         let mut changes = self.control.subscribe();
         let (signal, group) = loop {
             let Control {
@@ -132,7 +160,7 @@ impl Job {
                 let _ = killpg(group, Signal::SIGKILL);
             }
         }
-        Reply::new(format!("ERROR: {}", ended(signal)), -(signal as i32))
+        signal
     }
 }
 

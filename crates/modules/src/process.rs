@@ -119,6 +119,7 @@ pub(crate) async fn run(job: &Job, command: Command, plan: Plan<'_>) -> Answer<E
     timeout(LINGER, rest).await.ok().transpose()?;
     let (stdout, stderr, is_whole) =
         blocking(move || Ok(capture::into_texts(stdout, stderr, room))).await?;
+    job.keep_if_ended([&stdout, &stderr]);
     Ok(Ended {
         pid,
         retcode,

@@ -3,6 +3,7 @@
 use std::mem;
 
 use brine_config::{SaltFallback, StateSource};
+use brine_os::trust::{self, Writers};
 use brine_protocol::{Call, Value};
 use brine_yaml::{Emitter, Quoting};
 use tokio::process::Command;
@@ -28,6 +29,8 @@ pub(crate) async fn run(job: &Job, fallback: &SaltFallback, call: &Call) -> Answ
             call.function
         )
     })?;
+    trust::check(program.as_ref(), Writers::Group)
+        .map_err(|cause| format!("refused to run {name}: {cause}"))?;
     let mut command = Command::new(program);
     command
         .arg("--args-stdin")

@@ -51,12 +51,32 @@ pub fn private_folder(path: &Path) -> Result<(), FileError> {
     Ok(())
 }
 
+/// As [`private_folder`], and closes a folder to others that was there before.
+pub fn closed_folder(path: &Path) -> Result<(), FileError> {
+    private_folder(path)?;
+    let mode = path.metadata().about("inspect", path)?.permissions().mode();
+    if mode & 0o077 != 0 {
+        fs::set_permissions(path, Permissions::from_mode(mode & !0o077))
+            .about("change the mode of", path)?;
+    }
+    Ok(())
+}
+
 /// As [`private_folder`], and finds out now whether files can be made in it.
 pub fn writable_folder(path: &Path) -> Result<(), FileError> {
     private_folder(path)?;
-    tempfile::tempfile_in(path)
-        .map(drop)
-        .about("write in the folder", path)
+    match tempfile::tempfile_in(path) {
+        // A minion on a full disk must start, so that it can be told to make room.
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+            ) =>
+        {
+            Ok(())
+        }
+        made => made.map(drop).about("write in the folder", path),
+    }
 }
 
 /// The file's bytes, or `None` if there is no such file.

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use brine_config::{Daemon, LogFormat, LogLevel};
+use parking_lot::RwLock;
+use tokio::signal::unix::{SignalKind, signal};
 pub use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::{MakeWriter, layer};
@@ -27,9 +29,35 @@ pub fn redirect(path: PathBuf) {
     REDIRECTED.get_or_init(|| path);
 }
 
+/// A log file that can be opened again under its name.
+pub struct LogFile {
+    path: PathBuf,
+    file: RwLock<File>,
+}
+
+/// The one that is logged to.
+static IN_USE: OnceLock<Arc<LogFile>> = OnceLock::new();
+
+impl io::Write for &LogFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self.file.read()).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Opens a log file for appending, with its folder.
-pub fn open(path: &Path) -> Result<File, FileError> {
+pub fn open(path: &Path) -> Result<LogFile, FileError> {
     let path = REDIRECTED.get().map_or(path, PathBuf::as_path);
+    Ok(LogFile {
+        file: append_to(path)?.into(),
+        path: path.to_owned(),
+    })
+}
+
+fn append_to(path: &Path) -> Result<File, FileError> {
     let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
     folder
         .and_then(|()| {
@@ -42,9 +70,31 @@ pub fn open(path: &Path) -> Result<File, FileError> {
         .about("open the log file", path)
 }
 
+/// From now on SIGHUP opens the log file again, calls `reload`, and does not end the process.
+pub fn on_hang_up(mut reload: impl FnMut() + Send + 'static) -> io::Result<()> {
+    let mut hang_ups = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hang_ups.recv().await.is_some() {
+            if let Some(log) = IN_USE.get() {
+                match append_to(&log.path) {
+                    Ok(file) => *log.file.write() = file,
+                    Err(error) => tracing::error!("{}; the old one stays in use", Chain(&error)),
+                }
+            }
+            reload();
+        }
+    });
+    Ok(())
+}
+
 /// Starts logging, with the `warnings` on the config. `level` overrules the config's for stderr.
 /// Call it once.
-pub fn start(daemon: &Daemon, level: Option<LogLevel>, file: File, warnings: &[impl fmt::Display]) {
+pub fn start(
+    daemon: &Daemon,
+    level: Option<LogLevel>,
+    file: LogFile,
+    warnings: &[impl fmt::Display],
+) {
     let stderr_level = level.unwrap_or(daemon.log_level).filter();
     install(
         stderr_level,
@@ -58,19 +108,25 @@ pub fn start(daemon: &Daemon, level: Option<LogLevel>, file: File, warnings: &[i
 }
 
 /// As [`start`], for a command. Its file gets warnings however quiet stderr is.
-pub fn start_for_command(level: LevelFilter, file: Option<File>) {
+pub fn start_for_command(level: LevelFilter, file: Option<LogFile>) {
     install(level, file, level.max(LevelFilter::WARN), LogFormat::Text);
 }
 
 fn install(
     stderr_level: LevelFilter,
-    file: Option<File>,
+    file: Option<LogFile>,
     file_level: LevelFilter,
     format: LogFormat,
 ) {
     let stderr_targets = targets(stderr_level).with_target(FILE_ONLY, LevelFilter::OFF);
     let mut layers = vec![lines(io::stderr, format, stderr_targets)];
-    layers.extend(file.map(|file| lines(Arc::new(file), format, targets(file_level))));
+    layers.extend(file.map(|file| {
+        lines(
+            IN_USE.get_or_init(|| Arc::new(file)).clone(),
+            format,
+            targets(file_level),
+        )
+    }));
     tracing_subscriber::registry().with(layers).init();
 }
 

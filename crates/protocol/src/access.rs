@@ -17,6 +17,22 @@ pub struct Identity {
     pub realm: Realm,
     pub name: String,
     pub groups: Vec<String>,
+    /// The person who has become the owner through sudo. It is only recorded: grants go by `name`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sudo_user: Option<String>,
+}
+
+/// The name, if it can be that of a user.
+pub fn valid_sudo_user(name: &str) -> Option<String> {
+    ((1..=128).contains(&name.len()) && !name.contains(char::is_control)).then(|| name.to_owned())
+}
+
+/// How an operator is shown: `root` as Salt's `sudo_ann`, and `root@us` as `sudo_ann@us`.
+pub fn shown_name(who: &str, sudo_user: Option<&str>) -> String {
+    match sudo_user {
+        Some(person) => format!("sudo_{person}{}", who.find('@').map_or("", |at| &who[at..])),
+        None => who.to_owned(),
+    }
 }
 
 /// Who vouches for an operator. It decides which list their grants come from.
@@ -49,6 +65,15 @@ impl Backend {
 }
 
 impl Identity {
+    pub fn new(realm: Realm, name: String, groups: Vec<String>) -> Self {
+        Self {
+            realm,
+            name,
+            groups,
+            sudo_user: None,
+        }
+    }
+
     pub fn backend(&self) -> Option<Backend> {
         match self.realm {
             Realm::External(backend) => Some(backend),

@@ -3,6 +3,7 @@
 //! The upper master asks, and the lower one answers. No message upward can carry a job, and every
 //! path in one is relative to the lower cluster, so none can name another branch.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use serde_bytes::ByteBuf;
 use zeroize::Zeroizing;
 
 use crate::operator::{KeyRequest, Response};
+use crate::parts::{InParts, Part};
 use crate::roster::Listing;
 use crate::seal::{self, Purpose};
 use crate::{
@@ -43,6 +45,8 @@ pub enum Down {
     Cancel(QuestionId),
     /// The last message, with a whole sentence on why.
     Refused(String),
+    /// Of a large message of another variant.
+    Part(Part),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -72,6 +76,8 @@ pub enum Up {
     },
     /// As an operator would get it, up to the one that [`Response::is_last`].
     Answer(QuestionId, Response),
+    /// Of a large message of another variant.
+    Part(Part),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -114,12 +120,45 @@ pub struct Relayed {
     /// The level that the branch must have to run the job as meant.
     #[serde(default, skip_serializing_if = "Level::is_one")]
     pub needs: Level,
+    /// How many leading chunks of each target's return the upper cluster has already.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub held_chunks: BTreeMap<FleetPath, u32>,
+    /// See [`crate::access::Identity::sudo_user`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sudo_user: Option<String>,
+}
+
+impl InParts for Down {
+    fn of_part(part: Part) -> Self {
+        Self::Part(part)
+    }
+
+    fn into_part(self) -> Result<Part, Self> {
+        match self {
+            Self::Part(part) => Ok(part),
+            whole => Err(whole),
+        }
+    }
+}
+
+impl InParts for Up {
+    fn of_part(part: Part) -> Self {
+        Self::Part(part)
+    }
+
+    fn into_part(self) -> Result<Part, Self> {
+        match self {
+            Self::Part(part) => Ok(part),
+            whole => Err(whole),
+        }
+    }
 }
 
 impl Leveled for Down {
     fn level(&self) -> Level {
         match self {
             Self::Ask(_, question) => question.level(),
+            Self::Part(_) => Level::TWO,
             Self::Pulse { .. } | Self::Cancel(_) | Self::Refused(_) => Level::ONE,
         }
     }
@@ -129,6 +168,7 @@ impl Leveled for Up {
     fn level(&self) -> Level {
         match self {
             Self::Answer(_, response) => response.level(),
+            Self::Part(_) => Level::TWO,
             Self::Roster { changes, .. } => Level::of_all(changes.iter().map(|(_, new)| new)),
             Self::Open { .. } | Self::Pulse { .. } => Level::ONE,
         }
@@ -138,6 +178,11 @@ impl Leveled for Up {
 impl Leveled for Question {
     fn level(&self) -> Level {
         match self {
+            Self::Follow(relayed)
+                if !relayed.held_chunks.is_empty() || relayed.sudo_user.is_some() =>
+            {
+                relayed.needs.max(relayed.target.level()).max(Level::TWO)
+            }
             Self::Follow(relayed) => relayed.needs.max(relayed.target.level()),
             Self::Keys { request, .. } => request.level(),
             Self::Tree => Level::ONE,

@@ -10,6 +10,9 @@ pub const MAX_CALL_BYTES: usize = 4 << 20;
 /// Marks the keyword arguments in a list of arguments, as in Salt.
 const KEYWORDS: &str = "__kwarg__";
 
+/// What a listing shows in place of an argument that may be secret.
+const HIDDEN: &str = "[not shown]";
+
 /// A function and its arguments.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Call {
@@ -136,6 +139,42 @@ impl Call {
         self.function
             .contains(',')
             .then(|| self.function.split(',').enumerate().map(part).collect())
+    }
+
+    /// The call as listings and events show it: without standard input and the content of files.
+    pub fn for_listing(&self) -> Self {
+        if let Some(parts) = self.parts() {
+            let shown: Vec<_> = parts.iter().map(Self::for_listing).collect();
+            return if shown == parts {
+                self.clone()
+            } else {
+                Self::several(&shown)
+            };
+        }
+        let (name, position) = match self.function.split_once('.') {
+            Some(("cp", "recv_chunk")) => ("data", Some(4)),
+            Some(("cp", "recv")) => ("files", Some(0)),
+            Some(("cp", "recv_chunked")) => ("chunk", Some(1)),
+            Some(("cmd", "script" | "script_retcode")) => ("stdin", Some(3)),
+            Some(("cmd", "shell" | "retcode")) => ("stdin", Some(2)),
+            Some(("cmd", function)) if function.starts_with("run") => ("stdin", Some(2)),
+            _ => ("stdin", None),
+        };
+        let shown = |is_hidden: bool, value: &Value| match is_hidden && !value.is_null() {
+            true => HIDDEN.into(),
+            false => value.clone(),
+        };
+        let args = self.args.iter().enumerate();
+        let kwargs = self.kwargs.iter();
+        Self {
+            function: self.function.clone(),
+            args: args
+                .map(|(at, value)| shown(Some(at) == position, value))
+                .collect(),
+            kwargs: kwargs
+                .map(|(key, value)| (key.clone(), shown(key == name, value)))
+                .collect(),
+        }
     }
 
     /// Whether every release knows that running it twice is harmless, so that neither side need

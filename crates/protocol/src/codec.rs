@@ -64,11 +64,20 @@ pub fn encode_leveled<T: Serialize + Leveled>(value: &T) -> Vec<u8> {
     encode_at(value.level(), value)
 }
 
-/// As [`encode_leveled`], followed by the highest level that the answers may have. 0.1.0 stops
-/// reading before that.
-pub fn encode_request<T: Serialize + Leveled>(request: &T) -> Vec<u8> {
+/// What follows an operator's request. 0.1.0 sends none of it, and stops reading before it.
+#[derive(Debug, Default, PartialEq)]
+pub struct Asker {
+    /// The highest level that the answers may have.
+    pub level: Level,
+    /// `SUDO_USER`, as the command found it.
+    pub sudo_user: Option<String>,
+}
+
+/// As [`encode_leveled`], followed by an [`Asker`].
+pub fn encode_request<T: Serialize + Leveled>(request: &T, sudo_user: Option<&str>) -> Vec<u8> {
     let mut bytes = encode_leveled(request);
     write(&mut bytes, &Level::HIGHEST);
+    write(&mut bytes, &sudo_user);
     bytes
 }
 
@@ -96,14 +105,14 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     Ok(T::deserialize(&mut decoder(bytes)?)?)
 }
 
-/// The request, and the highest level that its sender understands.
-pub fn decode_request<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, Level), DecodeError> {
+pub fn decode_request<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, Asker), DecodeError> {
     let mut decoder = decoder(bytes)?;
     let request = T::deserialize(&mut decoder)?;
-    Ok((
-        request,
-        Level::deserialize(&mut decoder).unwrap_or_default(),
-    ))
+    let asker = Asker {
+        level: Level::deserialize(&mut decoder).unwrap_or_default(),
+        sudo_user: Option::deserialize(&mut decoder).unwrap_or_default(),
+    };
+    Ok((request, asker))
 }
 
 type Decoder<'a> = rmp_serde::Deserializer<rmp_serde::decode::ReadRefReader<'a, [u8]>>;
@@ -145,10 +154,13 @@ mod tests {
 
     #[test]
     fn a_request_names_the_level_of_its_sender_unless_that_is_the_first() {
-        let level = |bytes: Vec<u8>| decode_request::<Request>(&bytes).unwrap().1;
-        assert_eq!(level(encode_request(&Request::Status)), Level::HIGHEST);
+        let level = |bytes: Vec<u8>| decode_request::<Request>(&bytes).unwrap().1.level;
+        assert_eq!(
+            level(encode_request(&Request::Status, None)),
+            Level::HIGHEST
+        );
         assert_eq!(level(encode(&Request::Status)), Level::ONE);
-        assert!(encode_request(&Request::Status).starts_with(&encode(&Request::Status)));
+        assert!(encode_request(&Request::Status, None).starts_with(&encode(&Request::Status)));
     }
 
     #[test]

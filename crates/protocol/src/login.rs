@@ -44,12 +44,16 @@ pub struct Hello {
     /// The highest level that the minion or syndic understands.
     #[serde(default, skip_serializing_if = "Level::is_one")]
     pub level: Level,
+    /// Its master is crowded, and it wants this one only if that has less than its share.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_room: bool,
 }
 
 /// A peer that holds the private key to `key`, and asks to be known as `id`.
 #[derive(Debug)]
 pub struct Applicant {
     pub needs_fit_master: bool,
+    pub needs_room: bool,
     pub instance: Instance,
     pub level: Level,
     id: FleetPath,
@@ -75,6 +79,7 @@ impl Hello {
             needs_fit_master,
             instance,
             level: Level::HIGHEST,
+            needs_room: false,
         })
     }
 
@@ -86,6 +91,7 @@ impl Hello {
             needs_fit_master,
             instance,
             level,
+            needs_room,
         } = self;
         if !id.is_local() {
             return Err(KeyError::Signature);
@@ -97,6 +103,7 @@ impl Hello {
             needs_fit_master,
             instance,
             level,
+            needs_room,
         })
     }
 }
@@ -199,6 +206,9 @@ pub struct BusAccess {
     pub certificate: String,
     /// A NATS bearer token, good for this session's subjects.
     pub token: String,
+    /// A certificate and its key, in PEM, without which the bus does not read a token at all.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub client_certificate: String,
 }
 
 impl BusAccess {

@@ -40,3 +40,18 @@ impl View {
         2 * voters().filter(|member| counts(member.id)).count() > voters().count()
     }
 }
+
+/// Makes a request or an answer fill a whole packet, so that it fails on a path which loses those.
+/// Its bytes mean nothing, and 0.1.0 ignores them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Padding(serde_bytes::ByteBuf);
+
+impl Padding {
+    pub fn full_packet() -> Self {
+        Self(vec![0; 1500].into())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -110,7 +110,7 @@ pub enum Request {
         groups: Vec<String>,
     },
     LogOut(Token),
-    /// Succeeds if the token holds.
+    /// Succeeds if the token holds. From 0.2.0 on, [`Response::LoggedIn`] says whose it is.
     CheckToken(Token),
     /// From the API: a request with the rights of a token's user, and no others.
     As {
@@ -267,6 +267,9 @@ pub struct ClusterStatus {
     pub masters: Vec<MasterStatus>,
     /// Whole sentences on what needs attention, such as key policies that differ.
     pub warnings: Vec<String>,
+    /// Each accepted branch directly below, and its live links at all masters.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub branches: Vec<(FleetPath, usize)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -297,6 +300,23 @@ pub struct MasterReport {
     /// The highest level that its release supports.
     #[serde(default, skip_serializing_if = "Level::is_one")]
     pub highest_level: Level,
+    /// `None` from a master of 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    /// Why it gives its minions and the leadership away, if it does.
+    pub unfit: Option<String>,
+    /// Its syndics' live links to the tier above. `None` if it has no `syndic_master`.
+    pub uplinks: Option<usize>,
+    /// Its minions' returns with a retcode other than 0, and interrupted jobs, since it started.
+    pub failed_returns: u64,
+    /// How long the last confirmation of the quorum took.
+    pub quorum_latency: Option<Duration>,
+    /// When it last sent a whole backup.
+    pub last_backup: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

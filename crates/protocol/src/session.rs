@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::codec::{self, DecodeError};
+use crate::parts::{Part, Position};
 use crate::roster::{Grains, GrainsDigest};
 use crate::seal::{self, Purpose};
 use crate::{
@@ -80,6 +81,9 @@ pub enum Up {
     /// The minion has this many bytes of large results to send, and gives back any credit it had.
     #[serde(rename = "WantsRoom")]
     WantsCredit(usize),
+    /// Of a large message of another variant.
+    Part(Part),
+    PartHeard(Position),
 }
 
 /// From a master to one minion.
@@ -101,6 +105,9 @@ pub enum Down {
     /// The minion may forget its return.
     Stored(JobId),
     Dismissed(Dismissal),
+    /// Of a large [`Down::Job`].
+    Part(Part),
+    PartHeard(Position),
 }
 
 /// The answer to a heartbeat.
@@ -115,6 +122,9 @@ pub struct Pulse {
     pub is_fit: bool,
     /// From the heartbeat that this answers to the next. In a large fleet it exceeds the interval.
     pub rest: Duration,
+    /// This master has more than its share of the minions, and asks this one to try another, once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_crowded: bool,
 }
 
 /// Why a master ended a session.
@@ -157,6 +167,7 @@ impl Leveled for Up {
     fn level(&self) -> Level {
         match self {
             Self::Completed(_, completion) => completion.level(),
+            Self::Part(_) | Self::PartHeard(_) => Level::TWO,
             Self::Heartbeat { .. }
             | Self::Grains(_)
             | Self::Started(_)
@@ -171,6 +182,7 @@ impl Leveled for Down {
         use Dismissal::*;
         match self {
             Self::Job(order) => order.needs,
+            Self::Part(_) | Self::PartHeard(_) => Level::TWO,
             Self::Pulse(_)
             | Self::AesKey(_)
             | Self::Masters(_)

@@ -8,6 +8,7 @@
 
 mod network;
 mod node;
+mod routes;
 mod rpc;
 mod store;
 mod types;

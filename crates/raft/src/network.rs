@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_protocol::Address;
-use brine_wire::Pool;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2};
 use openraft::raft::{
@@ -12,13 +11,13 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 
-use crate::rpc::{Envelope, Request, Response};
+use crate::routes::Routes;
+use crate::rpc::{Request, Response};
 use crate::store::format::Position;
 use crate::types::{NodeInfo, RecordCount, Snapshot, Types, Vote};
 use crate::{NodeId, Store};
 
-/// For a vote or an append. openraft suggests one heartbeat interval, in which a page of entries
-/// cannot cross an ocean.
+/// How long the bytes of a vote or an append may stand still.
 const CALL_LIMIT: Duration = Duration::from_secs(5);
 
 /// For each step of a snapshot. The last one replays all that was sent.
@@ -26,7 +25,7 @@ const SNAPSHOT_STEP_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(crate) struct Network {
-    pub(crate) pool: Arc<Pool>,
+    pub(crate) routes: Arc<Routes>,
     pub(crate) store: Store,
 }
 
@@ -56,14 +55,11 @@ fn unexpected(response: Response) -> Failure {
 
 impl Peer {
     async fn call(&self, request: Request, limit: Duration) -> Result<Response, Failure> {
-        let (pool, address) = (self.network.pool.clone(), self.address.clone());
-        let envelope = Envelope {
-            to: Some(self.id),
-            request,
-        };
-        // openraft abandons a heartbeat sooner than a distant TLS handshake completes. In a task
-        // of its own the call finishes anyway, and leaves a connection for the next one.
-        let call = tokio::spawn(async move { pool.call(&address, &envelope, limit).await });
+        let routes = self.network.routes.clone();
+        let (to, address) = (self.id, self.address.clone());
+        // openraft may abandon a call before a distant TLS handshake completes. In a task of its
+        // own the call finishes anyway, and leaves a connection for the next one.
+        let call = tokio::spawn(async move { routes.call(to, &address, request, limit).await });
         call.await
             .map_err(|error| Failure::new(&error))?
             .map_err(|error| Failure::new(&error))

@@ -1,16 +1,19 @@
 //! One node, as the rest of Brine sees it.
 
 mod departure;
+mod elections;
+mod lease;
 mod membership;
 mod reads;
 mod serve;
-mod vacancy;
 
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use brine_protocol::Address;
 use brine_wire::Pool;
 use brine_wire::tls::PeerTls;
 use openraft::async_runtime::WatchReceiver;
@@ -19,23 +22,22 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 pub use self::departure::RemoveError;
+use self::elections::Elections;
 pub use self::membership::Membership;
 use self::reads::Reads;
 use crate::network::Network;
-use crate::rpc::{Envelope, PROTOCOL, Request, Response};
+use crate::routes::Routes;
+use crate::rpc::{PROTOCOL, Request, Response};
 use crate::store::{LogStore, StateMachine};
 use crate::types::{Command, Raft};
 use crate::{Machine, Member, NodeId, Store, View};
 
-/// Also how long openraft waits for a heartbeat's answer, so it must exceed the round trip
-/// between any two nodes.
-const HEARTBEAT_MS: u64 = 250;
+/// openraft's own timers are fixed, and also limit its calls. So they are set for the slowest link,
+/// and [`Elections`] sends the heartbeats and calls the elections as early as the real link allows.
+const HEARTBEAT_LIMIT_MS: u64 = 1500;
+const ELECTION_MS: (u64, u64) = (1600, lease::LONGEST.as_millis() as u64);
 
-/// A follower stands for election after the upper bound (the leader's lease) and then a random
-/// time in this range. The lease must outlast a heartbeat interval and a round trip.
-const ELECTION_MS: (u64, u64) = (400, 650);
-
-/// The longest that one call to the leader may take.
+/// How long the bytes of a call to the leader may stand still.
 const LEADER_CALL_LIMIT: Duration = Duration::from_secs(10);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
@@ -43,6 +45,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(25);
 pub struct Settings {
     /// Entries between compactions of the log. Half as many stay for nodes that lag.
     pub snapshot_every: u64,
+    /// Where to look for a node that has left its recorded address.
+    pub seeds: Vec<Address>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,8 +78,9 @@ pub struct Node {
     /// Held by the leader through each change of the members.
     admitting: Mutex<()>,
     reads: Reads,
-    /// When a leader last sent entries or a heartbeat.
-    heard: watch::Sender<Instant>,
+    elections: Arc<Elections>,
+    /// The last record of a snapshot that has arrived. A transfer that broke goes on from there.
+    staged: AtomicU64,
 }
 
 impl Node {
@@ -99,7 +104,7 @@ impl Node {
         settings: Settings,
     ) -> Result<Self, NodeError> {
         let config = Config {
-            heartbeat_interval: HEARTBEAT_MS,
+            heartbeat_interval: HEARTBEAT_LIMIT_MS,
             election_timeout_min: ELECTION_MS.0,
             election_timeout_max: ELECTION_MS.1,
             enable_pre_vote: Some(true),
@@ -117,20 +122,22 @@ impl Node {
             .await
             .map_err(NodeError::Load)?;
         let (id, log) = (store.node_id(), LogStore::new(store.clone()));
-        let network = Network {
-            pool: Arc::new(Pool::new(peer_tls, PROTOCOL)),
-            store,
-        };
+        let (publisher, view) = watch::channel(View::default());
+        let routes = Routes::new(
+            Pool::new(peer_tls, PROTOCOL),
+            id,
+            settings.seeds,
+            view.clone(),
+        );
+        let network = Network { routes, store };
         let raft = Raft::new(id, config, network.clone(), log, state)
             .await
             .map_err(stopped)?;
-
-        let (publisher, view) = watch::channel(view_of(&raft));
+        publisher.send_replace(view_of(&raft));
         tokio::spawn(publish_views(raft.clone(), publisher));
-        let (heard, hearing) = watch::channel(Instant::now());
-        tokio::spawn(vacancy::watch(raft.clone(), id, view.clone(), hearing));
         Ok(Self {
-            heard,
+            elections: Elections::start(raft.clone(), id, view.clone()),
+            staged: AtomicU64::new(0),
             raft,
             network,
             machine,
@@ -150,6 +157,11 @@ impl Node {
 
     pub fn view(&self) -> watch::Receiver<View> {
         self.view.clone()
+    }
+
+    /// A node that is not eager stands for election only after the others have had their turns.
+    pub fn set_eager(&self, is_eager: bool) {
+        self.elections.set_eager(is_eager);
     }
 
     pub fn term(&self) -> u64 {
@@ -249,15 +261,14 @@ impl Node {
             if leader.id == self.id() {
                 return Some(self.answer(request).await);
             }
-            let envelope = Envelope {
-                to: Some(leader.id),
+            let routes = &self.network.routes;
+            let call = routes.call(
+                leader.id,
+                &leader.contact.address,
                 request,
-            };
-            self.network
-                .pool
-                .call(&leader.contact.address, &envelope, LEADER_CALL_LIMIT)
-                .await
-                .ok()
+                LEADER_CALL_LIMIT,
+            );
+            call.await.ok()
         };
         tokio::select! {
             response = call => response,

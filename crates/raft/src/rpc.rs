@@ -1,5 +1,6 @@
 //! What nodes say to each other.
 
+use brine_protocol::membership::Padding;
 use brine_protocol::{Level, Leveled};
 use openraft::raft::{AppendEntriesResponse, VoteRequest, VoteResponse};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,22 @@ pub(crate) struct Envelope {
     /// empty disk would vote in place of a full one.
     pub(crate) to: Option<NodeId>,
     pub(crate) request: Request,
+    /// The node that is to pass the request on. One of 0.1.0 answers that it is not the one meant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) via: Option<NodeId>,
+    #[serde(default, skip_serializing_if = "Padding::is_empty")]
+    pub(crate) padding: Padding,
+}
+
+impl Envelope {
+    pub(crate) fn new(to: Option<NodeId>, request: Request) -> Self {
+        Self {
+            to,
+            request,
+            via: None,
+            padding: Padding::default(),
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,7 +47,7 @@ pub(crate) enum Request {
     },
     Vote(Ballot),
     PreVote(Ballot),
-    /// Part of a snapshot. The answer is the first index that the receiver has not applied.
+    /// Part of a snapshot. The answer is the first index that the receiver lacks.
     Records(Vec<Record>),
     Snapshot {
         vote: Vote,
@@ -89,7 +106,7 @@ pub(crate) enum Response {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Ballot {
     /// The leader has asked for this election, so its lease is no reason to refuse.
-    is_succession: bool,
+    pub(crate) is_succession: bool,
     vote: Vote,
     last: Option<LogId>,
 }
@@ -114,6 +131,11 @@ impl From<Ballot> for VoteRequest<Types> {
 }
 
 impl Ballot {
+    /// Every node that has ever voted refuses this one. As a pre-vote it changes nothing.
+    pub(crate) fn hopeless() -> Self {
+        VoteRequest::<Types>::new(crate::types::Vote::new(0, 0), None).into()
+    }
+
     pub(crate) fn answered(self, granted: bool) -> VoteResponse<Types> {
         VoteResponse::new(
             crate::types::Vote::from(self.vote),

@@ -96,11 +96,13 @@ impl Store {
         // The kernel caches the files too.
         tables.set_block_cache(&rocksdb::Cache::new_lru_cache(2 << 20));
         options.set_block_based_table_factory(&tables);
-        options.set_max_open_files(256);
+        options.set_max_open_files(brine_os::database::open_files());
         options.set_keep_log_file_num(4);
         // The default drops everything after a damaged record, acknowledged or not.
         options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
-        let db = DB::open(&options, path).map_err(|e| StoreError::Database(path.to_owned(), e))?;
+        let is_corrupt = |error: &rocksdb::Error| error.kind() == rocksdb::ErrorKind::Corruption;
+        let db = brine_os::database::open(path, || DB::open(&options, path), is_corrupt);
+        let db = db.map_err(|e| StoreError::Database(path.to_owned(), e))?;
         let mut store = Self {
             db: Arc::new(db),
             node_id: rand::random(),

@@ -37,6 +37,7 @@ pub enum Promise {
     Accounted,
     Kept,
     Revoked,
+    Live,
     /// No job reaches a minion or a branch whose level is too low for it.
     Upgradable,
     /// No task panics, and the run ends.

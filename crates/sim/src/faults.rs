@@ -36,10 +36,7 @@ pub(crate) async fn strike(world: Arc<World>, process: Process) {
 pub(crate) fn heal(world: &World) {
     note!("all faults end");
     network::calm();
-    for machine in world.machines() {
-        machine.set_side(0);
-        machine.set_deaf(false);
-    }
+    world.machines().iter().for_each(|one| one.reconnect());
     let masters = world.tiers().into_iter().flat_map(|tier| &tier.masters);
     let masters = masters.filter_map(|master| Some(master.running()?.node.process));
     let minions = world.minions.iter().filter_map(|minion| minion.process());
@@ -105,7 +102,10 @@ async fn inflict(world: Arc<World>, kind: Seen) {
             let master = tier.master(victim(tier).await);
             strike_machines(&world, &master.machine, kind).await;
         }
-        _ => strike_machines(&world, *dice::pick(&world.machines()), kind).await,
+        _ => {
+            let machines = world.machines();
+            strike_machines(&world, machines[dice::index(machines.len())], kind).await;
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod disk;
 mod executor;
 mod faults;
 mod link;
+mod live;
 mod machine;
 mod master;
 mod minion;
@@ -54,15 +55,18 @@ pub enum Plant {
     PeersHideDeliveries,
     /// Masters acknowledge entries that their disks have not synced.
     AcknowledgesAheadOfDisk,
+    /// A master that has lost the others keeps its minions.
+    NoMasterGivesWay,
     /// One of several masters may reboot with a wall clock that has been set back.
     ClockBehindAtReboot,
 }
 
 impl Plant {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 5] = [
         Self::JournalDoesNotSync,
         Self::PeersHideDeliveries,
         Self::AcknowledgesAheadOfDisk,
+        Self::NoMasterGivesWay,
         Self::ClockBehindAtReboot,
     ];
 }

@@ -45,9 +45,8 @@ pub(crate) async fn run_syndic(lower: Arc<Running>, above: Arc<Tier>) {
             let since = upper.node.ledger().read().accepted_since(id.as_str())?;
             Some((upper, since))
         };
-        if let Some((upper, since)) =
-            master::call(machine, &above, above.any_id(), LOGIN_LIMIT, log_in).await
-        {
+        let at = (above.search(machine).await).unwrap_or_else(|| above.any_id());
+        if let Some((upper, since)) = master::call(machine, &above, at, LOGIN_LIMIT, log_in).await {
             note!("{} links to {}", machine.name, upper.node.machine.name);
             let (up, from_below) = network::channel(machine, &upper.node.machine);
             let (down, from_above) = network::channel(&upper.node.machine, machine);

@@ -38,6 +38,8 @@ struct State {
     side: u64,
     /// It sends, and receives nothing.
     is_deaf: bool,
+    /// The machines that get nothing of what it sends.
+    lost_on: Vec<String>,
 }
 
 impl State {
@@ -64,6 +66,7 @@ impl Machine {
             worst_error: 0,
             side: 0,
             is_deaf: false,
+            lost_on: Vec::new(),
         };
         Arc::new(Self {
             name,
@@ -152,14 +155,28 @@ impl Machine {
         self.state.lock().is_deaf = is_deaf;
     }
 
+    pub(crate) fn lose_packets_to(&self, other: &Self) {
+        self.state.lock().lost_on.push(other.name.clone());
+    }
+
+    /// Ends every cut that was set at this machine.
+    pub(crate) fn reconnect(&self) {
+        let mut state = self.state.lock();
+        (state.side, state.is_deaf) = (0, false);
+        state.lost_on.clear();
+    }
+
     /// Whether a packet from this machine would arrive at `other` now.
     pub(crate) fn reaches(&self, other: &Self) -> bool {
-        let (has_power, side) = {
+        let (sends, side) = {
             let state = self.state.lock();
-            (state.has_power, state.side)
+            (
+                state.has_power && !state.lost_on.contains(&other.name),
+                state.side,
+            )
         };
         let other = other.state.lock();
-        has_power && other.has_power && !other.is_deaf && side == other.side
+        sends && other.has_power && !other.is_deaf && side == other.side
     }
 
     pub(crate) fn is_connected_to(&self, other: &Self) -> bool {

@@ -141,7 +141,6 @@ pub(crate) fn start(tier: &Arc<Tier>, id: NodeId) -> Arc<Running> {
     let settings = Settings {
         heartbeat: tier.heartbeat,
         keep_jobs: KEEP_JOBS,
-        nodegroups: Default::default(),
     };
     let running = Arc::new(Running {
         jobs: Jobs::new(feeds.clone(), dispatch.clone(), links.clone(), settings),
@@ -189,7 +188,7 @@ impl Running {
         let mut marks = MarkSchedule::new(self.feeds.bytes());
         loop {
             self.tasks.sleep(MARK_EVERY).await;
-            self.node.check_quorum();
+            self.node.check_fitness(self.feeds.trouble().is_some());
             if marks.is_due(self.feeds.bytes(), self.dispatch.startable_jobs()) {
                 self.node.master().mark(self.node.clock);
             }

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use brine_access::Rights;
 use brine_jobflow::JobError;
+use brine_jobflow::feeds::Scope;
 use brine_jobflow::jobs::{Label, Publisher, Responder, SURVEY_LIMIT, heading};
 use brine_ledger::Action;
 use brine_protocol::access::{Denial, Identity, Realm};
 use brine_protocol::keys::{KeyAction, KeyState};
 use brine_protocol::operator::{Publish, Response};
-use brine_protocol::{FleetPath, Jid, JobId, LogIndex, Timestamp};
+use brine_protocol::{FleetPath, Jid, JobId, LogIndex, NodeId, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
@@ -30,11 +31,7 @@ pub(crate) struct Operator(Identity, Rights);
 
 impl Operator {
     pub(crate) fn new(realm: Realm, name: &str) -> Self {
-        let identity = Identity {
-            realm,
-            name: name.into(),
-            groups: Vec::new(),
-        };
+        let identity = Identity::new(realm, name.into(), Vec::new());
         Self(identity, Rights::unlimited())
     }
 }
@@ -103,9 +100,13 @@ impl Command {
         self.ticket.lock().is_some()
     }
 
-    /// Asks one master. Returns its last response, or `None` if it is lost.
     pub(crate) async fn attempt(&self) -> Option<Response> {
-        let master = self.tier.any_running()?;
+        self.attempt_at(self.tier.any_id()).await
+    }
+
+    /// Returns the master's last response, or `None` if it is lost.
+    pub(crate) async fn attempt_at(&self, id: NodeId) -> Option<Response> {
+        let master = self.tier.master(id).running()?;
         let publish = Publish {
             ttl: self.publish.ttl.saturating_sub(executor::now() - self.sent),
             ..self.publish.clone()
@@ -148,7 +149,10 @@ impl Command {
 /// As `brine-run jobs.lookup_jid`. Returns whether the master answered in full.
 pub(crate) async fn look_up(master: Arc<Running>, job: JobId, mut answer: Answer) -> bool {
     let responses = ask(&master, async move |master, responder| {
-        master.jobs.require_majority(SURVEY_LIMIT, false).await?;
+        master
+            .jobs
+            .require_majority(Scope::Job(job), SURVEY_LIMIT, false)
+            .await?;
         let (job, published_at) = master.feeds.job(job).await?.ok_or(JobError::NoMatch)?;
         checker::drafted(&master.node, &job);
         responder.tell(heading(&job)).await?;

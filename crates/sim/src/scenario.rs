@@ -16,7 +16,7 @@ use crate::minion::Minion;
 use crate::operator::{self, Command};
 use crate::trace::{self, Seen, note};
 use crate::world::World;
-use crate::{dice, faults, workload};
+use crate::{dice, faults, live, workload};
 
 /// How long after the last fault everything may take. An operator may wait until a job's deadline.
 const CALM_LIMIT: Duration = workload::LONG_TTL.saturating_add(Duration::from_secs(60));
@@ -53,6 +53,10 @@ pub(crate) async fn play(world: &Arc<World>, script: Process) {
         );
     }
     settle(world, &commands).await;
+    if world.upper.masters.len() > 1 && dice::percent(30) {
+        live::outlast_a_minority(world).await;
+        settle(world, &commands).await;
+    }
     read_from_a_majority(world).await;
     let mut masters = world.upper.masters.iter();
     if masters.all(|master| master.machine.worst_wall_error() < TICKET_CLOCK_ERROR)
@@ -212,7 +216,7 @@ async fn replay_old_tickets(world: &World, commands: &[Arc<Command>]) {
         let now = running.tasks.now();
         let expiry = running
             .feeds
-            .with_history(move |history| history.expire(now, KEEP_JOBS, 0));
+            .with_history(move |history| history.expire(now, KEEP_JOBS, 0, |_, _| false));
         expiry.await.expect("the disk does not fail");
     }
     world.stop();

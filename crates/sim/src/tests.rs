@@ -64,6 +64,11 @@ fn acknowledgements_ahead_of_the_disk_break_kept() {
     assert!(is_caught(Plant::AcknowledgesAheadOfDisk, Promise::Kept));
 }
 
+#[test]
+fn a_master_that_does_not_give_way_breaks_live() {
+    assert!(is_caught(Plant::NoMasterGivesWay, Promise::Live));
+}
+
 /// A master reboots with its clock behind, and is back well before a job's deadline. A minion comes
 /// up just after that deadline.
 async fn reboot_with_a_slow_clock(world: &Arc<World>, script: Process) {

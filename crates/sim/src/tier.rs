@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_jobflow::Cluster;
 use brine_ledger::{Action, Command, Ledger, Origin};
 use brine_protocol::membership::{Contact, Member, View};
 use brine_protocol::{
@@ -14,8 +15,12 @@ use brine_protocol::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::machine::Machine;
 use crate::master::{Master, Running};
-use crate::{Plant, checker, dice};
+use crate::{Plant, checker, dice, executor};
+
+/// For how long a minion waits for one master, before it tries the next as well.
+const HEAD_START: Duration = Duration::from_millis(600);
 
 pub(crate) struct Tier {
     pub(crate) name: &'static str,
@@ -113,6 +118,20 @@ impl Tier {
     /// A master at random, if it is up.
     pub(crate) fn any_running(&self) -> Option<Arc<Running>> {
         self.master(self.any_id()).running()
+    }
+
+    /// Tries the masters in turn, as a minion or a syndic does, until one answers and is fit.
+    pub(crate) async fn search(&self, from: &Machine) -> Option<NodeId> {
+        let (size, first) = (self.masters.len() as u64, self.any_id());
+        for id in (0..size).map(|offset| (first + offset) % size) {
+            let master = self.master(id);
+            if !master.is_awake() || !master.machine.is_connected_to(from) {
+                executor::sleep(HEAD_START).await;
+            } else if master.running()?.node.is_fit() {
+                return Some(id);
+            }
+        }
+        None
     }
 
     pub(crate) fn has_majority(&self, id: NodeId) -> bool {

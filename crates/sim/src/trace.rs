@@ -27,10 +27,11 @@ kinds! {
     machines: MasterCrash MasterFreeze MasterPowerCut ClusterPowerCut BusCrash MinionCrash
         MinionFreeze MinionPowerCut LinkCut Partition OneWayCut ClockStep ClockDrift;
     messages: Loss Delay Duplicate Reordering SlowDisk;
-    others: WriteLost KeyDeleted KeyAcceptedAgain LevelRaised MinionMoved Broadcast LargeArguments
-        JobStored JobRefused JobResumed JobPublishedTwice JobRelayed JobStarted JobCameAgain
-        HistoryExpired JournalSwept TicketRefused Returned ReturnedInChunks ReturnedFromBranch
-        DidNotStart Outdated Running Offline Unreachable Interrupted Revoked Unknown Unheard;
+    others: MinorityLost WriteLost KeyDeleted KeyAcceptedAgain LevelRaised MinionMoved Broadcast
+        LargeArguments JobStored JobRefused JobResumed JobPublishedTwice JobRelayed JobStarted
+        JobCameAgain HistoryExpired JournalSwept TicketRefused Returned ReturnedInChunks
+        ReturnedFromBranch DidNotStart Outdated Running Offline Unreachable Interrupted Revoked
+        Unknown Unheard;
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -125,7 +125,7 @@ fn any_target(world: &World) -> Target {
     if list.is_empty() || dice::percent(10) {
         list.push("stranger");
     }
-    Target::new(TargetKind::List, &list.join(","))
+    Target::new(TargetKind::List, list.join(","))
 }
 
 pub(crate) fn matches(target: &Target, minion: &FleetPath) -> bool {

@@ -46,6 +46,7 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
         .enable_all()
         .build()?;
     runtime.block_on(async {
+        log::on_hang_up(|| ())?;
         let mut stop = StopSignals::listen()?;
         tokio::select! {
             never = serve(&config, syndic) => match never {},

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use async_nats::Subscriber;
 use brine_delivery::minion::{Exchange, Outbox, Silent};
@@ -17,6 +18,8 @@ use tokio::time::{sleep, timeout};
 use crate::Upstream;
 use crate::login::Conversation;
 
+const TRIES_FOR_EACH_MASTER: usize = 12;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Ended {
     #[error("the connection to its bus broke")]
@@ -27,6 +30,8 @@ pub(crate) enum Ended {
     Dismissed(#[from] Dismissal),
     #[error("another master is fit to serve")]
     Moved(Box<Conversation>),
+    #[error("another master has fewer minions")]
+    Spread(Box<Conversation>),
 }
 
 pub(crate) struct Connection {
@@ -51,15 +56,21 @@ impl Connection {
         guesses.dedup();
         guesses.retain(|guess| guess != announced);
 
+        // A load balancer may lead each connection to another master's bus. One of so many tries
+        // reaches the right one in all but a few cases of a million.
+        let tries = TRIES_FOR_EACH_MASTER * grant.masters.len();
         let connect = async |address| {
-            BusConnection::open(
-                &BusAccess {
-                    address,
-                    ..grant.bus.clone()
-                },
-                MAX_OPEN_JOBS,
-            )
-            .await
+            let access = BusAccess {
+                address,
+                ..grant.bus.clone()
+            };
+            let mut tries = 0..tries;
+            loop {
+                match BusConnection::open(&access, MAX_OPEN_JOBS).await {
+                    Err(error) if error.is_another_bus() && tries.next().is_some() => {}
+                    outcome => return outcome,
+                }
+            }
         };
         let bus = loop {
             if guesses.is_empty() {
@@ -74,11 +85,12 @@ impl Connection {
         Ok(Self { bus, exchange })
     }
 
-    /// While the master is unfit, `find_fit_master` runs beside the session.
-    pub(crate) async fn serve<F: Future<Output = Conversation>>(
+    /// While the master `at` is unfit or crowded, the search for another runs beside the session.
+    pub(crate) async fn serve(
         mut self,
         upstream: &Upstream,
-        find_fit_master: impl Fn() -> F,
+        at: SocketAddr,
+        heartbeat: Duration,
     ) -> Result<Infallible, Ended> {
         let Upstream {
             outbox,
@@ -90,7 +102,7 @@ impl Connection {
             .subscribe(subject::down(self.exchange.session_id()))
             .await?;
         let mut broadcasts = self.subscribe(subject::BROADCAST.into()).await?;
-        let mut search = None;
+        let (mut search, mut spread) = (None, None);
         loop {
             let due = self.exchange.take_due(outbox, uptime());
             for message in due.map_err(|Silent| Ended::Silent)? {
@@ -99,7 +111,10 @@ impl Connection {
             search = self
                 .exchange
                 .is_unfit()
-                .then(|| search.unwrap_or_else(|| Box::pin(find_fit_master())));
+                .then(|| search.unwrap_or_else(|| Box::pin(dialer.find_fit_master(at, heartbeat))));
+            if self.exchange.take_request_to_move() {
+                spread = Some(Box::pin(dialer.find_less_crowded_master(at)));
+            }
 
             let news = tokio::select! {
                 biased;
@@ -113,6 +128,10 @@ impl Connection {
                     Vec::from_iter(self.exchange.read_broadcast(&bytes, uptime()))
                 }
                 Some(other) = OptionFuture::from(search.as_mut()) => return Err(Ended::Moved(Box::new(other))),
+                Some(found) = OptionFuture::from(spread.as_mut()) => {
+                    spread = None;
+                    found.map_or(Ok(Vec::new()), |other| Err(Ended::Spread(Box::new(other))))?
+                }
                 () = outbox.filled() => Vec::new(),
                 () = sleep(self.exchange.wake_at().saturating_sub(uptime())) => Vec::new(),
             };

@@ -13,8 +13,9 @@ use brine_wire::tls::{HANDSHAKE_LIMIT, QUEUE_LIMIT};
 use tokio::time::sleep;
 
 use crate::backoff::{self, Backoff};
-use crate::login::{self, Admission, Conversation, LoginError, Turn};
+use crate::login::{self, Admission, Conversation, LoginError, Purpose, Turn};
 use crate::masters::Masters;
+use crate::race;
 
 pub struct Settings {
     /// A minion, or a branch.
@@ -70,7 +71,7 @@ impl Dialer {
 
     /// Tries each master once, and pauses if none answers.
     pub async fn reach(&mut self) -> Option<Conversation> {
-        match self.try_masters(None).await {
+        match self.try_masters(Purpose::Return, None).await {
             Ok(conversation) => return Some(conversation),
             Err(causes) => self.report(format!("cannot log in; trying again. {causes}")),
         }
@@ -82,29 +83,40 @@ impl Dialer {
     pub async fn find_fit_master(&self, instead_of: SocketAddr, every: Duration) -> Conversation {
         loop {
             sleep(backoff::around(every)).await;
-            if let Ok(conversation) = self.try_masters(Some(instead_of)).await {
+            if let Ok(conversation) = self.try_masters(Purpose::Leave, Some(instead_of)).await {
                 return conversation;
             }
         }
     }
 
-    /// With `instead_of`, that master is skipped, and only a fit one is taken.
-    async fn try_masters(&self, instead_of: Option<SocketAddr>) -> Result<Conversation, String> {
-        let (addresses, mut causes) = self.masters.resolve().await;
-        for address in addresses
-            .into_iter()
-            .filter(|address| Some(*address) != instead_of)
+    /// Asks each configured master once whether it has less than its share of the minions.
+    pub(crate) async fn find_less_crowded_master(
+        &self,
+        instead_of: SocketAddr,
+    ) -> Option<Conversation> {
+        self.try_masters(Purpose::Spread, Some(instead_of))
+            .await
+            .ok()
+    }
+
+    async fn try_masters(
+        &self,
+        purpose: Purpose,
+        current: Option<SocketAddr>,
+    ) -> Result<Conversation, String> {
+        let (mut addresses, mut causes) = self.masters.resolve(purpose, current).await;
+        while let Some((address, stream)) =
+            Box::pin(race::connect(&mut addresses, &mut causes)).await
         {
             let patience = match self.has_timed_out.load(Ordering::Relaxed) {
                 true => QUEUE_LIMIT,
                 false => HANDSHAKE_LIMIT,
             };
-            let needs_fit_master = instead_of.is_some();
             // This future is large and short-lived. The box keeps it out of every minion's task.
             let open = Conversation::open(
-                address,
+                (address, stream),
                 &self.settings,
-                needs_fit_master,
+                purpose,
                 self.instance,
                 patience,
             );

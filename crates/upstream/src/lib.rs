@@ -6,6 +6,7 @@ mod dialer;
 mod login;
 mod masters;
 mod pin;
+mod race;
 
 use std::sync::Arc;
 
@@ -66,6 +67,11 @@ impl Upstream {
                     next = Some(*to);
                     continue;
                 }
+                Ok(Ended::Spread(to)) => {
+                    tracing::info!("the master at {at} is crowded; moving to {}", to.address());
+                    next = Some(*to);
+                    continue;
+                }
                 Ok(ended) => {
                     tracing::warn!("left the master at {at}: {}", Chain(&ended));
                     if matches!(ended, Ended::Dismissed(Dismissal::Superseded)) {
@@ -102,9 +108,7 @@ impl Upstream {
         tracing::info!("logged in at {at}, in epoch {}", grant.aes_key.epoch);
         self.dialer.succeeded();
 
-        let Err(ended) = connection
-            .serve(self, || self.dialer.find_fit_master(at, grant.heartbeat))
-            .await;
+        let Err(ended) = connection.serve(self, at, grant.heartbeat).await;
         Ok(ended)
     }
 }

@@ -9,6 +9,8 @@ use brine_wire::WireError;
 use brine_wire::nats::BusConnectError;
 use brine_wire::tls::{self, TlsChannel};
 
+use tokio::net::TcpStream;
+
 use crate::Settings;
 use crate::pin::PinError;
 
@@ -28,6 +30,17 @@ pub enum LoginError {
     Pin(#[from] PinError),
     #[error(transparent)]
     Bus(#[from] BusConnectError),
+}
+
+/// Why a minion logs in, which decides the masters that it will take.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// It has no master, and takes any.
+    Return,
+    /// Its master is unfit.
+    Leave,
+    /// Its master is crowded.
+    Spread,
 }
 
 pub(crate) enum Turn {
@@ -53,22 +66,23 @@ pub struct Conversation {
 
 impl Conversation {
     pub(crate) async fn open(
-        address: SocketAddr,
+        (address, stream): (SocketAddr, TcpStream),
         settings: &Settings,
-        needs_fit_master: bool,
+        purpose: Purpose,
         instance: Instance,
         patience: Duration,
     ) -> Result<Self, LoginError> {
         let trust = |key| settings.trust.check(key).map_err(LoginError::Pin);
         let (mut channel, binding, cluster_key) =
-            tls::connect_to_log_in(address, patience, trust).await?;
-        let hello = Hello::new(
+            tls::connect_to_log_in(stream, patience, trust).await?;
+        let mut hello = Hello::new(
             settings.id.clone(),
             &settings.key,
             &binding,
-            needs_fit_master,
+            purpose != Purpose::Return,
             instance,
         )?;
+        hello.needs_room = purpose == Purpose::Spread;
         WireError::within(REPLY_LIMIT, channel.send(&hello)).await?;
         match WireError::within(REPLY_LIMIT, channel.receive()).await? {
             Reply::Unavailable(cause) => Err(LoginError::Unavailable(cause)),

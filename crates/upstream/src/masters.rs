@@ -13,6 +13,8 @@ use rand::seq::SliceRandom;
 use tokio::net::lookup_host;
 use tokio::time::timeout;
 
+use crate::login::Purpose;
+
 const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Masters {
@@ -66,25 +68,43 @@ impl Masters {
         self.avoided = Some(address);
     }
 
-    /// Every address, the configured ones first, and the names that did not resolve.
-    pub(crate) async fn resolve(&self) -> (Vec<SocketAddr>, Vec<String>) {
-        let (mut all, mut failures) = (Vec::new(), Vec::new());
+    /// The addresses to try, the configured ones first, and the names that did not resolve.
+    ///
+    /// The `current` master is left out, unless that is a load balancer's address, behind which
+    /// there are others. To spread, a minion goes only to masters that its config names.
+    pub(crate) async fn resolve(
+        &self,
+        purpose: Purpose,
+        current: Option<SocketAddr>,
+    ) -> (Vec<SocketAddr>, Vec<String>) {
+        let mut failures = Vec::new();
         let learned = self.learned.lock().clone();
-        for names in [&self.configured, &learned] {
-            let first = all.len();
-            for outcome in join_all(names.iter().map(resolve)).await {
-                let found = outcome.map_err(|failure| failures.push(failure));
-                for address in found.unwrap_or_default() {
-                    if !all.contains(&address) {
-                        all.push(address);
-                    }
-                }
-            }
-            all[first..].shuffle(&mut rand::rng());
+        let mut all = resolve_all(&self.configured, &mut failures).await;
+        let mut announced = resolve_all(&learned, &mut failures).await;
+        let is_master = current.is_some_and(|at| learned.is_empty() || announced.contains(&at));
+        if purpose != Purpose::Spread {
+            announced.retain(|address| !all.contains(address));
+            all.extend(announced);
         }
-        all.sort_by_key(|address| Some(*address) == self.avoided);
+        all.retain(|address| !is_master || Some(*address) != current);
+        all.sort_by_key(|address| [self.avoided, current].contains(&Some(*address)));
         (all, failures)
     }
+}
+
+/// Without repeats, and in a random order.
+async fn resolve_all(names: &[Address], failures: &mut Vec<String>) -> Vec<SocketAddr> {
+    let mut addresses = Vec::new();
+    for outcome in join_all(names.iter().map(resolve)).await {
+        match outcome {
+            Ok(found) => addresses.extend(found),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    addresses.sort();
+    addresses.dedup();
+    addresses.shuffle(&mut rand::rng());
+    addresses
 }
 
 async fn resolve(name: &Address) -> Result<Vec<SocketAddr>, String> {

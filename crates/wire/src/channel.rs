@@ -1,8 +1,8 @@
 use std::io;
 use std::time::Duration;
 
-use brine_protocol::codec::{self, DecodeError};
-use brine_protocol::{Fingerprint, Level, Leveled};
+use brine_protocol::codec::{self, Asker, DecodeError};
+use brine_protocol::{Fingerprint, Leveled};
 use bytes::{Bytes, BytesMut};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
@@ -10,6 +10,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use crate::pool::MAX_IDLE;
+use crate::progress::{Metered, Progress};
+
+type Frames<S> = Framed<Metered<S>, LengthDelimitedCodec>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WireError {
@@ -41,7 +46,7 @@ impl WireError {
 }
 
 /// Messages over a stream, each behind its length as four bytes.
-pub struct Channel<S>(Framed<S, LengthDelimitedCodec>);
+pub struct Channel<S>(Frames<S>);
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
     /// No message in either direction may exceed `limit` bytes.
@@ -49,7 +54,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
         let codec = LengthDelimitedCodec::builder()
             .max_frame_length(limit)
             .new_codec();
-        Self(Framed::with_capacity(stream, codec, 1024))
+        Self(Framed::with_capacity(Metered::new(stream), codec, 1024))
+    }
+
+    pub fn stream(&self) -> &S {
+        self.0.get_ref().stream()
     }
 
     pub fn set_limit(&mut self, limit: usize) {
@@ -64,8 +73,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
     pub async fn send_request<T: Serialize + Leveled>(
         &mut self,
         request: &T,
+        sudo_user: Option<&str>,
     ) -> Result<(), WireError> {
-        self.send_encoded(codec::encode_request(request)).await
+        self.send_encoded(codec::encode_request(request, sudo_user))
+            .await
     }
 
     pub async fn send_encoded(&mut self, bytes: Vec<u8>) -> Result<(), WireError> {
@@ -73,8 +84,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
         Ok(self.0.send(frame).await?)
     }
 
-    /// An operator's request, and the level that its answers may have.
-    pub async fn receive_request<T: DeserializeOwned>(&mut self) -> Result<(T, Level), WireError> {
+    pub async fn receive_request<T: DeserializeOwned>(&mut self) -> Result<(T, Asker), WireError> {
         Ok(codec::decode_request(&unwrap_frame(self.0.next().await)?)?)
     }
 
@@ -83,11 +93,31 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
         Ok(codec::decode(&unwrap_frame(self.0.next().await)?)?)
     }
 
+    /// Fails once no byte could be written for `limit`.
+    pub async fn send_unless_stalled<T: Serialize + Leveled>(
+        &mut self,
+        message: &T,
+        limit: Duration,
+    ) -> Result<(), WireError> {
+        let progress = self.0.get_ref().written.clone();
+        progress.unless_stalled(limit, self.send(message)).await
+    }
+
+    /// Fails once no byte has come for `limit`.
+    pub async fn receive_unless_stalled<T: DeserializeOwned>(
+        &mut self,
+        limit: Duration,
+    ) -> Result<T, WireError> {
+        let progress = self.0.get_ref().read.clone();
+        progress.unless_stalled(limit, self.receive()).await
+    }
+
     /// For a peer that may speak at any time.
     pub fn split(self) -> (Sending<S>, Receiving<S>) {
         let limit = self.0.codec().max_frame_length();
+        let progress = self.0.get_ref().read.clone();
         let (sink, stream) = self.0.split();
-        (Sending { sink, limit }, Receiving(stream))
+        (Sending { sink, limit }, Receiving(stream, progress))
     }
 
     /// Waits until a peer that has nothing more to say hangs up, or speaks all the same.
@@ -103,22 +133,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
         F: Future<Output = A>,
     {
         loop {
-            let request = WireError::within(2 * crate::pool::MAX_IDLE, self.receive()).await?;
+            let request = self.receive_unless_stalled(2 * MAX_IDLE).await?;
             let answer = tokio::select! {
                 answer = answer(request) => answer,
                 () = self.closed() => return Ok(()),
             };
-            WireError::within(crate::pool::MAX_IDLE, self.send(&answer)).await?;
+            self.send_unless_stalled(&answer, MAX_IDLE).await?;
         }
     }
 }
 
 pub struct Sending<S> {
-    sink: SplitSink<Framed<S, LengthDelimitedCodec>, Bytes>,
+    sink: SplitSink<Frames<S>, Bytes>,
     limit: usize,
 }
 
-pub struct Receiving<S>(SplitStream<Framed<S, LengthDelimitedCodec>>);
+pub struct Receiving<S>(SplitStream<Frames<S>>, Progress);
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Sending<S> {
     pub async fn send<T: Serialize + Leveled>(&mut self, message: &T) -> Result<(), WireError> {
@@ -134,6 +164,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Sending<S> {
 impl<S: AsyncRead + AsyncWrite + Unpin> Receiving<S> {
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, WireError> {
         Ok(codec::decode(&self.receive_encoded().await?)?)
+    }
+
+    /// Fails once no byte has come for `limit`.
+    pub async fn receive_unless_stalled<T: DeserializeOwned>(
+        &mut self,
+        limit: Duration,
+    ) -> Result<T, WireError> {
+        self.1.clone().unless_stalled(limit, self.receive()).await
     }
 
     pub async fn receive_encoded(&mut self) -> Result<Bytes, WireError> {

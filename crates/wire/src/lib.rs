@@ -2,7 +2,9 @@
 
 mod channel;
 pub mod nats;
+pub mod open_files;
 mod pool;
+mod progress;
 pub mod tls;
 pub mod unix;
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -33,6 +34,18 @@ pub enum BusConnectError {
     Connect(Address, ConnectError),
 }
 
+impl BusConnectError {
+    /// Whether a bus answered with another certificate than the one that was expected.
+    pub fn is_another_bus(&self) -> bool {
+        let Self::Connect(_, error) = self else {
+            return false;
+        };
+        let cause = std::error::Error::source(error)
+            .and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref());
+        matches!(cause, Some(rustls::Error::InvalidCertificate(_)))
+    }
+}
+
 /// Once it breaks it stays broken: what was missed meanwhile is unknown, so its owner starts anew.
 pub struct BusConnection {
     pub client: Client,
@@ -50,15 +63,21 @@ impl BusConnection {
 
     async fn connect(access: &BusAccess, queue: usize) -> Result<Self, BusConnectError> {
         crate::tls::set_default_provider();
+        let path = |file: &File| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
         let certificate = certificate_file(&access.certificate)?;
-        let path = format!("/proc/self/fd/{}", certificate.as_raw_fd());
+        let mut options = ConnectOptions::with_jwt(access.token.clone(), async |_| Ok(Vec::new()))
+            .add_root_certificates(path(&certificate));
+        let mut own = None;
+        if !access.client_certificate.is_empty() {
+            let file = own.insert(certificate_file(&access.client_certificate)?);
+            options = options.add_client_certificate(path(file), path(file));
+        }
 
         let (breaker, broken) = watch::channel(false);
-        // The client reads the path for as long as it lives, so it owns the file.
-        let owned = Arc::new((breaker, certificate));
-        let client = ConnectOptions::with_jwt(access.token.clone(), async |_| Ok(Vec::new()))
+        // The client reads the paths for as long as it lives, so it owns the files.
+        let owned = Arc::new((breaker, certificate, own));
+        let client = options
             .require_tls(true)
-            .add_root_certificates(path.into())
             .tls_server_name(BusAccess::SERVER_NAME)
             .ignore_discovered_servers()
             .max_reconnects(1)
@@ -85,7 +104,7 @@ impl BusConnection {
     }
 }
 
-/// async-nats takes roots only from a file, and a full disk must not keep a minion away.
+/// async-nats takes certificates only from a file, and a full disk must not keep a minion away.
 /// Connections to one bus share the file, so that each takes one descriptor.
 fn certificate_file(pem: &str) -> io::Result<Arc<File>> {
     static OPEN: Mutex<Vec<(String, Weak<File>)>> = Mutex::new(Vec::new());

@@ -33,23 +33,29 @@ impl Pool {
         }
     }
 
+    /// The call may take any time. It fails once its bytes have stood still for `limit`.
     pub async fn call<Q: Serialize + Leveled, A: DeserializeOwned>(
         &self,
         to: &Address,
         request: &Q,
         limit: Duration,
     ) -> Result<A, WireError> {
-        WireError::within(limit, async {
-            let mut channel = match self.take(to) {
-                Some(channel) => channel,
-                None => self.peer_tls.connect(to, self.protocol).await?,
-            };
-            channel.send(request).await?;
-            let answer = channel.receive().await?;
-            self.keep(to, channel);
-            Ok(answer)
-        })
-        .await
+        let mut channel = match self.take(to) {
+            Some(channel) => channel,
+            None => WireError::within(limit, self.peer_tls.connect(to, self.protocol)).await?,
+        };
+        let exchange = async {
+            channel.send_unless_stalled(request, limit).await?;
+            channel.receive_unless_stalled(limit).await
+        };
+        let answer = exchange.await;
+        match answer {
+            Ok(_) => self.keep(to, channel),
+            // A firewall that has forgotten this connection has forgotten the idle ones too.
+            Err(WireError::Timeout(_)) => drop(self.idle.lock().remove(to)),
+            Err(_) => {}
+        }
+        answer
     }
 
     fn take(&self, to: &Address) -> Option<TlsChannel> {

@@ -7,7 +7,6 @@
 mod key_holder;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -23,6 +22,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{LazyConfigAcceptor, StartHandshake, TlsConnector};
 
 use self::key_holder::KeyHolder;
+use crate::open_files::Reserve;
 use crate::{Channel, WireError};
 
 pub type TlsStream = tokio_rustls::TlsStream<TcpStream>;
@@ -30,6 +30,8 @@ pub type TlsChannel = Channel<TlsStream>;
 
 /// How long a minion that has timed out once waits for its turn at a master that is busy.
 pub const QUEUE_LIMIT: Duration = Duration::from_secs(30);
+
+const MAX_UNSENT_BYTES: u32 = 32 << 10;
 
 /// The most that a message between masters may take.
 pub const MAX_PEER_MESSAGE_BYTES: usize = 128 << 20;
@@ -82,6 +84,9 @@ impl PeerTls {
     pub async fn connect(&self, to: &Address, protocol: &str) -> Result<TlsChannel, WireError> {
         let config = client_builder().with_client_cert_resolver(self.certificate.clone());
         let stream = TcpStream::connect((to.host.as_str(), to.port)).await?;
+        if !Reserve::FROM_MASTERS.is_left_by(&stream) {
+            return Err(io::Error::from(nix::Error::EMFILE).into());
+        }
         self.admit(dial(stream, config, protocol).await?)
     }
 
@@ -112,7 +117,7 @@ pub struct IncomingTls {
 
 impl IncomingTls {
     pub async fn greet(stream: TcpStream) -> Result<Self, WireError> {
-        stream.set_nodelay(true)?;
+        tune(&stream)?;
         Ok(Self {
             chosen: Vec::new(),
             handshake: LazyConfigAcceptor::new(Default::default(), stream).await?,
@@ -170,12 +175,10 @@ impl LoginServer {
 /// The minion's end of a login. `trust` decides whether the master's key is the cluster's.
 /// `patience` is for a master that has taken the connection.
 pub async fn connect_to_log_in<E: From<WireError>>(
-    to: SocketAddr,
+    stream: TcpStream,
     patience: Duration,
     trust: impl FnOnce(VerifyingKey) -> Result<(), E>,
 ) -> Result<(TlsChannel, ChannelBinding, VerifyingKey), E> {
-    let connect = async { Ok(TcpStream::connect(to).await?) };
-    let stream = WireError::within(HANDSHAKE_LIMIT, connect).await?;
     let config = client_builder().with_no_client_auth();
     let stream = WireError::within(patience, dial(stream, config, login::PROTOCOL)).await?;
     let key = peer_key(stream.get_ref().1)?;
@@ -212,12 +215,19 @@ fn login_channel(stream: TlsStream) -> Result<(TlsChannel, ChannelBinding), Wire
     Ok((Channel::new(stream, login::MAX_MESSAGE_BYTES), binding))
 }
 
+/// The kernel holds little that it has not sent. So a write shows that bytes move, and an urgent
+/// message does not wait behind megabytes.
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    socket2::SockRef::from(stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES)
+}
+
 async fn dial(
     stream: TcpStream,
     mut config: ClientConfig,
     protocol: &str,
 ) -> Result<TlsStream, WireError> {
-    stream.set_nodelay(true)?;
+    tune(&stream)?;
     config.alpn_protocols = vec![protocol.into()];
     config.resumption = rustls::client::Resumption::disabled();
     let name = ServerName::from(stream.peer_addr()?.ip());

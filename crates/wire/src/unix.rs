@@ -27,6 +27,11 @@ pub async fn connect(path: &Path) -> io::Result<UnixStream> {
     UnixStream::connect(short).await
 }
 
+/// For a socket that feeds a slow link: an urgent message then waits behind little else.
+pub fn keep_queue_short(stream: &UnixStream) -> io::Result<()> {
+    socket2::SockRef::from(stream).set_send_buffer_size(16 << 10)
+}
+
 /// A deep `root_dir` makes a path too long; it is then reached through its open folder.
 fn shorten(path: &Path) -> io::Result<(PathBuf, Option<File>)> {
     match (path.parent(), path.file_name()) {

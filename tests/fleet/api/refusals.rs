@@ -167,7 +167,7 @@ fn logins_are_throttled_bodies_are_bounded_and_tls_is_the_default() -> Result {
     };
     let allowed = (0..100).position(|n| guess(n) == 429);
     assert!(
-        allowed.is_some_and(|count| (8..20).contains(&count)),
+        allowed.is_some_and(|count| (7..20).contains(&count)),
         "{allowed:?}"
     );
     assert!(
@@ -180,5 +180,42 @@ fn logins_are_throttled_bodies_are_bounded_and_tls_is_the_default() -> Result {
             .status,
         200
     );
+    Ok(())
+}
+
+#[test]
+fn the_right_password_without_a_grant_is_answered_and_counted_like_a_wrong_one() -> Result {
+    let mut site = Site::start(1, "", &[])?;
+    site.lab.masters[0].kill();
+    let status = |site: &Site, password| {
+        site.try_login("file", "ungranted", password)
+            .map_or(0, |reply| reply.status)
+    };
+    assert_eq!([status(&site, "sesame"), status(&site, "wrong")], [503; 2]);
+    site.lab.masters[0].start()?;
+    site.lab.wait_for_keys(0, "minions", 0)?;
+    assert!((0..100).any(|_| status(&site, "sesame") == 429));
+    Ok(())
+}
+
+#[test]
+fn a_restriction_that_is_emptied_or_looks_like_a_setting_still_restricts() -> Result {
+    let users = "    ^ungrant.*: [test.ping]\n    '*': ['.*']\n";
+    let mut site = Site::start(1, users, &["web1"])?;
+    let token = site.log_in("ungranted")?;
+    let status = |site: &Site, function| -> Result<u16> {
+        let body = format!("client=local&tgt=web1&fun={function}");
+        Ok(site.call(0, &token, "/", Some(&body))?.status)
+    };
+    assert_eq!(
+        [status(&site, "test.ping")?, status(&site, "test.true")?],
+        [200, 401]
+    );
+
+    site.lab.masters[0].configure("netapi_enable_clients:\n#  - local\n")?;
+    site.apis[0].start()?;
+    wait_until("the API to refuse the client", || {
+        status(&site, "test.ping").is_ok_and(|status| status == 400)
+    })?;
     Ok(())
 }

@@ -53,3 +53,26 @@ fn one_window_spans_three_branches() -> Result {
     branches[2].minions[2].stop()?;
     assert_no_failure_exits_zero(&top, "u2", "u3")
 }
+
+#[test]
+fn a_batch_run_does_not_go_on_to_a_cluster_that_has_taken_a_branchs_name() -> Result {
+    let top = Lab::start_with(1, UPPER, &["a"])?;
+    let old = Branch::start(&top, "eu", 1, &["web"])?;
+    top.wait_for_roster(0, 2)?;
+    let command = top.spawn_job(
+        0,
+        &[PATIENT, "-b1", "*", "cmd.run", &top.held_command("held")],
+    )?;
+    top.wait_for_starts("held", 1)?;
+    drop(old);
+    top.key(0, &["--as-syndic", "-d", "eu"])?;
+    let _new = Branch::start(&top, "eu", 1, &["web"])?;
+    top.wait_for_roster(0, 2)?;
+    top.release("held")?;
+    let ran = finish(command)?;
+    assert!(
+        top.starts("held") == 1 && ran.stdout.contains("revoked"),
+        "{ran:?}"
+    );
+    Ok(())
+}

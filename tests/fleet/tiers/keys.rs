@@ -9,7 +9,7 @@ use brine_protocol::{Outcome, Return, Timestamp};
 use brine_wire::{WireError, tls};
 
 use super::*;
-use crate::lab::{finish, wait_for_words};
+use crate::lab::{finish, wait_for_warning, wait_for_words};
 
 #[test]
 fn only_as_syndic_makes_a_branch() -> Result {
@@ -131,7 +131,7 @@ async fn confined_holds_for_a_branch() -> Result {
 
     let key = MinionKey::generate(2048)?;
     let (mut link, binding, cluster) = tls::connect_to_log_in::<WireError>(
-        (top.address(0), 4506).into(),
+        tokio::net::TcpStream::connect((top.address(0), 4506)).await?,
         tls::HANDSHAKE_LIMIT,
         |_| Ok(()),
     )
@@ -198,6 +198,37 @@ async fn confined_holds_for_a_branch() -> Result {
     assert_eq!(
         causes(&finish(waiting)?),
         json!({ "hq": "offline", "own": "forged", "victim": "offline" })
+    );
+    Ok(())
+}
+
+#[test]
+fn a_delete_that_misses_a_branchs_minion_fails_and_a_lost_link_shows_at_both_ends() -> Result {
+    let top = Lab::start_with(1, &format!("{UPPER}metrics_port: 9100\n"), &[])?;
+    let mut eu = Branch::start(&top, "eu", 1, &["web9"])?;
+    top.wait_for_roster(0, 1)?;
+    let ran = top.masters[0].run("brine-key", &["-y", "-d", "web9"])?;
+    let advice = "`brine-key --branch eu -d web9`";
+    assert!(
+        ran.code == Some(1) && ran.stderr.contains(advice),
+        "{ran:?}"
+    );
+
+    // The master reads `syndic_master` at its start.
+    eu.masters[0].start()?;
+    wait_until("the link", || eu.masters[0].status()["uplinks"] == 1)?;
+    wait_for_syndics(&top, 0, "eu", 1)?;
+    assert_eq!(
+        top.masters[0].status()["branches"],
+        json!([{"name": "eu", "links": 1}])
+    );
+    eu.syndics[0].kill();
+    wait_for_warning(&top.masters[0], "the branch eu has no link")?;
+    wait_for_warning(&eu.masters[0], "no link to the tier above")?;
+    let metrics = crate::operations::get(&top, 0, "/metrics")?;
+    assert!(
+        metrics.contains("brine_branch_links{branch=\"eu\"} 0"),
+        "{metrics}"
     );
     Ok(())
 }

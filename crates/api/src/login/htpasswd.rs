@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use brine_os::files::About;
+use brine_os::trust::{self, Writers};
 use brine_protocol::text::{self, BYTE_ORDER_MARK};
 use md5::{Digest, Md5};
 use sha_crypt::{PasswordVerifier, ShaCrypt};
@@ -24,10 +24,7 @@ pub(super) fn verify(path: &Path, name: &str, password: &str) -> anyhow::Result<
         about.is_file() && about.len() <= MAX_BYTES,
         "{file} is not a file of at most 4 MiB"
     );
-    ensure!(
-        about.mode() & 0o022 == 0,
-        "others can write {file}; run `chmod go-w` on it"
-    );
+    trust::check(path, Writers::Owner).with_context(|| format!("others can write {file}"))?;
     let mut bytes = Zeroizing::new(Vec::new());
     (File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)))
         .about("read", path)?;

@@ -1,6 +1,6 @@
 //! Where a request carries its token, and the routes that take a password.
 
-use brine_client::{Error, ErrorKind};
+use brine_client::ErrorKind;
 use brine_http::header::{COOKIE, HeaderValue, SET_COOKIE};
 use brine_http::{Body, Response, StatusCode};
 use brine_protocol::access::Token;
@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{Exchange, no_credentials};
 use crate::error::ApiError;
-use crate::login::{self, Credentials, Proof};
+use crate::login::{Credentials, Proof};
 
 const MAX_LOGIN_BYTES: usize = 16 << 10;
 
@@ -39,13 +39,22 @@ impl Exchange<'_> {
         Ok(self.decode(body)?.iter_mut().map(Proof::take).collect())
     }
 
+    /// The user of a token that holds. A master of 0.1.0 does not name them.
+    pub(super) async fn check_token(&self, token: &Token) -> Result<String, ApiError> {
+        let request = Request::CheckToken(token.clone());
+        Ok(match self.api.master.ask_one(&request).await? {
+            Some(Answer::LoggedIn { login, .. }) => login.identity.to_string(),
+            _ => String::new(),
+        })
+    }
+
     /// The token, and what Salt says of it.
     async fn authenticate(&self, credentials: Credentials) -> Result<(Token, Value), ApiError> {
-        let request = self.api.logins.check(&self.peer, credentials).await?;
-        let answer = match self.api.master.ask_one(&request).await {
-            Err(Error::Denied(_)) => return Err(login::refused()),
-            other => other?,
-        };
+        let answer = self
+            .api
+            .logins
+            .log_in(&self.api.master, &self.peer, credentials)
+            .await?;
         let Some(Answer::LoggedIn {
             token,
             login,
@@ -92,18 +101,13 @@ impl Exchange<'_> {
     /// Each lowstate brings its own credentials.
     pub(super) async fn run(&self, body: Body) -> Result<Response, ApiError> {
         let body = body.read(self.api.max_body_bytes).await?;
-        let mut clients = Vec::new();
+        let (mut clients, mut user) = (Vec::new(), String::new());
         for proof in self.proofs(&body)? {
             let token = match proof.ok_or_else(no_credentials)? {
                 Proof::Password(credentials) => self.authenticate(credentials).await?.0,
-                Proof::Token(token) => {
-                    self.api
-                        .master
-                        .ask_one(&Request::CheckToken(token.clone()))
-                        .await?;
-                    token
-                }
+                Proof::Token(token) => token,
             };
+            user = self.check_token(&token).await?;
             clients.push(self.api.master.acting_for(token));
         }
         let mut all = self.decode(&body)?;
@@ -111,6 +115,6 @@ impl Exchange<'_> {
             Proof::take(fields);
         }
         let work = clients.into_iter().zip(all).collect();
-        self.carry_out(work, false).await
+        self.carry_out(user, work, false).await
     }
 }

@@ -1,7 +1,7 @@
 //! The cluster's status, for people and for scripts.
 
-use brine_protocol::operator::{ClusterStatus, MasterStatus, Role};
-use brine_protocol::{Level, Value};
+use brine_protocol::operator::{ClusterStatus, Health, MasterStatus, Role};
+use brine_protocol::{Level, Timestamp, Value};
 use serde_json::json;
 
 use crate::output::table::{self, optional};
@@ -10,7 +10,7 @@ use crate::output::text::harmless;
 /// Scripts rely on this shape, so it is spelt out and does not follow the protocol's types.
 pub(super) fn document(cluster: &ClusterStatus) -> Value {
     let masters = cluster.masters.iter().map(|master| {
-        let report = master.report.as_ref();
+        let (report, health) = (master.report.as_ref(), health(master));
         json!({
             "address": master.address,
             "role": role_name(master.role),
@@ -21,6 +21,9 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
             "minions_connected": report.map(|report| report.minions_connected),
             "version": report.map(|report| &report.version),
             "highest_level": report.map(|report| report.highest_level),
+            "unfit": health.and_then(|health| health.unfit.as_ref()),
+            "failed_returns": health.map(|health| health.failed_returns),
+            "quorum_latency_ms": latency_ms(master),
         })
     });
     json!({
@@ -31,7 +34,54 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
         "masters": masters.collect::<Value>(),
         "warnings": cluster.warnings,
         "level": cluster.level,
+        "branches": Value::from_iter(cluster.branches.iter().map(|(path, links)| json!({"name": path.name(), "links": links}))),
+        "uplinks": uplinks(cluster),
+        "last_backup": last_backup(cluster).map(|time| time.to_string()),
     })
+}
+
+fn health(master: &MasterStatus) -> Option<&Health> {
+    master.report.as_ref()?.health.as_ref()
+}
+
+fn latency_ms(master: &MasterStatus) -> Option<f64> {
+    Some((health(master)?.quorum_latency?.as_secs_f64() * 1e4).round() / 10.0)
+}
+
+/// `None` for a cluster that is no branch.
+fn uplinks(cluster: &ClusterStatus) -> Option<usize> {
+    let each = cluster
+        .masters
+        .iter()
+        .filter_map(|master| health(master)?.uplinks);
+    each.reduce(|sum, more| sum + more)
+}
+
+fn last_backup(cluster: &ClusterStatus) -> Option<Timestamp> {
+    cluster
+        .masters
+        .iter()
+        .filter_map(|master| health(master)?.last_backup)
+        .max()
+}
+
+/// The lines on the tiers and the backup, where there are any.
+fn surroundings(cluster: &ClusterStatus) -> Vec<String> {
+    let links = |count: usize| format!("{count} link{}", if count == 1 { "" } else { "s" });
+    let branches = cluster
+        .branches
+        .iter()
+        .map(|(path, count)| format!("Branch {}: {}", path.name(), links(*count)));
+    let uplink = uplinks(cluster).map(|count| format!("Tier above: {}", links(count)));
+    let backup = last_backup(cluster).map(|time| {
+        let hours = Timestamp::now()
+            .since(time)
+            .unwrap_or_default()
+            .as_secs_f64()
+            / 3600.0;
+        format!("Last backup: {hours:.1} hours ago")
+    });
+    branches.chain(uplink).chain(backup).collect()
 }
 
 pub(super) fn layout(cluster: &ClusterStatus) -> String {
@@ -44,6 +94,8 @@ pub(super) fn layout(cluster: &ClusterStatus) -> String {
         "MINIONS",
         "VERSION",
         "HIGHEST_LEVEL",
+        "FAILED",
+        "LATENCY_MS",
     ];
     let mut out = table::render(headings, cluster.masters.iter().map(row)) + "\n";
     let name = cluster.cluster_id.iter().map(|id| format!("Cluster: {id}"));
@@ -64,6 +116,7 @@ pub(super) fn layout(cluster: &ClusterStatus) -> String {
         .map(|warning| format!("Warning: {warning}"));
     out.extend(
         name.chain([leader, level])
+            .chain(surroundings(cluster))
             .chain(warnings)
             .map(|line| harmless(&line) + "\n"),
     );
@@ -77,7 +130,7 @@ fn reachable_level(cluster: &ClusterStatus) -> Option<Level> {
     lowest.filter(|lowest| *lowest > cluster.level)
 }
 
-fn row(master: &MasterStatus) -> [String; 8] {
+fn row(master: &MasterStatus) -> [String; 10] {
     let report = master.report.as_ref();
     [
         format!(
@@ -96,6 +149,8 @@ fn row(master: &MasterStatus) -> [String; 8] {
         optional(report.map(|report| report.minions_connected)),
         optional(report.map(|report| &report.version)),
         optional(report.map(|report| report.highest_level)),
+        optional(health(master).map(|health| health.failed_returns)),
+        optional(latency_ms(master)),
     ]
 }
 
@@ -122,6 +177,12 @@ mod tests {
             minions_connected: 2,
             syndics_connected: 0,
             version: "0.2.0".into(),
+            health: Some(Health {
+                uplinks: Some(1),
+                failed_returns: 7,
+                quorum_latency: Some(std::time::Duration::from_micros(1_540)),
+                ..Health::default()
+            }),
         };
         let master = |address: &str, role, report: Option<_>| MasterStatus {
             address: address.into(),
@@ -141,19 +202,22 @@ mod tests {
                 master("b", Role::Learner, None),
             ],
             warnings: vec!["Key policies differ.".into()],
+            branches: vec![("eu/".parse().unwrap(), 2)],
         }
     }
 
     #[test]
     fn the_table_marks_the_asked_master_and_the_lack_of_a_quorum() {
         let expected = "\
-MASTER     ROLE      REACHABLE  APPLIED  EPOCH  MINIONS  VERSION  HIGHEST_LEVEL
-a (asked)  follower  yes        41       3      2        0.2.0    2
-b          learner   no         -        -      -        -        -
+MASTER     ROLE      REACHABLE  APPLIED  EPOCH  MINIONS  VERSION  HIGHEST_LEVEL  FAILED  LATENCY_MS
+a (asked)  follower  yes        41       3      2        0.2.0    2              7       1.5
+b          learner   no         -        -      -        -        -              -       -
 
 Cluster: prod
 No leader: there is no quorum, so keys cannot change.
 Level: 1
+Branch eu: 2 links
+Tier above: 1 link
 Warning: Key policies differ.
 ";
         assert_eq!(layout(&without_quorum()), expected);
@@ -184,11 +248,14 @@ Warning: Key policies differ.
             "cluster_id": "prod", "leader": null, "term": 2, "aes_epoch": 3, "level": 1,
             "masters": [
                 {"address": "a", "role": "follower", "reachable": true, "drained": false, "applied_index": 41,
-                 "aes_epoch": 3, "minions_connected": 2, "version": "0.2.0", "highest_level": 2},
+                 "aes_epoch": 3, "minions_connected": 2, "version": "0.2.0", "highest_level": 2,
+                 "unfit": null, "failed_returns": 7, "quorum_latency_ms": 1.5},
                 {"address": "b", "role": "learner", "reachable": false, "drained": false, "applied_index": null,
-                 "aes_epoch": null, "minions_connected": null, "version": null, "highest_level": null},
+                 "aes_epoch": null, "minions_connected": null, "version": null, "highest_level": null,
+                 "unfit": null, "failed_returns": null, "quorum_latency_ms": null},
             ],
             "warnings": ["Key policies differ."],
+            "branches": [{"name": "eu", "links": 2}], "uplinks": 1, "last_backup": null,
         });
         assert_eq!(document(&without_quorum()), expected);
     }

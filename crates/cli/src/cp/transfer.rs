@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,7 +18,11 @@ use sha2::{Digest, Sha256};
 use super::plan::Item;
 use crate::console;
 
-const CHUNK_BYTES: u64 = 1 << 20;
+/// The size of a chunk: at least, at first and at most. The first takes 6 s at 128 kbit/s.
+const CHUNK_BYTES: (u64, u64, u64) = (16 << 10, 64 << 10, 1 << 20);
+
+/// Each chunk is sized to take this part of the timeout, at the pace of the one before.
+const PART_OF_TIMEOUT: u32 = 5;
 
 pub(super) struct Transfer<'a> {
     sender: Sender<'a>,
@@ -25,6 +30,7 @@ pub(super) struct Transfer<'a> {
     /// The minions that have taken everything so far.
     targets: Vec<TargetRef>,
     absent: Vec<MinionResult>,
+    chunk_bytes: u64,
     /// For each minion and path, true or what went wrong.
     results: BTreeMap<String, Map<String, Value>>,
 }
@@ -43,6 +49,7 @@ impl<'a> Transfer<'a> {
             labels,
             targets: present,
             absent,
+            chunk_bytes: CHUNK_BYTES.1,
             results: BTreeMap::new(),
         }
     }
@@ -114,7 +121,7 @@ impl<'a> Transfer<'a> {
             ensure!(!is_cancelled.get(), "the copy was cancelled");
             let mut bytes = Vec::new();
             let length = (&file)
-                .take(CHUNK_BYTES)
+                .take(self.chunk_bytes)
                 .read_to_end(&mut bytes)
                 .with_context(unreadable)? as u64;
             ensure!(
@@ -129,7 +136,7 @@ impl<'a> Transfer<'a> {
             call.kwargs
                 .insert("makedirs".into(), item.dest.ends_with('/').into());
             offset += length;
-            let is_last = length < CHUNK_BYTES;
+            let is_last = length < self.chunk_bytes;
             if is_last {
                 call.kwargs.insert("size".into(), offset.into());
                 call.kwargs.insert(
@@ -138,10 +145,13 @@ impl<'a> Transfer<'a> {
                 );
                 call.kwargs.insert("mode".into(), item.mode.as_str().into());
             }
+            let started = Instant::now();
             let answers = self.send(call, &item.path()).await?;
             if is_last || self.targets.is_empty() {
                 return Ok(answers);
             }
+            let room = (self.sender.timeout / PART_OF_TIMEOUT).div_duration_f64(started.elapsed());
+            self.chunk_bytes = ((length as f64 * room) as u64).clamp(CHUNK_BYTES.0, CHUNK_BYTES.2);
         }
     }
 

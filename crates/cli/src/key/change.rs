@@ -9,6 +9,7 @@ use brine_protocol::RequestId;
 use brine_protocol::keys::{ImportedKey, KeyAction, KeyRef};
 use brine_protocol::operator::{KeyRequest, MAX_KEYS_PER_CHANGE, Request};
 
+use super::elsewhere;
 use super::listing::Listing;
 use super::options::Options;
 use super::selection::{Selection, state_name};
@@ -27,7 +28,16 @@ pub(super) async fn run(
     let listed = super::fetch(master, globs, false, options).await;
     let (_, entries) = listed.map_err(|error| error.and(NOT_SENT))?;
     let mut matching: Vec<_> = entries.into_iter().map(|entry| entry.key).collect();
+    let mut missed = Vec::new();
     if !options.as_syndic {
+        missed = elsewhere::missed(
+            master,
+            filter.action(),
+            globs,
+            &matching,
+            options.branch.as_ref(),
+        )
+        .await;
         for branch in filter.take_unmeant_branches(&mut matching, |path| globs.matches(path)) {
             console::note(&match filter.action() {
                 KeyAction::Accept => super::branch_hint(&branch),
@@ -44,14 +54,21 @@ pub(super) async fn run(
             "The denied key of {id} is left as it is, as the key that holds the id matched too."
         ));
     }
-    if keys.is_empty() {
+    let code = if keys.is_empty() {
         say(&(harmless(&selection.no_match()) + "\n"), options)?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    match confirm(filter.action(), &keys, options)? {
-        Answer::Yes => apply(master, filter.action(), &keys, options).await,
-        Answer::No => Ok(ExitCode::SUCCESS),
-    }
+        ExitCode::SUCCESS
+    } else {
+        match confirm(filter.action(), &keys, options)? {
+            Answer::Yes => apply(master, filter.action(), &keys, options).await?,
+            Answer::No => ExitCode::SUCCESS,
+        }
+    };
+    missed.iter().for_each(|sentence| console::note(sentence));
+    Ok(if missed.is_empty() {
+        code
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn confirm(action: KeyAction, keys: &[KeyRef], options: &Options) -> anyhow::Result<Answer> {

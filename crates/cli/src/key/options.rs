@@ -35,7 +35,7 @@ pub(super) struct Options {
     pub(super) as_syndic: bool,
     /// Work on the keys of a lower cluster, such as eu or eu/rack7
     #[arg(long, value_name = "PATH", value_parser = branch, conflicts_with = "gen_keys")]
-    branch: Option<FleetPath>,
+    pub(super) branch: Option<FleetPath>,
     #[command(flatten)]
     include: Include,
     /// Where --gen-keys puts the pair

@@ -209,7 +209,13 @@ pub(super) async fn list_jobs(runner: &Runner<'_>) -> Result<Value, Error> {
         ..=end.map_or(Ok(jiff::Timestamp::MAX), moment)?;
     let is_wanted = |job: &&JobSummary| {
         let is_listed = job.target.kind == TargetKind::List
-            && Target::entries(&job.target.expression).any(&has_target);
+            && Target::entries(&job.target.expression).any(|entry| {
+                // Batch runs and copies name each minion by its whole path.
+                let id = entry.rsplit('/').next().unwrap_or(entry);
+                [entry, entry.trim_start_matches('/'), id]
+                    .into_iter()
+                    .any(&has_target)
+            });
         has_function(&job.call.function)
             && (is_listed || has_target(&job.target.expression))
             && period.contains(&job.jid.time().to_jiff())

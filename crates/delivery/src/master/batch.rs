@@ -11,8 +11,12 @@ use super::delivery::Delivery;
 /// them again.
 const MAX_PENDING_BYTES: usize = 64 << 20;
 
-/// An entry takes no further completion once it holds this many bytes.
-const ENTRY_BYTES: usize = 1 << 20;
+/// An entry takes no further completion once it holds this many bytes. Masters copy whole entries,
+/// so this is the most that a broken link loses.
+const ENTRY_BYTES: usize = 256 << 10;
+
+/// A batch of this many bytes is written without waiting for more.
+const LARGE_BYTES: usize = 1 << 20;
 
 pub struct Batch {
     pub facts: Vec<(JobId, Fact)>,
@@ -29,6 +33,12 @@ pub struct Followup {
     pub(super) step: Step,
     pub(super) minions: Vec<FleetPath>,
     pub needs_majority: bool,
+}
+
+impl Followup {
+    pub fn sends_job(&self) -> bool {
+        self.step == Step::Send
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,7 +109,7 @@ impl Pending {
     }
 
     pub(super) fn is_large(&self) -> bool {
-        self.bytes >= ENTRY_BYTES
+        self.bytes >= LARGE_BYTES
     }
 
     pub(super) fn is_full(&self) -> bool {

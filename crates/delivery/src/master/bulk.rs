@@ -3,7 +3,7 @@
 //! [`Window`]: super::window::Window
 
 use brine_protocol::session::{Down, MAX_MESSAGE_BYTES};
-use brine_protocol::{FleetPath, JobId, SessionId, Timestamp};
+use brine_protocol::{FleetPath, JobId, Level, SessionId, Timestamp};
 
 use super::DispatchState;
 use super::delivery::Progress;
@@ -57,8 +57,12 @@ impl DispatchState {
                 && let Some(peer) = self.sessions.of(minion)
                 && delivery.may_go_to(peer)
             {
-                let order = Down::Job(delivery.order());
-                self.effects.extend(peer.tell(order));
+                if peer.level >= Level::TWO {
+                    let (session, order) = (peer.session.id(), delivery.encoded_order());
+                    self.send_in_parts(session, *job, order, now);
+                } else {
+                    self.effects.extend(peer.tell(Down::Job(delivery.order())));
+                }
             } else {
                 self.large_orders.cancel(&key);
             }

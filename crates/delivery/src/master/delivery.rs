@@ -1,11 +1,12 @@
 //! How far one job has come with the minions at this master.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use brine_jobs::Job;
-use brine_protocol::session::{BULK_BYTES, Order};
+use brine_protocol::session::{BULK_BYTES, Down, Order};
 use brine_protocol::{Call, FleetPath, JobId, TargetKind, TargetRef, Timestamp, codec};
 use indexmap::IndexMap;
 
@@ -48,6 +49,10 @@ pub(super) struct Delivery {
     heard: Vec<FleetPath>,
     /// The bytes of its arguments, if they are large.
     pub(super) bulk: Option<usize>,
+    /// The order with those arguments, which all its recipients share.
+    encoded: OnceCell<Arc<[u8]>>,
+    /// About how many targets, in all tiers, have no final outcome.
+    pub(super) unheard: usize,
     /// When a minion last spoke of it.
     pub(super) touched: Timestamp,
     resend_at: Timestamp,
@@ -70,6 +75,8 @@ impl Delivery {
             } else {
                 now
             },
+            encoded: OnceCell::new(),
+            unheard: job.matched.targets.len(),
             job,
             heard: Vec::new(),
             progress: IndexMap::new(),
@@ -112,6 +119,7 @@ impl Delivery {
     }
 
     pub(super) fn heard(&mut self, minions: Vec<FleetPath>) {
+        self.unheard = self.unheard.saturating_sub(minions.len());
         self.heard
             .extend(minions.into_iter().filter(FleetPath::is_local));
     }
@@ -147,6 +155,7 @@ impl Delivery {
         }
         if self.bulk.is_some() && !(self.may_start(now) && self.awaited.contains(&true)) {
             self.bulk = None;
+            self.encoded.take();
             self.deadline = self.deadline.min(now);
             let call = Arc::new(Call::from_list(&self.job.call.function, &[]));
             Arc::make_mut(&mut self.job).call = call;
@@ -194,6 +203,11 @@ impl Delivery {
             marked_read_only: self.job.marked_read_only,
             needs: self.job.needs,
         }
+    }
+
+    pub(super) fn encoded_order(&self) -> Arc<[u8]> {
+        let encode = || codec::encode_leveled(&Down::Job(self.order())).into();
+        self.encoded.get_or_init(encode).clone()
     }
 
     pub(super) fn sent(&mut self, recipients: usize, now: Timestamp) {

@@ -7,7 +7,7 @@ use brine_jobs::Job;
 use brine_jobs::Roster;
 use brine_protocol::roster::{Grains, GrainsDigest, Listing};
 use brine_protocol::session::{Dismissal, Down, MAX_OPEN_JOBS, Pulse, Up, patience};
-use brine_protocol::{Chunk, Completion, Epoch, JobId, OpenError, SessionId, Timestamp};
+use brine_protocol::{Chunk, Completion, Epoch, JobId, OpenError, SessionId, Timestamp, codec};
 
 use super::delivery::Progress;
 use super::sessions::MinionSession;
@@ -57,7 +57,19 @@ impl DispatchState {
         let Some(peer) = self.sessions.get(session) else {
             return;
         };
-        match peer.session.open_up(sealed) {
+        let message = match peer.session.open_up(sealed) {
+            Ok(Up::Part(part)) if peer.serial.is_some() => {
+                match self.assemble(session, part, now) {
+                    Some(whole) => codec::decode(&whole).map_err(OpenError::Decode),
+                    None => return,
+                }
+            }
+            message => message,
+        };
+        let Some(peer) = self.sessions.get(session) else {
+            return;
+        };
+        match message {
             Ok(Up::Heartbeat {
                 sent,
                 epoch,
@@ -76,6 +88,9 @@ impl DispatchState {
             Ok(Up::Grains(grains)) => self.pending.grains(peer.minion.clone(), peer.since, grains),
             Ok(Up::Chunk(job, chunk)) => self.chunk(session, job, chunk, now),
             Ok(Up::WantsCredit(bytes)) => self.wants_credit(session, bytes),
+            Ok(Up::PartHeard(position)) => self.part_heard(session, position, now),
+            // A part within a part.
+            Ok(Up::Part(_)) => {}
             Ok(Up::Started(job)) => self.started(session, job, now),
             Ok(Up::Completed(job, completion)) => self.completed(session, job, completion, now),
             Err(OpenError::Decode(newer)) if newer.is_newer() => tracing::warn!(
@@ -130,28 +145,29 @@ impl DispatchState {
             serial: peer.serial.unwrap_or(u64::MAX),
             is_fit: self.is_fit,
             rest,
+            is_crowded: std::mem::take(&mut peer.is_asked_to_move),
         };
         self.effects.extend(peer.tell(Down::Pulse(pulse)));
         self.effects.extend(update_key(peer, &self.aes_key));
         self.effects.extend(update_masters(peer, &self.masters));
 
+        let mut waiting = Vec::new();
+        if is_first {
+            let meant = self
+                .deliveries
+                .values()
+                .filter(|one| one.may_start(now) && one.is_for(peer));
+            waiting.extend(meant.map(|one| (one.job.jid, one.job.id)));
+            waiting.sort_unstable();
+        }
         let minion = peer.minion.clone();
         let called_for = std::mem::take(&mut peer.called_for);
         self.queue_large_orders(&minion, called_for);
         for job in open {
             self.touch(job, now);
         }
-        if is_first {
-            let mut waiting: Vec<_> = self
-                .deliveries
-                .values()
-                .filter(|delivery| delivery.may_start(now))
-                .map(|d| (d.job.jid, d.job.id))
-                .collect();
-            waiting.sort_unstable();
-            for (_, job) in waiting {
-                self.offer(job, vec![minion.clone()], now);
-            }
+        for (_, job) in waiting {
+            self.offer(job, vec![minion.clone()], now);
         }
     }
 

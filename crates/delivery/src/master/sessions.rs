@@ -48,6 +48,9 @@ pub(super) struct MinionSession {
     pub(super) called_for: Vec<JobId>,
     /// A revision of the roster that held its grains, and their digest.
     pub(super) agreed_grains: Option<(u64, GrainsDigest)>,
+    /// Whether its next pulse says that this master is crowded, and when it was last chosen for that.
+    pub(super) is_asked_to_move: bool,
+    pub(super) asked_to_move_at: Option<Timestamp>,
 }
 
 impl MinionSession {

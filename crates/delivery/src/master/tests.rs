@@ -171,6 +171,7 @@ impl Bench {
             ledger_index: self.ledger.index(),
             ttl: Duration::from_secs(10),
             who: String::new(),
+            sudo_user: None,
             allow_stale: false,
             marked_read_only: false,
             needs: Level::ONE,
@@ -214,6 +215,8 @@ impl Bench {
                     Down::AesKey(key) => Some(format!("key {} to {to}", key.epoch)),
                     Down::Credit => Some(format!("credit to {to}")),
                     Down::Job(_) => Some(format!("job to {to}")),
+                    Down::Part(_) => Some(format!("part to {to}")),
+                    Down::PartHeard(_) => Some(format!("part heard to {to}")),
                     Down::Stored(_) => Some(format!("stored to {to}")),
                     Down::Dismissed(why) => Some(format!("{why:?} to {to}")),
                 }
@@ -454,7 +457,9 @@ fn large_jobs_and_large_returns_take_turns() {
     bench.state.learn(Arc::new(job), bench.now, bench.now);
     let admitted = |bench: &mut Bench| {
         bench.state.admit_bulk(bench.now);
-        bench.effects()
+        let mut effects = bench.effects();
+        effects.dedup();
+        effects
     };
     assert!(
         admitted(&mut bench)
@@ -465,10 +470,10 @@ fn large_jobs_and_large_returns_take_turns() {
         .iter()
         .for_each(|name| bench.beat(name, Epoch(0)));
     let first = admitted(&mut bench);
-    assert_eq!(first[0], "job to m15", "silent minions take no place");
+    assert_eq!(first[0], "part to m15", "silent minions take no place");
     assert_eq!(first.len(), 4);
     bench.say(
-        first[0].strip_prefix("job to ").unwrap(),
+        first[0].strip_prefix("part to ").unwrap(),
         &Up::Started(large),
     );
     assert_eq!(admitted(&mut bench).len(), 1);

@@ -86,6 +86,18 @@ impl<K: Clone + Eq + Hash> Window<K> {
         Some(key)
     }
 
+    /// A paced transfer has at most `in_flight` bytes on the bus. Once it has proved slow, it counts
+    /// as no more than that, so that minions on slow links keep no others waiting.
+    pub(super) fn narrow(&mut self, key: &K, in_flight: usize, now: Timestamp) {
+        if let Some((bytes, since)) = self.open.get_mut(key)
+            && since.plus(LULL) <= now
+        {
+            let spare = bytes.saturating_sub(in_flight);
+            *bytes -= spare;
+            self.open_bytes -= spare;
+        }
+    }
+
     /// The transfer has arrived.
     pub(super) fn finish(&mut self, key: &K) {
         self.finished = self.finished.saturating_add(self.cancel(key));

@@ -85,6 +85,8 @@ impl Attachment {
             | Down::Probe
             | Down::SendGrains
             | Down::Credit
+            | Down::Part(_)
+            | Down::PartHeard(_)
             | Down::ChunkStored(..) => {}
             Down::Masters(masters) => self.masters = Some(masters),
             Down::Pulse(pulse) => {

@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use brine_protocol::login::Grant;
-use brine_protocol::session::{Broadcast, Dismissal, Down, Session, Up};
-use brine_protocol::{Address, Level, Leveled, OpenError, SessionId};
+use brine_protocol::parts::{Assembly, Position};
+use brine_protocol::session::{
+    BULK_BYTES, Broadcast, Dismissal, Down, MAX_MESSAGE_BYTES, Session, Up,
+};
+use brine_protocol::{Address, Level, Leveled, OpenError, SessionId, codec};
 
 use super::attachment::Attachment;
 use super::send_credit::SendCredit;
+use super::uplink::Uplink;
 use super::{Event, Outbox};
 
 /// The master has not answered a heartbeat for too long, and the session is over.
@@ -22,6 +26,11 @@ pub struct Exchange {
     level: Level,
     attachment: Attachment,
     credit: SendCredit,
+    uplink: Uplink,
+    /// Of a large job, and how far its parts have come, until the master is told.
+    assembly: Assembly,
+    unacknowledged: Option<Position>,
+    is_asked_to_move: bool,
     /// `None` if a heartbeat is due at once.
     last_heartbeat: Option<Duration>,
     next_resend: Duration,
@@ -35,6 +44,10 @@ impl Exchange {
             level: grant.level,
             attachment: Attachment::new(grant, now),
             credit: SendCredit::default(),
+            uplink: Uplink::default(),
+            assembly: Assembly::default(),
+            unacknowledged: None,
+            is_asked_to_move: false,
             last_heartbeat: None,
             next_resend: Duration::MAX,
         }
@@ -60,8 +73,18 @@ impl Exchange {
                 grains: outbox.grains_digest(),
             });
         }
-        self.next_resend = outbox.take_due(now, &mut |bytes| self.credit.admits(bytes), &mut due);
-        due.extend(self.credit.request(beats));
+        due.extend(self.unacknowledged.take().map(Up::PartHeard));
+        let was_busy = self.uplink.is_busy();
+        let mut admits = |bytes| (!was_busy || bytes <= BULK_BYTES) && self.credit.admits(bytes);
+        self.next_resend = outbox.take_due(now, &mut admits, &mut due);
+        if self.level >= Level::TWO {
+            self.uplink.pace(&mut due, now);
+        }
+        if was_busy && !self.uplink.is_busy() {
+            self.next_resend = now;
+        } else if !self.uplink.is_busy() {
+            due.extend(self.credit.request(beats));
+        }
         // A completion that is held back stays in the outbox, for a master that can read it.
         for message in due.extract_if(.., |message| message.level() > self.level) {
             tracing::warn!(
@@ -81,6 +104,7 @@ impl Exchange {
     pub fn wake_at(&self) -> Duration {
         self.next_heartbeat()
             .min(self.next_resend)
+            .min(self.uplink.wake_at())
             .min(self.silent_at())
     }
 
@@ -92,6 +116,11 @@ impl Exchange {
     /// Whether the master has no quorum or is drained, so that the minion should look for another.
     pub fn is_unfit(&self) -> bool {
         self.attachment.is_unfit()
+    }
+
+    /// Whether the master has asked, since the last call, that this minion try a less crowded one.
+    pub fn take_request_to_move(&mut self) -> bool {
+        std::mem::take(&mut self.is_asked_to_move)
     }
 
     /// The addresses of all masters, if they have changed since the last call.
@@ -106,7 +135,24 @@ impl Exchange {
         outbox: &Outbox,
         now: Duration,
     ) -> Result<Vec<Event>, Dismissal> {
-        match self.session.open_down(sealed) {
+        let mut message = self.session.open_down(sealed);
+        if let Ok(Down::Part(part)) = message {
+            self.unacknowledged = self.unacknowledged.max(Some(part.position()));
+            let Some(whole) = self.assembly.add(part, MAX_MESSAGE_BYTES) else {
+                return Ok(Vec::new());
+            };
+            message = codec::decode(&whole).map_err(OpenError::Decode);
+        }
+        if let Ok(Down::Pulse(pulse)) = &message {
+            self.uplink.pulse_came();
+            self.is_asked_to_move |= pulse.is_crowded;
+        }
+        match message {
+            Ok(Down::PartHeard(position)) => {
+                for subject in self.uplink.heard(position, now) {
+                    outbox.arrived(subject, now);
+                }
+            }
             Ok(Down::Probe) => self.last_heartbeat = None,
             Ok(Down::Credit) => self.credit.grant(),
             Ok(Down::SendGrains) => outbox.send_grains(),
@@ -163,6 +209,7 @@ mod tests {
                 address: Address::parse("bus", 1).unwrap(),
                 certificate: String::new(),
                 token: String::new(),
+                client_certificate: String::new(),
             },
             masters: Vec::new(),
             heartbeat: HEARTBEAT,
@@ -178,7 +225,7 @@ mod tests {
             let mut exchange = Exchange::new(&grant(level), &outbox, NOW);
             exchange.take_due(&outbox, NOW).unwrap()
         };
-        // No message is above level 1 yet, so the master that is too old has level 0.
+        // No completion is above level 1 yet, so the master that is too old has level 0.
         assert_eq!(sent_at(Level(0)), []);
         assert!(sent_at(Level::ONE).contains(&Up::Completed(JOB, Completion::Interrupted)));
     }
@@ -198,6 +245,7 @@ mod tests {
             serial: 1,
             is_fit: true,
             rest: HEARTBEAT,
+            is_crowded: false,
         }));
         for marked_read_only in [false, true] {
             let events = read(Down::Job(Order {

@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::ChunkFile;
+use super::uplink::Subject;
 
-/// The most chunks that are on their way, of all jobs together. A heartbeat waits behind them.
+/// The most chunks that are on their way, of all jobs together.
 const WINDOW: usize = 4;
 
 /// The first and the longest wait for a completion to be confirmed, before it is sent again.
@@ -196,6 +197,25 @@ impl Outbox {
             && let Some(chunks) = &mut unconfirmed.chunks
         {
             chunks.on_their_way.remove(&index);
+        }
+    }
+
+    /// A paced message has reached the master. The wait for its confirmation begins only now.
+    pub(super) fn arrived(&self, subject: Subject, now: Duration) {
+        let (Subject::Completion(job) | Subject::Chunk(job, _)) = subject else {
+            return;
+        };
+        let mut state = self.state.lock();
+        let Some(Some(unconfirmed)) = state.open.get_mut(&job) else {
+            return;
+        };
+        let timer = match (subject, &mut unconfirmed.chunks) {
+            (Subject::Chunk(_, index), Some(chunks)) => chunks.on_their_way.get_mut(&index),
+            (Subject::Completion(_), None) => Some(&mut unconfirmed.timer),
+            _ => None,
+        };
+        if let Some(timer) = timer {
+            timer.due = now + timer.pause;
         }
     }
 

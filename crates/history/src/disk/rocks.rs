@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rocksdb::{DB, DBRecoveryMode, IteratorMode, Options, ReadOptions, WriteBatch, WriteOptions};
 
-use super::{Batch, Disk, DiskError, Rows};
+use super::{Batch, Damage, Disk, DiskError, Rows};
 
 pub(crate) struct Rocks(DB);
 
@@ -18,12 +18,25 @@ impl Rocks {
         // The cache is small because the kernel caches the files too.
         tables.set_block_cache(&rocksdb::Cache::new_lru_cache(2 << 20));
         options.set_block_based_table_factory(&tables);
-        options.set_max_open_files(256);
+        options.set_max_open_files(brine_os::database::open_files());
         options.set_keep_log_file_num(4);
         // The default mode drops everything after a damaged record, acknowledged or not.
         options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
         options.set_compression_type(rocksdb::DBCompressionType::Lz4);
-        Ok(Self(DB::open(&options, path)?))
+        let opened = brine_os::database::open(path, || DB::open(&options, path), is_corrupt);
+        opened.map(Self).map_err(classify)
+    }
+}
+
+fn is_corrupt(error: &rocksdb::Error) -> bool {
+    error.kind() == rocksdb::ErrorKind::Corruption
+}
+
+fn classify(error: rocksdb::Error) -> DiskError {
+    if is_corrupt(&error) {
+        Damage(error.into()).into()
+    } else {
+        error.into()
     }
 }
 
@@ -33,14 +46,14 @@ impl Disk for Rocks {
     }
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, DiskError> {
-        Ok(self.0.get(key)?)
+        self.0.get(key).map_err(classify)
     }
 
     fn scan(&self, keys: Range<Vec<u8>>) -> Rows<'_> {
         let mut options = ReadOptions::default();
         options.set_iterate_range(keys);
         let rows = self.0.iterator_opt(IteratorMode::Start, options);
-        Box::new(rows.map(|row| Ok(row?)))
+        Box::new(rows.map(|row| row.map_err(classify)))
     }
 
     fn write(&self, batch: Batch, sync: bool) -> Result<(), DiskError> {
@@ -53,6 +66,6 @@ impl Disk for Rocks {
         }
         let mut options = WriteOptions::default();
         options.set_sync(sync);
-        Ok(self.0.write_opt(rows, &options)?)
+        self.0.write_opt(rows, &options).map_err(classify)
     }
 }

@@ -12,7 +12,7 @@ use brine_ledger::{Ledger, Standing};
 use brine_protocol::login::Grant;
 use brine_protocol::roster::Listing;
 use brine_protocol::session::{Broadcast, Session};
-use brine_protocol::{Fingerprint, JobId, Level, Secret, SessionId, SigningKey};
+use brine_protocol::{Fingerprint, JobId, Level, Outcome, Secret, SessionId, SigningKey};
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 
 use super::arrivals::Arrivals;
 use super::{Bus, BusEvent, Dispatch, Inbox, Input};
-use crate::feeds::MAJORITY_LIMIT;
+use crate::feeds::{MAJORITY_LIMIT, Scope};
 use crate::{FeedError, Feeds, Pace, Task};
 
 /// How often resends and timeouts are looked at.
@@ -43,8 +43,9 @@ pub struct Driver {
     writing: Option<Task<Result<Written, FeedError>>>,
     /// Every master writes and copies each batch, which costs far more than a return in it does.
     pace: Pace,
-    /// Written batches that wait for a majority, oldest first.
-    unstored: VecDeque<Written>,
+    /// Written batches that wait for a majority, oldest first. Those of the prompt lane stand apart
+    /// from the rest, so that no job waits behind large returns to be sent.
+    unstored: [VecDeque<Written>; 2],
     searches: FuturesUnordered<Task<Result<(JobId, Finding), FeedError>>>,
     arrivals: Arrivals,
 }
@@ -75,7 +76,7 @@ impl Driver {
             signer: SigningKey::from_seed(&Secret::random()),
             writing: None,
             pace: Pace::default(),
-            unstored: VecDeque::new(),
+            unstored: Default::default(),
             searches: FuturesUnordered::new(),
             arrivals: Arrivals::default(),
         })
@@ -111,8 +112,13 @@ impl Driver {
         let mut tick = tasks.sleep(TICK);
         self.state.set_masters(cluster.masters_to_announce());
         loop {
-            let oldest = self.unstored.front().map(|(end, _)| end.clone());
-            let oldest = oldest.as_ref().map(|end| feeds.stored_on_majority(end));
+            let oldest = self
+                .unstored
+                .each_ref()
+                .map(|queue| queue.front().map(|(end, _)| end.clone()));
+            let [prompt, bulk] = oldest.each_ref().map(|end| {
+                OptionFuture::from(end.as_ref().map(|end| feeds.stored_on_majority(end)))
+            });
             let has_batch = self.writing.is_none() && self.state.has_batch();
             // The rarest events come first, so that a busy bus starves none of them.
             tokio::select! {
@@ -129,11 +135,8 @@ impl Driver {
                     self.writing = None;
                     self.written(written??);
                 }
-                Some(()) = OptionFuture::from(oldest) => {
-                    for followup in self.unstored.pop_front().into_iter().flat_map(|(_, all)| all) {
-                        self.state.follow_up(followup, tasks.now());
-                    }
-                }
+                Some(()) = prompt => self.stored(0),
+                Some(()) = bulk => self.stored(1),
                 Some(searched) = self.searches.next() => {
                     let (job, found) = searched??;
                     self.state.searched(job, found, tasks.now());
@@ -250,8 +253,28 @@ impl Driver {
         for followup in at_once {
             self.state.follow_up(followup, self.feeds.tasks.now());
         }
-        if !later.is_empty() {
-            self.unstored.push_back((end, later));
+        let prompt_end = self.feeds.prompt_part(&end);
+        let is_prompt = |followup: &Followup| followup.sends_job() || prompt_end == end;
+        let (prompt, bulk): (Vec<_>, _) = later.into_iter().partition(is_prompt);
+        for (queue, written) in self
+            .unstored
+            .iter_mut()
+            .zip([(prompt_end, prompt), (end, bulk)])
+        {
+            if !written.1.is_empty() {
+                queue.push_back(written);
+            }
+        }
+    }
+
+    /// A majority holds the oldest batch of this queue.
+    fn stored(&mut self, queue: usize) {
+        for followup in self.unstored[queue]
+            .pop_front()
+            .into_iter()
+            .flat_map(|(_, all)| all)
+        {
+            self.state.follow_up(followup, self.feeds.tasks.now());
         }
     }
 
@@ -274,6 +297,10 @@ impl Driver {
                     dispatch
                         .returns
                         .fetch_add(returns.len() as u64, Ordering::Relaxed);
+                    let failures = returns.iter().filter(|(_, outcome)| !matches!(outcome, Outcome::Returned(returned) if returned.retcode == 0));
+                    dispatch
+                        .failures
+                        .fetch_add(failures.count() as u64, Ordering::Relaxed);
                 }
             }
             self.writing = Some(tasks.spawn(write(self.feeds.clone(), batch)));
@@ -322,7 +349,7 @@ async fn search(feeds: Arc<Feeds>, job: JobId) -> Result<(JobId, Finding), FeedE
     let mut found = feeds.job(job).await?;
     let mut otherwise = Finding::NoMajority;
     if found.is_none() {
-        if feeds.catch_up(MAJORITY_LIMIT).await? {
+        if feeds.catch_up(Scope::Job(job), MAJORITY_LIMIT).await? {
             otherwise = Finding::Expired;
         }
         found = feeds.job(job).await?;

@@ -1,80 +1,69 @@
-//! Both ends of a pull, by which one master copies what another holds.
+//! Copies what other masters hold: all the time, and at once for a reader who needs it.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_jobs::{Body, Cursors, Entry, Fact, FeedId};
-use brine_protocol::membership::Member;
-use brine_protocol::{Level, Leveled, NodeId, Timestamp};
+use brine_history::Page;
+use brine_jobs::{Body, Cursors, Entry, Fact, Lane};
+use brine_protocol::Timestamp;
+use brine_protocol::membership::{Member, Padding};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use serde::{Deserialize, Serialize};
 
-use super::{FeedError, Feeds};
+use super::answer::HOLD;
+use super::{FeedError, Feeds, Pull, Pulled, Scope};
 
-/// How long a majority has to store a job, or to give what it holds.
+/// How long a majority has to store a small job, or to begin giving what it holds.
 pub const MAJORITY_LIMIT: Duration = Duration::from_secs(5);
 
-/// How long a pull waits for news. It bounds how late the feed of a dead master is passed on.
-const HOLD: Duration = Duration::from_secs(1);
+/// How long the bytes of a pull may stand still, in the prompt lane and in the others.
+const PROMPT_LIMIT: Duration = Duration::from_secs(5);
+const BACKLOG_LIMIT: Duration = Duration::from_secs(10);
 
-/// How long a pull may take in all, with a full page over a slow link.
-const PULL_LIMIT: Duration = Duration::from_secs(15);
+/// A page is sized to take about this long, so that a link which breaks loses little of it.
+const PAGE_TIME: Duration = Duration::from_secs(1);
+const SMALLEST_PAGE: usize = 32 << 10;
+const FIRST_PAGE: usize = 128 << 10;
 
 /// A job's age is estimated from the round trip of the pull that brought it. If that took longer
-/// than this, the master pulls again.
+/// than this, the master measures another.
 const PROMPT: Duration = Duration::from_millis(500);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Pull {
-    pub from: NodeId,
-    /// What the sender holds.
-    pub cursors: Cursors,
-    /// Feeds that the sender writes, or gets straight from their masters.
-    pub except: Vec<FeedId>,
-    /// Whether the answer may wait for news.
-    pub may_hold: bool,
+/// A page that is stored here now.
+struct Copied {
+    has_more: bool,
+    owed: Cursors,
+    /// How long it was on its way.
+    took: Duration,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Pulled {
-    pub own_feed: FeedId,
-    /// The answering master's clock when the pull came.
-    pub received: Timestamp,
-    /// For how long it was held there.
-    pub held: Duration,
-    pub entries: Vec<Entry>,
-    pub has_more: bool,
-    /// Whether the sender is a member, as far as the answering master knows.
-    pub is_member: bool,
-}
-
-impl Leveled for Pulled {
-    fn level(&self) -> Level {
-        Level::of_all(&self.entries)
+impl Copied {
+    fn resize(&self, page_bytes: &mut usize) {
+        if self.took > 2 * PAGE_TIME {
+            *page_bytes = (*page_bytes / 2).max(SMALLEST_PAGE);
+        } else if self.has_more && self.took < PAGE_TIME {
+            *page_bytes = (*page_bytes * 2).min(Page::MOST_BYTES);
+        }
     }
 }
 
-enum Progress {
-    More,
-    Done,
-    NoAnswer,
-}
-
 impl Feeds {
-    /// Keeps a pull waiting at every other member, as the membership changes.
+    /// Keeps pulls waiting at every other member, as the membership changes.
     pub async fn follow_all(self: Arc<Self>) -> Result<Infallible, FeedError> {
         let mut views = self.cluster.views();
         loop {
             let members = views.borrow().members.clone();
+            let is_member = |id| members.iter().any(|member| member.id == id);
+            self.backlogs.lock().retain(|(id, _), _| is_member(*id));
             let others = members
                 .iter()
                 .filter(|member| member.id != self.cluster.id());
             let mut followers: FuturesUnordered<_> = others
-                .map(|member| self.tasks.spawn(self.clone().follow(member.clone())))
+                .flat_map(|member| Lane::ALL.map(|lane| self.clone().follow(member.clone(), lane)))
+                .map(|follower| self.tasks.spawn(follower))
                 .collect();
             tokio::select! {
                 biased;
@@ -86,28 +75,60 @@ impl Feeds {
         }
     }
 
-    async fn follow(self: Arc<Self>, member: Member) -> Result<Infallible, FeedError> {
+    async fn follow(self: Arc<Self>, member: Member, lane: Lane) -> Result<Infallible, FeedError> {
+        let mut ledger_changes = self.cluster.ledger().watch();
+        while !lane.is_prompt() && self.cluster.level().is_one() {
+            let _ = ledger_changes.changed().await;
+        }
+        let limit = if lane.is_prompt() {
+            PROMPT_LIMIT
+        } else {
+            BACKLOG_LIMIT
+        };
+        let backlog = self.backlog(&member, lane);
+        let mut has_more = false;
         loop {
-            if let Progress::NoAnswer = self.pull(&member, true, PULL_LIMIT).await? {
-                self.tasks.sleep(RETRY_PAUSE).await;
+            let page_bytes = backlog.lock().await;
+            let mut pull = self.new_pull(lane, *page_bytes);
+            // A pull that may wait for news must not keep readers out meanwhile.
+            let turn = has_more.then_some(page_bytes);
+            pull.may_hold = true;
+            {
+                let (mut contacts, now) = (self.contacts.lock(), self.tasks.now());
+                pull.except.extend(contacts.direct_feeds(member.id, now));
+                if lane.is_prompt() && contacts.is_padding_due(member.id, now) {
+                    pull.padding = Padding::full_packet();
+                }
+            }
+            let copied = self.copy(&member, pull, limit).await?;
+            has_more = copied.as_ref().is_some_and(|copied| copied.has_more);
+            match (copied, turn) {
+                (Some(copied), Some(mut page_bytes)) => copied.resize(&mut page_bytes),
+                (Some(_), None) => {}
+                (None, turn) => {
+                    drop(turn);
+                    let pause = if lane.is_prompt() {
+                        RETRY_PAUSE
+                    } else {
+                        HOLD / 2
+                    };
+                    self.tasks.sleep(pause).await;
+                }
             }
         }
     }
 
-    /// Whether that master has answered a pull lately.
-    pub fn is_in_touch(&self, member: NodeId) -> bool {
-        let direct = self.direct.lock();
-        direct
-            .get(&member)
-            .is_some_and(|(_, at)| self.tasks.now() < at.plus(3 * HOLD))
-    }
-
-    /// Fetches all that was on a majority before the call. Returns false if no majority answers.
-    pub async fn catch_up(self: &Arc<Self>, limit: Duration) -> Result<bool, FeedError> {
+    /// Fetches all of `scope` that was on a majority before the call. Returns false if no majority
+    /// answers.
+    pub async fn catch_up(
+        self: &Arc<Self>,
+        scope: Scope,
+        limit: Duration,
+    ) -> Result<bool, FeedError> {
         let view = self.cluster.view();
         let others = self.cluster.others();
         let pull = |member| async move {
-            let has_answered = self.pull_all_from(member, limit).await;
+            let has_answered = self.pull_all_from(member, scope, limit).await;
             has_answered.map(|done| done.then_some(member.id))
         };
         let mut pulls: FuturesUnordered<_> = others.iter().map(pull).collect();
@@ -121,132 +142,155 @@ impl Feeds {
         Ok(true)
     }
 
-    /// Fetches all that `member` holds. Returns false if it does not answer.
+    /// Fetches all that `member` holds of the prompt lane and of `scope`. Returns false if it does
+    /// not answer within `limit`.
     pub async fn pull_all_from(
         self: &Arc<Self>,
         member: &Member,
+        scope: Scope,
         limit: Duration,
     ) -> Result<bool, FeedError> {
-        loop {
-            match self.pull(member, false, limit).await? {
-                Progress::More => {}
-                Progress::Done => return Ok(true),
-                Progress::NoAnswer => return Ok(false),
+        let mut page_bytes = FIRST_PAGE;
+        let owed = loop {
+            let mut pull = self.new_pull(Lane::Prompt, page_bytes);
+            pull.scope = pull.lane.and(Some(scope));
+            match self.copy(member, pull, limit).await? {
+                None => return Ok(false),
+                Some(copied) if copied.has_more => copied.resize(&mut page_bytes),
+                Some(copied) => break copied.owed,
             }
+        };
+        let lanes: &[Lane] = match scope {
+            Scope::Roster => &[Lane::Roster],
+            Scope::Job(_) => &[Lane::Bulk],
+            Scope::All => &[Lane::Roster, Lane::Bulk],
+        };
+        for lane in lanes {
+            if !self.fetch_backlog(member, *lane, &owed).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Pulls until this master holds `owed`, or the lane has no more.
+    async fn fetch_backlog(
+        self: &Arc<Self>,
+        member: &Member,
+        lane: Lane,
+        owed: &Cursors,
+    ) -> Result<bool, FeedError> {
+        let is_held = || {
+            let here = self.history.cursors();
+            owed.iter().all(|(feed, last)| here.get(feed) >= Some(last))
+        };
+        let backlog = self.backlog(member, lane);
+        while !is_held() {
+            let mut page_bytes = backlog.lock().await;
+            if is_held() {
+                break;
+            }
+            let pull = self.new_pull(lane, *page_bytes);
+            match self.copy(member, pull, BACKLOG_LIMIT).await? {
+                None => return Ok(false),
+                Some(copied) if copied.has_more => copied.resize(&mut page_bytes),
+                Some(_) => break,
+            }
+        }
+        Ok(true)
+    }
+
+    fn backlog(&self, member: &Member, lane: Lane) -> Arc<tokio::sync::Mutex<usize>> {
+        let mut backlogs = self.backlogs.lock();
+        let backlog = backlogs.entry((member.id, lane));
+        backlog
+            .or_insert_with(|| Arc::new(FIRST_PAGE.into()))
+            .clone()
+    }
+
+    fn new_pull(&self, lane: Lane, page_bytes: usize) -> Pull {
+        Pull {
+            from: self.cluster.id(),
+            cursors: self.history.cursors(),
+            except: self.history.own_feeds().into(),
+            may_hold: false,
+            lane: (!self.cluster.level().is_one()).then_some(lane),
+            scope: None,
+            most_bytes: Some(page_bytes),
+            padding: Padding::default(),
         }
     }
 
-    async fn pull(
+    /// Makes one pull, and stores what it brings. `None` if that master does not answer.
+    async fn copy(
         self: &Arc<Self>,
         member: &Member,
-        is_routine: bool,
+        pull: Pull,
         limit: Duration,
-    ) -> Result<Progress, FeedError> {
-        let mut answer = self.ask_for_entries(member, is_routine, limit).await;
-        // An answer that was held up by a pause or a cut would make a fresh job look expired here.
-        let is_late = |(sent, pulled): &(Timestamp, Pulled)| {
-            let is_job = |entry: &Entry| matches!(entry.body, Body::Fact(_, Fact::Published(_)));
-            pulled.entries.iter().any(is_job)
-                && self.tasks.age(*sent).saturating_sub(pulled.held) > PROMPT
+    ) -> Result<Option<Copied>, FeedError> {
+        let Some((sent, mut pulled)) = self.ask(member, pull, limit).await else {
+            return Ok(None);
         };
-        if answer.as_ref().is_some_and(is_late) {
-            answer = self.ask_for_entries(member, false, limit).await;
-        }
-        let Some((sent, mut pulled)) = answer else {
-            return Ok(Progress::NoAnswer);
-        };
+        let took = self.tasks.age(sent).saturating_sub(pulled.held);
         // Times move to this master's clock as if the pull had taken no time on its way there.
         // That makes every job look older than it is, never younger, however long this took.
+        let shift_by = |sent: Timestamp, answer: &Pulled| {
+            sent.micros().saturating_sub(answer.received.micros())
+        };
+        let mut shift = shift_by(sent, &pulled);
+        // A pull that was held up by a pause or a cut would make a fresh job look expired here.
+        let is_job = |entry: &Entry| matches!(entry.body, Body::Fact(_, Fact::Published(_)));
+        if took > PROMPT && pulled.entries.iter().any(is_job) {
+            let mut empty = self.new_pull(Lane::Prompt, 0);
+            empty
+                .except
+                .extend(pulled.entries.iter().map(|entry| entry.feed));
+            empty.except.dedup();
+            if let Some((sent, again)) = self.ask(member, empty, limit).await
+                && again.own_feed == pulled.own_feed
+            {
+                shift = shift.max(shift_by(sent, &again));
+            }
+        }
         for entry in &mut pulled.entries {
-            let since_received = entry
-                .appended_at
-                .micros()
-                .saturating_sub(pulled.received.micros());
             entry.appended_at =
-                Timestamp::from_micros(sent.micros().saturating_add(since_received));
+                Timestamp::from_micros(entry.appended_at.micros().saturating_add(shift));
         }
         if !pulled.entries.is_empty() {
             let now = self.tasks.now();
             self.write(move |history| history.absorb(pulled.entries, now))
                 .await?;
         }
-        Ok(if pulled.has_more {
-            Progress::More
-        } else {
-            Progress::Done
-        })
+        Ok(Some(Copied {
+            has_more: pulled.has_more,
+            owed: pulled.owed,
+            took,
+        }))
     }
 
     /// When the answer was asked for, and the answer.
-    async fn ask_for_entries(
+    async fn ask(
         &self,
         member: &Member,
-        is_routine: bool,
+        pull: Pull,
         limit: Duration,
     ) -> Option<(Timestamp, Pulled)> {
+        let (is_contact, is_padded) = (pull.is_contact(), !pull.padding.is_empty());
         let sent = self.tasks.now();
-        let mut except = vec![self.history.own_feed()];
-        if is_routine {
-            let direct = self.direct.lock();
-            let others = direct
-                .iter()
-                .filter(|(id, (_, at))| **id != member.id && sent < at.plus(2 * HOLD));
-            except.extend(others.map(|(_, (feed, _))| *feed));
+        let answer = self.peers.pull(member, pull, limit).await;
+        if is_contact {
+            let (mut contacts, now) = (self.contacts.lock(), self.tasks.now());
+            match &answer {
+                Some(pulled) => {
+                    contacts.answered(member.id, pulled.own_feed, is_padded, pulled.has_more, now)
+                }
+                None => contacts.failed(member.id, now),
+            }
         }
-        let pull = Pull {
-            from: self.cluster.id(),
-            cursors: self.history.cursors(),
-            except,
-            may_hold: is_routine,
-        };
-        let Some(pulled) = self.peers.pull(member, pull, limit).await else {
-            self.direct.lock().remove(&member.id);
-            return None;
-        };
-        self.direct
-            .lock()
-            .insert(member.id, (pulled.own_feed, self.tasks.now()));
+        let pulled = answer?;
         if !pulled.is_member {
             self.disowned.notify_one();
         }
         Some((sent, pulled))
-    }
-
-    pub async fn answer_pull(&self, pull: Pull) -> Result<Pulled, FeedError> {
-        let received = self.tasks.now();
-        self.copies.send_if_modified(|copies| {
-            // Pulls can overtake each other, so an older one must not lower a cursor.
-            let known = copies.entry(pull.from).or_default();
-            let cursors = pull.cursors.iter();
-            let newest: Cursors = cursors
-                .map(|(feed, number)| (*feed, *number.max(known.get(feed).unwrap_or(&0))))
-                .collect();
-            std::mem::replace(known, newest) != *known
-        });
-
-        let pull = Arc::new(pull);
-        let mut changes = self.changes.subscribe();
-        let page = loop {
-            let asked = pull.clone();
-            let page = self
-                .with_history(move |history| history.entries_after(&asked.cursors, &asked.except))
-                .await?;
-            if !page.entries.is_empty() || !pull.may_hold {
-                break page;
-            }
-            tokio::select! {
-                biased;
-                () = self.tasks.sleep_until(received.plus(HOLD)) => break page,
-                _ = changes.changed() => {}
-            }
-        };
-        Ok(Pulled {
-            own_feed: self.history.own_feed(),
-            received,
-            held: self.tasks.age(received),
-            entries: page.entries,
-            has_more: page.is_full,
-            is_member: self.cluster.views().borrow().member(pull.from).is_some(),
-        })
     }
 }

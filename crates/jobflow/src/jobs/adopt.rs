@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_jobs::{Fact, Job, Matcher};
+use brine_protocol::access::valid_sudo_user;
 use brine_protocol::branch::Relayed;
 use brine_protocol::operator::{MAX_TTL, Response};
 use brine_protocol::{Failure, FailureKind, Leveled, Matched, Outcome, Timestamp};
 
 use super::{JobError, Jobs, Publisher, Responder};
 use crate::FeedError;
-use crate::feeds::MAJORITY_LIMIT;
+use crate::feeds::{MAJORITY_LIMIT, Scope};
 
 impl Jobs {
     /// Runs the job unless it is known already, and reports on the targets that `relayed` names.
@@ -26,7 +27,7 @@ impl Jobs {
 
         let mut known = self.feeds.job(relayed.job).await?;
         if known.is_none() && relayed.age_if_sent.is_some() {
-            self.require_majority(MAJORITY_LIMIT, relayed.allow_stale)
+            self.require_majority(Scope::Job(relayed.job), MAJORITY_LIMIT, relayed.allow_stale)
                 .await?;
             known = self.feeds.job(relayed.job).await?;
         }
@@ -57,7 +58,7 @@ impl Jobs {
             &job,
             published_at,
             Duration::ZERO,
-            Some(&relayed.targets),
+            Some(&relayed),
             responder,
         )
         .await
@@ -74,7 +75,8 @@ impl Jobs {
             return Ok(true);
         }
         if publisher.rights().needs_grains() && !relayed.allow_stale {
-            self.require_majority(MAJORITY_LIMIT, false).await?;
+            self.require_majority(Scope::Roster, MAJORITY_LIMIT, false)
+                .await?;
         }
         let roster = self.feeds.whole_roster().listings;
         match publisher.check_targets(Some(&relayed.call), &relayed.targets, &roster) {
@@ -126,9 +128,15 @@ impl Jobs {
             marked_read_only: relayed.marked_read_only
                 && relayed.call.gets_read_only_mark(roster.level),
             needs: relayed.needs,
+            sudo_user: relayed
+                .sudo_user
+                .as_deref()
+                .and_then(valid_sudo_user)
+                .filter(|_| !roster.level.is_one()),
         });
         Failure::unless_cluster_has(job.level(), roster.level)?;
-        self.check_limits(&job)?;
+        self.check_limits(&job, publisher.rights().is_unlimited())
+            .await?;
         // If the job may have run here, it counts as sent to all, so that none is reported as offline.
         let sent = self.may_have_run(relayed).await?.then(|| {
             let targets = relayed.targets.iter();

@@ -1,17 +1,19 @@
 //! Reports a job's outcomes from the job history, as they come or as they stand.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brine_jobs::{Account, Fact, Job, Survey, Timeouts};
+use brine_protocol::branch::Relayed;
 use brine_protocol::operator::Response;
 use brine_protocol::session::patience;
-use brine_protocol::{CHUNK_BYTES, FleetPath, Leveled, Outcome, TargetRef, Timestamp};
+use brine_protocol::{CHUNK_BYTES, FleetPath, Leveled, Outcome, Timestamp};
 use futures_util::future::{join, join_all};
 
 use super::responder::PAGE;
 use super::{JobError, Jobs, Responder, Work};
 use crate::FeedError;
-use crate::feeds::FactReader;
+use crate::feeds::{FactReader, Scope};
 
 /// How often the masters are asked who is still at work.
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
@@ -39,13 +41,13 @@ fn last_start(job: &Job) -> Duration {
 }
 
 impl Jobs {
-    /// Reports until every target is accounted for, or `only` these.
+    /// Reports until every target is accounted for, or `only` those that the tier above asks for.
     pub(super) async fn follow(
         &self,
         job: &Job,
         published_at: Timestamp,
         timeout: Duration,
-        only: Option<&[TargetRef]>,
+        only: Option<&Relayed>,
         responder: &Responder,
     ) -> Result<(), JobError> {
         let tasks = &self.feeds.tasks;
@@ -124,7 +126,9 @@ impl Jobs {
             let Some(work) = feeds.peers.work_on(member, job.id, SURVEY_LIMIT).await else {
                 return Ok::<_, FeedError>((None, Work::default()));
             };
-            let is_copied = feeds.pull_all_from(member, SURVEY_LIMIT).await?;
+            let is_copied = feeds
+                .pull_all_from(member, Scope::Job(job.id), SURVEY_LIMIT)
+                .await?;
             Ok((is_copied.then_some(member.id), work))
         });
         let (mut work, elsewhere) = join(self.work_on(job.id), join_all(ask)).await;
@@ -171,6 +175,8 @@ struct Report<'a> {
     job: &'a Job,
     account: Account,
     facts: FactReader,
+    /// How many leading chunks of each return the tier above has already.
+    held_chunks: Option<&'a BTreeMap<FleetPath, u32>>,
 }
 
 impl<'a> Report<'a> {
@@ -179,15 +185,18 @@ impl<'a> Report<'a> {
         responder: &'a Responder,
         job: &'a Job,
         timeouts: Timeouts,
-        only: Option<&[TargetRef]>,
+        only: Option<&'a Relayed>,
     ) -> Result<Self, JobError> {
-        let targets = only.unwrap_or(&job.matched.targets).iter();
+        let targets = only
+            .map_or(&job.matched.targets, |only| &only.targets)
+            .iter();
         let report = Self {
             jobs,
             responder,
             job,
             account: Account::new(targets.map(|target| &target.path), timeouts),
             facts: FactReader::new(job.id),
+            held_chunks: only.map(|only| &only.held_chunks),
         };
         let unknown = job.matched.unknown.iter().map(|id| {
             let outcome = if id.is_branch() {
@@ -275,14 +284,19 @@ impl<'a> Report<'a> {
     /// Stops at a chunk that no majority has. The return then reads as incomplete.
     async fn tell_chunks(&self, minion: &FleetPath, count: u32) -> Result<(), JobError> {
         let feeds = &self.jobs.feeds;
-        for index in 0..count {
+        let held = self.held_chunks.and_then(|held| held.get(minion));
+        for index in held.copied().unwrap_or(0)..count {
             let read = || {
                 let (job, minion) = (self.job.id, minion.clone());
                 feeds.with_history(move |history| history.chunk(job, &minion, index))
             };
             let mut chunk = read().await?;
             // A minion that changed masters has its chunks and its return in different feeds.
-            if chunk.is_none() && feeds.catch_up(SURVEY_LIMIT).await? {
+            if chunk.is_none()
+                && feeds
+                    .catch_up(Scope::Job(self.job.id), SURVEY_LIMIT)
+                    .await?
+            {
                 chunk = read().await?;
             }
             let Some(chunk) = chunk else { break };

@@ -10,14 +10,14 @@ use brine_protocol::operator::{MAX_TTL, Publish, Response};
 use brine_protocol::roster::{BranchListing, Listing};
 use brine_protocol::{
     Call, Failure, FailureKind, FleetPath, Jid, Level, Leveled, LogIndex, MAX_CALL_BYTES, Matched,
-    Target, Timestamp, codec,
+    Target, TargetKind, Timestamp, codec,
 };
 
+use super::branch_keys::BranchKeys;
 use super::{JobError, Jobs, Publisher, Responder, heading};
-use crate::feeds::MAJORITY_LIMIT;
+use crate::feeds::{MAJORITY_LIMIT, Scope, Trouble};
 
-/// The most jobs whose deadline has not passed.
-const MAX_STARTABLE_JOBS: usize = 20_000;
+const CONTACT_POLL: Duration = Duration::from_millis(100);
 
 /// The most that the names of a job's targets may take, since they travel to a branch in one message.
 const MAX_TARGET_BYTES: usize = 56 << 20;
@@ -54,7 +54,7 @@ impl Jobs {
         responder: &Responder,
     ) -> Result<Draft, JobError> {
         if let Label::Ticket { .. } = label {
-            self.require_majority(MAJORITY_LIMIT, publish.allow_stale)
+            self.require_majority(Scope::Job(publish.job), MAJORITY_LIMIT, publish.allow_stale)
                 .await?;
         }
         if let Some((job, published_at)) = self.feeds.job(publish.job).await? {
@@ -76,7 +76,8 @@ impl Jobs {
                 .because(format!("job {jid} has expired"))
                 .into());
         }
-        let who = publisher.name();
+        let (who, sudo_user) = (publisher.name(), publisher.identity().sudo_user.clone());
+        let is_unlimited = publisher.rights().is_unlimited();
         let call = Some(&publish.call);
         let Resolved {
             matched,
@@ -95,6 +96,9 @@ impl Jobs {
         if matched.targets.is_empty() && matched.unknown.is_empty() {
             return Err(JobError::NoMatch);
         }
+        if !publish.allow_stale {
+            self.require_contact().await?;
+        }
         let job = Job {
             id: publish.job,
             jid: match label {
@@ -111,8 +115,9 @@ impl Jobs {
             allow_stale: publish.allow_stale,
             marked_read_only: publish.call.gets_read_only_mark(level),
             needs: publish.needs,
+            sudo_user: sudo_user.filter(|_| !level.is_one()),
         };
-        self.check_limits(&job)?;
+        self.check_limits(&job, is_unlimited).await?;
         Ok(Draft {
             job: Arc::new(job),
             published_at: self.feeds.tasks.now(),
@@ -138,7 +143,27 @@ impl Jobs {
         }
     }
 
-    /// What a target would match.
+    /// Without contact, no majority would store the job, and its outcome would stay unknown. Contact
+    /// may be about to return, as after a cut has healed.
+    async fn require_contact(&self) -> Result<(), Failure> {
+        let feeds = &self.feeds;
+        let give_up = feeds.tasks.now().plus(MAJORITY_LIMIT);
+        while let Some(trouble @ (Trouble::NotReachedBy(_) | Trouble::CannotReach(_))) =
+            feeds.trouble()
+        {
+            if feeds.tasks.now() > give_up {
+                return Err(FailureKind::NoQuorum.because(format!(
+                    "no quorum for jobs at this master: {}. Nothing was changed or sent, and nothing will take effect later; use another master",
+                    trouble.describe(&feeds.cluster.view())
+                )));
+            }
+            feeds.tasks.sleep(CONTACT_POLL).await;
+        }
+        Ok(())
+    }
+
+    /// What a target would match. Commands compare two such answers, to see whether a key has
+    /// changed. So here the `since` of a branch's minion changes with any branch on its way too.
     pub async fn preview(
         &self,
         publisher: Arc<dyn Publisher>,
@@ -160,8 +185,13 @@ impl Jobs {
         allow_stale: bool,
         responder: &Responder,
     ) -> Result<Resolved, JobError> {
-        let matcher = Matcher::new(target, &self.settings.nodegroups)
-            .map_err(|error| JobError::BadTarget(error.into()))?;
+        let (expression, nodegroups) = (target.clone(), self.nodegroups.lock().clone());
+        let compile = move || Matcher::new(&expression, &nodegroups);
+        let matcher = match target.kind {
+            TargetKind::Glob | TargetKind::List => compile(),
+            _ => self.compute_for(&*publisher, compile).await?,
+        };
+        let matcher = matcher.map_err(|error| JobError::BadTarget(error.into()))?;
         let cluster = &self.feeds.cluster;
         // Revoked rests on this: a minion whose delete has returned is not among the targets.
         cluster.require_current(allow_stale).await?;
@@ -174,7 +204,8 @@ impl Jobs {
                 .accepted()
                 .any(|(id, _)| id.is_branch());
         if needs_history && !allow_stale {
-            self.require_majority(MAJORITY_LIMIT, false).await?;
+            self.require_majority(Scope::Roster, MAJORITY_LIMIT, false)
+                .await?;
         }
         let roster = self.feeds.settled_roster(needs_grains).await;
         if publisher.rights().has(Power::ListKeys) {
@@ -182,9 +213,14 @@ impl Jobs {
                 responder.tell(Response::Notice(notice)).await?;
             }
         }
+        let branches = call
+            .is_none()
+            .then(|| BranchKeys::new(&cluster.ledger().read(), &roster.listings));
         let call = call.filter(|_| !publisher.rights().is_unlimited()).cloned();
-        let check = self.feeds.tasks.spawn_blocking(move || {
-            let matched = matcher.resolve(&roster.listings);
+        let user = publisher.clone();
+        let check = self.compute_for(&*user, move || {
+            let mut matched = matcher.resolve(&roster.listings);
+            branches.inspect(|branches| branches.fold_into(&mut matched.targets));
             let allowed =
                 publisher.check_targets(call.as_ref(), &matched.targets, &roster.listings);
             allowed.map(|()| Resolved {
@@ -196,7 +232,8 @@ impl Jobs {
         Ok(check.await??)
     }
 
-    pub(super) fn check_limits(&self, job: &Job) -> Result<(), Failure> {
+    /// `is_unlimited` is for root, whom no other user's jobs can keep from publishing.
+    pub(super) async fn check_limits(&self, job: &Job, is_unlimited: bool) -> Result<(), Failure> {
         let call_bytes = codec::encode(&job.call).len();
         let targets = job.matched.targets.iter();
         let target_bytes: usize = targets.map(|target| target.path.as_str().len() + 16).sum();
@@ -208,10 +245,12 @@ impl Jobs {
             )
         } else if job.ttl > MAX_TTL {
             format!("a job's ttl is at most {} seconds", MAX_TTL.as_secs())
-        } else if self.dispatch.startable_jobs() >= MAX_STARTABLE_JOBS {
-            format!(
-                "{MAX_STARTABLE_JOBS} jobs are within their ttl, which is the limit; nothing was sent"
-            )
+        } else if let Some(excess) = self
+            .dispatch
+            .excess_of(&job.who, is_unlimited, self.feeds.tasks.now())
+            .await
+        {
+            format!("{excess}; nothing was sent")
         } else {
             return Ok(());
         };
@@ -264,7 +303,7 @@ impl Jobs {
         }
         tracing::info!(
             "{} publishes {} to {} minions as job {jid}",
-            job.who.escape_debug(),
+            job.user().escape_debug(),
             job.call.function.escape_debug(),
             job.matched.targets.len()
         );
@@ -275,12 +314,19 @@ impl Jobs {
             .append_as_of(bodies, !job.is_read_only(), published_at)
             .await?;
         if !job.allow_stale {
-            let stored = feeds.stored_on_majority(&end);
-            feeds
-                .tasks
-                .timeout(MAJORITY_LIMIT, stored)
-                .await
-                .ok_or_else(unknown)?;
+            let stored = || {
+                feeds
+                    .tasks
+                    .timeout(MAJORITY_LIMIT, feeds.stored_on_majority(&end))
+            };
+            while stored().await.is_none() {
+                // A large job may be on its way for as long as it can still start.
+                let is_large = feeds.prompt_part(&end) != end;
+                if !is_large || feeds.tasks.age(published_at) > job.ttl || feeds.trouble().is_some()
+                {
+                    return Err(unknown().into());
+                }
+            }
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, watch};
 
 use super::clock::LowerClock;
+use super::{Outgoing, Outlet};
 use crate::Cluster;
 
 /// How many parts of one answer wait for their reader, before the link does.
@@ -61,7 +62,7 @@ pub struct Link {
     /// The lower cluster's level.
     level: AtomicU8,
     pub(super) jobs: mpsc::Sender<(Arc<Job>, Timestamp)>,
-    outgoing: mpsc::Sender<Down>,
+    outgoing: Outlet<Down>,
     /// The jobs that the branch is answering for, each with its running minions.
     pub(super) followed: Mutex<HashMap<JobId, BTreeSet<FleetPath>>>,
     pub(super) clock: watch::Sender<Option<LowerClock>>,
@@ -78,7 +79,7 @@ pub struct Queues {
     /// For [`super::relay_all`].
     pub jobs: mpsc::Receiver<(Arc<Job>, Timestamp)>,
     /// What to send to the syndic.
-    pub outgoing: mpsc::Receiver<Down>,
+    pub outgoing: Outgoing<Down>,
 }
 
 impl Link {
@@ -89,7 +90,7 @@ impl Link {
         level: Level,
     ) -> (Self, Queues) {
         // Room for every question, its cancellation, and the pulses between them.
-        let (sender, outgoing) = mpsc::channel(3 * MAX_QUESTIONS);
+        let (sender, outgoing) = Outlet::new(3 * MAX_QUESTIONS);
         let (announcer, jobs) = mpsc::channel(MAX_QUESTIONS);
         let link = Self {
             branch,
@@ -125,7 +126,7 @@ impl Link {
 
     /// Queues a pulse, unless the queue is full.
     pub fn send_pulse(&self, cluster: &dyn Cluster, now: Timestamp) {
-        let _ = self.outgoing.try_send(Down::Pulse {
+        self.outgoing.offer(Down::Pulse {
             clock: now,
             is_fit: cluster.is_fit(),
             masters: cluster.masters_to_announce(),
@@ -164,7 +165,10 @@ impl Link {
             responses,
             _permit: permit,
         };
-        let asked = self.outgoing.send(Down::Ask(id, question)).await;
+        let asked = self
+            .outgoing
+            .send(Down::Ask(id, question), self.level())
+            .await;
         asked.map_err(|_| AskError::NoLink)?;
         Ok(answers)
     }
@@ -213,7 +217,7 @@ impl Answers<'_> {
 impl Drop for Answers<'_> {
     fn drop(&mut self) {
         if self.link.questions.lock().remove(&self.id).is_some() {
-            let _ = self.link.outgoing.try_send(Down::Cancel(self.id));
+            self.link.outgoing.offer(Down::Cancel(self.id));
         }
     }
 }

@@ -173,6 +173,7 @@ impl Relay {
         if !job.is_read_only() && !job.allow_stale {
             feeds.stored_on_majority(&self.facts.read).await;
         }
+        let held_chunks = self.held_chunks(age_if_sent.is_some()).await?;
         let mut clocks = link.clock.subscribe();
         let clock = clocks
             .wait_for(Option::is_some)
@@ -187,7 +188,10 @@ impl Relay {
         let Some(clock) = clock.filter(|_| since == Some(link.since)) else {
             return Ok(false);
         };
-        let question = Question::Follow(self.relayed(clock, age_if_sent));
+        let question = Question::Follow(Relayed {
+            held_chunks,
+            ..self.relayed(clock, age_if_sent)
+        });
         let Ok(mut answers) = link.ask(question).await else {
             return Ok(false);
         };
@@ -214,6 +218,24 @@ impl Relay {
             self.settle().await?;
         }
         Ok(true)
+    }
+
+    /// What an earlier link has brought of the open targets' large returns, by their paths below.
+    async fn held_chunks(&self, was_sent: bool) -> Result<BTreeMap<FleetPath, u32>, FeedError> {
+        if !was_sent || self.job.is_read_only() || self.link.level().is_one() {
+            return Ok(BTreeMap::new());
+        }
+        let (job, branch) = (self.job.id, self.link.branch.clone());
+        let open: Vec<_> = self.open.keys().cloned().collect();
+        let held = self.feeds.with_history(move |history| {
+            let mut held = BTreeMap::new();
+            for minion in open {
+                let count = Some(history.leading_chunks(job, &minion)?).filter(|count| *count > 0);
+                held.extend(minion.within(&branch).zip(count));
+            }
+            Ok(held)
+        });
+        held.await
     }
 
     fn relayed(&self, clock: LowerClock, age_if_sent: Option<Duration>) -> Relayed {
@@ -246,6 +268,11 @@ impl Relay {
             allow_stale: job.allow_stale,
             marked_read_only: job.marked_read_only,
             needs: job.needs,
+            held_chunks: BTreeMap::new(),
+            sudo_user: job
+                .sudo_user
+                .clone()
+                .filter(|_| !self.link.level().is_one()),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use brine_protocol::TargetKind;
 
-use super::{Nodegroups, TargetError, Test};
+use super::{Budget, Nodegroups, TargetError, Test};
 
 /// How deeply parentheses, `not` and nodegroups may nest, all counted together.
 const MAX_DEPTH: usize = 64;
@@ -19,6 +19,7 @@ struct Context<'a> {
     open: Vec<&'a str>,
     depth: usize,
     terms: usize,
+    budget: Budget,
 }
 
 pub(super) fn parse(
@@ -46,6 +47,7 @@ impl<'a> Context<'a> {
             open: Vec::new(),
             depth: 0,
             terms: 0,
+            budget: Budget::default(),
         }
     }
 
@@ -98,13 +100,17 @@ impl<'a> Context<'a> {
         let (letter, delimiter) = engine.split_at_checked(1).unwrap_or_default();
         let has_delimiter = delimiter.chars().count() == 1;
         let test = match (letter, delimiter) {
-            ("G", "") => Test::new(TargetKind::Grain, text, self.delimiter),
-            ("P", "") => Test::new(TargetKind::GrainPcre, text, self.delimiter),
-            ("G", _) if has_delimiter => Test::new(TargetKind::Grain, text, delimiter),
-            ("P", _) if has_delimiter => Test::new(TargetKind::GrainPcre, text, delimiter),
-            ("E", "") => Test::new(TargetKind::Pcre, text, ""),
-            ("L", "") => Test::new(TargetKind::List, text, ""),
-            ("S", "") => Test::new(TargetKind::Ipcidr, text, ""),
+            ("G", "") => Test::new(TargetKind::Grain, text, self.delimiter, &self.budget),
+            ("P", "") => Test::new(TargetKind::GrainPcre, text, self.delimiter, &self.budget),
+            ("G", _) if has_delimiter => {
+                Test::new(TargetKind::Grain, text, delimiter, &self.budget)
+            }
+            ("P", _) if has_delimiter => {
+                Test::new(TargetKind::GrainPcre, text, delimiter, &self.budget)
+            }
+            ("E", "") => Test::new(TargetKind::Pcre, text, "", &self.budget),
+            ("L", "") => Test::new(TargetKind::List, text, "", &self.budget),
+            ("S", "") => Test::new(TargetKind::Ipcidr, text, "", &self.budget),
             ("N", "") => self.nodegroup(text),
             // Such a word is refused. As a glob it would match nothing, and after a `not` everything.
             (letter, "") if letter.starts_with(|c: char| c.is_ascii_uppercase()) => {
@@ -121,7 +127,7 @@ impl<'a> Context<'a> {
                     "a parenthesis needs a space on each side",
                 ));
             }
-            _ => return Test::new(TargetKind::Glob, word, ""),
+            _ => return Test::new(TargetKind::Glob, word, "", &self.budget),
         };
         test.map_err(|error| error.within(word, engine.chars().count() + 1))
     }

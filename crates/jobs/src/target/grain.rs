@@ -30,7 +30,7 @@ impl GrainTest {
     pub(super) fn new(
         text: &str,
         delimiter: &str,
-        pattern: fn(&str) -> Result<Pattern, TargetError>,
+        pattern: impl Fn(&str) -> Result<Pattern, TargetError>,
     ) -> Result<Self, TargetError> {
         let (mut readings, mut first_error) = (Vec::new(), None);
         for (at, _) in text

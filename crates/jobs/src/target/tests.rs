@@ -176,3 +176,39 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_patterns_of_one_target_share_a_budget() {
+    let compile = |words: Vec<String>| {
+        let target = Target::new(TargetKind::Compound, words.join(" or "));
+        Matcher::new(&target, &Nodegroups::new())
+            .map(drop)
+            .map_err(|error| error.cause)
+    };
+    let times = |count, word: &str| vec![word.to_owned(); count];
+    for usual in [
+        times(1, r"E@\w{1,63}\.\w{1,63}"),
+        times(200, r"E@web\d+\.dc\d+\.example\.com"),
+        times(10, r"E@(?!db)\w+-\w+"),
+        times(20_000, "web-*.dc1.example.com"),
+    ] {
+        assert_eq!(compile(usual), Ok(()));
+    }
+    for recursive in [r"E@(\w\g<1>?\g<1>?)", r"E@(?P<a>\w(?P>a)?(?P>a)?)"] {
+        let cause = compile(times(1, recursive)).unwrap_err();
+        assert!(cause.contains("cannot call one of its groups"), "{cause}");
+    }
+    for costly in [
+        times(40, r"E@\w{100}"),
+        vec![format!("E@{}", r"(?=\w{20}a)".repeat(100))],
+        vec![format!("E@(?=a){}", r"\w".repeat(7000))],
+        times(2_000, &"x".repeat(1000)),
+    ] {
+        let (first, outcome) = (costly[0].clone(), compile(costly));
+        let is_refused = |cause: &String| cause.contains("32 MiB once compiled");
+        assert!(
+            outcome.as_ref().is_err_and(is_refused),
+            "{first}: {outcome:?}"
+        );
+    }
+}

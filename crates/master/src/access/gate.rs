@@ -62,11 +62,18 @@ impl Principal {
             KeyRequest::Change { action, keys, .. } => match action {
                 KeyAction::Delete => self.require(Power::DeleteKeys),
                 KeyAction::Reject => self.require(Power::RejectKeys),
-                // That deletes the key which holds the id.
-                KeyAction::Accept if keys.iter().any(|key| key.state == KeyState::Denied) => self
-                    .require(Power::AcceptKeys)
-                    .and_then(|()| self.require(Power::DeleteKeys)),
-                KeyAction::Accept => self.require(Power::AcceptKeys),
+                KeyAction::Accept => {
+                    self.require(Power::AcceptKeys)?;
+                    // That deletes the key which holds the id.
+                    if keys.iter().any(|key| key.state == KeyState::Denied) {
+                        self.require(Power::DeleteKeys)?;
+                    }
+                    // A branch can list any id, and is then sent the jobs for it.
+                    if keys.iter().any(|key| key.id.is_branch()) {
+                        self.require(Power::AdmitBranches)?;
+                    }
+                    Ok(())
+                }
             },
         }
     }

@@ -11,6 +11,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use brine_config::KeyPolicy;
 use brine_ledger::PolicyDecision;
+use brine_os::log::Chain;
+use brine_os::trust::{self, Untrusted, Writers};
 use brine_protocol::ca::Certname;
 use brine_protocol::{FleetPath, Timestamp};
 use parking_lot::Mutex;
@@ -23,7 +25,7 @@ const REREAD_AFTER: Duration = Duration::from_secs(1);
 const ONE_TIME: &str = "minions_autosign";
 
 pub(crate) struct Policy {
-    options: KeyPolicy,
+    options: Mutex<Arc<KeyPolicy>>,
     one_time_folder: PathBuf,
     cache: Mutex<Option<Arc<Files>>>,
 }
@@ -50,21 +52,37 @@ pub(crate) struct Judgement {
 
 impl Policy {
     pub(crate) fn new(options: KeyPolicy, pki_dir: &Path) -> Self {
-        if options.open_mode {
-            tracing::error!("{OPEN_MODE}");
-        }
         let policy = Self {
-            options,
+            options: Mutex::new(options.clone().into()),
             one_time_folder: pki_dir.join(ONE_TIME),
             cache: Mutex::default(),
         };
-        // Reading the files now logs what is wrong with them at start-up.
-        policy.files();
+        policy.replace(options);
         policy
     }
 
+    pub(crate) fn replace(&self, options: KeyPolicy) {
+        if options.open_mode {
+            tracing::error!("{OPEN_MODE}");
+        }
+        *self.options.lock() = options.into();
+        *self.cache.lock() = None;
+        // Reading the files now logs what is wrong with them.
+        self.files();
+    }
+
+    pub(crate) fn options(&self) -> Arc<KeyPolicy> {
+        self.options.lock().clone()
+    }
+
     /// A one-time file that is older than the id's last accept is used up, on whichever master that was.
-    pub(crate) fn judge(&self, id: &FleetPath, accepted_at: Option<Timestamp>) -> Judgement {
+    /// Only `open_mode` accepts a key that `was_deleted`: its minion comes back at once, and would undo the delete.
+    pub(crate) fn judge(
+        &self,
+        id: &FleetPath,
+        accepted_at: Option<Timestamp>,
+        was_deleted: bool,
+    ) -> Judgement {
         let is_unused = |path: &PathBuf| {
             let made = path.metadata().map(|about| {
                 about
@@ -80,8 +98,9 @@ impl Policy {
             Err(_) => (PolicyDecision::Hold, "minion"),
             Ok(list) if list.matches(id) => (PolicyDecision::Reject, "autoreject_file"),
             _ if id.is_branch() => (PolicyDecision::Hold, "syndic"),
-            _ if self.options.open_mode => (PolicyDecision::Replace, "open_mode"),
-            _ if self.options.auto_accept => (PolicyDecision::Accept, "auto_accept"),
+            _ if self.options().open_mode => (PolicyDecision::Replace, "open_mode"),
+            _ if was_deleted => (PolicyDecision::Hold, "minion"),
+            _ if self.options().auto_accept => (PolicyDecision::Accept, "auto_accept"),
             _ if files.autosign.as_ref().is_ok_and(|list| list.matches(id)) => {
                 (PolicyDecision::Accept, "autosign_file")
             }
@@ -121,8 +140,8 @@ impl Policy {
         let digest =
             |list: &Result<NameList, _>| list.as_ref().map_or("refused".into(), NameList::summary);
         let parts = [
-            ("auto_accept", self.options.auto_accept.to_string()),
-            ("open_mode", self.options.open_mode.to_string()),
+            ("auto_accept", self.options().auto_accept.to_string()),
+            ("open_mode", self.options().open_mode.to_string()),
             ("autosign_file", digest(&files.autosign)),
             ("autoreject_file", digest(&files.autoreject)),
             ("ca_autosign_file", digest(&files.ca_autosign)),
@@ -134,7 +153,7 @@ impl Policy {
     }
 
     pub(crate) fn troubles(&self) -> Vec<String> {
-        let open_mode = self.options.open_mode.then(|| OPEN_MODE.to_owned());
+        let open_mode = self.options().open_mode.then(|| OPEN_MODE.to_owned());
         self.files()
             .troubles()
             .into_iter()
@@ -148,7 +167,7 @@ impl Policy {
             autoreject_file,
             ca_autosign_file,
             ..
-        } = &self.options;
+        } = &*self.options();
         let stamps = [
             autosign_file.as_ref(),
             autoreject_file.as_ref(),
@@ -201,7 +220,7 @@ impl Policy {
         let about = path
             .metadata()
             .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        self.check_writers(path, &about)?;
+        self.check_writers(path)?;
         if !about.is_file() || about.size() > NameList::MAX_BYTES {
             return Err(format!(
                 "{} is not a file of at most {} bytes",
@@ -217,10 +236,10 @@ impl Policy {
     /// Lists the folder, so that an id is compared with file names and never becomes a path.
     fn read_one_time(&self) -> Result<HashMap<String, PathBuf>, String> {
         let folder = &self.one_time_folder;
-        let Ok(about) = folder.metadata() else {
+        if !folder.exists() {
             return Ok(HashMap::new());
-        };
-        self.check_writers(folder, &about)?;
+        }
+        self.check_writers(folder)?;
         let mut names = HashMap::new();
         for file in fs::read_dir(folder)
             .map_err(|error| format!("cannot list {}: {error}", folder.display()))?
@@ -231,7 +250,7 @@ impl Policy {
                 .ok()
                 .and_then(|made| SystemTime::now().duration_since(made).ok());
             if age
-                .zip(self.options.autosign_timeout)
+                .zip(self.options().autosign_timeout)
                 .is_some_and(|(age, limit)| age > limit)
             {
                 if fs::remove_file(file.path()).is_ok() {
@@ -247,17 +266,15 @@ impl Policy {
         Ok(names)
     }
 
-    pub(crate) fn check_writers(&self, path: &Path, about: &fs::Metadata) -> Result<(), String> {
-        let (path, mode) = (path.display(), about.mode());
-        if mode & 0o002 != 0 {
-            Err(format!("{path} is world-writable; run `chmod o-w` on it"))
-        } else if mode & 0o020 != 0 && !self.options.permissive_pki_access {
-            Err(format!(
-                "{path} is group-writable; run `chmod g-w` on it, or set permissive_pki_access"
-            ))
-        } else {
-            Ok(())
-        }
+    pub(crate) fn check_writers(&self, path: &Path) -> Result<(), String> {
+        let writers = match self.options().permissive_pki_access {
+            true => Writers::Group,
+            false => Writers::Owner,
+        };
+        trust::check(path, writers).map_err(|cause| match cause {
+            Untrusted::Group(_) => format!("{cause}, or set permissive_pki_access"),
+            _ => Chain(&cause).to_string(),
+        })
     }
 }
 

@@ -25,12 +25,9 @@ pub(crate) fn issue(
     groups: Vec<String>,
 ) -> anyhow::Result<Response> {
     let realm = Realm::External(backend);
-    let acl = access.list(realm);
-    let principal = access.principal(Identity {
-        realm,
-        name,
-        groups,
-    });
+    let lists = access.lists();
+    let acl = lists.list(realm);
+    let principal = access.principal(Identity::new(realm, name, groups));
     if principal.rights.is_empty() {
         return Err(principal
             .deny("external_auth grants this user nothing")

@@ -5,8 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use brine_protocol::roster::{BranchListing, Grains, Listing};
 use brine_protocol::{Fingerprint, FleetPath, MAX_TIERS};
 
-const MAX_PATHS: usize = 2_000_000;
-const MAX_BYTES: usize = 16 << 30;
+/// For one branch. The paths that have left it lately count too.
+pub(super) const MAX_PATHS: usize = 2_000_000;
+
+/// What all links at one master share.
+pub(super) const MAX_BYTES: usize = 8 << 30;
+
+/// Roughly what an entry takes beside its path and its grains.
+const ENTRY_BYTES: usize = 256;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(super) enum Unfit {
@@ -15,7 +21,9 @@ pub(super) enum Unfit {
     Loop(FleetPath),
     #[error("it is more than {MAX_TIERS} tiers deep")]
     TooDeep,
-    #[error("its roster has over {MAX_PATHS} entries or {MAX_BYTES} bytes")]
+    #[error(
+        "its roster has over {MAX_PATHS} entries, or takes more than its share of {MAX_BYTES} bytes"
+    )]
     TooLarge,
     #[error("its roster is malformed at {0}")]
     Malformed(FleetPath),
@@ -63,14 +71,15 @@ impl Offer {
             if !is_sound {
                 return Err(Unfit::Malformed(path));
             }
-            self.bytes += listing.as_ref().map_or(0, Listing::size);
+            let size = |listing: &Listing| ENTRY_BYTES + path.as_str().len() + listing.size();
+            self.bytes += listing.as_ref().map_or(0, size);
             let before = match listing {
                 Some(listing) => self.listings.insert(path.clone(), listing),
                 None => self.listings.remove(&path),
             };
-            self.bytes -= before.as_ref().map_or(0, Listing::size);
+            self.bytes -= before.as_ref().map_or(0, size);
             self.changed.insert(path);
-            if self.listings.len().max(self.changed.len()) > MAX_PATHS || self.bytes > MAX_BYTES {
+            if self.listings.len().max(self.changed.len()) > MAX_PATHS {
                 return Err(Unfit::TooLarge);
             }
         }
@@ -87,6 +96,10 @@ impl Offer {
             Some(path) => Err(Unfit::Loop(path.clone())),
             None => Ok(changed),
         }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub(super) fn get(&self, path: &FleetPath) -> Option<&Listing> {

@@ -6,20 +6,20 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_jobflow::FeedError;
-use brine_jobflow::links::{Link, relay_all};
+use brine_jobflow::links::{Link, Outgoing, relay_all};
 use brine_os::log::Chain;
 use brine_protocol::branch::{Down, PULSE, Up};
 use brine_protocol::operator::MAX_MESSAGE_BYTES;
+use brine_protocol::parts::Assembly;
 use brine_protocol::roster::{BranchListing, Listing};
 use brine_protocol::session::MISSED_HEARTBEATS;
 use brine_protocol::{Fingerprint, FleetPath, LogIndex};
 use brine_wire::tls::{HANDSHAKE_LIMIT, TlsChannel, TlsStream};
 use brine_wire::{Receiving, Sending, WireError};
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::Branches;
-use super::offer::{Offer, Unfit};
+use super::offer::{MAX_PATHS, Offer, Unfit};
 use crate::cluster::ClusterView;
 
 /// How often the whole roster is compared with the offer, in case another link wrote it wrong.
@@ -129,15 +129,28 @@ impl Branches {
     ) -> Result<Infallible, Ended> {
         let (config, clock) = (&self.cluster.config, self.cluster.clock);
         let mut offer = Offer::new(link.branch.clone(), identity);
+        let mut memory = self
+            .roster_bytes
+            .take(link.branch.clone())
+            .ok_or(Unfit::TooLarge)?;
+        let mut assembly = Assembly::default();
         let mut is_whole = false;
         let mut compared = None::<Instant>;
         loop {
-            let message = WireError::within(silence_limit(config), receiving.receive()).await?;
+            let message = receiving
+                .receive_unless_stalled(silence_limit(config))
+                .await?;
             link.heard(clock.now(), live_limit(config));
+            let Some(message) = assembly
+                .take(message, MAX_MESSAGE_BYTES)
+                .map_err(WireError::from)?
+            else {
+                continue;
+            };
             let mut paths = BTreeSet::new();
             let mut is_current = false;
             match message {
-                Up::Open { .. } => return Err(WireError::Protocol.into()),
+                Up::Open { .. } | Up::Part(_) => return Err(WireError::Protocol.into()),
                 Up::Answer(id, response) => link.deliver(id, response).await,
                 Up::Pulse {
                     echo,
@@ -150,6 +163,9 @@ impl Branches {
                 }
                 Up::Roster { changes, is_last } => {
                     offer.change(changes)?;
+                    if !memory.resize(offer.bytes()) {
+                        return Err(Unfit::TooLarge.into());
+                    }
                     is_whole = is_last;
                     is_current = true;
                     if is_last {
@@ -159,6 +175,9 @@ impl Branches {
             }
             if is_whole && is_current && compared.is_none_or(|then| then.elapsed() > COMPARE_EVERY)
             {
+                if self.feeds.roster().read().count_under(&link.branch) > MAX_PATHS {
+                    return Err(Unfit::TooLarge.into());
+                }
                 if compared.replace(Instant::now()).is_none() {
                     tracing::info!(
                         "the branch {} is linked from {}",
@@ -241,12 +260,12 @@ impl Branches {
 }
 
 async fn write(
-    mut outgoing: mpsc::Receiver<Down>,
+    mut outgoing: Outgoing<Down>,
     sending: &mut Sending<TlsStream>,
 ) -> Result<Infallible, Ended> {
     loop {
         sending
-            .send(&outgoing.recv().await.ok_or(WireError::Closed)?)
+            .send(&outgoing.next().await.ok_or(WireError::Closed)?)
             .await?;
     }
 }

@@ -21,7 +21,6 @@ static PROGRAMS: Semaphore = Semaphore::const_new(8);
 
 /// The option that signs it, if one does.
 pub(super) async fn judge(ca: &Ca, name: &Certname, csr: &Csr) -> Option<&'static str> {
-    let config = &ca.cluster.config.ca;
     csr.check(&SigningTerms::default()).ok()?;
     if is_reserved(ca, name) {
         return None;
@@ -29,7 +28,14 @@ pub(super) async fn judge(ca: &Ca, name: &Certname, csr: &Csr) -> Option<&'stati
     if ca.policy.autosigns_certificate(name) {
         return Some("ca_autosign_file");
     }
-    match ask(ca, config.autosign_program.as_deref()?, name, csr).await {
+    match ask(
+        ca,
+        ca.policy.options().ca_autosign_program.as_deref()?,
+        name,
+        csr,
+    )
+    .await
+    {
         Ok(agrees) => agrees.then_some("ca_autosign_program"),
         Err(error) => {
             tracing::error!("ca_autosign_program leaves {name} waiting: {error:#}");
@@ -41,9 +47,8 @@ pub(super) async fn judge(ca: &Ca, name: &Certname, csr: &Csr) -> Option<&'stati
 /// As in Puppet: the name is the argument, the request is on stdin, and 0 means yes.
 async fn ask(ca: &Ca, program: &Path, name: &Certname, csr: &Csr) -> anyhow::Result<bool> {
     let cannot_run = || format!("cannot run {}", program.display());
-    let about = program.metadata().with_context(cannot_run)?;
     ca.policy
-        .check_writers(program, &about)
+        .check_writers(program)
         .map_err(anyhow::Error::msg)?;
     let _turn =
         (timeout(PROGRAM_LIMIT, PROGRAMS.acquire()).await).context("it is busy with others")?;

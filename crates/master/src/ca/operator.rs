@@ -1,4 +1,4 @@
-//! Answers `brine-current`.
+//! Answers `brine-ca`.
 
 use std::sync::Arc;
 

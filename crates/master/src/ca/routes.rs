@@ -1,4 +1,4 @@
-//! Puppet's `/puppet-current/v1` routes.
+//! Puppet's `/puppet-ca/v1` routes.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -242,14 +242,8 @@ fn admit(current: &Current, peer: &Peer, head: &Head) -> Result<String, Fault> {
         }
         _ => false,
     };
-    let name = current
-        .0
-        .cluster
-        .config
-        .ca
-        .status_allow
-        .iter()
-        .find(is_shown);
+    let lists = current.0.access.lists();
+    let name = lists.ca_status_allow.iter().find(is_shown);
     name.map(|name| format!("{name} (certificate)"))
         .ok_or_else(|| {
             let (method, path) = (&head.method, head.uri.path());

@@ -107,7 +107,10 @@ fn security(
 pub(super) fn server_names(ca: &Ca) -> Vec<String> {
     let config = &ca.cluster.config;
     let mut names = config.ca.dns_alt_names.clone();
-    names.extend(["puppet".to_owned(), ca.cluster.contact.address.host.clone()]);
+    names.extend([
+        "puppet".to_owned(),
+        ca.cluster.contact().address.host.clone(),
+    ]);
     names.extend(
         nix::unistd::gethostname()
             .ok()

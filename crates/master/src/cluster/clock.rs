@@ -17,7 +17,7 @@ use super::storage;
 #[derive(Clone, Copy)]
 pub(crate) struct SteadyClock(Clock);
 
-fn mark_file(config: &MasterConfig) -> PathBuf {
+pub(super) fn mark_file(config: &MasterConfig) -> PathBuf {
     storage::history_folder(config).join("clock")
 }
 

@@ -13,8 +13,9 @@ use brine_raft::RemoveError;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::peers::Report;
 use super::root_key::RootKey;
-use super::{Cluster, ClusterView, CommitError, master_name};
+use super::{Cluster, ClusterView, CommitError, contact, master_name};
 
 const MEMBER_CHECK: Duration = Duration::from_secs(1);
 const JOIN_RETRY: Duration = Duration::from_millis(100);
@@ -48,7 +49,7 @@ impl Cluster {
         let mut repeats = Repeats::default();
         let mut is_disowned = false;
         loop {
-            let is_voter = self.node.is_voter_at(&self.contact);
+            let is_voter = self.node.is_voter_at(&self.contact());
             let is_in_doubt = std::mem::take(&mut is_disowned) || !is_voter || !self.has_quorum();
             if is_in_doubt && self.node.store().has_caught_up()? {
                 self.check_not_left_behind().await?;
@@ -58,16 +59,30 @@ impl Cluster {
                 voted_at = Instant::now();
                 continue;
             }
-            if let Err(cause) = self.node.ask_to_join(&self.contact, seeds).await
+            if let Err(cause) = self.node.ask_to_join(&self.contact(), seeds).await
                 && voted_at.elapsed() > QUIET_JOIN
                 && repeats.is_new(&cause)
             {
                 tracing::warn!(
                     "this master is no voter at {} yet: {cause}",
-                    self.contact.address
+                    self.contact().address
                 );
             }
             sleep(JOIN_RETRY).await;
+        }
+    }
+
+    /// Notices a new address of this host, which [`Self::stay_member`] then tells the others. It looks
+    /// only while something is amiss: a route that changes under a healthy master is no reason to move.
+    pub(crate) async fn follow_own_address(&self) -> Infallible {
+        loop {
+            sleep(MEMBER_CHECK).await;
+            if (self.has_trouble() || !self.has_quorum())
+                && let Some(found) = contact::find(&self.config).await
+                && std::mem::replace(&mut *self.contact.lock(), found.clone()) != found
+            {
+                tracing::warn!("this master's address is now {}", found.address);
+            }
         }
     }
 
@@ -173,7 +188,15 @@ impl Cluster {
         Ok(())
     }
 
-    /// The voters that answer and are neither drained nor stopping, the most current first.
+    pub(crate) fn is_fit_by(&self, member: &Member, report: &Report) -> bool {
+        let health = report.figures.health.as_ref();
+        !report.is_leaving
+            && !self.read().is_drained(member.id)
+            && health.is_none_or(|health| health.unfit.is_none())
+    }
+
+    /// The voters that answer, are in contact with a majority, and are neither drained nor stopping.
+    /// The most current comes first.
     pub(crate) async fn fit_voters(&self) -> Vec<Member> {
         let voters = self
             .view()
@@ -183,7 +206,7 @@ impl Cluster {
         let ask = async |member| self.report_of(&member).await.map(|report| (member, report));
         let reports = join_all(voters.map(ask)).await.into_iter().flatten();
         let mut fit: Vec<_> = reports
-            .filter(|(member, report)| !report.is_leaving && !self.read().is_drained(member.id))
+            .filter(|(member, report)| self.is_fit_by(member, report))
             .collect();
         fit.sort_by_key(|(_, report)| std::cmp::Reverse(report.figures.applied_index));
         fit.into_iter().map(|(member, _)| member).collect()
@@ -206,11 +229,11 @@ impl Cluster {
         Err(cause)
     }
 
-    /// Hands leadership over whenever this master has it while it is drained.
+    /// Hands leadership over whenever this master has it while it is drained, or out of contact.
     pub(crate) async fn shed_leadership(&self) -> Infallible {
         loop {
             sleep(LEAD_CHECK).await;
-            if self.leads() && self.is_drained() && self.has_quorum() {
+            if self.leads() && (self.is_drained() || self.has_trouble()) && self.has_quorum() {
                 self.step_down().await;
             }
         }

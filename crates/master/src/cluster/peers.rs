@@ -8,15 +8,15 @@ use std::time::Duration;
 use brine_delivery::master::Claim;
 use brine_jobflow::Peers;
 use brine_jobflow::feeds::{Pull, Pulled};
-use brine_jobflow::jobs::Work;
+use brine_jobflow::jobs::{SURVEY_LIMIT, Work};
 use brine_jobflow::links::AskError;
 use brine_protocol::branch::Question;
 use brine_protocol::membership::Member;
-use brine_protocol::operator::{self, MasterReport, Replay};
+use brine_protocol::operator::{self, Health, MasterReport, Replay};
 use brine_protocol::{FleetPath, JobId, Level, Leveled, LogIndex, NodeId};
 use brine_wire::tls::PeerTls;
 use brine_wire::{Pool, WireError};
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -74,7 +74,8 @@ impl Leveled for Envelope {
         use Request::*;
         match &self.1 {
             Branch(_, question) => question.level(),
-            Report | Work(_) | OpenJobs | Rivals(_) | Replay(_) | Pull(_) => Level::ONE,
+            Pull(pull) => pull.level(),
+            Report | Work(_) | OpenJobs | Rivals(_) | Replay(_) => Level::ONE,
         }
     }
 }
@@ -168,9 +169,24 @@ impl Cluster {
         }
     }
 
+    /// The jobs that minions and branches are at work on, at the other masters that answer.
+    pub(crate) async fn open_jobs_elsewhere(&self) -> HashSet<JobId> {
+        let others = self.others();
+        let ask = async |member| match self.ask(member, Request::OpenJobs, SURVEY_LIMIT).await {
+            Some(Response::OpenJobs(jobs)) => jobs,
+            _ => HashSet::new(),
+        };
+        join_all(others.iter().map(ask))
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
     /// The part of this master's report that concerns Raft. The higher layers add theirs.
     pub(crate) fn own_report(&self) -> Report {
         let members: Vec<_> = self.view().members.iter().map(|member| member.id).collect();
+        let condition = self.condition.lock().clone();
         let unreadable = self.peers.unreadable.lock();
         Report {
             figures: MasterReport {
@@ -180,6 +196,11 @@ impl Cluster {
                 syndics_connected: 0,
                 version: env!("CARGO_PKG_VERSION").into(),
                 highest_level: Level::HIGHEST,
+                health: Some(Health {
+                    unfit: condition.trouble,
+                    quorum_latency: condition.quorum_latency,
+                    ..Health::default()
+                }),
             },
             troubles: members
                 .iter()

@@ -1,6 +1,7 @@
 //! Opens the two stores, and notices one that has lost what it once held.
 
 use std::convert::Infallible;
+use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,20 +9,23 @@ use anyhow::{Context, ensure};
 use brine_config::MasterConfig;
 use brine_history::{History, HistoryError};
 use brine_jobflow::FeedError;
-use brine_os::files::{self, Readers};
-use brine_protocol::codec;
+use brine_os::files::{self, About, Readers};
+use brine_os::log::Chain;
 use brine_protocol::codec::DecodeError;
+use brine_protocol::{Timestamp, codec};
 use brine_raft::{NodeError, Store, StoreError};
 use tokio::time::sleep;
 
 use super::replica::Replica;
-use super::{Cluster, ClusterView};
+use super::{Cluster, ClusterView, clock};
 
 pub(crate) const STOPPED: &str = "this master stops, as it can no longer use its disk (if that is full, make room and start it again)";
 
 const NEWER: &str = "a later release of Brine has written this master's data. The data is whole, so leave it in place and upgrade this master";
 
 const DAMAGED_LEDGER: &str = "the ledger is unusable (if it is damaged, move data_dir away; in a cluster this master then rejoins, and alone it needs --restore)";
+
+const SET_ASIDE: &str = "jobs.damaged-";
 
 const MARK_EVERY: Duration = Duration::from_millis(200);
 
@@ -41,6 +45,7 @@ fn mark_file(config: &MasterConfig) -> PathBuf {
 
 pub(crate) fn open_ledger(config: &MasterConfig) -> anyhow::Result<Store> {
     let open = || {
+        files::closed_folder(&ledger_folder(config))?;
         let store = Store::open(&ledger_folder(config))?;
         let reached =
             files::read(&mark_file(config))?.map_or(Ok(0), |bytes| codec::decode(&bytes))?;
@@ -55,8 +60,90 @@ pub(crate) fn open_ledger(config: &MasterConfig) -> anyhow::Result<Store> {
     open().map_err(|error| unusable(error, DAMAGED_LEDGER))
 }
 
+/// Is there if the history proved damaged while it was in use.
+fn damage_marker(config: &MasterConfig) -> PathBuf {
+    history_folder(config).join("damaged")
+}
+
+/// Opens the job history. A damaged one is set aside, and the other masters then fill a new one.
 pub(crate) fn open_history(config: &MasterConfig) -> anyhow::Result<History> {
-    History::open(&history_folder(config)).map_err(explain_history)
+    let folder = history_folder(config);
+    let open = || {
+        let history = History::open(&folder)?;
+        history.last_published()?;
+        history.roster_entries()?;
+        Ok::<_, HistoryError>(history)
+    };
+    files::closed_folder(&folder)?;
+    let cause = match damage_marker(config).exists() {
+        true => "it could not be read before the last stop".to_owned(),
+        false => match open() {
+            Err(failure) if failure.is_damage() => Chain(&failure).to_string(),
+            outcome => return outcome.map_err(explain_history),
+        },
+    };
+    let aside = config
+        .data_dir
+        .join(format!("{SET_ASIDE}{}", Timestamp::now().micros()));
+    let clock_mark = files::read(&clock::mark_file(config))?;
+    fs::rename(&folder, &aside).about("set aside", &folder)?;
+    files::closed_folder(&folder)?;
+    // The steady clock must not go back.
+    if let Some(mark) = clock_mark {
+        files::replace(&clock::mark_file(config), &mark, Readers::Owner)?;
+    }
+    tracing::error!(
+        "the job history is damaged, and is now in {}. This master starts a new one, and fetches what other masters hold. The cause: {cause}",
+        aside.display()
+    );
+    open().map_err(explain_history)
+}
+
+/// Has the next start set the history aside, if that is the cure for this failure.
+pub(crate) fn note_damage(config: &MasterConfig, failure: &anyhow::Error) {
+    if matches!(failure.downcast_ref(), Some(FeedError::History(cause)) if cause.is_damage())
+        && files::create(&damage_marker(config), &[], Readers::Owner).is_ok()
+    {
+        tracing::error!(
+            "the job history is damaged; start this master again, and it sets that aside"
+        );
+    }
+}
+
+/// A sentence on each history that was set aside, and is still there.
+pub(crate) fn damaged_histories(config: &MasterConfig) -> Vec<String> {
+    let folders = fs::read_dir(&config.data_dir)
+        .into_iter()
+        .flatten()
+        .flatten();
+    folders
+        .filter(|folder| folder.file_name().to_string_lossy().starts_with(SET_ASIDE))
+        .map(|folder| {
+            format!(
+                "its job history was damaged; check the disk, and remove {}",
+                folder.path().display()
+            )
+        })
+        .collect()
+}
+
+fn backup_marker(config: &MasterConfig) -> PathBuf {
+    config.data_dir.join("last_backup")
+}
+
+pub(crate) fn note_backup(config: &MasterConfig, taken: Timestamp) {
+    if let Err(error) = files::replace(
+        &backup_marker(config),
+        &codec::encode(&taken),
+        Readers::Owner,
+    ) {
+        tracing::warn!("{}", Chain(&error));
+    }
+}
+
+/// When this master last sent a whole backup.
+pub(crate) fn last_backup(config: &MasterConfig) -> Option<Timestamp> {
+    codec::decode(&files::read(&backup_marker(config)).ok()??).ok()
 }
 
 /// Says what to do about a job history that cannot be read at the start.

@@ -53,7 +53,12 @@ pub(super) fn of_keys(record: &Record) -> impl Iterator<Item = Event> {
                 json!({ "result": result, "act": act, "id": id, "pub": pem }),
             )
         };
-        let change = |act| ("salt/key", json!({ "result": true, "act": act, "id": id }));
+        let change = |act| {
+            (
+                "salt/key",
+                json!({ "result": true, "act": act, "id": id, "user": record.origin.who }),
+            )
+        };
         // A policy's verdict follows the request in the same record.
         let verdict = events
             .get(index + 1)
@@ -83,11 +88,12 @@ pub(super) struct OfJob<'a> {
 
 impl<'a> OfJob<'a> {
     pub(super) fn new(job: &'a Job) -> Self {
-        let fits = codec::encode(&job.call).len() <= MAX_INLINE_BYTES;
+        let call = job.call.for_listing();
+        let fits = codec::encode(&call).len() <= MAX_INLINE_BYTES;
         Self {
             job,
             arguments: if fits {
-                job.call.to_list()
+                call.to_list()
             } else {
                 vec![TRIMMED.into()]
             },
@@ -115,7 +121,6 @@ impl<'a> OfJob<'a> {
             call,
             target,
             matched,
-            who,
             ..
         } = self.job;
         let expression: Value = match target.kind {
@@ -128,7 +133,7 @@ impl<'a> OfJob<'a> {
             .map(|target| self.label(&target.path))
             .collect();
         let data = json!({
-            "jid": jid.to_string(), "tgt_type": target.kind.name(), "tgt": expression, "user": who,
+            "jid": jid.to_string(), "tgt_type": target.kind.name(), "tgt": expression, "user": self.job.user(),
             "fun": call.function, "arg": self.arguments, "minions": minions, "missing": matched.unknown,
         });
         event(format!("salt/job/{jid}/new"), data, jid.time())

@@ -1,46 +1,40 @@
 //! The master's side of a login.
 
 mod limiter;
+mod requests;
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use brine_access::{Share, Shares};
 use brine_delivery::master::Login;
 use brine_jobflow::Waiter;
-use brine_ledger::{Action, Standing};
+use brine_ledger::Standing;
 use brine_protocol::login::{self, Applicant, Grant, Hello, KEEPALIVE, Reply, Wait};
-use brine_protocol::{FleetPath, Level, LogIndex, RequestId, ticket};
+use brine_protocol::share::network_of;
+use brine_protocol::{FleetPath, Level, LogIndex, ticket};
 use brine_wire::WireError;
+use brine_wire::open_files::Reserve;
 use brine_wire::tls::{HANDSHAKE_LIMIT, IncomingTls, LoginServer, TlsChannel};
-use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, SemaphorePermit, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
 use self::limiter::HandshakeLimiter;
+use self::requests::KeyRequests;
 use super::{listen, operator};
 use crate::cluster::ClusterView;
 use crate::serve::{Master, Stage};
 
 const MAX_CONNECTIONS: u64 = 200_000;
 
-/// Requests from keys that are not accepted enter the ledger at most this often on each master.
-const REQUEST_SPACING: Duration = Duration::from_micros(500);
-
-/// A request that would have to queue for longer is sent away, and comes again.
-const REQUEST_QUEUE: Duration = Duration::from_secs(4);
-
-/// The most requests on their way to the leader, each on a connection of its own.
-const MAX_PROPOSALS: usize = 128;
-
 /// How long a minion is kept waiting for a master that is about to serve.
 const START_WAIT: Duration = Duration::from_secs(1);
 
-const BUSY: &str = "this master is busy with other new keys";
 const NO_QUORUM: &str = "this master has no quorum";
 
 enum Admission {
@@ -52,12 +46,12 @@ enum Admission {
 struct LoginListener {
     stages: watch::Receiver<Stage>,
     tls: OnceLock<LoginServer>,
-    /// Permits for minions that wait to be accepted. There are fewer than connections, so that
-    /// those minions cannot keep accepted ones out.
-    waiting_room: Semaphore,
+    connections: Shares<IpAddr>,
+    /// For minions that wait to be accepted. It is smaller than `connections`, so that those minions
+    /// cannot keep accepted ones out.
+    waiting_room: Shares<IpAddr>,
     limiter: HandshakeLimiter,
-    next_request: Mutex<Instant>,
-    proposals: Semaphore,
+    requests: KeyRequests,
 }
 
 pub(crate) async fn listen(
@@ -68,22 +62,23 @@ pub(crate) async fn listen(
     let listener = TcpListener::from_std(listener)?;
     // The rest of the open files are for the stores, the peers and the operators.
     let most = MAX_CONNECTIONS.min(open_files / 4 * 3) as usize;
-    let waiting_room = Semaphore::new(most / 4 * 3);
     let logins = Arc::new(LoginListener {
         stages,
         tls: OnceLock::new(),
-        waiting_room,
+        connections: Shares::new(most),
+        waiting_room: Shares::new(most / 4 * 3),
         limiter: HandshakeLimiter::new(),
-        proposals: Semaphore::new(MAX_PROPOSALS),
-        next_request: Instant::now().into(),
+        requests: KeyRequests::new(),
     });
     let handle = |(stream, from)| logins.clone().serve(stream, from);
-    Ok(listen::serve(most, || listener.accept(), handle).await)
+    Ok(listen::serve(most, Reserve::FROM_STRANGERS, || listener.accept(), handle).await)
 }
 
 impl LoginListener {
     /// Thousands of these wait at once, so what they do rarely or briefly is boxed.
     async fn serve(self: Arc<Self>, stream: TcpStream, from: SocketAddr) -> Result<(), WireError> {
+        let network = network_of(from.ip());
+        let _share = self.connections.take(network).ok_or(WireError::Closed)?;
         let mut stages = self.stages.clone();
         drop(timeout(START_WAIT, stages.wait_for(|stage| stage.serving().is_ok())).await);
         let Ok(master) = stages.borrow().serving() else {
@@ -103,7 +98,7 @@ impl LoginListener {
         let turn = tokio::select! {
             biased;
             () = caller.hung_up() => return Err(WireError::Closed),
-            turn = self.limiter.queue(from.ip()) => turn?,
+            turn = self.limiter.queue(network) => turn?,
         };
         let handshake = async {
             let (mut channel, binding) = tls.accept(caller).await?;
@@ -120,6 +115,9 @@ impl LoginListener {
                     && !(master.cluster.is_fit() && has_quorum(&master).await) =>
             {
                 Err("this master has no quorum or is draining".into())
+            }
+            Ok(applicant) if applicant.needs_room && !master.minions.take_room() => {
+                Err("this master has its share of the minions".into())
             }
             Ok(applicant) if applicant.id().is_branch() && !master.cluster.config.order_masters => {
                 Err("this master takes no branches; set `order_masters: True` on it".into())
@@ -150,7 +148,8 @@ impl LoginListener {
     ) -> Result<Admission, String> {
         let (id, fingerprint) = (applicant.id(), applicant.key().fingerprint());
         let mut changes = master.cluster.ledger().watch_minion(id);
-        let (mut is_current, mut permit) = (false, None);
+        let (mut is_current, mut seat) = (false, None);
+        let network = network_of(from.ip());
         let (mut has_asked, mut had_rival) = (false, false);
         loop {
             let standing = master.cluster.read().standing(id, fingerprint);
@@ -170,14 +169,9 @@ impl LoginListener {
                         );
                     }
                     had_rival = has_rival;
-                    self.keep_waiting(
-                        Wait::Duplicate,
-                        applicant.level,
-                        channel,
-                        &mut permit,
-                        &mut changes,
-                    )
-                    .await?;
+                    say(Wait::Duplicate, applicant.level, channel).await?;
+                    self.keep_waiting(channel, network, &mut seat, &mut changes)
+                        .await?;
                     continue;
                 }
                 match welcome(master, applicant, channel).await? {
@@ -202,7 +196,7 @@ impl LoginListener {
                     }
                 );
             has_asked = true;
-            if !is_displaced && Box::pin(self.request(master, applicant)).await? {
+            if !is_displaced && Box::pin(self.requests.put(master, applicant, network)).await? {
                 continue;
             }
 
@@ -220,26 +214,25 @@ impl LoginListener {
                 }
                 Standing::Unknown | Standing::Accepted { .. } => continue,
             };
-            self.keep_waiting(wait, applicant.level, channel, &mut permit, &mut changes)
+            say(wait, applicant.level, channel).await?;
+            self.keep_waiting(channel, network, &mut seat, &mut changes)
                 .await?;
         }
     }
 
-    /// Tells the applicant why it waits, and returns when that is worth another look.
-    async fn keep_waiting<'a>(
-        &'a self,
-        wait: Wait,
-        level: Level,
+    /// Returns when the applicant's standing is worth another look.
+    async fn keep_waiting(
+        &self,
         channel: &mut TlsChannel,
-        permit: &mut Option<SemaphorePermit<'a>>,
+        network: IpAddr,
+        seat: &mut Option<Share<IpAddr>>,
         changes: &mut Waiter<'_, FleetPath>,
     ) -> Result<(), String> {
-        say(wait, level, channel).await?;
-        if permit.is_none() {
-            *permit = Some(
+        if seat.is_none() {
+            *seat = Some(
                 self.waiting_room
-                    .try_acquire()
-                    .map_err(|_| "too many minions wait at this master")?,
+                    .take(network)
+                    .ok_or("too many minions wait at this master")?,
             );
         }
         tokio::select! {
@@ -248,59 +241,6 @@ impl LoginListener {
             () = changes.woken() => Ok(()),
             () = sleep(KEEPALIVE) => Ok(()),
         }
-    }
-
-    /// Puts the key to the ledger with this master's policy. Returns false if that would change
-    /// nothing.
-    async fn request(&self, master: &Master, applicant: &Applicant) -> Result<bool, String> {
-        let (id, key) = (applicant.id().clone(), applicant.key().clone());
-        let judgement = master
-            .policy
-            .judge(&id, master.cluster.replica.accepted_at(&id));
-        if !master
-            .cluster
-            .read()
-            .would_record(&id, &key, judgement.verdict)
-        {
-            return Ok(false);
-        }
-        sleep_until(self.take_turn().ok_or(BUSY)?).await;
-        let _permit = timeout(REQUEST_QUEUE, self.proposals.acquire())
-            .await
-            .map_err(|_| BUSY)?;
-        let fingerprint = key.fingerprint();
-        let request = Action::Request {
-            id: id.clone(),
-            key,
-            verdict: judgement.verdict,
-        };
-        master
-            .cluster
-            .propose(RequestId::random(), judgement.who, request)
-            .await
-            .map_err(|error| error.to_string())?;
-
-        let standing = master.cluster.read().standing(&id, fingerprint);
-        match standing {
-            Standing::Accepted { .. } => master.policy.consume(&id, judgement),
-            Standing::Denied { held, .. } => {
-                tracing::warn!("denied the key {fingerprint}, as the key {held} holds the id {id}");
-            }
-            Standing::Pending if id.is_branch() => tracing::warn!(
-                "the branch {} asks to join. No policy accepts a branch; `{}` does",
-                id.name(),
-                id.accept_command()
-            ),
-            Standing::Unknown | Standing::Pending | Standing::Rejected => {}
-        }
-        Ok(true)
-    }
-
-    fn take_turn(&self) -> Option<Instant> {
-        let (mut next, now) = (self.next_request.lock(), Instant::now());
-        let turn = Some(now.max(*next)).filter(|turn| *turn < now + REQUEST_QUEUE)?;
-        *next = turn + REQUEST_SPACING;
-        Some(turn)
     }
 }
 
@@ -315,7 +255,13 @@ async fn welcome(
     applicant: &Applicant,
     channel: &mut TlsChannel,
 ) -> Result<Option<Grant>, String> {
-    let mut turn = pin!(master.minions.dispatch.permit());
+    let mut turn = pin!(async {
+        let permit = master.minions.dispatch.permit().await;
+        if applicant.level.is_one() {
+            Box::pin(master.minions.open_bus_to_old_minion()).await;
+        }
+        permit
+    });
     let permit = loop {
         tokio::select! {
             biased;

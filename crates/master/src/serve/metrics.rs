@@ -1,13 +1,14 @@
 //! Prometheus metrics, health and readiness, over plain HTTP. Nothing here names a minion.
 
 use std::convert::Infallible;
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use brine_protocol::Level;
 use brine_protocol::keys::KeyState;
 use brine_wire::WireError;
+use brine_wire::open_files::Reserve;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -31,7 +32,13 @@ pub(crate) async fn listen(
     stages: watch::Receiver<Stage>,
 ) -> anyhow::Result<Infallible> {
     let handle = |(stream, _)| serve(stream, stages.clone());
-    Ok(listen::serve(MAX_CONNECTIONS, || listener.accept(), handle).await)
+    Ok(listen::serve(
+        MAX_CONNECTIONS,
+        Reserve::FROM_OPERATORS,
+        || listener.accept(),
+        handle,
+    )
+    .await)
 }
 
 async fn serve(stream: TcpStream, stages: watch::Receiver<Stage>) -> Result<(), WireError> {
@@ -78,6 +85,8 @@ fn readiness(stage: &Stage) -> Result<(), String> {
     let master = stage.serving().map_err(|cause| cause.message)?;
     if !master.cluster.has_quorum() {
         Err("this master has no quorum".into())
+    } else if let Some(cause) = master.cluster.condition.lock().trouble.clone() {
+        Err(format!("this master gives way to the others: {cause}"))
     } else if !master.cluster.is_fit() {
         Err("this master is drained or stopping".into())
     } else if !master.minions.has_bus() {
@@ -92,7 +101,7 @@ struct Page(String);
 
 impl Page {
     /// As Prometheus has it, only a counter's name ends in `_total`.
-    fn series(&mut self, name: &str, help: &str, samples: &[(&str, u64)]) {
+    fn series(&mut self, name: &str, help: &str, samples: &[(&str, impl Display)]) {
         let kind = if name.ends_with("_total") {
             "counter"
         } else {
@@ -135,6 +144,7 @@ fn render(stage: &Stage) -> String {
     if let Some(master) = stage.master() {
         describe_cluster(&mut page, &master);
         describe_work(&mut page, &master);
+        describe_health(&mut page, &master);
     }
     page.0
 }
@@ -249,5 +259,58 @@ fn describe_work(page: &mut Page, master: &Master) {
         "bus_restarts_total",
         "Deaths of nats-server.",
         master.minions.bus_restarts.load(Ordering::Relaxed),
+    );
+}
+
+fn describe_health(page: &mut Page, master: &Master) {
+    let health = master.health();
+    page.one(
+        "failed_returns_total",
+        "Those of the results that failed, or were interrupted.",
+        health.failed_returns,
+    );
+    let latency = health
+        .quorum_latency
+        .map(|latency| ("", latency.as_secs_f64()));
+    page.series(
+        "quorum_latency_seconds",
+        "How long the last confirmation of the quorum took.",
+        latency.as_slice(),
+    );
+    let uplinks = health.uplinks.map(|count| ("", count));
+    page.series(
+        "uplinks",
+        "The live links from this master to the tier above.",
+        uplinks.as_slice(),
+    );
+    let backup = health
+        .last_backup
+        .map_or(0, |time| time.to_jiff().as_second());
+    page.one(
+        "last_backup_timestamp_seconds",
+        "When this master last sent a whole backup, or 0.",
+        backup,
+    );
+    let label = |branch: &str| {
+        format!(
+            "{{branch=\"{}\"}}",
+            branch.replace('\\', r"\\").replace('"', "\\\"")
+        )
+    };
+    let branches = master.count_links(&master.branches.live());
+    let labelled = Vec::from_iter(
+        branches
+            .iter()
+            .map(|(branch, links)| (label(branch.name()), *links)),
+    );
+    let samples = Vec::from_iter(
+        labelled
+            .iter()
+            .map(|(label, links)| (label.as_str(), *links)),
+    );
+    page.series(
+        "branch_links",
+        "The live links of each branch at this master.",
+        &samples,
     );
 }

@@ -16,6 +16,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_access::Power;
 use brine_config::MasterConfig;
 use brine_jobflow::jobs::Publisher;
 use brine_os::log::Chain;
@@ -24,6 +25,7 @@ use brine_protocol::codec::DecodeError;
 use brine_protocol::operator::{MAX_MESSAGE_BYTES, Request, Response};
 use brine_protocol::ticket::Sealed;
 use brine_protocol::{Failure, FailureKind};
+use brine_wire::open_files::Reserve;
 use brine_wire::tls::{HANDSHAKE_LIMIT, TlsChannel};
 use brine_wire::{Channel, WireError};
 use nix::unistd::Uid;
@@ -64,11 +66,16 @@ impl Commands {
     }
 }
 
-/// With a `publisher_acl` every user can connect, and is then judged by their credentials.
 pub(crate) fn bind(config: &MasterConfig) -> std::io::Result<UnixListener> {
+    let listener = brine_wire::unix::listen(&config.operator_socket())?;
+    set_modes(config, !config.access.publisher_acl.is_empty()).map(|()| listener)
+}
+
+/// With a `publisher_acl` the socket `is_shared`: every user can connect, and is then judged by their
+/// credentials.
+pub(crate) fn set_modes(config: &MasterConfig, is_shared: bool) -> std::io::Result<()> {
     let socket = config.operator_socket();
-    let listener = brine_wire::unix::listen(&socket)?;
-    if config.access.publisher_acl.is_empty() {
+    if !is_shared {
         fs::set_permissions(socket, Permissions::from_mode(0o600))?;
     } else {
         let (daemon, shared) = (&config.daemon, config.sock_dir.canonicalize()?);
@@ -87,7 +94,7 @@ pub(crate) fn bind(config: &MasterConfig) -> std::io::Result<UnixListener> {
             fs::set_permissions(&config.sock_dir, Permissions::from_mode(mode | 0o055))?;
         }
     }
-    Ok(listener)
+    Ok(())
 }
 
 pub(crate) async fn listen(
@@ -104,7 +111,27 @@ pub(crate) async fn listen(
             commands.0.subscribe(),
         )
     };
-    Ok(listen::serve(MAX_CONNECTIONS, || listener.accept(), handle).await)
+    Ok(listen::serve_or_refuse(
+        MAX_CONNECTIONS,
+        Reserve::FROM_OPERATORS,
+        || listener.accept(),
+        handle,
+        refuse,
+    )
+    .await)
+}
+
+/// Reads the request first, or the command would fail to send it and not look for an answer.
+async fn refuse(stream: UnixStream) -> Result<(), WireError> {
+    let mut channel = Channel::new(stream, MAX_STRANGER_BYTES);
+    let (_, asker) = channel.receive_request::<Request>().await?;
+    let failure = FailureKind::Limit.because(format!(
+        "{}. Nothing was changed or sent",
+        listen::SHORT_OF_FILES
+    ));
+    channel
+        .send(&Response::Error(failure).for_level(asker.level))
+        .await
 }
 
 async fn serve(
@@ -115,17 +142,20 @@ async fn serve(
 ) -> Result<(), WireError> {
     let uid = Uid::from_raw(stream.peer_cred()?.uid());
     let principal = tokio::task::spawn_blocking(move || access.local_caller(uid)).await;
-    let principal = principal.map_err(std::io::Error::other)?;
+    let mut principal = principal.map_err(std::io::Error::other)?;
+    if !principal.is_owner() && !Reserve::FROM_STRANGERS.is_left_by(&stream) {
+        return WireError::within(STRANGER_LIMIT, refuse(stream)).await;
+    }
     let (bytes, patience) = match principal.rights.is_empty() {
         true => (MAX_STRANGER_BYTES, STRANGER_LIMIT),
         false => (MAX_MESSAGE_BYTES, REQUEST_LIMIT),
     };
     let mut channel = Channel::new(stream, bytes);
-    let _permit = match principal.take_permits() {
+    let _permit = match principal.take_share() {
         Ok(permit) => permit,
         Err(denial) => return channel.send(&Response::Denied(denial)).await,
     };
-    let (request, level) = match WireError::within(patience, channel.receive_request()).await {
+    let (request, asker) = match WireError::within(patience, channel.receive_request()).await {
         Ok(request) => request,
         Err(_) if principal.rights.is_empty() => {
             let denial = principal.deny("publisher_acl grants this user nothing");
@@ -143,6 +173,7 @@ async fn serve(
             return channel.send(&response).await;
         }
     };
+    principal.set_sudo_user(asker.sudo_user.as_deref());
     if let Err(denial) = principal.admit(&request) {
         return channel.send(&Response::Denied(denial)).await;
     }
@@ -151,7 +182,7 @@ async fn serve(
         let master = stages.borrow().serving().map_err(|_| WireError::Closed)?;
         return uplink::serve(master, channel, manage_keys).await;
     }
-    let answers = Operator::answer(principal, level, async |operator| {
+    let answers = Operator::answer(principal, asker.level, async |operator| {
         let stage = wait_for_stage(&request, stages).await;
         match request {
             Request::As { token, request } => answer_as(&operator, &token, *request, stage).await,
@@ -171,10 +202,10 @@ pub(crate) async fn serve_ticket(
         .open(&master.cluster.root.ticket_key())
         .map_err(|_| WireError::Protocol)?;
     channel.set_limit(MAX_MESSAGE_BYTES);
-    let (publish, level) = WireError::within(REQUEST_LIMIT, channel.receive_request()).await?;
+    let (publish, asker) = WireError::within(REQUEST_LIMIT, channel.receive_request()).await?;
     // The target may mean other minions by now, so the grants count again.
     let principal = master.access.principal(terms.who.clone());
-    let answers = Operator::answer(principal, level, async move |operator| {
+    let answers = Operator::answer(principal, asker.level, async move |operator| {
         publish::resume(&master, &operator, terms, publish).await
     });
     answers.send_over(channel, None).await
@@ -214,7 +245,7 @@ async fn answer_as(
     let master = serving(&stage)?;
     let login = tokens::check(&master.cluster, &master.access, token).await?;
     let principal = master.access.principal(login.identity.clone());
-    let _permit = principal.take_permits()?;
+    let _permit = principal.take_share()?;
     principal.admit(&request)?;
     let operator = Operator::new(principal, api.responder.clone());
     let is_endless = matches!(request, Request::Events);
@@ -266,14 +297,10 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
         Request::Backup { allow_stale } => ledger::back_up(cluster, operator, allow_stale).await,
         Request::Events => {
             let guest = (!principal.is_owner()).then(|| name.clone());
-            events::stream(
-                &master.events,
-                &master.feeds,
-                cluster.clock,
-                guest,
-                responder,
-            )
-            .await
+            tokio::select! {
+                ended = events::stream(&master.events, &master.feeds, cluster.clock, guest, responder) => ended,
+                denial = principal.loses(Power::WatchEvents) => Err(denial.into()),
+            }
         }
         Request::UplinkKey => {
             operator
@@ -295,7 +322,17 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
                 .await
         }
         Request::LogOut(token) => tokens::log_out(cluster, access, &token).await,
-        Request::CheckToken(token) => tokens::check(cluster, access, &token).await.map(drop),
+        Request::CheckToken(token) => {
+            let login = tokens::check(cluster, access, &token).await?;
+            let perms = Vec::new();
+            operator
+                .tell(Response::LoggedIn {
+                    token,
+                    login,
+                    perms,
+                })
+                .await
+        }
         Request::Status | Request::Link { .. } | Request::As { .. } => {
             anyhow::bail!("this request cannot be made for another")
         }

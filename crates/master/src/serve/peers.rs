@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use brine_os::log::Chain;
 use brine_wire::WireError;
+use brine_wire::open_files::Reserve;
 use brine_wire::tls::{HANDSHAKE_LIMIT, IncomingTls};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -22,7 +23,13 @@ pub(crate) async fn listen(
     stages: watch::Receiver<Stage>,
 ) -> anyhow::Result<Infallible> {
     let handle = |(stream, _)| serve(stream, formation.clone(), stages.clone());
-    Ok(listen::serve(MAX_CONNECTIONS, || listener.accept(), handle).await)
+    Ok(listen::serve(
+        MAX_CONNECTIONS,
+        Reserve::FROM_MASTERS,
+        || listener.accept(),
+        handle,
+    )
+    .await)
 }
 
 async fn serve(

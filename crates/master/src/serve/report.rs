@@ -1,11 +1,15 @@
 //! What a master says of itself, for `brine-cluster status` and `tree`.
 
+use std::sync::atomic::Ordering;
+
+use brine_protocol::FleetPath;
 use brine_protocol::membership::Member;
+use brine_protocol::operator::Health;
 
 use super::Master;
 use crate::ca;
-use crate::cluster::ClusterView;
 use crate::cluster::peers::Report;
+use crate::cluster::{ClusterView, storage};
 
 impl Master {
     /// `None` if that member does not answer.
@@ -22,6 +26,7 @@ impl Master {
         report.refusals = self.branches.refusals();
         report.figures.minions_connected = self.minions.dispatch.attached();
         report.figures.syndics_connected = report.links.len();
+        report.figures.health = Some(self.health());
         report.settings = self.policy.summary();
         report.settings.extend(self.settings());
         report.troubles.extend(self.policy.troubles());
@@ -32,9 +37,36 @@ impl Master {
         report
     }
 
+    pub(super) fn health(&self) -> Health {
+        let (config, condition) = (&self.cluster.config, self.cluster.condition.lock().clone());
+        Health {
+            unfit: condition.trouble,
+            uplinks: config
+                .syndic
+                .as_ref()
+                .map(|_| self.uplinks.load(Ordering::Relaxed)),
+            failed_returns: self.minions.dispatch.failures(),
+            quorum_latency: condition.quorum_latency,
+            last_backup: storage::last_backup(config),
+        }
+    }
+
+    /// Each accepted branch, and how many of `links` are its own.
+    pub(super) fn count_links(&self, links: &[(FleetPath, String)]) -> Vec<(FleetPath, usize)> {
+        let ledger = self.cluster.read();
+        let branches = ledger
+            .accepted()
+            .map(|(id, _)| id)
+            .filter(|id| id.is_branch());
+        let count = |branch: &FleetPath| links.iter().filter(|(of, _)| of == branch).count();
+        branches
+            .map(|branch| (branch.clone(), count(branch)))
+            .collect()
+    }
+
     /// The options beside the key policy that should be alike on all masters.
     fn settings(&self) -> impl Iterator<Item = (String, String)> {
-        let config = &self.cluster.config;
+        let (config, lists) = (&self.cluster.config, self.access.lists());
         let secret = self.cluster.formation.as_ref().map(|formation| {
             let digest = formation.secret_fingerprint.to_string().replace(':', "");
             (
@@ -46,11 +78,11 @@ impl Master {
             ("order_masters", config.order_masters.to_string()),
             (
                 "publisher_acl, external_auth or syndic_acl",
-                self.access.summary.clone(),
+                lists.summary.clone(),
             ),
             (
                 "ca_status_allow",
-                serde_json::json!(config.ca.status_allow).to_string(),
+                serde_json::json!(lists.ca_status_allow).to_string(),
             ),
         ];
         settings
@@ -62,6 +94,11 @@ impl Master {
     fn troubles(&self) -> Vec<String> {
         let cluster = &self.cluster;
         let mut troubles = Vec::from_iter(self.minions.lack_of_open_files());
+        let trouble = cluster.condition.lock().trouble.clone();
+        troubles.extend(trouble.map(|cause| format!("it gives way to the others: {cause}")));
+        troubles.extend(self.reload_failure.lock().clone());
+        troubles.extend(storage::damaged_histories(&cluster.config));
+        troubles.extend(self.minions.bus_exposure());
         troubles.extend(ca::upkeep::trouble(&self.ca));
         if !cluster.node.store().has_caught_up().unwrap_or(false) {
             troubles.push(

@@ -5,12 +5,15 @@ mod roster;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 
 use anyhow::{Context, ensure};
+use brine_jobflow::links::{LinkEnded, Outlet};
 use brine_ledger::Action;
 use brine_protocol::access::{Identity, Realm};
 use brine_protocol::branch::{Down, MAX_QUESTIONS, Question, QuestionId, Up, UplinkKey};
-use brine_protocol::operator::Response;
+use brine_protocol::operator::{MAX_MESSAGE_BYTES, Response};
+use brine_protocol::parts::Assembly;
 use brine_protocol::{Level, MinionKey, RequestId, VerifyingKey};
 use brine_wire::{Channel, Receiving, WireError};
 use tokio::net::UnixStream;
@@ -62,9 +65,41 @@ pub(crate) async fn credentials(
 
 struct Uplink {
     master: Arc<Master>,
-    outgoing: mpsc::Sender<Up>,
+    outlet: Arc<UpOutlet>,
     roster: Upward,
     manage_keys: bool,
+}
+
+/// The way up, and the upper cluster's level.
+struct UpOutlet {
+    outlet: Outlet<Up>,
+    level: AtomicU8,
+}
+
+impl UpOutlet {
+    fn level(&self) -> Level {
+        Level(self.level.load(Ordering::Relaxed))
+    }
+
+    async fn send(&self, message: Up) -> Result<(), LinkEnded> {
+        self.outlet.send(message, self.level()).await
+    }
+}
+
+/// Counts a link as live, until it is dropped.
+struct Counted<'a>(&'a AtomicUsize);
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 pub(crate) async fn serve(
@@ -72,6 +107,7 @@ pub(crate) async fn serve(
     mut channel: Channel<UnixStream>,
     manage_keys: bool,
 ) -> Result<(), WireError> {
+    brine_wire::unix::keep_queue_short(channel.stream())?;
     channel
         .send(&Up::Open {
             identity: master.cluster.identity(),
@@ -80,16 +116,14 @@ pub(crate) async fn serve(
         })
         .await?;
     let (mut sending, receiving) = channel.split();
-    let (outgoing, mut queue) = mpsc::channel(QUEUE);
+    let (outlet, mut queue) = Outlet::new(QUEUE);
+    let level = Level::ONE.0.into();
+    let outlet = Arc::new(UpOutlet { outlet, level });
     let (pulses, mut answered) = mpsc::channel(1);
     let uplink = Arc::new(Uplink {
-        roster: Upward::new(
-            master.cluster.clone(),
-            master.feeds.clone(),
-            outgoing.clone(),
-        ),
+        roster: Upward::new(master.cluster.clone(), master.feeds.clone(), outlet.clone()),
         master,
-        outgoing,
+        outlet,
         manage_keys,
     });
     let write = async {
@@ -97,7 +131,7 @@ pub(crate) async fn serve(
             let message = tokio::select! {
                 biased;
                 pulse = answered.recv() => pulse,
-                message = queue.recv() => message,
+                message = queue.next() => message,
             };
             sending.send(&message.ok_or(WireError::Closed)?).await?;
         }
@@ -129,13 +163,15 @@ impl Uplink {
     ) -> Result<Infallible, WireError> {
         let mut tasks = JoinSet::new();
         let mut open = HashMap::new();
-        let mut upper_level = Level::ONE;
+        let (mut assembly, mut counted) = (Assembly::default(), None);
         loop {
-            let message = WireError::within(
-                silence_limit(&self.master.cluster.config),
-                receiving.receive(),
-            )
-            .await?;
+            let message = receiving
+                .receive_unless_stalled(silence_limit(&self.master.cluster.config))
+                .await?;
+            counted.get_or_insert_with(|| Counted::new(&self.master.uplinks));
+            let Some(message) = assembly.take(message, MAX_MESSAGE_BYTES)? else {
+                continue;
+            };
             while let Some(ended) = tasks.try_join_next() {
                 ended.into_iter().for_each(|id| drop(open.remove(&id)));
             }
@@ -143,7 +179,7 @@ impl Uplink {
                 Down::Pulse {
                     clock: echo, level, ..
                 } => {
-                    upper_level = level;
+                    self.outlet.level.store(level.0, Ordering::Relaxed);
                     let has_quorum = self.master.cluster.has_quorum();
                     drop(pulses.try_send(Up::Pulse {
                         echo,
@@ -156,38 +192,33 @@ impl Uplink {
                 Down::Ask(id, _) if open.len() >= 2 * MAX_QUESTIONS || open.contains_key(&id) => {
                     return Err(WireError::Protocol);
                 }
-                Down::Ask(id, question) => drop(open.insert(
-                    id,
-                    tasks.spawn(self.clone().send_answers(id, question, upper_level)),
-                )),
+                Down::Ask(id, question) => {
+                    drop(open.insert(id, tasks.spawn(self.clone().send_answers(id, question))))
+                }
                 Down::Cancel(id) => open.remove(&id).into_iter().for_each(|task| task.abort()),
                 Down::Refused(_) => return Err(WireError::Closed),
+                Down::Part(_) => return Err(WireError::Protocol),
             }
         }
     }
 
-    async fn send_answers(
-        self: Arc<Self>,
-        id: QuestionId,
-        question: Question,
-        level: Level,
-    ) -> QuestionId {
+    async fn send_answers(self: Arc<Self>, id: QuestionId, question: Question) -> QuestionId {
         let who = match &question {
             Question::Follow(relayed) => &relayed.who,
             Question::Keys { who, .. } => who,
             Question::Tree => "",
         };
-        let principal = self.master.access.principal(Identity {
-            realm: Realm::Above,
-            name: who.chars().take(MAX_NAME_CHARS).collect(),
-            groups: Vec::new(),
-        });
+        let principal = self.master.access.principal(Identity::new(
+            Realm::Above,
+            who.chars().take(MAX_NAME_CHARS).collect(),
+            Vec::new(),
+        ));
         let uplink = self.clone();
-        let mut answers = Operator::answer(principal, level, async move |operator| {
+        let mut answers = Operator::answer(principal, self.outlet.level(), async move |operator| {
             uplink.answer(&operator, question).await
         });
         while let Some(response) = answers.next().await
-            && self.outgoing.send(Up::Answer(id, response)).await.is_ok()
+            && self.outlet.send(Up::Answer(id, response)).await.is_ok()
         {}
         id
     }

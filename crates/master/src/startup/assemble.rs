@@ -21,7 +21,7 @@ use crate::cluster::replica::Replica;
 use crate::cluster::root_key::RootKey;
 use crate::cluster::{Cluster, contact, storage};
 use crate::events::Events;
-use crate::minions::{Claims, Minions};
+use crate::minions::{Claims, Minions, RunningBus};
 use crate::serve::{Master, Stage};
 
 /// For a master alone, where no node can lag.
@@ -38,6 +38,7 @@ pub(super) async fn assemble(
     config: MasterConfig,
     access: Arc<Access>,
     formation: Option<Arc<Formation>>,
+    bus: RunningBus,
     stage: &watch::Sender<Stage>,
 ) -> anyhow::Result<Assembled> {
     let store = storage::open_ledger(&config)?;
@@ -66,12 +67,13 @@ pub(super) async fn assemble(
     let settings = jobs::Settings {
         heartbeat: config.heartbeat_interval,
         keep_jobs: config.keep_jobs,
-        nodegroups: config.nodegroups.clone(),
     };
     let policy = Arc::new(Policy::new(config.policy.clone(), &config.daemon.pki_dir));
-    let (minions, claims) = Minions::new(cluster.clone(), feeds.clone(), dispatch.clone());
+    let (minions, claims) = Minions::new(cluster.clone(), feeds.clone(), dispatch.clone(), bus);
+    let jobs = Jobs::new(feeds.clone(), dispatch, links.clone(), settings);
+    jobs.set_nodegroups(config.nodegroups.clone());
     let master = Master {
-        jobs: Jobs::new(feeds.clone(), dispatch, links.clone(), settings),
+        jobs,
         branches: Branches::new(cluster.clone(), feeds.clone(), links),
         ca: Arc::new(Ca::new(cluster.clone(), access.clone(), policy.clone())),
         cluster,
@@ -80,6 +82,8 @@ pub(super) async fn assemble(
         events,
         feeds,
         minions,
+        uplinks: 0.into(),
+        reload_failure: None.into(),
     };
     Ok(Assembled {
         master: Arc::new(master),
@@ -113,11 +117,19 @@ async fn start_cluster(
         .cluster
         .as_ref()
         .map_or(SNAPSHOT_EVERY, |cluster| cluster.snapshot_every);
+    let seeds = config
+        .cluster
+        .iter()
+        .flat_map(|cluster| cluster.peers.clone())
+        .collect();
     let node = Node::start(
         store,
         replica.clone(),
         root.peer_tls(),
-        Settings { snapshot_every },
+        Settings {
+            snapshot_every,
+            seeds,
+        },
     )
     .await;
     let node = node.map_err(|failure| storage::explain_load(failure, &replica))?;
@@ -139,7 +151,8 @@ async fn start_cluster(
     Ok(Cluster {
         peers: PeerPool::new(root.peer_tls()),
         config,
-        contact,
+        contact: contact.into(),
+        condition: Default::default(),
         root,
         clock,
         node,

@@ -121,8 +121,9 @@ impl Invocation {
         let mut ended = process::run(job, command, plan).await?;
         if let Some(limit) = this.timeout.filter(|_| ended.timed_out) {
             let line = &this.cmd[..this.cmd.floor_char_boundary(MAX_QUOTED_BYTES)];
-            ended.stdout = format!("{line} : Timed out after {} seconds", limit.as_secs_f64());
-            ended.stderr.clear();
+            let notice = format!("{line} : Timed out after {} seconds", limit.as_secs_f64());
+            ended.stdout.insert_str(0, &(notice + "\n"));
+            ended.trim();
             return Ok((ended, 1));
         }
         if this.rstrip {

@@ -104,9 +104,10 @@ impl Node {
             level: Level::HIGHEST,
         };
         let mut answer = self.ask_leader(request.clone()).await;
-        let envelope = Envelope { to: None, request };
+        let envelope = Envelope::new(None, request);
         let ask = async |address: &Address| {
             self.network
+                .routes
                 .pool
                 .call(address, &envelope, LEADER_CALL_LIMIT)
                 .await

@@ -1,21 +1,34 @@
 //! Incoming calls.
 
+use std::sync::atomic::Ordering;
+
 use brine_wire::WireError;
 use brine_wire::tls::TlsChannel;
 use openraft::ReadPolicy;
-use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest};
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest};
+use tokio::time::Instant;
 
 use super::Node;
+use super::lease::Reign;
 use crate::MachineError;
-use crate::rpc::{Envelope, Request, Response};
+use crate::rpc::{Ballot, Envelope, Request, Response};
+use crate::types::Vote;
+
+fn reign(vote: Vote) -> Reign {
+    (vote.leader_id.term, vote.leader_id.node_id)
+}
 
 impl Node {
     /// Answers another node's calls until it hangs up.
     pub async fn serve(&self, channel: TlsChannel) -> Result<(), WireError> {
-        let answer = |Envelope { to, request }| async move {
-            match to {
-                Some(id) if id != self.id() => Response::NotLeader(None),
-                _ => self.answer(request).await,
+        let answer = |envelope: Envelope| async move {
+            match envelope.to.filter(|to| *to != self.id()) {
+                None => self.answer(envelope.request).await,
+                Some(to) if envelope.via == Some(self.id()) => {
+                    let answer = self.network.routes.forward(to, envelope).await;
+                    answer.unwrap_or(Response::NotLeader(None))
+                }
+                Some(_) => Response::NotLeader(None),
             }
         };
         channel.serve(answer).await
@@ -35,8 +48,9 @@ impl Node {
                 entries,
                 committed,
             } => {
+                let vote = vote.into();
                 let request = AppendEntriesRequest {
-                    vote: vote.into(),
+                    vote,
                     prev_log_id: previous.map(Into::into),
                     entries: entries
                         .into_iter()
@@ -45,15 +59,35 @@ impl Node {
                     leader_commit: committed.map(Into::into),
                 };
                 let response = raft.append_entries(request).await?;
-                self.heard.send_replace(tokio::time::Instant::now());
+                if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
+                    self.elections.lease().heard(reign(vote), Instant::now());
+                }
                 Response::Appended(response.into())
             }
-            Request::Vote(ballot) => raft.vote(ballot.into()).await?.into(),
-            Request::PreVote(ballot) => raft.pre_vote(ballot.into()).await?.into(),
+            Request::Vote(ballot) | Request::PreVote(ballot)
+                if !ballot.is_succession && self.elections.lease().holds(Instant::now()) =>
+            {
+                raft.pre_vote(Ballot::hopeless().into()).await?.into()
+            }
+            Request::Vote(ballot) => {
+                self.elections.release().await;
+                let response = raft.vote(ballot.into()).await?;
+                if response.vote_granted {
+                    self.elections.lease().wait_again(Instant::now());
+                }
+                response.into()
+            }
+            Request::PreVote(ballot) => {
+                self.elections.release().await;
+                raft.pre_vote(ballot.into()).await?.into()
+            }
             Request::Records(records) => {
+                let last = records.last().map_or(0, |record| record.index);
                 self.store().stage(records).await?;
+                // Each page begins where an earlier answer said, so there are no gaps.
+                let staged = self.staged.fetch_max(last, Ordering::Relaxed).max(last);
                 // Entry 0 is the first membership, and never has a record.
-                Response::Index(self.applied_index() + 1)
+                Response::Index(self.applied_index().max(staged) + 1)
             }
             Request::Snapshot { vote, position } => {
                 let index = position.applied.map_or(0, |id| id.index);
@@ -64,8 +98,10 @@ impl Node {
                 Response::Installed(response.vote.into())
             }
             Request::Succession { vote, to, last } => {
+                let vote = vote.into();
+                self.elections.lease().resign(reign(vote));
                 raft.handle_transfer_leader(TransferLeaderRequest::new(
-                    vote.into(),
+                    vote,
                     to,
                     last.map(Into::into),
                 ))

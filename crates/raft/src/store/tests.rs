@@ -77,7 +77,10 @@ async fn start_alone(path: &Path) -> (Node, Vec<u64>) {
     let (store, diary) = (Store::open(path).unwrap(), Arc::new(Diary::default()));
     let is_new = store.is_empty().unwrap();
     let peer_tls = PeerTls::new(&SigningKey::from_seed(&Secret::random()));
-    let settings = Settings { snapshot_every: 16 };
+    let settings = Settings {
+        snapshot_every: 16,
+        seeds: Vec::new(),
+    };
     let node = Node::start(store, diary.clone(), peer_tls, settings)
         .await
         .unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_jobflow::Cluster;
-use brine_jobflow::feeds::MAJORITY_LIMIT;
+use brine_jobflow::feeds::{MAJORITY_LIMIT, Scope};
 use brine_jobflow::jobs::Responder;
 use brine_protocol::access::Realm;
 use brine_protocol::branch::{Down, Question, QuestionId, Relayed, Up};
@@ -59,6 +59,7 @@ async fn read(
                 );
             }
             Down::Ask(_, question) => panic!("no operator here asks {question:?}"),
+            Down::Part(_) => panic!("the upper end sends whole messages"),
             Down::Cancel(id) => drop(open.remove(&id)),
         }
     }
@@ -84,7 +85,12 @@ async fn answer(master: Arc<Running>, up: Arc<Pipe<Up>>, id: QuestionId, relayed
 
 async fn send_roster(master: &Running, up: &Pipe<Up>) {
     let (node, feeds) = (&master.node, &master.feeds);
-    while !node.confirm_current().await || !feeds.catch_up(MAJORITY_LIMIT).await.unwrap_or(false) {
+    while !node.confirm_current().await
+        || !feeds
+            .catch_up(Scope::Roster, MAJORITY_LIMIT)
+            .await
+            .unwrap_or(false)
+    {
         master.tasks.sleep(RETRY_PAUSE).await;
     }
     let (mut keys, mut entries) = (node.ledger().watch(), feeds.roster().watch());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use brine_jobflow::Cluster;
 use brine_jobflow::links::{Link, relay_all};
 use brine_protocol::branch::{Down, PULSE, Question, Up};
+use brine_protocol::parts::Assembly;
 use brine_protocol::roster::{BranchListing, Listing};
 use brine_protocol::{Fingerprint, FleetPath, Level, LogIndex};
 use tokio::sync::mpsc;
@@ -45,7 +46,14 @@ pub(super) async fn serve(master: Arc<Running>, ends: Ends) {
         }
     };
     let write = async {
-        while let Some(message) = queues.outgoing.recv().await {
+        let mut assembly = Assembly::default();
+        while let Some(message) = queues.outgoing.next().await {
+            let Some(message) = assembly
+                .take(message, usize::MAX)
+                .expect("the link made these parts")
+            else {
+                continue;
+            };
             if let Down::Ask(_, Question::Follow(relayed)) = &message {
                 checker::relayed(relayed, &link);
             }
@@ -83,7 +91,7 @@ async fn read(
         link.heard(tasks.now(), live_limit(tier));
         let mut is_current = false;
         match message {
-            Up::Open { .. } => return None,
+            Up::Open { .. } | Up::Part(_) => return None,
             Up::Answer(id, response) => link.deliver(id, response).await,
             Up::Pulse {
                 echo,

@@ -135,6 +135,7 @@ impl Bus for Connection {
             },
             certificate: String::new(),
             token: String::new(),
+            client_certificate: String::new(),
         }
     }
 

@@ -36,7 +36,7 @@ pub(crate) struct Node {
     id: NodeId,
     ledger: SharedLedger,
     applied: watch::Sender<usize>,
-    has_quorum: AtomicBool,
+    is_fit: AtomicBool,
 }
 
 impl Node {
@@ -49,7 +49,7 @@ impl Node {
             id,
             ledger: SharedLedger::default(),
             applied: watch::Sender::new(0),
-            has_quorum: true.into(),
+            is_fit: true.into(),
         };
         // A master serves nothing before it has applied the founding of its cluster.
         let on_disk = node.master().state.lock().applied.max(1);
@@ -61,9 +61,10 @@ impl Node {
         self.tier.master(self.id)
     }
 
-    pub(super) fn check_quorum(&self) {
-        let has_quorum = self.tier.has_majority(self.id);
-        self.has_quorum.store(has_quorum, Ordering::Relaxed);
+    pub(super) fn check_fitness(&self, has_trouble: bool) {
+        let is_fit = self.tier.has_majority(self.id) && !has_trouble
+            || self.tier.plant == Some(Plant::NoMasterGivesWay);
+        self.is_fit.store(is_fit, Ordering::Relaxed);
     }
 
     fn apply_next(&self, is_fresh: bool) {
@@ -173,7 +174,7 @@ impl Cluster for Node {
     }
 
     fn is_fit(&self) -> bool {
-        self.has_quorum.load(Ordering::Relaxed)
+        self.is_fit.load(Ordering::Relaxed)
     }
 
     fn aes_key(&self, ledger: &Ledger) -> AesKey {

@@ -36,9 +36,11 @@ struct Welcome {
 
 impl Upstream {
     pub(super) async fn run(self) {
-        let mut pause = FIRST_PAUSE;
+        let (mut pause, Minion { tier, machine, .. }) = (FIRST_PAUSE, &*self.minion);
         loop {
-            let mut next = self.log_in(self.minion.tier.any_id(), false).await;
+            let found = tier.search(machine).await;
+            let at = found.unwrap_or_else(|| tier.any_id());
+            let mut next = self.log_in(at, false).await;
             while let Some(welcome) = next {
                 pause = FIRST_PAUSE;
                 next = self.serve(welcome).await;
@@ -64,7 +66,9 @@ impl Upstream {
                 master
                     .dispatch
                     .invite(login, key_of(&minion.id).fingerprint(), permit);
-            let grant = invitation.await.ok()??;
+            let mut grant = invitation.await.ok()??;
+            // The minion's code is the newest, and must behave as its level does.
+            grant.level = grant.level.min(minion.level());
             checker::granted(&master.node, &minion.path, &grant);
             let bus = master.bus.lock().clone()?;
             Some(Welcome { at, grant, bus })
@@ -82,8 +86,8 @@ impl Upstream {
     async fn find_fit_master(&self, instead_of: NodeId) -> Welcome {
         loop {
             executor::sleep(self.minion.tier.heartbeat).await;
-            let other = self.minion.tier.any_id();
-            if other != instead_of
+            if let Some(other) = self.minion.tier.search(&self.minion.machine).await
+                && other != instead_of
                 && let Some(welcome) = self.log_in(other, true).await
             {
                 trace::count(Seen::MinionMoved);

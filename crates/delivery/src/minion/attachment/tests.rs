@@ -31,6 +31,7 @@ impl Master {
                 address,
                 certificate: String::new(),
                 token: String::new(),
+                client_certificate: String::new(),
             },
             masters: Vec::new(),
             heartbeat: seconds(5),
@@ -43,6 +44,7 @@ impl Master {
             serial: 2,
             is_fit: true,
             rest: seconds(5),
+            is_crowded: false,
         };
         assert_eq!(
             minion.handle(Down::Pulse(pulse), seconds(0)),
@@ -93,6 +95,7 @@ fn only_an_answered_heartbeat_is_followed_by_the_rest() {
         serial: 2,
         is_fit: true,
         rest: seconds(20),
+        is_crowded: false,
     };
     minion.handle(Down::Pulse(pulse), seconds(5)).unwrap();
     let next = |last| minion.next_heartbeat(seconds(last)).as_secs_f32().round();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use brine_jobflow::jobs::{Publisher, Responder};
+use brine_jobflow::jobs::Responder;
 use brine_jobflow::{FeedError, JobError};
 use brine_protocol::access::Denial;
 use brine_protocol::operator::{KEEPALIVE, Response};
@@ -20,7 +20,7 @@ use crate::cluster::CommitError;
 /// The operator who asked, and the way back to them.
 #[derive(Clone)]
 pub(crate) struct Operator {
-    /// As jobs and the ledger record it.
+    /// As the ledger and the log record it.
     pub(crate) name: String,
     pub(crate) principal: Arc<Principal>,
     pub(crate) responder: Responder,
@@ -29,7 +29,7 @@ pub(crate) struct Operator {
 impl Operator {
     pub(super) fn new(principal: Principal, responder: Responder) -> Self {
         Self {
-            name: principal.name(),
+            name: principal.shown_name(),
             principal: Arc::new(principal),
             responder,
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use brine_access::Power;
-use brine_jobflow::feeds::FactReader;
+use brine_jobflow::feeds::{FactReader, Scope};
 use brine_jobflow::jobs::{SURVEY_LIMIT, heading};
 use brine_jobs::{Fact, Job};
 use brine_protocol::operator::{ActiveJob, JobSummary, Response};
@@ -12,8 +12,6 @@ use brine_protocol::{FleetPath, Jid, JobId, Outcome};
 use futures_util::future::join_all;
 
 use super::Operator;
-use crate::cluster::ClusterView;
-use crate::cluster::peers::{Request, Response as Answer};
 use crate::serve::Master;
 
 /// With the largest arguments, a page of this many jobs still fits a message.
@@ -22,9 +20,9 @@ const JOBS_PER_PAGE: usize = 12;
 fn summary(job: &Job) -> JobSummary {
     JobSummary {
         jid: job.jid,
-        call: job.call.clone(),
+        call: job.call.for_listing().into(),
         target: job.target.clone(),
-        who: job.who.clone(),
+        who: job.user(),
         minions: Vec::new(),
     }
 }
@@ -35,14 +33,20 @@ pub(super) async fn look_up(
     jid: Jid,
     allow_stale: bool,
 ) -> anyhow::Result<()> {
+    let find = || {
+        master
+            .feeds
+            .with_history(move |history| history.job_labelled(jid))
+    };
+    // Other jobs' large returns are fetched only if the job may be among them.
+    let scope = find()
+        .await?
+        .map_or(Scope::All, |(job, _)| Scope::Job(job.id));
     master
         .jobs
-        .require_majority(SURVEY_LIMIT, allow_stale)
+        .require_majority(scope, SURVEY_LIMIT, allow_stale)
         .await?;
-    let found = master
-        .feeds
-        .with_history(move |history| history.job_labelled(jid))
-        .await?;
+    let found = find().await?;
     if found
         .as_ref()
         .is_none_or(|(job, _)| job.who != operator.name)
@@ -78,7 +82,7 @@ pub(super) async fn list(
 ) -> anyhow::Result<()> {
     master
         .jobs
-        .require_majority(SURVEY_LIMIT, allow_stale)
+        .require_majority(Scope::All, SURVEY_LIMIT, allow_stale)
         .await?;
     for ids in master
         .feeds
@@ -103,20 +107,10 @@ pub(super) async fn active(
 ) -> anyhow::Result<()> {
     master
         .jobs
-        .require_majority(SURVEY_LIMIT, allow_stale)
+        .require_majority(Scope::Roster, SURVEY_LIMIT, allow_stale)
         .await?;
-    let (mut ids, others) = (master.jobs.open_jobs().await, master.cluster.others());
-    for answer in join_all(
-        others
-            .iter()
-            .map(|member| master.cluster.ask(member, Request::OpenJobs, SURVEY_LIMIT)),
-    )
-    .await
-    {
-        if let Some(Answer::OpenJobs(more)) = answer {
-            ids.extend(more);
-        }
-    }
+    let mut ids = master.jobs.open_jobs().await;
+    ids.extend(master.cluster.open_jobs_elsewhere().await);
     let mut jobs = Vec::new();
     for id in ids {
         jobs.extend(master.feeds.job(id).await?);

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::Context;
+use brine_jobflow::jobs::Publisher;
 use brine_jobflow::links::{AskError, name_for_branches};
 use brine_jobs::{Glob, TargetError};
 use brine_ledger::{Action, Event, Ledger, Record};
@@ -115,9 +116,16 @@ async fn pass_down(
         )
     })?;
 
+    if is_change {
+        tracing::warn!(
+            "{} asks the branch {} to change keys",
+            operator.name.escape_debug(),
+            path.as_str()
+        );
+    }
     let question = Question::Keys {
         branch: path.within(&first),
-        who: name_for_branches(&*master.cluster, &operator.name),
+        who: name_for_branches(&*master.cluster, &operator.principal.name()),
         request,
     };
     let answer = master.branches.ask(&first, &question).await?;
@@ -163,6 +171,7 @@ async fn list(
     let select = |ledger: &Ledger| {
         ledger
             .keys()
+            .take_while(|_| !globs.is_empty())
             .filter(|(id, _)| selection.holds(id))
             .map(entry)
             .collect()

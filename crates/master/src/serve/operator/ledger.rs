@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 use super::Operator;
 use crate::cluster::master_name;
 use crate::cluster::peers::{Request, Response as Answer};
-use crate::cluster::{Cluster, ClusterView};
+use crate::cluster::{Cluster, ClusterView, storage};
 
 /// How long a master has to replay its events.
 const REPLAY_LIMIT: Duration = Duration::from_secs(600);
@@ -24,10 +24,11 @@ pub(super) async fn back_up(
     cluster.require_current(allow_stale).await?;
     tracing::warn!("{} takes a backup", operator.name);
     let (mut next, last) = (0, cluster.node.applied_index());
+    let taken = Timestamp::now();
     operator
         .tell(Response::Backup(BackupHeading {
             root_key: cluster.root.secret().clone(),
-            taken: Timestamp::now(),
+            taken,
         }))
         .await?;
     while next <= last {
@@ -36,6 +37,7 @@ pub(super) async fn back_up(
         next = page.last().map_or(last, |record| record.index) + 1;
         operator.tell(Response::Records(page)).await?;
     }
+    tokio::task::block_in_place(|| storage::note_backup(&cluster.config, taken));
     Ok(())
 }
 

@@ -42,7 +42,7 @@ pub(super) async fn publish(
         &publish,
     );
     let mut masters = cluster.login_addresses();
-    masters.sort_by_key(|address| address.host == cluster.contact.address.host);
+    masters.sort_by_key(|address| address.host == cluster.contact().address.host);
     let ticket = Ticket {
         sealed: terms.seal(&cluster.root.ticket_key()),
         cluster_key: cluster.root.identity().public(),

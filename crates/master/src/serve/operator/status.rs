@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brine_protocol::membership::Member;
 use brine_protocol::operator::{ClusterStatus, MasterStatus, Role};
-use brine_protocol::{Epoch, Level};
+use brine_protocol::{Epoch, FleetPath, Level};
 use futures_util::future::{join, join_all};
 use tokio::time::Instant;
 
@@ -28,6 +28,7 @@ pub(super) async fn of(stage: &Stage) -> ClusterStatus {
             level: Level::ONE,
             masters: Vec::new(),
             warnings: Vec::new(),
+            branches: Vec::new(),
         },
     };
     status
@@ -58,6 +59,10 @@ async fn gather(master: &Master) -> ClusterStatus {
         .zip(&reports)
         .filter_map(|(member, report)| Some((name(member), report.as_ref()?)));
     warnings.extend(compare(&answered.collect::<Vec<_>>()));
+    let heard = Vec::from_iter(reports.iter().flatten());
+    let links = Vec::from_iter(heard.iter().flat_map(|report| report.links.clone()));
+    let branches = master.count_links(&links);
+    warnings.extend(lost_links(&branches, &heard));
 
     let row = |(member, report): (&Member, Option<Report>)| MasterStatus {
         address: name(member),
@@ -83,7 +88,36 @@ async fn gather(master: &Master) -> ClusterStatus {
         level: master.cluster.level(),
         masters: view.members.iter().zip(reports).map(row).collect(),
         warnings,
+        branches,
     }
+}
+
+/// A sentence on each branch without a link, and on this cluster if it is such a branch.
+fn lost_links(branches: &[(FleetPath, usize)], reports: &[&Report]) -> Vec<String> {
+    let lost = branches.iter().filter(|(_, links)| *links == 0);
+    let mut warnings = Vec::from_iter(lost.map(|(branch, _)| {
+        format!(
+            "the branch {} has no link, so its minions get no jobs; look at its brine-syndic",
+            branch.name()
+        )
+    }));
+    // A master of 0.1.0 may have a link, and does not say.
+    let health: Option<Vec<_>> = reports
+        .iter()
+        .map(|report| report.figures.health.as_ref())
+        .collect();
+    if health
+        .into_iter()
+        .flatten()
+        .filter_map(|health| health.uplinks)
+        .max()
+        == Some(0)
+    {
+        warnings.push(
+            "this cluster has no link to the tier above; look at the log of brine-syndic".into(),
+        );
+    }
+    warnings
 }
 
 /// Each master's troubles, and each setting on which the masters differ.
