@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::RwLock;
 
 use brine_lab::{Ran, wait_until};
 use nix::sys::signal::{Signal, kill};
@@ -24,6 +25,12 @@ const ALWAYS: [&str; 7] = [
 
 /// What the drill printed, and its report.
 fn drill(name: &str, options: &[&str]) -> Result<(Ran, Value)> {
+    // A drill judges times, and one of five masters keeps two cores busy in a debug build.
+    static MACHINE: RwLock<()> = RwLock::new(());
+    let _turn = match ["datacenter-loss", "partial-partition"].contains(&name) {
+        true => (Some(MACHINE.write()), None),
+        false => (None, Some(MACHINE.read())),
+    };
     let folder = tempfile::tempdir()?;
     let mut command = Command::new(programs().join("brine-lab"));
     command.args(["drill", name, "--seed=1"]).args(options);
@@ -49,7 +56,9 @@ fn passes(name: &str, promises: &[&str]) -> Result<Value> {
 fn passes_with(name: &str, options: &[&str], promises: &[&str]) -> Result<Value> {
     let (ran, report) = drill(name, options)?;
     assert_eq!((ran.code, &report["passed"]), (Some(0), &Value::Bool(true)));
-    for promise in ALWAYS.iter().chain(promises) {
+    // The upgrade drill does not judge Live, which the old release does not promise.
+    let live = (name != "upgrade").then_some(&"live");
+    for promise in ALWAYS.iter().chain(promises).chain(live) {
         assert_eq!(standing(&report, promise), Some("held"), "{promise}");
     }
     Ok(report)
@@ -81,6 +90,32 @@ fn leader_pause() -> Result {
 fn partition() -> Result {
     assert!(has_failed_over(&passes("partition", &["durable", "kept"])?));
     Ok(())
+}
+
+#[test]
+fn partial_partition() -> Result {
+    assert!(has_failed_over_at_all(&passes("partial-partition", &[])?));
+    Ok(())
+}
+
+#[test]
+fn as_root_partial_partition_on_the_kernels_network() -> Result {
+    let report = passes_with("partial-partition", &["--network=kernel"], &[])?;
+    assert!(has_failed_over_at_all(&report));
+    Ok(())
+}
+
+/// Whether any master was seen to lead after another had.
+fn has_failed_over_at_all(report: &Value) -> bool {
+    let samples = report["history"]["samples"].as_array().unwrap();
+    let mut leaders = samples.iter().filter_map(|one| one["leader"].as_str());
+    let first = leaders.next();
+    leaders.any(|leader| Some(leader) != first)
+}
+
+#[test]
+fn slow_links() -> Result {
+    passes("slow-links", &["kept"]).map(drop)
 }
 
 #[test]

@@ -1,24 +1,22 @@
 //! Minions that lose their masters, in the ways that users of Salt have reported.
 
-use std::fs::{self, File};
-use std::net::{Ipv4Addr, TcpListener};
-use std::path::Path;
-use std::process::Command;
-use std::time::{Duration, UNIX_EPOCH};
+use std::fs;
+use std::net::TcpListener;
 
 use brine_lab::{Condition, Network, Rule, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::Value;
 
 use crate::Result;
-use crate::lab::{Lab, bus_pid, logins, wait_for_words};
-
-/// Lets one process have a hosts file of its own.
-const NSS_WRAPPER: &str = "libnss_wrapper.so";
+use crate::lab::{Lab, bus_pid, column, logins, use_hosts, wait_for_words, write_hosts};
 
 /// Accepted minions at one master. They share a key, as making many takes long.
 fn crowd(size: usize, options: &str) -> Result<(Lab, Vec<String>)> {
-    let mut lab = Lab::start(1, &[])?;
+    crowd_at(Lab::start(1, &[])?, size, options)
+}
+
+fn crowd_at(mut lab: Lab, size: usize, options: &str) -> Result<(Lab, Vec<String>)> {
     let ids: Vec<_> = (0..size).map(|n| format!("m{n}")).collect();
     lab.start_minions(&[&ids[0]], options)?;
     let key = lab.minions[0].pki_dir().join("minion.pem");
@@ -40,11 +38,11 @@ fn ping(lab: &Lab, ids: &[String]) -> Result {
 
 #[test]
 fn a_minion_whose_link_drops_bytes_moves_after_three_heartbeats() -> Result {
-    let (mut lab, mut network) = (Lab::empty()?, Network::new()?);
+    let (mut lab, mut network) = (Lab::empty()?, Network::of_relays()?);
     network.add_cluster(&mut lab, 3, "heartbeat_interval: 1\n")?;
     lab.masters.iter_mut().try_for_each(|one| one.start())?;
     (0..3).try_for_each(|master| lab.wait_for_keys(master, "minions", 0))?;
-    lab.add_minion("web1", Network::FRONT, "")?.start()?;
+    lab.add_minion("web1", network.front(0), "")?.start()?;
     lab.wait_for_keys(0, "minions_pre", 1)?;
     lab.key(0, &["-A"])?;
     lab.ping(0, &["web1"])?;
@@ -53,7 +51,7 @@ fn a_minion_whose_link_drops_bytes_moves_after_three_heartbeats() -> Result {
     let at = |master| {
         said.rfind(&format!(
             "logged in at {}:",
-            lab.address(Network::FRONT + master)
+            lab.address(network.front(master))
         ))
     };
     let attached = (0..3).max_by_key(|master| at(*master)).unwrap();
@@ -61,7 +59,7 @@ fn a_minion_whose_link_drops_bytes_moves_after_three_heartbeats() -> Result {
         near: vec![lab.minions[0].dir.clone()],
         far: vec![lab.masters[attached].dir.clone()],
         condition: Condition::Silence,
-    });
+    })?;
     // Its master is healthy, and sends the job into the void first.
     lab.ping(attached, &["web1"])?;
     let news = lab.minions[0].console().split_off(said.len());
@@ -100,29 +98,13 @@ fn minions_outlast_their_longest_pause_and_come_back_spread_out() -> Result {
 
 #[test]
 fn a_minion_follows_its_masters_name_to_a_new_address() -> Result {
-    fn point(hosts: &Path, address: Ipv4Addr) -> Result {
-        let staged = hosts.with_extension("new");
-        fs::write(&staged, format!("{address} master.brine.test\n"))?;
-        // The file is read again only if its time differs by whole seconds.
-        let time = UNIX_EPOCH + Duration::from_secs(address.to_bits().into());
-        File::open(&staged)?.set_modified(time)?;
-        Ok(fs::rename(staged, hosts)?)
-    }
-    let loaded = Command::new("true")
-        .env("LD_PRELOAD", NSS_WRAPPER)
-        .output()?;
-    assert!(loaded.stderr.is_empty(), "install libnss-wrapper");
-
     let mut lab = Lab::empty()?;
     let (hosts, moved) = (lab.file("hosts"), lab.address(7));
-    point(&hosts, lab.address(0))?;
+    write_hosts(&hosts, &[lab.address(0)])?;
     lab.add_master("")?.start()?;
     let minion = lab.add_minion("web1", 0, "acceptance_wait_time: 0.5\n")?;
-    minion.configure("master: master.brine.test\n")?;
-    minion.env = vec![
-        ("LD_PRELOAD", NSS_WRAPPER.into()),
-        ("NSS_WRAPPER_HOSTS", hosts.clone().into()),
-    ];
+    minion.configure("master: master1.brine.test\n")?;
+    use_hosts(minion, &hosts)?;
     minion.start()?;
     lab.wait_for_keys(0, "minions_pre", 1)?;
     lab.key(0, &["-A"])?;
@@ -131,9 +113,62 @@ fn a_minion_follows_its_masters_name_to_a_new_address() -> Result {
     lab.masters[0].configure(&format!("interface: {moved}\n"))?;
     lab.masters[0].start()?;
     wait_for_words(&lab.minions[0], "cannot log in")?;
-    point(&hosts, moved)?;
+    write_hosts(&hosts, &[moved])?;
     wait_for_words(&lab.minions[0], &format!("logged in at {moved}:"))?;
     lab.ping(0, &["web1"])
+}
+
+#[test]
+fn masters_that_are_listed_by_name_find_each_other_at_new_addresses() -> Result {
+    let mut lab = Lab::empty()?;
+    let hosts = lab.file("hosts");
+    let options = format!(
+        "cluster_id: named\ncluster_secret: {}\ncluster_peers: [{}]\n",
+        "0123456789abcdef".repeat(4),
+        "master1.brine.test, master2.brine.test, master3.brine.test"
+    );
+    for _ in 0..3 {
+        use_hosts(lab.add_master(&options)?, &hosts)?;
+    }
+    for first in [0, 10] {
+        let addresses = [0, 1, 2].map(|master| lab.address(first + master));
+        lab.masters.iter_mut().for_each(|master| master.kill());
+        write_hosts(&hosts, &addresses)?;
+        for (master, address) in lab.masters.iter_mut().zip(addresses) {
+            master.configure(&format!("interface: {address}\n"))?;
+            master.start()?;
+        }
+        wait_until("every master to be a voter at its address", || {
+            let status = lab.masters[0].status();
+            let is_voter = |row: &Value| row["reachable"] == true && row["role"] != "learner";
+            let rows = status["masters"].as_array().into_iter().flatten();
+            let is_new = |row: &&Value| addresses.iter().any(|at| row["address"] == at.to_string());
+            rows.filter(is_new).filter(|row| is_voter(row)).count() == 3
+        })?;
+        (0..3).try_for_each(|master| lab.key(master, &["--rotate"]).map(drop))?;
+    }
+    assert_eq!(lab.epoch(2), 7);
+    Ok(())
+}
+
+#[test]
+fn minions_spread_to_a_master_that_joins() -> Result {
+    const MINIONS: u64 = 24;
+    let lab = Lab::start_with(1, "heartbeat_interval: 1\n", &[])?;
+    let both = format!("master: [{}, {}]\n", lab.address(0), lab.address(1));
+    let (mut lab, ids) = crowd_at(lab, MINIONS as usize, "acceptance_wait_time: 0.5\n")?;
+    for minion in &mut lab.minions {
+        minion.configure(&both)?;
+        minion.start()?;
+    }
+    ping(&lab, &ids)?;
+    let options = lab.cluster_options(2);
+    lab.add_master(&options)?.start()?;
+    wait_until("a quarter of the minions to move", || {
+        let counts = column(&lab.masters[0].status(), "minions_connected");
+        (0..2).all(|master| counts[master].as_u64() >= Some(MINIONS / 4))
+    })?;
+    ping(&lab, &ids)
 }
 
 #[test]

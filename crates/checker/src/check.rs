@@ -7,7 +7,7 @@ mod service;
 
 use serde::{Deserialize, Serialize};
 
-use crate::History;
+use crate::{History, Time};
 
 /// The promises of the design, and then those of its operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,7 @@ pub enum Promise {
     Accounted,
     Kept,
     Confined,
+    Live,
     Upgradable,
     Recovers,
     SameState,
@@ -33,7 +34,7 @@ type Judge = fn(&History, &mut Check);
 
 /// Each promise's name, what its check counts, and the check.
 #[rustfmt::skip]
-const CHECKS: [(Promise, &str, &str, Judge); 14] = [
+const CHECKS: [(Promise, &str, &str, Judge); 15] = [
     (Promise::Durable, "Durable", "changes reported as done before a fault", ledger::durable),
     (Promise::Linearizable, "Linearizable", "answers of brine-key", keys::linearizable),
     (Promise::AnyMaster, "Any master", "logins at a chosen master", |_, _| {}),
@@ -43,6 +44,7 @@ const CHECKS: [(Promise, &str, &str, Judge); 14] = [
     (Promise::Accounted, "Accounted", "outcomes", jobs::accounted),
     (Promise::Kept, "Kept", "jobs looked up after a fault", jobs::kept),
     (Promise::Confined, "Confined", "jobs that left a minion out", jobs::confined),
+    (Promise::Live, "Live", "services that a master owed through a fault", service::live),
     (Promise::Upgradable, "Upgradable", "checks of mixed releases", |_, _| {}),
     (Promise::Recovers, "Recovers", "returns to service", |_, _| {}),
     (Promise::SameState, "Same state", "comparisons of the masters", ledger::same_state),
@@ -78,10 +80,13 @@ pub struct Check {
     pub examined: usize,
     pub unit: &'static str,
     pub violations: Vec<String>,
+    /// When each of them showed.
+    pub violated_at: Vec<Time>,
 }
 
 impl Check {
-    fn violate(&mut self, how: String) {
+    fn violate(&mut self, at: Time, how: String) {
+        self.violated_at.push(at);
         self.violations.push(how);
     }
 }
@@ -95,12 +100,16 @@ pub(crate) fn all(history: &History) -> Vec<Check> {
             examined: 0,
             unit,
             violations: Vec::new(),
+            violated_at: Vec::new(),
         };
         judge(history, &mut check);
         for probe in history.probes.iter().filter(|one| one.promise == promise) {
             check.examined += 1;
             if let Some(failure) = &probe.failure {
-                check.violate(format!("{} ({}): {failure}", probe.what, probe.start));
+                check.violate(
+                    probe.end,
+                    format!("{} ({}): {failure}", probe.what, probe.start),
+                );
             }
         }
         if !check.violations.is_empty() {

@@ -13,6 +13,9 @@ use crate::{Act, Command, Job, Promise};
 pub struct Time(pub u64);
 
 impl Time {
+    /// The end of a fault that still lasts.
+    pub const NEVER: Self = Self(u64::MAX);
+
     pub fn seconds(self) -> f64 {
         self.0 as f64 / 1e6
     }
@@ -50,6 +53,10 @@ pub struct History {
     pub churned: Vec<String>,
     /// In order of their ends.
     pub commands: Vec<Command>,
+    /// Commands that only find out whether each master serves. Live is judged while they run.
+    pub looks: Vec<Command>,
+    /// When the machine that ran the drill had kept the drill itself waiting.
+    pub stalls: Vec<Time>,
     pub runs: Vec<Run>,
     pub logins: Vec<Login>,
     pub faults: Vec<Fault>,
@@ -98,8 +105,23 @@ pub struct Fault {
     pub what: String,
     /// The masters, minions and syndics that it struck.
     pub victims: Vec<String>,
+    pub harm: Harm,
     pub start: Time,
     pub end: Time,
+}
+
+/// What a fault excuses. All that it leaves is owed service.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Harm {
+    /// It excuses nothing, as with a slow link or disk.
+    Hinders,
+    /// Its victims do not run.
+    Disables,
+    /// Its victims do not run, and then are no members until they have joined again.
+    Erases,
+    /// These pairs of daemons do not reach each other, in at least one direction or packet size.
+    Cuts(Vec<(String, String)>),
 }
 
 impl Fault {

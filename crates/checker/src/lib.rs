@@ -7,6 +7,7 @@ mod check;
 mod command;
 mod history;
 mod linearize;
+mod live;
 mod model;
 mod page;
 mod recovery;
@@ -17,8 +18,9 @@ mod tests;
 pub use self::check::{Check, Promise, Standing};
 pub use self::command::{Act, Change, Command, Effect, Found, Job, Outcome, Outcomes, Published};
 pub use self::history::{
-    Event, Expectation, Fault, History, Login, Probe, Run, Sample, Span, Time,
+    Event, Expectation, Fault, Harm, History, Login, Probe, Run, Sample, Span, Time,
 };
+pub use self::live::Waits;
 pub use self::model::{Action, KeyState};
 pub use self::recovery::Recovery;
 pub use self::report::Report;

@@ -4,12 +4,24 @@
 //! just-in-time linearization). Keys are judged one by one, as linearizability is compositional.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use crate::KeyState;
 use crate::model::{States, Step};
+use crate::{KeyState, Time};
+
+pub(crate) struct Misfit {
+    pub(crate) at: Time,
+    why: String,
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.why)
+    }
+}
 
 /// The first step that no order explains.
-pub(crate) fn first_misfit(initial: KeyState, steps: &[Step]) -> Option<String> {
+pub(crate) fn first_misfit(initial: KeyState, steps: &[Step]) -> Option<Misfit> {
     // At equal times a start comes first, so that the two commands count as concurrent.
     let mut moments = Vec::new();
     for (index, step) in steps.iter().enumerate() {
@@ -27,7 +39,7 @@ pub(crate) fn first_misfit(initial: KeyState, steps: &[Step]) -> Option<String> 
         open: Vec::new(),
         spare: Vec::new(),
     }];
-    for (_, is_end, index) in moments {
+    for (at, is_end, index) in moments {
         if !is_end {
             search.begin(index, &mut worlds);
             continue;
@@ -37,11 +49,12 @@ pub(crate) fn first_misfit(initial: KeyState, steps: &[Step]) -> Option<String> 
         worlds.retain(|world| !world.open.contains(&index));
         if worlds.is_empty() {
             let Step { command, needs, .. } = steps[index];
-            return Some(format!(
+            let why = format!(
                 "{command} needs the key to be {needs}, but in every order of the commands so far \
                  it is {}",
                 States::of(&possible)
-            ));
+            );
+            return Some(Misfit { at, why });
         }
     }
     None

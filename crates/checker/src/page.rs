@@ -28,6 +28,7 @@ pub(crate) fn render(report: &Report) -> String {
 <table><tr><th>Promise<th>Verdict<th>Evidence</tr>
 {checks}</table>
 <h2>Recovery</h2>
+<p>{waits}</p>
 <p class="note">The first two times count from the start of a fault, the last from its end.
 Two figures are the median and the worst.</p>
 <table><tr><th>Faults<th>{keys}<th>{jobs}<th>{whole}</tr>
@@ -40,7 +41,8 @@ Two figures are the median and the worst.</p>
 "#,
         class = if report.passed { "held" } else { "violated" },
         summary = escape(&report.summary()),
-        timeline = timeline::render(&report.history),
+        timeline = timeline::render(&report.history, &report.checks),
+        waits = report.waits().unwrap_or_default(),
         checks = checks(report),
         by_kind = by_kind.collect::<String>(),
         faults = report.recoveries.iter().map(fault).collect::<String>(),

@@ -52,7 +52,7 @@ impl Recovery {
     }
 }
 
-fn had_quorum(command: &Command) -> bool {
+pub(crate) fn had_quorum(command: &Command) -> bool {
     match &command.act {
         Act::List(keys) => keys.is_some(),
         Act::Change(change) => !matches!(change.effect, Effect::Never | Effect::Unknown),

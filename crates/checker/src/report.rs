@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::{Check, History, Promise, Recovery, Standing, Time, check, page};
+use crate::{Check, History, Promise, Recovery, Standing, Time, Waits, check, page};
 
 /// How many violations of one promise are printed. The JSON has them all.
 pub(crate) const SHOWN: usize = 5;
@@ -14,6 +14,7 @@ pub struct Report {
     pub passed: bool,
     pub checks: Vec<Check>,
     pub recoveries: Vec<Recovery>,
+    pub longest_waits: Option<Waits>,
     pub history: History,
 }
 
@@ -28,6 +29,7 @@ impl Report {
             passed: history.broke_off.is_none() && !is_violated(&checks),
             checks,
             recoveries: history.faults.iter().map(recover).collect(),
+            longest_waits: Waits::longest(&history),
             history,
         }
     }
@@ -64,7 +66,19 @@ impl Report {
         for (kind, [keys, jobs, whole]) in self.recovery_by_kind() {
             text += &format!("  {kind:<22} {keys:<18} {jobs:<18} {whole}\n");
         }
+        text.extend(self.waits().map(|waits| format!("\n  {waits}\n")));
         format!("{text}\n{}: {}\n", self.verdict(), self.summary())
+    }
+
+    pub(crate) fn waits(&self) -> Option<String> {
+        let Waits {
+            keys,
+            jobs,
+            minions,
+        } = self.longest_waits?;
+        Some(format!(
+            "Longest waits in a connected majority: {keys} for keys, {jobs} for jobs, {minions} for a minion"
+        ))
     }
 
     pub(crate) fn verdict(&self) -> &'static str {

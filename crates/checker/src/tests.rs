@@ -1,6 +1,7 @@
 //! The checker is shown to fail on each kind of wrong history, and to pass right ones.
 
 mod generated;
+mod live;
 mod wrong;
 
 use crate::*;

@@ -22,6 +22,8 @@ pub struct Daemon {
     pub dir: PathBuf,
     /// Variables for its process and its commands.
     pub env: Vec<(&'static str, OsString)>,
+    /// The file of the network namespace in which its process runs, unless that is the lab's own.
+    pub(crate) namespace: Option<PathBuf>,
     /// `master`, `minion`, `syndic` or `api`.
     kind: &'static str,
     programs: PathBuf,
@@ -72,6 +74,7 @@ impl Daemon {
             name: name.to_owned(),
             dir,
             env: Vec::new(),
+            namespace: None,
             kind,
             programs: programs.to_owned(),
             process: None,
@@ -93,6 +96,7 @@ impl Daemon {
             name: format!("{}-{kind}", self.name),
             dir: self.dir.clone(),
             env: self.env.clone(),
+            namespace: self.namespace.clone(),
             kind,
             programs: self.programs.clone(),
             process: None,
@@ -139,7 +143,17 @@ impl Daemon {
             .append(true)
             .create(true)
             .open(self.console_file())?;
-        let mut command = self.command(&format!("brine-{}", self.kind), &[]);
+        let program = self.programs.join(format!("brine-{}", self.kind));
+        let mut command = match &self.namespace {
+            Some(namespace) => {
+                let mut entry = Command::new("nsenter");
+                entry
+                    .arg(format!("--net={}", namespace.display()))
+                    .arg(program);
+                self.prepare(entry, &[])
+            }
+            None => self.prepare(Command::new(program), &[]),
+        };
         command
             .stdout(console.try_clone()?)
             .stderr(console)
@@ -208,9 +222,13 @@ impl Daemon {
 
     /// One of Brine's programs, with this daemon's config folder.
     pub fn command(&self, program: &str, args: &[&str]) -> Command {
-        let mut command = Command::new(self.programs.join(program));
+        self.prepare(Command::new(self.programs.join(program)), args)
+    }
+
+    fn prepare(&self, mut command: Command, args: &[&str]) -> Command {
         command.arg("-c").arg(&self.dir).args(args);
         command
+            .env_remove("SUDO_USER")
             .envs(self.env.iter().cloned())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())

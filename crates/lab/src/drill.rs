@@ -8,6 +8,8 @@ mod chaos;
 mod daemons;
 mod faults;
 mod final_checks;
+mod links;
+mod looks;
 mod operator;
 mod releases;
 mod rounds;
@@ -22,12 +24,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use brine_checker::Report;
-use clap::builder::PossibleValuesParser;
-use clap::{ArgGroup, Args};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Args, ValueEnum};
 
 use self::catalog::{DRILLS, Drill};
+use self::daemons::Layout;
 use self::releases::Programs;
 use self::testbed::Testbed;
+use crate::Network;
 use crate::disk::Disk;
 use crate::wait::check_interrupt;
 
@@ -50,6 +54,13 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// What carries the daemons' connections
+    #[arg(long, value_enum, default_value_t = Medium::Relay)]
+    network: Medium,
+    /// The masters of the chaos drill [default: 3 with an odd seed, and 5 with an even one]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = PossibleValuesParser::new(["3", "5"]).try_map(|n| n.parse::<usize>()))]
+    masters: Option<usize>,
     /// Make the disks ignore every sync, to see that a power cut then fails the drill
     #[arg(long)]
     ignore_syncs: bool,
@@ -58,9 +69,17 @@ pub(crate) struct Options {
     old: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Medium {
+    /// TCP relays on loopback
+    Relay,
+    /// Network namespaces, nftables and tc, which need root
+    Kernel,
+}
+
 pub(crate) fn run(programs: &Path, options: &Options) -> anyhow::Result<()> {
     if options.list {
-        let line = |drill: &Drill| format!("{:<16} {}", drill.name, drill.about);
+        let line = |drill: &Drill| format!("{:<17} {}", drill.name, drill.about);
         return DRILLS.iter().try_for_each(|drill| say(&line(drill)));
     }
     let seed = (options.seed).unwrap_or_else(|| rand::random_range(0..1_000_000));
@@ -73,6 +92,12 @@ pub(crate) fn run(programs: &Path, options: &Options) -> anyhow::Result<()> {
     let both = both.transpose()?;
     let is_chosen = |drill: &&Drill| options.all || options.name.as_deref() == Some(drill.name);
     for drill in DRILLS.iter().filter(is_chosen) {
+        if drill.layout.needs_delay && options.network == Medium::Kernel {
+            let why = "it needs delays, which only --network relay has";
+            anyhow::ensure!(options.all, "cannot run {}, as {why}", drill.name);
+            say(&format!("# {} is left out, as {why}", drill.name))?;
+            continue;
+        }
         let programs = match (&both, drill.layout.starts_old) {
             (Some(both), true) => both.clone(),
             (None, true) => {
@@ -111,11 +136,28 @@ fn perform(
         !(is_named && options.rounds > 1 && drill.layout.starts_old),
         "the upgrade drill has one round, as a cluster's level cannot be lowered again"
     );
+    anyhow::ensure!(
+        !(is_named && options.masters.is_some() && !drill.layout.has_any_size),
+        "--masters is for the chaos drill, and not for {}",
+        drill.name
+    );
+    let masters = match drill.layout.has_any_size {
+        true => (options.masters).unwrap_or(if seed.is_multiple_of(2) { 5 } else { 3 }),
+        false => drill.layout.masters,
+    };
+    let layout = Layout {
+        masters,
+        ..drill.layout
+    };
+    let network = match options.network {
+        Medium::Relay => Network::of_relays()?,
+        Medium::Kernel => Network::of_kernel()?,
+    };
     say(&format!("# {}, seed {seed}: {}", drill.name, drill.about))?;
     // Fail now if the reports cannot be written, and not after an hour of faults.
     tempfile::tempfile_in(".").context("cannot write reports into the current folder")?;
     let folder = tempfile::Builder::new().prefix("brine-drill-").tempdir()?;
-    let mut testbed = match Testbed::set_up(programs, folder.path(), &drill.layout, seed) {
+    let mut testbed = match Testbed::set_up(programs, folder.path(), &layout, network, seed) {
         Ok(testbed) => testbed,
         Err(error) => {
             check_interrupt()?;

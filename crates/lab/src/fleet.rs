@@ -14,7 +14,7 @@ pub struct Fleet {
     pub minions: Vec<Daemon>,
     programs: PathBuf,
     root: PathBuf,
-    subnet: [u8; 2],
+    subnet: [u8; 3],
     secret: String,
 }
 
@@ -26,9 +26,15 @@ impl Fleet {
             minions: Vec::new(),
             programs: programs.to_owned(),
             root: root.to_owned(),
-            subnet: [rand::random_range(1..=254), rand::random()],
+            subnet: [127, rand::random_range(1..=254), rand::random()],
             secret: hex::encode(rand::random::<[u8; 32]>()),
         }
+    }
+
+    /// For daemons in network namespaces, whose addresses are `10.x.y.0/24`.
+    pub(crate) fn off_loopback(mut self) -> Self {
+        self.subnet[0] = 10;
+        self
     }
 
     /// Daemons that are added from now on take their programs from this folder.
@@ -38,7 +44,8 @@ impl Fleet {
 
     /// The address of the master at this index, or a spare one of the fleet's.
     pub fn address(&self, master: usize) -> Ipv4Addr {
-        Ipv4Addr::new(127, self.subnet[0], self.subnet[1], master as u8 + 1)
+        let [a, b, c] = self.subnet;
+        Ipv4Addr::new(a, b, c, master as u8 + 1)
     }
 
     /// The three lines that make a cluster of the first `size` masters.

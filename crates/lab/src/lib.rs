@@ -23,7 +23,7 @@ use clap::{Parser, Subcommand};
 
 pub use self::daemon::{Daemon, Ran};
 pub use self::fleet::Fleet;
-pub use self::network::{Condition, Network, Rule};
+pub use self::network::{Condition, Line, Network, Rule};
 pub use self::wait::{wait_for, wait_until};
 
 /// `EX_USAGE`, as in every Brine command.

@@ -1,28 +1,31 @@
-//! A network between daemons that can be slowed and cut, without root.
+//! A network between daemons that can be slowed and cut: by relays on loopback, which need no root,
+//! or by the kernel.
 //!
-//! A relay on another loopback address stands in front of each master. A host is a config folder,
-//! so a master's commands and its syndic share its fate.
+//! A host is a config folder, so a master's commands and its syndic share its fate.
 
 mod callers;
+mod filter;
+mod kernel;
+mod passage;
 mod relay;
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
-use tokio::net::TcpListener;
-use tokio::runtime::{Builder, Runtime};
-use tokio::sync::watch;
-
-use self::callers::Callers;
-use self::relay::Relay;
+use self::kernel::Kernel;
+use self::relay::Relays;
 use crate::{Daemon, Fleet};
 
 /// `publish_port`, `ret_port` and `cluster_pool_port`.
 const PORTS: [u16; 3] = [4505, 4506, 4520];
+
+/// The most bytes of a packet that passes where large ones are lost.
+const SMALL_PACKET: usize = 1200;
+
+/// The relay of the master at index `n` has the fleet's address `FRONT + n`.
+const FRONT: usize = 100;
 
 /// What stands between any of the hosts `near` and any of the hosts `far`.
 #[derive(Clone, Debug)]
@@ -34,143 +37,157 @@ pub struct Rule {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
-    /// In each direction.
-    Delay(Duration),
+    Slow(Line),
     /// Nothing arrives, not even a hang-up. As with TCP, it does once the cut has healed.
     Silence,
     /// As `Silence`, but only for what `near` sends.
     OneWay,
     /// As `Silence`, but only for the connections that `near` opens.
     Firewall,
+    /// As `Silence`, but only for large packets, as on a path with a wrong MTU.
+    LosesLarge,
     Reset,
 }
 
-/// What the rules make of one connection.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Passage {
-    delay: Duration,
-    holds_requests: bool,
-    holds_answers: bool,
-    is_reset: bool,
+/// What each direction between two hosts is like.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Line {
+    pub delay: Duration,
+    pub kbits_per_second: Option<u32>,
+    pub loss_percent: u32,
+}
+
+impl Line {
+    pub const fn delayed(delay: Duration) -> Self {
+        Self {
+            delay,
+            kbits_per_second: None,
+            loss_percent: 0,
+        }
+    }
+
+    /// The worst line between masters, or between tiers, that Brine is made for.
+    pub const DISTANT: Self = Self {
+        delay: Duration::from_millis(150),
+        kbits_per_second: Some(1000),
+        loss_percent: 2,
+    };
+
+    /// The same for a minion.
+    pub const THIN: Self = Self {
+        kbits_per_second: Some(128),
+        ..Self::delayed(Duration::ZERO)
+    };
 }
 
 type Rules = BTreeMap<usize, Rule>;
 
-impl Passage {
-    fn between(caller: &Path, server: &Path, rules: &Rules) -> Self {
-        let mut passage = Self::default();
-        for rule in rules.values() {
-            let has = |hosts: &[PathBuf], host| hosts.iter().any(|one| one == host);
-            let outward = has(&rule.near, caller) && has(&rule.far, server);
-            let inward = has(&rule.far, caller) && has(&rule.near, server);
-            let (requests, answers) = match rule.condition {
-                _ if caller == server || !(outward || inward) => continue,
-                Condition::Delay(delay) => {
-                    passage.delay += delay;
-                    continue;
-                }
-                Condition::Reset => {
-                    passage.is_reset = true;
-                    continue;
-                }
-                Condition::Silence => (true, true),
-                Condition::OneWay => (outward, inward),
-                Condition::Firewall => (outward, outward),
-            };
-            passage.holds_requests |= requests;
-            passage.holds_answers |= answers;
-        }
-        passage
-    }
+enum Medium {
+    Relays(Relays),
+    Kernel(Kernel),
 }
 
-/// The relays of one fleet. They end when it is dropped.
+/// The network of one fleet and its branches. It ends when it is dropped.
 pub struct Network {
-    runtime: Runtime,
-    rules: watch::Sender<Rules>,
+    medium: Medium,
+    rules: Rules,
     rules_made: usize,
-    callers: Arc<Callers>,
 }
 
 impl Network {
-    /// The relay of the master at index `n` has the fleet's address `FRONT + n`.
-    pub const FRONT: usize = 100;
-
-    pub fn new() -> anyhow::Result<Self> {
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build();
-        Ok(Self {
-            runtime: runtime.context("cannot start the relays")?,
-            rules: watch::Sender::default(),
-            rules_made: 0,
-            callers: Arc::default(),
-        })
+    pub fn of_relays() -> anyhow::Result<Self> {
+        Ok(Self::on(Medium::Relays(Relays::new()?)))
     }
 
-    /// Configures a cluster whose masters are reached only through relays, and leaves starting
-    /// it to the caller.
-    pub fn add_cluster(&self, fleet: &mut Fleet, size: usize, options: &str) -> anyhow::Result<()> {
-        let fronts: Vec<_> = (0..size).map(|n| fleet.address(Self::FRONT + n)).collect();
+    /// Gives each host a network namespace. That needs root, `ip`, `tc` and `nft`.
+    pub fn of_kernel() -> anyhow::Result<Self> {
+        Ok(Self::on(Medium::Kernel(Kernel::new()?)))
+    }
+
+    fn on(medium: Medium) -> Self {
+        Self {
+            medium,
+            rules: Rules::new(),
+            rules_made: 0,
+        }
+    }
+
+    /// An empty fleet, with addresses that suit this network.
+    pub(crate) fn fleet(&self, programs: &Path, root: &Path) -> Fleet {
+        let fleet = Fleet::new(programs, root);
+        match self.medium {
+            Medium::Relays(_) => fleet,
+            Medium::Kernel(_) => fleet.off_loopback(),
+        }
+    }
+
+    /// The index of the fleet's address at which others reach a master of [`Self::add_cluster`].
+    pub fn front(&self, master: usize) -> usize {
+        match self.medium {
+            Medium::Relays(_) => FRONT + master,
+            Medium::Kernel(_) => master,
+        }
+    }
+
+    /// Not every kernel has netem, so the kernel's network does without it.
+    pub(crate) fn can_delay(&self) -> bool {
+        matches!(self.medium, Medium::Relays(_))
+    }
+
+    /// Configures a cluster whose masters are reached only through this network, and leaves
+    /// starting it to the caller.
+    pub fn add_cluster(
+        &mut self,
+        fleet: &mut Fleet,
+        size: usize,
+        options: &str,
+    ) -> anyhow::Result<()> {
+        let fronts = Vec::from_iter((0..size).map(|master| fleet.address(self.front(master))));
         let cluster = fleet.options_for_peers(&fronts);
         for (index, front) in fronts.iter().enumerate() {
             let back = fleet.address(index);
             let master =
                 fleet.add_master(&format!("{cluster}cluster_address: {front}\n{options}"))?;
-            self.relay(master, *front, back)?;
+            match &mut self.medium {
+                Medium::Relays(relays) => relays.stand_before(&master.dir, *front, back)?,
+                Medium::Kernel(kernel) => kernel.plug_in(master, Some(back))?,
+            }
         }
         Ok(())
     }
 
-    fn relay(&self, master: &Daemon, front: Ipv4Addr, back: Ipv4Addr) -> anyhow::Result<()> {
-        for port in PORTS {
-            let listener = self.runtime.block_on(TcpListener::bind((front, port)));
-            let listener = listener.with_context(|| format!("cannot listen on {front}:{port}"))?;
-            let relay = Relay {
-                host: master.dir.clone(),
-                target: SocketAddr::from((back, port)),
-                rules: self.rules.subscribe(),
-                callers: self.callers.clone(),
-            };
-            self.runtime.spawn(relay.serve(listener));
+    /// Connects any other daemon, before it starts. A minion has no `address`.
+    pub(crate) fn plug_in(
+        &mut self,
+        daemon: &mut Daemon,
+        address: Option<Ipv4Addr>,
+    ) -> anyhow::Result<()> {
+        match &mut self.medium {
+            Medium::Relays(_) => Ok(()),
+            Medium::Kernel(kernel) => kernel.plug_in(daemon, address),
         }
-        Ok(())
     }
 
     /// Returns the number by which to lift it.
-    pub fn impose(&mut self, rule: Rule) -> usize {
+    pub fn impose(&mut self, rule: Rule) -> anyhow::Result<usize> {
         self.rules_made += 1;
-        self.rules
-            .send_modify(|rules| drop(rules.insert(self.rules_made, rule)));
-        self.rules_made
+        self.rules.insert(self.rules_made, rule);
+        self.apply()?;
+        Ok(self.rules_made)
     }
 
-    pub fn lift(&self, rule: usize) {
-        self.rules.send_modify(|rules| drop(rules.remove(&rule)));
+    pub fn lift(&mut self, rule: usize) -> anyhow::Result<()> {
+        self.rules.remove(&rule);
+        self.apply()
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_one_way_cut_follows_the_bytes_and_a_firewall_the_caller() {
-        let held = |condition, caller: &str, server: &str| {
-            let rule = Rule {
-                near: vec!["a".into()],
-                far: vec!["b".into()],
-                condition,
-            };
-            let passage = Passage::between(caller.as_ref(), server.as_ref(), &[(1, rule)].into());
-            (passage.holds_requests, passage.holds_answers)
-        };
-        assert_eq!(held(Condition::Silence, "b", "a"), (true, true));
-        assert_eq!(held(Condition::Silence, "c", "a"), (false, false));
-        assert_eq!(held(Condition::OneWay, "a", "b"), (true, false));
-        assert_eq!(held(Condition::OneWay, "b", "a"), (false, true));
-        assert_eq!(held(Condition::Firewall, "a", "b"), (true, true));
-        assert_eq!(held(Condition::Firewall, "b", "a"), (false, false));
+    fn apply(&self) -> anyhow::Result<()> {
+        match &self.medium {
+            Medium::Relays(relays) => {
+                relays.apply(&self.rules);
+                Ok(())
+            }
+            Medium::Kernel(kernel) => kernel.apply(&self.rules),
+        }
     }
 }

@@ -67,7 +67,10 @@ pub(super) fn once(history: &History, check: &mut Check) {
     for record in JobRecord::all(history).values() {
         let JobRecord { command, job, .. } = record;
         for (minion, starts) in record.starts.iter().filter(|one| *one.1 > 1) {
-            check.violate(format!("{minion} started {command} {starts} times"));
+            check.violate(
+                command.end,
+                format!("{minion} started {command} {starts} times"),
+            );
         }
         let Some((_, outcomes)) = record.final_lookup(history) else {
             continue;
@@ -76,7 +79,7 @@ pub(super) fn once(history: &History, check: &mut Check) {
         for minion in history.steady.iter().filter(|id| job.may_target(id)) {
             let is_excused = outcomes.get(minion) == Some(&Outcome::Interrupted);
             if is_due && job.deadline > history.end && !record.has_run(minion) && !is_excused {
-                check.violate(format!(
+                check.violate(history.end, format!(
                     "{minion} was reachable before the deadline of {command}, and never started it"
                 ));
             }
@@ -89,13 +92,19 @@ pub(super) fn accounted(history: &History, check: &mut Check) {
     for record in JobRecord::all(history).values() {
         let JobRecord { command, job, .. } = *record;
         if job.published == Published::No && !record.starts.is_empty() {
-            check.violate(format!("{command} was reported as not sent, and ran"));
+            check.violate(
+                command.end,
+                format!("{command} was reported as not sent, and ran"),
+            );
         }
         for (account, outcomes) in record.accounts() {
             check.examined += outcomes.len();
             for (minion, outcome) in outcomes {
                 if let Some(flaw) = contradiction(history, record, account, minion, outcome) {
-                    check.violate(format!("{account} calls {minion} {outcome:?}, but {flaw}"));
+                    check.violate(
+                        account.end,
+                        format!("{account} calls {minion} {outcome:?}, but {flaw}"),
+                    );
                 }
             }
         }
@@ -103,9 +112,10 @@ pub(super) fn accounted(history: &History, check: &mut Check) {
             for minion in history.steady.iter().filter(|id| record.has_run(id)) {
                 let outcome = outcomes.get(minion);
                 if !matches!(outcome, Some(Outcome::Returned(_) | Outcome::Interrupted)) {
-                    check.violate(format!(
-                        "{minion} ran {command}, and in the end {lookup} says {outcome:?}"
-                    ));
+                    check.violate(
+                        lookup.end,
+                        format!("{minion} ran {command}, and in the end {lookup} says {outcome:?}"),
+                    );
                 }
             }
         }
@@ -115,7 +125,10 @@ pub(super) fn accounted(history: &History, check: &mut Check) {
         };
         let due = job.targets.as_ref().unwrap_or(&history.steady);
         for minion in due.iter().filter(|id| !outcomes.contains_key(*id)) {
-            check.violate(format!("{command} does not name its target {minion}"));
+            check.violate(
+                command.end,
+                format!("{command} does not name its target {minion}"),
+            );
         }
         // A job lists exactly the targets whose keys were accepted, so it counts as a read of each key.
         for key in history.churned.iter().filter(|id| job.may_target(id)) {
@@ -130,7 +143,10 @@ pub(super) fn accounted(history: &History, check: &mut Check) {
     for key in &history.churned {
         let steps = shown.remove(key.as_str()).unwrap_or_default();
         if let Some(misfit) = keys::misfit_with(history, key, steps) {
-            check.violate(format!("{key} is wrongly named or left out: {misfit}"));
+            check.violate(
+                misfit.at,
+                format!("{key} is wrongly named or left out: {misfit}"),
+            );
         }
     }
 }
@@ -167,7 +183,7 @@ pub(super) fn kept(history: &History, check: &mut Check) {
         let JobRecord { command, job, .. } = record;
         for (lookup, found) in &record.lookups {
             if **found == Found::NoSuchJob && job.published == Published::Yes {
-                check.violate(format!("{lookup} does not find {command}"));
+                check.violate(lookup.end, format!("{lookup} does not find {command}"));
             }
         }
         let Some((last, kept)) = record.final_lookup(history) else {
@@ -184,9 +200,10 @@ pub(super) fn kept(history: &History, check: &mut Check) {
                 if let Some(outcome @ Outcome::Returned(_)) = outcomes.get(minion)
                     && kept.get(minion) != Some(outcome)
                 {
-                    check.violate(format!(
-                        "{account} showed a return of {minion} that {last} lacks"
-                    ));
+                    check.violate(
+                        last.end,
+                        format!("{account} showed a return of {minion} that {last} lacks"),
+                    );
                 }
             }
         }
@@ -199,7 +216,10 @@ pub(super) fn confined(history: &History, check: &mut Check) {
         let known = records.get(&run.job);
         if !known.is_some_and(|record| record.job.may_target(&run.minion)) {
             let (minion, job) = (&run.minion, run.job);
-            check.violate(format!("{minion} ran job {job}, which was not for it"));
+            check.violate(
+                run.seen,
+                format!("{minion} ran job {job}, which was not for it"),
+            );
         }
     }
     for record in records.values().filter(|one| one.job.has_effects) {
@@ -212,7 +232,7 @@ pub(super) fn confined(history: &History, check: &mut Check) {
                 let own = Job::signature(job.number, minion);
                 let is_foreign = matches!(outcome, Outcome::Returned(said) if *said != own);
                 if is_foreign || !job.may_target(minion) {
-                    check.violate(format!(
+                    check.violate(account.end, format!(
                         "{account} has {outcome:?} for {minion}, which is not that minion's to say"
                     ));
                 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Check, ledger};
 use crate::KeyState::Accepted;
-use crate::linearize::first_misfit;
+use crate::linearize::{Misfit, first_misfit};
 use crate::model::{self, States, Step};
 use crate::{Act, Action, Change, Command, Effect, History, Published};
 
@@ -15,7 +15,7 @@ pub(super) fn linearizable(history: &History, check: &mut Check) {
         .filter(|id| !history.below.contains(id));
     for key in history.churned.iter().chain(own) {
         if let Some(misfit) = first_misfit(Accepted, &model::steps(&history.commands, key)) {
-            check.violate(format!("{key}: {misfit}"));
+            check.violate(misfit.at, format!("{key}: {misfit}"));
         }
     }
     rotations_are_in_order(history, check);
@@ -41,16 +41,22 @@ fn rotations_are_in_order(history: &History, check: &mut Check) {
         let latest = last_begun.filter(|known| known.start > before.start);
         let latest = *last_begun.insert(latest.unwrap_or(before));
         if lower == higher {
-            check.violate(format!("{before} and {after} gave the same epoch"));
+            check.violate(
+                after.end,
+                format!("{before} and {after} gave the same epoch"),
+            );
         } else if after.end < latest.start {
-            check.violate(format!("{latest} began after {after} had returned"));
+            check.violate(
+                latest.end,
+                format!("{latest} began after {after} had returned"),
+            );
         }
     }
 }
 
 /// Whether what jobs show of a key fits the order of its changes. A key that `brine-key` alone
 /// already contradicts is left to [`linearizable`].
-pub(super) fn misfit_with(history: &History, key: &str, shown: Vec<Step>) -> Option<String> {
+pub(super) fn misfit_with(history: &History, key: &str, shown: Vec<Step>) -> Option<Misfit> {
     let own = model::steps(&history.commands, key);
     let alone = first_misfit(Accepted, &own);
     first_misfit(Accepted, &[own, shown].concat()).filter(|_| alone.is_none())
@@ -73,7 +79,10 @@ pub(super) fn revoked(history: &History, check: &mut Check) {
             })
         });
         if let Some(misfit) = misfit_with(history, key, shown.collect()) {
-            check.violate(format!("{key} ran a job while it was revoked: {misfit}"));
+            check.violate(
+                misfit.at,
+                format!("{key} ran a job while it was revoked: {misfit}"),
+            );
         }
         if first_misfit(Accepted, &model::steps(&history.commands, key)).is_none() {
             check.examined += jobs_after_revocations(history, key);

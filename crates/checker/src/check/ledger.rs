@@ -18,7 +18,7 @@ pub(super) fn durable(history: &History, check: &mut Check) {
     let done: Vec<_> = history.commands.iter().filter(is_done).collect();
     for (master, ledger) in &history.ledgers {
         if let Some(loss) = first_loss(&done, ledger) {
-            check.violate(format!("the ledger of {master} lacks {loss}"));
+            check.violate(history.end, format!("the ledger of {master} lacks {loss}"));
         }
     }
     let last_fault = history.faults.iter().map(|fault| fault.start).max();
@@ -65,14 +65,18 @@ pub(super) fn same_state(history: &History, check: &mut Check) {
         return;
     };
     if let Err(flaw) = replay(longest) {
-        check.violate(format!("the ledger of {reference} is not legal: {flaw}"));
+        check.violate(
+            history.end,
+            format!("the ledger of {reference} is not legal: {flaw}"),
+        );
     }
     for (master, ledger) in history.ledgers.iter().filter(|one| one.0 != reference) {
         check.examined += 1;
         if let Some((own, other)) = ledger.iter().zip(longest).find(|(a, b)| a != b) {
-            check.violate(format!(
-                "{master} has {own:?} where {reference} has {other:?}"
-            ));
+            check.violate(
+                history.end,
+                format!("{master} has {own:?} where {reference} has {other:?}"),
+            );
         }
     }
 }
@@ -86,9 +90,10 @@ pub(super) fn listings_are_snapshots(history: &History, check: &mut Check) {
         if let Act::List(Some(keys)) = &command.act
             && !states.contains(keys)
         {
-            check.violate(format!(
-                "{command} shows a state that the ledger never had: {keys:?}"
-            ));
+            check.violate(
+                command.end,
+                format!("{command} shows a state that the ledger never had: {keys:?}"),
+            );
         }
     }
 }

@@ -1,9 +1,9 @@
-//! Faults, leaders, epochs, minions and commands on one axis of time, as SVG.
+//! Violations, faults, leaders, epochs, minions and commands on one axis of time, as SVG.
 
 use std::collections::BTreeMap;
 
 use super::escape;
-use crate::{Act, Fault, History, Sample, Time};
+use crate::{Act, Check, Fault, History, Sample, Time};
 
 const LABEL_WIDTH: u32 = 160;
 const LEAST_WIDTH: f64 = 1030.0;
@@ -20,7 +20,7 @@ const LEGEND: &str = r#"<p class="note"><i class="key fault"></i>fault, or faile
 <i class="key alone"></i>no quorum <i class="key answered"></i>answered command<br>
 A gap is a master that did not answer. Point at anything for its details.</p>"#;
 
-pub(super) fn render(history: &History) -> String {
+pub(super) fn render(history: &History, checks: &[Check]) -> String {
     let seconds = history.end.seconds().max(1.0);
     let scale = (LEAST_WIDTH / seconds).max(LEAST_SCALE);
     let mut chart = Chart {
@@ -29,6 +29,8 @@ pub(super) fn render(history: &History) -> String {
         labels: String::new(),
         shapes: String::new(),
     };
+    let violated = checks.iter().filter(|check| !check.violations.is_empty());
+    violated.for_each(|check| chart.violations(check));
     chart.faults(&history.faults);
     for master in &history.masters {
         chart.roles(master, history);
@@ -103,6 +105,25 @@ impl Chart {
         if let Some(text) = texts.iter().find(|text| text.len() as f64 * 6.4 < room) {
             let (x, y, text) = (self.x(start) + 4.0, top + 13, escape(text));
             self.shapes += &format!(r#"<text class="inside" x="{x:.1}" y="{y}">{text}</text>"#);
+        }
+    }
+
+    /// A mark for each violation, and a line down through all lanes at the first.
+    fn violations(&mut self, check: &Check) {
+        let top = self.lane(&format!("{} violated", check.name), BAR);
+        for (at, how) in check.violated_at.iter().zip(&check.violations) {
+            self.shapes += &format!(
+                "<circle class=\"fault\" cx=\"{:.1}\" cy=\"{}\" r=\"7\"><title>{}</title></circle>\n",
+                self.x(*at),
+                top + BAR / 2,
+                escape(how)
+            );
+        }
+        if let Some(first) = check.violated_at.iter().min() {
+            let x = self.x(*first);
+            self.shapes += &format!(
+                "<line class=\"breach\" x1=\"{x:.1}\" x2=\"{x:.1}\" y1=\"{top}\" y2=\"100%\"/>\n"
+            );
         }
     }
 

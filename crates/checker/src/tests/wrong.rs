@@ -11,6 +11,7 @@ pub(super) fn fault(victim: &str, start: u64, end: u64) -> Fault {
         kind: "kill".into(),
         what: format!("kill {victim}"),
         victims: vec![victim.into()],
+        harm: Harm::Disables,
         start: Time(start),
         end: Time(end),
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::daemons::prepare_for_jobs;
-use crate::{Daemon, Fleet};
+use crate::{Daemon, Fleet, Network};
 
 /// The steady minions of each branch.
 const MINIONS: usize = 2;
@@ -22,21 +22,27 @@ pub(super) struct Branch {
 impl Branch {
     /// Leaves starting its daemons to the caller.
     pub(super) fn configure(
+        network: &mut Network,
         programs: &Path,
         root: &Path,
         &BranchLayout { name, masters }: &BranchLayout,
         master_options: &str,
         minion_options: &str,
     ) -> anyhow::Result<Self> {
-        let mut fleet = Fleet::new(programs, &root.join(name));
+        let mut fleet = network.fleet(programs, &root.join(name));
         let cluster = fleet.cluster_options(masters);
         let options = format!("{cluster}{master_options}syndic_id: {name}\n");
-        for number in 1..=masters {
-            fleet.add_master(&options)?.name = format!("{name}-master{number}");
+        for index in 0..masters {
+            let address = fleet.address(index);
+            let master = fleet.add_master(&options)?;
+            master.name = format!("{name}-master{}", index + 1);
+            network.plug_in(master, Some(address))?;
         }
         for index in 0..MINIONS {
             let id = format!("{name}{}", index + 1);
-            prepare_for_jobs(fleet.add_minion(&id, index % masters, minion_options)?);
+            let minion = fleet.add_minion(&id, index % masters, minion_options)?;
+            prepare_for_jobs(minion);
+            network.plug_in(minion, None)?;
         }
         Ok(Self {
             name,

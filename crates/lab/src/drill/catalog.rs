@@ -3,7 +3,7 @@
 use super::branch::BranchLayout;
 use super::daemons::Layout;
 use super::testbed::Round;
-use super::{chaos, rounds, upgrade};
+use super::{chaos, links, rounds, upgrade};
 
 pub(super) struct Drill {
     pub(super) name: &'static str,
@@ -20,6 +20,8 @@ const DEFAULTS: Layout = Layout {
     branches: &[],
     starts_old: false,
     has_ca: false,
+    needs_delay: false,
+    has_any_size: false,
 };
 
 const ONE_BRANCH: &[BranchLayout] = &[BranchLayout {
@@ -62,10 +64,29 @@ pub(super) const DRILLS: &[Drill] = &[
         round: rounds::partition,
     },
     Drill {
+        name: "partial-partition",
+        about: "closes the leader's port, loses its large packets, and leaves it one link to the majority",
+        layout: Layout {
+            masters: 5,
+            ..QUICK
+        },
+        round: links::partial_partition,
+    },
+    Drill {
+        name: "slow-links",
+        about: "fills slow links between masters, to a branch and to a minion with large returns",
+        layout: Layout {
+            branches: ONE_BRANCH,
+            ..DEFAULTS
+        },
+        round: links::slow_links,
+    },
+    Drill {
         name: "datacenter-loss",
         about: "loses the leader's site, of three that are 150 ms apart",
         layout: Layout {
             masters: 5,
+            needs_delay: true,
             ..PATIENT
         },
         round: rounds::datacenter_loss,
@@ -124,6 +145,7 @@ pub(super) const DRILLS: &[Drill] = &[
         layout: Layout {
             branches: ONE_BRANCH,
             has_ca: true,
+            has_any_size: true,
             ..POWERED
         },
         round: chaos::round,

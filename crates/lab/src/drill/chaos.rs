@@ -1,14 +1,15 @@
-//! Faults at random, overlapping, with no regard for the quorum.
+//! Faults at random: first brief ones that overlap, with no regard for the quorum, and then lasting ones.
 
 use std::time::Duration;
 
 use rand::RngExt;
 
-use super::faults::{ActiveFault, FaultKind, Reach};
+use super::faults::{ActiveFault, FaultKind, Reach, Rift};
+use super::links;
 use super::testbed::Testbed;
-use crate::Condition;
+use crate::{Condition, Line};
 
-/// The faults in one round. Then all are healed, and the fleet has to recover.
+/// The brief faults in one round. Then all are healed, and the fleet has to recover.
 const FAULTS: usize = 12;
 
 /// Seconds from one fault to the next.
@@ -17,17 +18,65 @@ const SPACING: std::ops::Range<f64> = 0.2..1.6;
 /// The most faults that last at one time.
 const AT_ONCE: usize = 3;
 
-const CONDITIONS: [Condition; 6] = [
+const CUTS: [Condition; 6] = [
     Condition::Silence,
     Condition::Silence,
     Condition::OneWay,
     Condition::Firewall,
+    Condition::LosesLarge,
     Condition::Reset,
-    Condition::Delay(Duration::from_millis(200)),
 ];
+
+const DELAYED: Line = Line::delayed(Duration::from_millis(200));
 
 pub(super) fn round(testbed: &mut Testbed) -> anyhow::Result<()> {
     testbed.hold(1.0)?;
+    brief_faults(testbed)?;
+    lasting_faults(testbed)
+}
+
+/// A partition, and at times slow links that a huge job fills. They last until Live can be judged.
+fn lasting_faults(testbed: &mut Testbed) -> anyhow::Result<()> {
+    let rifts = any_partition(testbed);
+    let mut faults = vec![testbed.partition(&rifts)?];
+    if testbed.rng.random_ratio(1, 3) {
+        let master = any(testbed, testbed.daemons.masters());
+        faults.push(links::slow_masters(testbed, &[master])?);
+    }
+    if testbed.rng.random_ratio(1, 3) {
+        faults.push(links::slow_branch(testbed)?);
+    }
+    if testbed.rng.random_ratio(1, 3) {
+        let master = any(testbed, testbed.all());
+        faults.push(links::slow_minion(
+            testbed,
+            testbed.daemons.steady().remove(master),
+        )?);
+    }
+    if faults.len() > 1 {
+        let master = any(testbed, testbed.all());
+        testbed.operator.publish_huge(master);
+    }
+    testbed.hold_until_served()?;
+    faults.into_iter().try_for_each(|one| testbed.heal(one))?;
+    testbed.recover()
+}
+
+/// Each pair of masters is whole, or has any cut in either direction. At least one is cut.
+fn any_partition(testbed: &mut Testbed) -> Vec<Rift> {
+    let (masters, mut rifts) = (testbed.all().len(), Vec::new());
+    let share = testbed.rng.random_range(0.2..0.7);
+    while rifts.is_empty() {
+        for (a, b) in (0..masters).flat_map(|a| (0..a).map(move |b| (a, b))) {
+            let (near, far) = any(testbed, vec![(a, b), (b, a)]);
+            let cut = any(testbed, CUTS.into());
+            rifts.extend(testbed.rng.random_bool(share).then_some((cut, near, far)));
+        }
+    }
+    rifts
+}
+
+fn brief_faults(testbed: &mut Testbed) -> anyhow::Result<()> {
     let mut active: Vec<ActiveFault> = Vec::new();
     for number in 0..FAULTS {
         let (kind, victims) = match number {
@@ -79,7 +128,13 @@ fn choose(testbed: &mut Testbed) -> (FaultKind, Vec<String>) {
         .map(|one| one.name.clone())
         .collect();
     let (master, minion) = (any(testbed, masters.clone()), any(testbed, minions));
-    let (condition, other) = (any(testbed, CONDITIONS.into()), any(testbed, testbed.all()));
+    let line = if testbed.daemons.network.can_delay() {
+        DELAYED
+    } else {
+        Line::DISTANT
+    };
+    let conditions = [&CUTS[..], &[testbed.slow(line)]].concat();
+    let (condition, other) = (any(testbed, conditions), any(testbed, testbed.all()));
     let reach = match any(
         testbed,
         vec![Reach::Everyone, Reach::Masters, Reach::Master(other)],

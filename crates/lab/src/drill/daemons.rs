@@ -38,6 +38,10 @@ pub(super) struct Layout {
     pub(super) starts_old: bool,
     /// Whether the workload issues and revokes certificates too.
     pub(super) has_ca: bool,
+    /// Whether it needs a network that can delay packets.
+    pub(super) needs_delay: bool,
+    /// Whether the seed or `--masters` decides between three masters and five.
+    pub(super) has_any_size: bool,
 }
 
 pub(super) struct Daemons {
@@ -51,8 +55,13 @@ pub(super) struct Daemons {
 
 impl Daemons {
     /// Returns once every minion is accepted.
-    pub(super) fn start(programs: &Path, root: &Path, layout: &Layout) -> anyhow::Result<Self> {
-        let (mut fleet, network) = (Fleet::new(programs, root), Network::new()?);
+    pub(super) fn start(
+        programs: &Path,
+        root: &Path,
+        layout: &Layout,
+        mut network: Network,
+    ) -> anyhow::Result<Self> {
+        let mut fleet = network.fleet(programs, root);
         let quick = |options| if layout.is_quick { options } else { "" };
         let master = [MASTER, quick(QUICK_MASTER)].concat();
         let minion = [MINION, quick(QUICK_MINION)].concat();
@@ -63,13 +72,16 @@ impl Daemons {
         let steady = (1..=layout.masters).map(|n| format!("web{n}"));
         let churned = (1..=CHURNED).map(|n| format!("temp{n}"));
         for (index, id) in steady.chain(churned).enumerate() {
-            let master = Network::FRONT + index % layout.masters;
-            prepare_for_jobs(fleet.add_minion(&id, master, &minion)?);
+            let minion = fleet.add_minion(&id, network.front(index % layout.masters), &minion)?;
+            prepare_for_jobs(minion);
+            network.plug_in(minion, None)?;
         }
 
-        let upper = fleet.address(Network::FRONT);
+        let upper = fleet.address(network.front(0));
         let lower_master = format!("{master}{}syndic_master: {upper}\n", quick(QUICK_MINION));
-        let branch = |layout| Branch::configure(programs, root, layout, &lower_master, &minion);
+        let branch = |layout| {
+            Branch::configure(&mut network, programs, root, layout, &lower_master, &minion)
+        };
         let mut daemons = Self {
             branches: layout
                 .branches
@@ -113,11 +125,13 @@ impl Daemons {
 
     /// Configures a master that can join the top cluster from the fleet's address `index`. It has no
     /// relay, and the caller starts it and owns it.
-    pub(super) fn further_master(&self, index: usize) -> anyhow::Result<Daemon> {
+    pub(super) fn further_master(&mut self, index: usize) -> anyhow::Result<Daemon> {
         let members = (0..self.fleet.masters.len()).map(|master| self.front(master));
         let peers = Vec::from_iter(members.chain([self.fleet.address(index)]));
         let options = self.fleet.options_for_peers(&peers) + &self.master_options;
-        self.fleet.configure_master(index, &options)
+        let mut master = self.fleet.configure_master(index, &options)?;
+        (self.network).plug_in(&mut master, Some(self.fleet.address(index)))?;
+        Ok(master)
     }
 
     pub(super) fn branch_masters(&self) -> Vec<String> {
@@ -164,7 +178,7 @@ impl Daemons {
     }
 
     pub(super) fn front(&self, master: usize) -> Ipv4Addr {
-        self.fleet.address(Network::FRONT + master)
+        self.fleet.address(self.network.front(master))
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Daemon> {

@@ -1,6 +1,9 @@
 //! The faults, and how each is undone.
 
-use brine_checker::{Fault, Promise};
+use std::slice::from_ref;
+use std::time::Duration;
+
+use brine_checker::{Fault, Harm, Promise, Time};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -8,7 +11,7 @@ use rand::RngExt;
 
 use super::testbed::Testbed;
 use crate::process::children;
-use crate::{Condition, Rule};
+use crate::{Condition, Line, Rule};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum FaultKind {
@@ -23,6 +26,8 @@ pub(super) enum FaultKind {
     BusCrash,
     /// Between the victims and the other hosts in reach.
     Cut(Condition, Reach),
+    /// Cuts between some pairs of masters, from [`Testbed::partition`].
+    Partition,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,24 +46,16 @@ pub(super) struct ActiveFault {
     pub(super) victims: Vec<String>,
     /// Its index among the history's faults.
     index: usize,
-    rule: Option<usize>,
+    rules: Vec<usize>,
 }
 
-impl ActiveFault {
-    /// Takes one victim out, to be healed apart from the others.
-    pub(super) fn split_off(&mut self, victim: &str) -> Self {
-        Self {
-            victims: self.victims.extract_if(.., |one| one == victim).collect(),
-            rule: None,
-            ..*self
-        }
-    }
-}
+/// A condition, the master on its near side and the one on its far side.
+pub(super) type Rift = (Condition, usize, usize);
 
 impl FaultKind {
     /// Whether it acts on a process. A daemon can have only one such fault at a time.
     pub(super) fn strikes_process(self) -> bool {
-        !matches!(self, Self::Cut(..) | Self::SlowDisk)
+        !matches!(self, Self::Cut(..) | Self::Partition | Self::SlowDisk)
     }
 
     fn name(self) -> &'static str {
@@ -69,11 +66,16 @@ impl FaultKind {
             Self::PowerCut => "power cut",
             Self::SlowDisk => "slow disk",
             Self::BusCrash => "bus crash",
-            Self::Cut(Condition::Delay(_), _) => "delay",
-            Self::Cut(Condition::Silence, _) => "silent cut",
-            Self::Cut(Condition::OneWay, _) => "one-way cut",
-            Self::Cut(Condition::Firewall, _) => "firewall",
-            Self::Cut(Condition::Reset, _) => "reset",
+            Self::Partition => "partition",
+            Self::Cut(condition, _) => match condition {
+                Condition::Slow(line) if line == Line::delayed(line.delay) => "delay",
+                Condition::Slow(_) => "slow link",
+                Condition::Silence => "silent cut",
+                Condition::OneWay => "one-way cut",
+                Condition::Firewall => "firewall",
+                Condition::LosesLarge => "large packets lost",
+                Condition::Reset => "reset",
+            },
         }
     }
 }
@@ -84,14 +86,20 @@ impl Testbed {
         kind: FaultKind,
         victims: &[String],
     ) -> anyhow::Result<ActiveFault> {
-        self.daemons
-            .check_alive()
-            .or_else(|death| self.record_exit(death))?;
-        let (mut what, mut rule) = (format!("{}: {}", kind.name(), victims.join(", ")), None);
+        self.require_alive()?;
+        let (mut what, mut rules) = (
+            format!("{}: {}", kind.name(), victims.join(", ")),
+            Vec::new(),
+        );
+        let mut harm = match kind {
+            FaultKind::Wipe => Harm::Erases,
+            FaultKind::Kill | FaultKind::Pause | FaultKind::PowerCut => Harm::Disables,
+            _ => Harm::Hinders,
+        };
         let signal = match kind {
             FaultKind::Kill | FaultKind::Wipe | FaultKind::PowerCut => Some(Signal::SIGKILL),
             FaultKind::Pause => Some(Signal::SIGSTOP),
-            FaultKind::SlowDisk | FaultKind::BusCrash | FaultKind::Cut(..) => None,
+            _ => None,
         };
         // Signal every victim before waiting for any, so that they fail at the same moment.
         for victim in victims {
@@ -99,13 +107,17 @@ impl Testbed {
             signal.map_or(Ok(()), |signal| daemon.signal(signal))?;
         }
         if let FaultKind::Cut(condition, reach) = kind {
-            let (others, whom) = self.far_side(victims, reach);
-            let (near, far) = (self.daemons.hosts(victims), self.daemons.hosts(&others));
-            rule = Some(self.daemons.network.impose(Rule {
-                near,
-                far,
-                condition,
-            }));
+            let (mut others, whom) = self.far_side(reach);
+            // A cut sets its victims apart together. A slow line also runs between them.
+            let is_slow = matches!(condition, Condition::Slow(_));
+            others.retain(|name| is_slow || !victims.contains(name));
+            rules.push(self.impose(condition, victims, &others)?);
+            if !is_slow {
+                let with_each = |one: &String| {
+                    Vec::from_iter(others.iter().map(|other| (one.clone(), other.clone())))
+                };
+                harm = Harm::Cuts(victims.iter().flat_map(with_each).collect());
+            }
             what += &format!(" to {whom}");
         }
         let mut lost = 0;
@@ -117,7 +129,7 @@ impl Testbed {
                 FaultKind::PowerCut => lost += self.cut_power(victim)?,
                 FaultKind::BusCrash => daemon.pid().map_or(Ok(()), kill_children)?,
                 FaultKind::SlowDisk => self.daemons.disk(victim)?.set_slow(true),
-                FaultKind::Pause | FaultKind::Cut(..) => {}
+                FaultKind::Pause | FaultKind::Cut(..) | FaultKind::Partition => {}
             }
         }
         if kind == FaultKind::PowerCut {
@@ -126,14 +138,75 @@ impl Testbed {
         Ok(ActiveFault {
             kind,
             victims: victims.to_vec(),
-            index: self.open_fault(kind.name(), what, victims)?,
-            rule,
+            index: self.open_fault(kind.name(), what, victims, harm)?,
+            rules,
         })
     }
 
+    pub(super) fn partition(&mut self, rifts: &[Rift]) -> anyhow::Result<ActiveFault> {
+        self.require_alive()?;
+        let (mut rules, mut pairs, mut parts) = (Vec::new(), Vec::new(), Vec::new());
+        for &(condition, near, far) in rifts {
+            let (near, far) = (self.name(near), self.name(far));
+            rules.push(self.impose(condition, from_ref(&near), from_ref(&far))?);
+            let cut = FaultKind::Cut(condition, Reach::Masters).name();
+            parts.push(format!("{near} to {far} ({cut})"));
+            pairs.push((near, far));
+        }
+        let mut victims = self.daemons.masters();
+        victims.retain(|one| pairs.iter().any(|(near, far)| one == near || one == far));
+        let kind = FaultKind::Partition;
+        let what = format!("{}: {}", kind.name(), parts.join(", "));
+        Ok(ActiveFault {
+            kind,
+            index: self.open_fault(kind.name(), what, &victims, Harm::Cuts(pairs))?,
+            victims,
+            rules,
+        })
+    }
+
+    pub(super) fn impose(
+        &mut self,
+        condition: Condition,
+        near: &[String],
+        far: &[String],
+    ) -> anyhow::Result<usize> {
+        let (near, far) = (self.daemons.hosts(near), self.daemons.hosts(far));
+        self.daemons.network.impose(Rule {
+            near,
+            far,
+            condition,
+        })
+    }
+
+    /// The line, without its delay where the network cannot delay.
+    pub(super) fn slow(&self, mut line: Line) -> Condition {
+        if !self.daemons.network.can_delay() {
+            line.delay = Duration::ZERO;
+        }
+        Condition::Slow(line)
+    }
+
+    /// Takes one victim out of a fault, to be healed apart from the others.
+    pub(super) fn split_off(&self, fault: &mut ActiveFault, victim: &str) -> ActiveFault {
+        let victims: Vec<_> = fault.victims.extract_if(.., |one| one == victim).collect();
+        let faults = &mut self.operator.history.lock().faults;
+        faults[fault.index].victims = fault.victims.clone();
+        faults.push(Fault {
+            victims: victims.clone(),
+            ..faults[fault.index].clone()
+        });
+        ActiveFault {
+            kind: fault.kind,
+            victims,
+            index: faults.len() - 1,
+            rules: Vec::new(),
+        }
+    }
+
     pub(super) fn heal(&mut self, fault: ActiveFault) -> anyhow::Result<()> {
-        if let Some(rule) = fault.rule {
-            self.daemons.network.lift(rule);
+        for rule in fault.rules {
+            self.daemons.network.lift(rule)?;
         }
         for victim in &fault.victims {
             match fault.kind {
@@ -142,7 +215,7 @@ impl Testbed {
                 }
                 FaultKind::Pause => self.daemons.named(victim)?.signal(Signal::SIGCONT)?,
                 FaultKind::SlowDisk => self.daemons.disk(victim)?.set_slow(false),
-                FaultKind::BusCrash | FaultKind::Cut(..) => {}
+                FaultKind::BusCrash | FaultKind::Cut(..) | FaultKind::Partition => {}
             }
         }
         self.close_fault(fault.index);
@@ -155,6 +228,7 @@ impl Testbed {
         kind: &str,
         what: String,
         victims: &[String],
+        harm: Harm,
     ) -> anyhow::Result<usize> {
         self.narrate(&what)?;
         let (now, mut history) = (self.operator.now(), self.operator.history.lock());
@@ -162,8 +236,9 @@ impl Testbed {
             kind: kind.to_owned(),
             what,
             victims: victims.to_vec(),
+            harm,
             start: now,
-            end: now,
+            end: Time::NEVER,
         });
         Ok(history.faults.len() - 1)
     }
@@ -172,22 +247,21 @@ impl Testbed {
         self.operator.history.lock().faults[index].end = self.operator.now();
     }
 
-    fn record_exit(&self, death: anyhow::Error) -> anyhow::Result<()> {
-        (self.operator).probe(Promise::Recovers, "staying up", || Err(death))
+    fn require_alive(&mut self) -> anyhow::Result<()> {
+        let record = |death| (self.operator).probe(Promise::Recovers, "staying up", || Err(death));
+        self.daemons.check_alive().or_else(record)
     }
 
     /// The far side of a cut, and what to call it.
-    fn far_side(&mut self, victims: &[String], reach: Reach) -> (Vec<String>, String) {
-        let (mut others, whom) = match reach {
+    fn far_side(&mut self, reach: Reach) -> (Vec<String>, String) {
+        match reach {
             Reach::Everyone => {
                 let all = self.daemons.iter_mut().map(|daemon| daemon.name.clone());
                 (all.collect(), "all others".into())
             }
             Reach::Masters => (self.daemons.masters(), "the masters".into()),
             Reach::Master(master) => (vec![self.name(master)], self.name(master)),
-        };
-        others.retain(|name| !victims.contains(name));
-        (others, whom)
+        }
     }
 
     /// One time in three, files keep a torn part of their unsynced ends.

@@ -27,6 +27,9 @@ const LONG_TTL: Duration = Duration::from_secs(3600);
 /// One job in so many has large arguments and a large result.
 const LARGE_EVERY: u64 = 4;
 
+/// How often a huge job prints what a large one prints once. That makes 1 MiB for each minion.
+const HUGE_COPIES: u32 = 32;
+
 pub(super) struct Operator {
     began: Instant,
     pub(super) desks: Vec<Desk>,
@@ -82,6 +85,11 @@ impl Operator {
         self.began.elapsed().into()
     }
 
+    /// Whether the machine has kept the drill itself waiting.
+    pub(super) fn has_stalled_since(&self, start: Time) -> bool {
+        self.history.lock().stalls.last() > Some(&start)
+    }
+
     /// Waits for the workload's commands to end. It begins no others until the guards are dropped.
     pub(super) fn pause_workload(&self) -> Vec<RwLockWriteGuard<'_, ()>> {
         self.desks.iter().map(|desk| desk.in_use.write()).collect()
@@ -115,6 +123,21 @@ impl Operator {
     }
 
     pub(super) fn publish_as(&self, number: u64, master: usize, order: Order) -> Job {
+        let copies = u32::from(number.is_multiple_of(LARGE_EVERY));
+        self.publish_with_ballast(number, master, order, copies)
+    }
+
+    /// A job whose returns fill a slow link for many seconds. Nobody waits for them.
+    pub(super) fn publish_huge(&self, master: usize) {
+        let order = Order {
+            targets: Some(self.history.lock().steady.clone()),
+            work: Some("true".into()),
+            timeout: None,
+        };
+        self.publish_with_ballast(self.next_number(), master, order, HUGE_COPIES);
+    }
+
+    fn publish_with_ballast(&self, number: u64, master: usize, order: Order, copies: u32) -> Job {
         let ttl = order.timeout.unwrap_or(LONG_TTL);
         let mut args = vec![format!("--ttl={}", ttl.as_secs_f64())];
         args.extend(match order.timeout {
@@ -132,9 +155,12 @@ impl Operator {
         });
         let signature = Job::signature(number, "$DRILL_MINION");
         // Large jobs and returns exercise the limit on the bytes in flight.
-        let ballast = match number % LARGE_EVERY {
-            0 => format!("; echo '{}'", answers::ballast()),
-            _ => String::new(),
+        let ballast = match copies {
+            0 => String::new(),
+            _ => format!(
+                "; for _ in $(seq {copies}); do echo '{}'; done",
+                answers::ballast()
+            ),
         };
         args.extend(match &order.work {
             Some(work) => vec![

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use brine_checker::Expectation::{Calm, NoFailedCommand, SteadyLeader};
-use brine_checker::{Outcome, Promise};
+use brine_checker::{Harm, Outcome, Promise};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
 use super::faults::{FaultKind, Reach};
 use super::operator::Order;
 use super::testbed::Testbed;
-use crate::{Condition, Rule, wait_until};
+use crate::{Condition, Line, wait_until};
 
 /// Seconds of undisturbed work before a fault, so that there is something to lose.
 pub(super) const WARM_UP: f64 = 1.5;
@@ -62,7 +62,7 @@ pub(super) fn leader_pause(testbed: &mut Testbed) -> anyhow::Result<()> {
         timeout: Some(DEFAULT_TIMEOUT),
     };
     let outcomes = operator.publish(leader, order).outcomes;
-    if let Some(outcomes) = outcomes.filter(|_| !testbed.watch.has_stalled_since(woke)) {
+    if let Some(outcomes) = outcomes.filter(|_| !operator.has_stalled_since(woke)) {
         let is_missed = outcomes.values().any(|one| *one == Outcome::Offline);
         operator.probe(
             Promise::Once,
@@ -121,12 +121,8 @@ pub(super) fn datacenter_loss(testbed: &mut Testbed) -> anyhow::Result<()> {
     };
     if testbed.round == 0 {
         for (near, far) in [(0, 1), (0, 2), (1, 2)] {
-            let [near, far] = [near, far].map(|site| testbed.daemons.hosts(&hosts_at(SITES[site])));
-            testbed.daemons.network.impose(Rule {
-                near,
-                far,
-                condition: Condition::Delay(SITE_DELAY),
-            });
+            let distance = Condition::Slow(Line::delayed(SITE_DELAY));
+            testbed.impose(distance, &hosts_at(SITES[near]), &hosts_at(SITES[far]))?;
         }
     }
     testbed.narrate("three sites, with a round trip of 150 ms between any two")?;
@@ -158,7 +154,7 @@ pub(super) fn power_cut(testbed: &mut Testbed) -> anyhow::Result<()> {
     let slow = testbed.inject(FaultKind::SlowDisk, &followers)?;
     testbed.operator.rotate(leader);
     let mut dark = testbed.inject(FaultKind::PowerCut, &testbed.daemons.masters())?;
-    let late = dark.split_off(&name);
+    let late = testbed.split_off(&mut dark, &name);
     testbed.heal(slow)?;
     testbed.heal(dark)?;
     testbed.carry_on_without(&[leader])?;
@@ -202,7 +198,7 @@ pub(super) fn rotation_storm(testbed: &mut Testbed) -> anyhow::Result<()> {
     testbed.expecting(&[Calm, NoFailedCommand], |testbed| {
         testbed.hold(WARM_UP)?;
         let what = format!("storm: {STORM_ROTATIONS} rotations at each master");
-        let fault = testbed.open_fault("storm", what, &[])?;
+        let fault = testbed.open_fault("storm", what, &[], Harm::Hinders)?;
         let operator = &testbed.operator;
         testbed
             .at_every_master(|master| (0..STORM_ROTATIONS).for_each(|_| operator.rotate(master)));
@@ -240,7 +236,8 @@ pub(super) fn restart(
     } else {
         "restart"
     };
-    let fault = testbed.open_fault(kind, format!("{kind}: {name}"), std::slice::from_ref(&name))?;
+    let what = format!("{kind}: {name}");
+    let fault = testbed.open_fault(kind, what, std::slice::from_ref(&name), Harm::Disables)?;
     if is_drained {
         operator.must_operate(master, "drain")?;
     }

@@ -18,12 +18,18 @@ use super::operator::{Operator, Order};
 use super::releases::Programs;
 use super::watch::Watch;
 use super::workload::{self, Workers};
-use super::{final_checks, say};
+use super::{final_checks, looks, say};
 use crate::wait::check_interrupt;
-use crate::{wait_for, wait_until};
+use crate::{Network, wait_for, wait_until};
 
 /// How long one ping waits, of those that find out whether the fleet serves.
 const PING: Duration = Duration::from_secs(3);
+
+/// Seconds. By then every master has noticed a cut, and acts on it.
+const TAKES_EFFECT: f64 = 6.0;
+
+/// Longer than any wait that Live allows.
+const PAST_ALL_BOUNDS: Duration = Duration::from_secs(40);
 
 pub(super) type Round = fn(&mut Testbed) -> anyhow::Result<()>;
 
@@ -46,9 +52,10 @@ impl Testbed {
         programs: Programs,
         root: &Path,
         layout: &Layout,
+        network: Network,
         seed: u64,
     ) -> anyhow::Result<Self> {
-        let daemons = Daemons::start(programs.folder(programs.first()), root, layout)?;
+        let daemons = Daemons::start(programs.folder(programs.first()), root, layout, network)?;
         let masters = &daemons.fleet.masters;
         let roles = History {
             masters: daemons.masters(),
@@ -79,6 +86,10 @@ impl Testbed {
         self.watch.read();
         let (workers, rng) = (&mut self.workload, &mut self.rng);
         workload::start(workers, &self.operator, self.layout.is_patient, rng);
+        // The old release does not promise Live.
+        if !self.layout.starts_old {
+            looks::start(workers, &self.operator);
+        }
         let certificates = (self.layout.has_ca)
             .then(|| Certificates::start(workers, &self.operator, rng))
             .transpose()?;
@@ -97,10 +108,12 @@ impl Testbed {
         let (operator, watch) = (self.operator.clone(), self.watch.clone());
         drop(self);
         watch.read();
-        History {
-            end: operator.now(),
-            ..std::mem::take(&mut operator.history.lock())
+        let mut history = std::mem::take(&mut *operator.history.lock());
+        history.end = operator.now();
+        for fault in &mut history.faults {
+            fault.end = fault.end.min(history.end);
         }
+        history
     }
 
     pub(super) fn narrate(&self, what: &str) -> anyhow::Result<()> {
@@ -113,6 +126,17 @@ impl Testbed {
         while let Some(left) = until.checked_duration_since(Instant::now()) {
             check_interrupt()?;
             sleep(left.min(Duration::from_millis(50)));
+        }
+        Ok(())
+    }
+
+    /// Keeps the faults until they have had their effect, and then until every master has given all
+    /// the service that it owes. The checker judges how long that took.
+    pub(super) fn hold_until_served(&self) -> anyhow::Result<()> {
+        self.hold(TAKES_EFFECT)?;
+        let (since, give_up) = (self.operator.now(), Instant::now() + PAST_ALL_BOUNDS);
+        while self.operator.history.lock().awaits_service(since) && Instant::now() < give_up {
+            self.hold(0.5)?;
         }
         Ok(())
     }
@@ -252,7 +276,7 @@ impl Testbed {
         self.watch.read();
         let end = self.operator.now();
         for &expect in expectations {
-            if expect == Expectation::SteadyLeader && self.watch.has_stalled_since(start) {
+            if expect == Expectation::SteadyLeader && self.operator.has_stalled_since(start) {
                 self.narrate("this machine stalled, so elections just now are not judged")?;
             } else {
                 let span = Span { expect, start, end };

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_checker::{Login, Run, Time};
+use brine_checker::{Login, Run};
 use parking_lot::Mutex;
 
 use super::operator::Operator;
@@ -22,7 +22,6 @@ const STALL: Duration = Duration::from_millis(500);
 pub(super) struct Watch {
     operator: Arc<Operator>,
     traces: Mutex<Vec<Traces>>,
-    last_stall: Mutex<Time>,
 }
 
 struct Traces {
@@ -53,7 +52,6 @@ impl Watch {
         let watch = Arc::new(Self {
             operator: operator.clone(),
             traces: Mutex::new(minions.map(open).collect::<Result<_, _>>()?),
-            last_stall: Mutex::default(),
         });
         for master in 0..operator.desks.len() {
             let operator = operator.clone();
@@ -66,16 +64,13 @@ impl Watch {
         let (reader, mut last) = (watch.clone(), Instant::now());
         workers.repeat(move || {
             if std::mem::replace(&mut last, Instant::now()).elapsed() > STALL {
-                *reader.last_stall.lock() = reader.operator.now();
+                let now = reader.operator.now();
+                reader.operator.history.lock().stalls.push(now);
             }
             reader.read();
             READ_EVERY
         });
         Ok(watch)
-    }
-
-    pub(super) fn has_stalled_since(&self, start: Time) -> bool {
-        *self.last_stall.lock() > start
     }
 
     /// Brings the history up to date.

@@ -88,6 +88,7 @@ impl<'a> Prober<'a> {
             kind: "drain".into(),
             what: format!("drain: {name}"),
             victims: vec![name.into()],
+            harm: checker::Harm::Hinders,
             start,
             end: self.now(),
         });

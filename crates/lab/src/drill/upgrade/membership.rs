@@ -45,7 +45,11 @@ pub(super) fn refuse_old_master(testbed: &mut Testbed, index: usize) -> anyhow::
     testbed.recover()
 }
 
-fn start(testbed: &Testbed, index: usize, release: Release) -> anyhow::Result<(Daemon, String)> {
+fn start(
+    testbed: &mut Testbed,
+    index: usize,
+    release: Release,
+) -> anyhow::Result<(Daemon, String)> {
     let mut newcomer = testbed.daemons.further_master(index)?;
     let folder = testbed.operator.programs.folder(release);
     newcomer.use_programs(folder).start()?;

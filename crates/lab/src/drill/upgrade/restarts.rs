@@ -1,6 +1,6 @@
 //! Restarts one daemon with another release's programs, as an operator would.
 
-use brine_checker::{Fault, Promise};
+use brine_checker::{Fault, Harm, Promise};
 
 use crate::drill::releases::Release;
 use crate::drill::rounds;
@@ -28,7 +28,12 @@ pub(super) fn restart_below(
 ) -> anyhow::Result<()> {
     install(testbed, name, release)?;
     testbed.start_job(0)?;
-    let fault = testbed.open_fault("restart", format!("restart: {name}"), &[name.into()])?;
+    let fault = testbed.open_fault(
+        "restart",
+        format!("restart: {name}"),
+        &[name.into()],
+        Harm::Disables,
+    )?;
     testbed.stop(name)?;
     testbed.hold(DOWNTIME)?;
     let daemon = testbed.daemons.named(name)?;
@@ -59,7 +64,12 @@ pub(super) fn restart_minion(
     let operator = testbed.operator.clone();
     let pause = operator.pause_workload();
     let kind = Fault::MINION_RESTART;
-    let fault = testbed.open_fault(kind, format!("{kind}: {name}"), &[name.into()])?;
+    let fault = testbed.open_fault(
+        kind,
+        format!("{kind}: {name}"),
+        &[name.into()],
+        Harm::Disables,
+    )?;
     testbed.stop(name)?;
     drop(pause);
     testbed.hold(DOWNTIME)?;
