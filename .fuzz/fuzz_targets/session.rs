@@ -3,6 +3,7 @@
 #![no_main]
 
 use brine_protocol::codec::fuzz;
+use brine_protocol::parts::Assembly;
 use brine_protocol::session::{Announcement, Broadcast, Down, Session, Up};
 use brine_protocol::{Address, Completion, SessionId};
 
@@ -14,6 +15,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         _ => {}
     }
     fuzz::<Down>(bytes);
+    let mut assembly = Assembly::default();
+    for message in fuzz::<Vec<Up>>(bytes).into_iter().flatten() {
+        drop(assembly.take(message, 1 << 16));
+    }
     fuzz::<Broadcast>(bytes);
     fuzz::<Announcement>(bytes).map(|announcement| {
         (

@@ -10,7 +10,7 @@ use brine_wire::Channel;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::lab::{Lab, column, old_programs, programs};
+use crate::lab::{Lab, column, old_programs};
 use crate::users::operator_socket;
 
 /// Sends the bytes of a request, and returns the whole answer.
@@ -205,6 +205,9 @@ fn a_new_cluster_has_the_level_of_its_oldest_founder() -> Result {
         (&status["level"], column(&status, "highest_level")),
         (&json!(1), json!([2, 2, 1]))
     );
+    // The old master does not pass the others' levels on.
+    let status = lab.masters[2].with_programs(programs()).status();
+    assert_eq!(column(&status, "highest_level"), json!([null, null, 1]));
 
     lab.masters[2].stop()?;
     let ran = lab.masters[0].run("brine-cluster", &["upgrade", "-y"])?;

@@ -20,7 +20,7 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
             "aes_epoch": report.map(|report| report.aes_epoch.0),
             "minions_connected": report.map(|report| report.minions_connected),
             "version": report.map(|report| &report.version),
-            "highest_level": report.map(|report| report.highest_level),
+            "highest_level": highest_level(master),
             "unfit": health.and_then(|health| health.unfit.as_ref()),
             "failed_returns": health.map(|health| health.failed_returns),
             "quorum_latency_ms": latency_ms(master),
@@ -42,6 +42,12 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
 
 fn health(master: &MasterStatus) -> Option<&Health> {
     master.report.as_ref()?.health.as_ref()
+}
+
+/// A master of 0.1.0 that is asked drops the levels of the others, which then read as the first.
+fn highest_level(master: &MasterStatus) -> Option<Level> {
+    let report = master.report.as_ref()?;
+    Some(report.highest_level).filter(|level| !level.is_one() || report.version == "0.1.0")
 }
 
 fn latency_ms(master: &MasterStatus) -> Option<f64> {
@@ -125,8 +131,7 @@ pub(super) fn layout(cluster: &ClusterStatus) -> String {
 
 /// The highest level that every master has reported, if that is above the cluster's.
 fn reachable_level(cluster: &ClusterStatus) -> Option<Level> {
-    let highest = |master: &MasterStatus| Some(master.report.as_ref()?.highest_level);
-    let lowest = cluster.masters.iter().map(highest).min().flatten();
+    let lowest = cluster.masters.iter().map(highest_level).min().flatten();
     lowest.filter(|lowest| *lowest > cluster.level)
 }
 
@@ -148,7 +153,7 @@ fn row(master: &MasterStatus) -> [String; 10] {
         optional(report.map(|report| report.aes_epoch)),
         optional(report.map(|report| report.minions_connected)),
         optional(report.map(|report| &report.version)),
-        optional(report.map(|report| report.highest_level)),
+        optional(highest_level(master)),
         optional(health(master).map(|health| health.failed_returns)),
         optional(latency_ms(master)),
     ]

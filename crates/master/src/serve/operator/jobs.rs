@@ -49,7 +49,7 @@ pub(super) async fn look_up(
     let found = find().await?;
     if found
         .as_ref()
-        .is_none_or(|(job, _)| job.who != operator.name)
+        .is_none_or(|(job, _)| job.who != operator.principal.name())
     {
         operator.principal.require(Power::LookUpJobs)?;
     }
