@@ -11,6 +11,16 @@ use crate::{ConfigError, files};
 
 const MAX_DEPTH: usize = 8;
 const MAX_FILES: usize = 512;
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+
+/// Which files may be passed over.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Skips {
+    Nothing,
+    /// A file that `include` names, with a warning, as in Salt.
+    Missing,
+    MissingOrForbidden,
+}
 
 /// The options of `dir/role`, then of its `default_include`, then of its `include`.
 ///
@@ -19,9 +29,10 @@ const MAX_FILES: usize = 512;
 pub(crate) fn gather(
     dir: &Path,
     role: &str,
-    skips_forbidden: bool,
+    skips: Skips,
     warnings: &mut Vec<String>,
 ) -> Result<Mapping, ConfigError> {
+    let skips_forbidden = skips == Skips::MissingOrForbidden;
     let main = dir.join(role);
     // Skip an unreadable main file only in the default folder. In any other, the default paths
     // would lead to the wrong master.
@@ -30,7 +41,7 @@ pub(crate) fn gather(
     let mut reader = Reader {
         open: vec![identity(&main)],
         files_read: 0,
-        skips_forbidden,
+        skips,
         warnings,
     };
     let include = set.shift_remove("include");
@@ -58,7 +69,7 @@ struct Reader<'a> {
     /// The chain of files that led here.
     open: Vec<PathBuf>,
     files_read: usize,
-    skips_forbidden: bool,
+    skips: Skips,
     warnings: &'a mut Vec<String>,
 }
 
@@ -78,6 +89,9 @@ impl Reader<'_> {
         for pattern in patterns(node).map_err(invalid)? {
             let found = matches(folder, pattern).map_err(invalid)?;
             if found.is_empty() && option == "include" {
+                if self.skips == Skips::Nothing && !pattern.contains(WILDCARDS) {
+                    return Err(invalid(format!("{pattern:?} is missing")));
+                }
                 let warning = format!("{}: include: {pattern:?} matches no file", node.location);
                 self.warnings.push(warning);
             }
@@ -102,7 +116,8 @@ impl Reader<'_> {
         self.files_read += paths.len();
         let mut merged = Mapping::new();
         for path in paths {
-            let mut set = read_file(&path, self.skips_forbidden, self.warnings)?;
+            let skips_forbidden = self.skips == Skips::MissingOrForbidden;
+            let mut set = read_file(&path, skips_forbidden, self.warnings)?;
             if let Some(Node { location, .. }) = set.shift_remove("default_include") {
                 let warning = format!("{location}: default_include counts only in the main file");
                 self.warnings.push(warning);
@@ -156,7 +171,7 @@ fn matches(folder: &Path, pattern: &str) -> Reading<Vec<PathBuf>> {
         (Some(rest), Some(home)) => (home, rest),
         _ => (folder.to_owned(), pattern),
     };
-    if !pattern.contains(['*', '?', '[']) {
+    if !pattern.contains(WILDCARDS) {
         let path = folder.join(pattern);
         // Any other trouble is for the reading to report.
         let is_missing =

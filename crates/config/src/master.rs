@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::error::ErrorAt;
+use crate::includes::Skips;
 use crate::options::Options;
 use crate::read::{self, Reading, Unit};
 use crate::root_dir::RootDir;
@@ -67,8 +68,18 @@ pub struct KeyPolicy {
 impl MasterConfig {
     /// Reads `dir/master` and the files that it includes.
     pub fn load(dir: &Path) -> Result<Loaded<Self>, ConfigError> {
+        Self::load_skipping(dir, Skips::Missing)
+    }
+
+    /// As [`Self::load`], for a master that runs. A missing include is an error, since a restriction
+    /// that it held would be lifted.
+    pub fn reload(dir: &Path) -> Result<Loaded<Self>, ConfigError> {
+        Self::load_skipping(dir, Skips::Nothing)
+    }
+
+    fn load_skipping(dir: &Path, skips: Skips) -> Result<Loaded<Self>, ConfigError> {
         let dir = files::config_dir(dir)?;
-        let mut options = Options::load(&dir, Role::Master)?;
+        let mut options = Options::load_skipping(&dir, Role::Master, skips)?;
         let config = Self::read(&mut options, &dir)?;
         crate::ssh::pass_over(&mut options)?;
         config.check_ports(&options)?;
@@ -191,7 +202,7 @@ impl KeyPolicy {
             auto_accept: options.flag("auto_accept")?,
             open_mode: options.flag("open_mode")?,
             autosign_file: options.get("autosign_file", list)?,
-            autoreject_file: options.get("autoreject_file", list)?,
+            autoreject_file: options.protection("autoreject_file", list)?,
             ca_autosign_file: options.get("ca_autosign_file", list)?,
             ca_autosign_program: options.get("ca_autosign_program", |node| {
                 Ok(dir.join(read::text(node)?))

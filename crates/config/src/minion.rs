@@ -84,7 +84,7 @@ impl MinionConfig {
 
     fn read(options: &mut Options, dir: &Path) -> Result<Self, ConfigError> {
         let root = RootDir::read(options, dir)?;
-        let finger = options.get("master_finger", |node| {
+        let finger = options.protection("master_finger", |node| {
             read::parsed(node, "32 pairs of hex digits, as `brine-key -F` prints")
         })?;
         let wait = options.get("acceptance_wait_time", |node| {

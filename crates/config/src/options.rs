@@ -6,6 +6,7 @@ use std::path::Path;
 use brine_yaml::Location;
 
 use crate::error::ErrorAt;
+use crate::includes::Skips;
 use crate::read::Reading;
 use crate::salt::{self, Role};
 use crate::yaml::{Mapping, Node};
@@ -21,9 +22,13 @@ pub(crate) struct Options {
 impl Options {
     /// Reads the role's file in `dir`, and those that it includes.
     pub(crate) fn load(dir: &Path, role: Role) -> Result<Self, ConfigError> {
+        Self::load_skipping(dir, role, Skips::Missing)
+    }
+
+    pub(crate) fn load_skipping(dir: &Path, role: Role, skips: Skips) -> Result<Self, ConfigError> {
         let mut warnings = Vec::new();
         Ok(Self {
-            set: includes::gather(dir, role.name(), false, &mut warnings)?,
+            set: includes::gather(dir, role.name(), skips, &mut warnings)?,
             known: vec!["include", "default_include"],
             warnings,
         })
@@ -32,7 +37,8 @@ impl Options {
     /// Only the options that locate the master, from the files that this user may read. Others
     /// could lack a part that stands in a forbidden file.
     pub(crate) fn load_readable(dir: &Path, role: Role) -> Result<Self, ConfigError> {
-        let mut set = includes::gather(dir, role.name(), true, &mut Vec::new())?;
+        let mut set =
+            includes::gather(dir, role.name(), Skips::MissingOrForbidden, &mut Vec::new())?;
         set.retain(|name, _| ["root_dir", "sock_dir", "timeout"].contains(&name.as_str()));
         Ok(Self {
             set,
@@ -67,6 +73,20 @@ impl Options {
         };
         let invalid = |cause| node.location.error(format_args!("{name}: {cause}"));
         read(node).map(Some).map_err(invalid)
+    }
+
+    /// As [`Self::get`], for a protection that is off if it has no value. Salt's own default for
+    /// these is empty, so that cannot be an error.
+    pub(crate) fn protection<T>(
+        &mut self,
+        name: &'static str,
+        read: impl FnOnce(&Node) -> Reading<T>,
+    ) -> Result<Option<T>, ConfigError> {
+        let value = self.get(name, read)?;
+        if value.is_none() {
+            self.warn(name, "this is empty, so it protects nothing");
+        }
+        Ok(value)
     }
 
     /// An option that is off unless set.

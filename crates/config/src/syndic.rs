@@ -41,7 +41,7 @@ impl SyndicConfig {
                 .map_err(|error| error.to_string())
         };
         let id = options.get_verbatim("syndic_id", name)?;
-        let finger = options.get("syndic_finger", |node| {
+        let finger = options.protection("syndic_finger", |node| {
             read::parsed(node, "32 pairs of hex digits, as `brine-key -F` prints")
         })?;
         let manage_keys = options.flag("syndic_manage_keys")?;

@@ -113,3 +113,18 @@ fn an_empty_drop_in_is_fine_and_a_broken_include_is_named() {
         .unwrap_err();
     assert!(error.starts_with("more, line 2: "), "{error}");
 }
+
+#[test]
+fn a_missing_include_stops_a_reload_and_an_emptied_protection_is_warned_of() {
+    let folder = Folder::new().with("master", "include: [none/*, acl]\nautoreject_file:");
+    let warnings = folder.master().unwrap().warnings;
+    assert!(warnings[2].ends_with("autoreject_file: this is empty, so it protects nothing"));
+    let reload =
+        |folder: &Folder| folder.shorten(brine_config::MasterConfig::reload(folder.path()));
+    assert!(
+        reload(&folder)
+            .unwrap_err()
+            .ends_with("include: \"acl\" is missing")
+    );
+    assert!(reload(&folder.with("acl", "")).is_ok());
+}

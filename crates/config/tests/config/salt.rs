@@ -95,7 +95,10 @@ fn no_option_of_salts_is_taken_for_a_slip() {
         folder.minion().unwrap().warnings,
     ] {
         assert!(warnings.len() > 500);
-        assert!(warnings.iter().all(|said| said.contains("Salt's option")));
+        let is_known = |said: &String| {
+            said.contains("Salt's option") || said.ends_with("so it protects nothing")
+        };
+        assert!(warnings.iter().all(is_known));
     }
 }
 
