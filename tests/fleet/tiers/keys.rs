@@ -204,15 +204,18 @@ async fn confined_holds_for_a_branch() -> Result {
 
 #[test]
 fn a_delete_that_misses_a_branchs_minion_fails_and_a_lost_link_shows_at_both_ends() -> Result {
-    let top = Lab::start_with(1, &format!("{UPPER}metrics_port: 9100\n"), &[])?;
+    let top = Lab::start_with(1, &format!("{UPPER}metrics_port: 9100\n"), &["web1"])?;
     let mut eu = Branch::start(&top, "eu", 1, &["web9"])?;
-    top.wait_for_roster(0, 1)?;
-    let ran = top.masters[0].run("brine-key", &["-y", "-d", "web9"])?;
-    let advice = "`brine-key --branch eu -d web9`";
-    assert!(
-        ran.code == Some(1) && ran.stderr.contains(advice),
-        "{ran:?}"
-    );
+    top.wait_for_roster(0, 2)?;
+    for glob in ["web9", "web*"] {
+        let ran = top.masters[0].run("brine-key", &["-y", "-d", glob])?;
+        let advice = "`brine-key --branch eu -d web9`";
+        assert!(
+            ran.code == Some(1) && ran.stderr.contains(advice),
+            "{ran:?}"
+        );
+        assert_eq!(ran.stdout.contains("web1"), glob == "web*", "{ran:?}");
+    }
 
     // The master reads `syndic_master` at its start.
     eu.masters[0].start()?;

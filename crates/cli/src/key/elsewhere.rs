@@ -12,8 +12,9 @@ use super::globs::Globs;
 /// The most globs that are looked for.
 const MAX_GLOBS: usize = 20;
 
-/// A sentence for each branch below `asked` with minions that a glob means, if that glob matched none
-/// of the `keys`. An operator who may not target minions gets none.
+/// A sentence for each branch below `asked` with minions that a glob means, unless the branch itself is
+/// among the `keys`. A plain id that has a key here means no other. An operator who may not target
+/// minions gets no sentence.
 pub(super) async fn missed(
     master: &Connection,
     action: KeyAction,
@@ -26,16 +27,17 @@ pub(super) async fn missed(
         KeyAction::Delete => "-d",
         KeyAction::Reject => "--include-accepted -r",
     };
-    let is_unmatched = |glob: &String| {
-        let pattern = glob::Pattern::new(glob);
-        glob != "*"
-            && pattern.is_ok_and(|pattern| !keys.iter().any(|key| pattern.matches(key.id.name())))
+    let may_mean_more =
+        |glob: &String| glob != "*" && !keys.iter().any(|key| key.id.name() == glob);
+    let stays = |below: &FleetPath| {
+        let goes_with = |key: &KeyRef| below.within(&key.id).is_some();
+        !below.is_local() && !keys.iter().filter(|key| key.id.is_branch()).any(goes_with)
     };
     let mut by_branch = BTreeMap::<String, Vec<FleetPath>>::new();
     for glob in globs
         .to_vec()
         .into_iter()
-        .filter(is_unmatched)
+        .filter(may_mean_more)
         .take(MAX_GLOBS)
     {
         let target = Target::new(TargetKind::Glob, glob);
@@ -45,7 +47,7 @@ pub(super) async fn missed(
             .unwrap_or_default();
         for minion in matched.targets.into_iter().map(|target| target.path) {
             let below = asked.map_or(Some(minion.clone()), |asked| minion.within(asked));
-            if below.is_some_and(|below| !below.is_local()) {
+            if below.is_some_and(|below| stays(&below)) {
                 by_branch
                     .entry(minion.parent().to_owned())
                     .or_default()
