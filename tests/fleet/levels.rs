@@ -10,7 +10,7 @@ use brine_wire::Channel;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::lab::{Lab, column, old_programs};
+use crate::lab::{Lab, column, old_programs, programs};
 use crate::users::operator_socket;
 
 /// Sends the bytes of a request, and returns the whole answer.

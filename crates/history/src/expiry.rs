@@ -17,7 +17,16 @@ use crate::{Batch, Body, Entry, Fact, History, Lane};
 /// that of a job which was never recorded.
 const TICKET_MARGIN: Duration = Duration::from_secs(60);
 
-/// The jobs of one user, oldest first, without those that are spared.
+/// What the caller knows of a job.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activity {
+    Running,
+    /// It may be running where no master can see it. It is spared if a recipient has yet to complete it.
+    Unknown,
+    Ended,
+}
+
+/// The jobs of one user, oldest first.
 #[derive(Default)]
 struct Holdings {
     /// Of all the user's jobs.
@@ -27,14 +36,20 @@ struct Holdings {
 
 impl History {
     /// Drops whole jobs: those that are older than `keep` and may no longer start, and then more
-    /// until all take at most `max_bytes`. It leaves each job that `is_spared`, given when it came.
+    /// until all take at most `max_bytes`. `activity` is given when a job came, and its ttl.
     pub fn expire(
         &self,
         now: Timestamp,
         keep: Duration,
         max_bytes: u64,
-        is_spared: impl Fn(JobId, Timestamp) -> bool,
+        activity: impl Fn(JobId, Timestamp, Duration) -> Activity,
     ) -> Result<()> {
+        let is_spared =
+            |row: &JobRow| match activity(row.job, row.appended_at, row.ttl.unwrap_or_default()) {
+                Activity::Running => Ok(true),
+                Activity::Unknown => self.awaits_a_recipient(row.job),
+                Activity::Ended => Ok(false),
+            };
         let is_older = |then, span| now.since(then).is_some_and(|age| age > span);
         for row in self.scan(key::JOBS, 0) {
             let (row_key, row) = row?;
@@ -42,13 +57,15 @@ impl History {
             if !is_older(row.appended_at, keep.max(row.ttl.unwrap_or_default())) {
                 break;
             }
-            if !is_spared(row.job, row.appended_at) {
+            if !is_spared(&row)? {
                 self.drop_row(&row_key, &row, Duration::ZERO)?;
             }
         }
-        if self.bytes() > max_bytes {
-            self.shrink(max_bytes, is_spared)?;
-        }
+        let hoarders = match self.bytes() > max_bytes {
+            true => self.shrink(max_bytes, is_spared)?,
+            false => Vec::new(),
+        };
+        *self.overfilled_by.lock() = hoarders;
         // The cursors of long-ended feeds go too, or every restart would add some for good.
         self.write(false, |header, batch| {
             let before = header.feeds.len();
@@ -70,10 +87,43 @@ impl History {
         })
     }
 
+    /// The users whose running jobs kept the history above its limit at the last [`Self::expire`].
+    pub fn overfilled_by(&self) -> Vec<String> {
+        self.overfilled_by.lock().clone()
+    }
+
+    /// Whether the job went to a minion or a branch that may still return something.
+    fn awaits_a_recipient(&self, job: JobId) -> Result<bool> {
+        let (mut sent, mut done) = (BTreeSet::new(), BTreeSet::new());
+        for row in self.scan_all(&key::entries(job)) {
+            let Body::Fact(_, fact) = self.decode::<Entry>(&row?.1)?.body else {
+                continue;
+            };
+            match fact {
+                // A job without side effects has no late returns.
+                Fact::Published(job) if job.is_read_only() => return Ok(false),
+                Fact::Sent(recipients) => sent.extend(recipients),
+                Fact::Settled(branch) => done.extend([branch]),
+                Fact::Heard(heard) => {
+                    let completed = heard.into_iter().filter(|(_, outcome)| outcome.is_final());
+                    done.extend(completed.map(|(minion, _)| minion));
+                }
+                Fact::Published(_) | Fact::Chunk(..) | Fact::Outdated(_) => {}
+            }
+        }
+        Ok(!sent.is_subset(&done))
+    }
+
     /// Drops the oldest job of whichever user holds the most, again and again. So nobody can push out
     /// the jobs of a user who holds less. Weighing reads the whole history, so up to a tenth more is
     /// dropped, which puts the next time off.
-    fn shrink(&self, max_bytes: u64, is_spared: impl Fn(JobId, Timestamp) -> bool) -> Result<()> {
+    ///
+    /// If the history stays too large, this returns the users who hold more than an equal part.
+    fn shrink(
+        &self,
+        max_bytes: u64,
+        is_spared: impl Fn(&JobRow) -> Result<bool>,
+    ) -> Result<Vec<String>> {
         let mut users = BTreeMap::<String, Holdings>::new();
         let mut weighed = BTreeSet::new();
         for row in self.scan(key::JOBS, 0) {
@@ -88,19 +138,21 @@ impl History {
             };
             let holdings = users.entry(who.unwrap_or_default()).or_default();
             holdings.bytes += bytes;
-            if !is_spared(row.job, row.appended_at) {
-                holdings.jobs.push_back((row_key, row, bytes));
-            }
+            holdings.jobs.push_back((row_key, row, bytes));
         }
         while let Some(heaviest) = users.values_mut().max_by_key(|user| user.bytes)
             // If all of that user's jobs run, the history stays too large until they end.
             && let Some((row_key, row, bytes)) = heaviest.jobs.pop_front()
             && (self.bytes() > max_bytes || self.bytes().saturating_sub(bytes) >= max_bytes / 10 * 9)
         {
-            self.drop_row(&row_key, &row, TICKET_MARGIN)?;
-            heaviest.bytes -= bytes;
+            if !is_spared(&row)? {
+                self.drop_row(&row_key, &row, TICKET_MARGIN)?;
+                heaviest.bytes -= bytes;
+            }
         }
-        Ok(())
+        let equal_part = max_bytes / users.len().max(1) as u64;
+        users.retain(|_, user| self.bytes() > max_bytes && user.bytes > equal_part);
+        Ok(users.into_keys().collect())
     }
 
     fn bytes_of(&self, job: JobId) -> Result<u64> {

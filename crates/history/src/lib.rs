@@ -13,6 +13,7 @@ mod write;
 
 use brine_jobs::{Body, Cursors, Entry, Fact, FeedId, Job, Lane};
 pub use disk::{Batch, Disk, DiskError, Row, Rows};
+pub use expiry::Activity;
 pub use read::{Page, Wanted};
 pub use store::{History, HistoryError};
 

@@ -53,6 +53,7 @@ pub struct History {
     /// A copy of the header on disk. It is replaced after each write, so readers never wait for one.
     header: RwLock<Header>,
     writing: Mutex<()>,
+    pub(crate) overfilled_by: Mutex<Vec<String>>,
 }
 
 impl History {
@@ -71,6 +72,7 @@ impl History {
             feed,
             header: RwLock::default(),
             writing: Mutex::default(),
+            overfilled_by: Mutex::default(),
         };
         match history.get(key::FORMAT_KEY)? {
             Some(FORMAT) => {}

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use brine_protocol::Matched;
 use brine_protocol::roster::{RosterEntry, RosterVersion};
-use brine_protocol::{Chunk, FleetPath, Jid, JobId, Target, TargetKind, Timestamp, codec};
+use brine_protocol::{Chunk, FleetPath, Jid, JobId, Outcome, Target, TargetKind, Timestamp, codec};
 use tempfile::TempDir;
 
 use super::*;
@@ -108,7 +108,7 @@ fn jobs_expire_whole_by_age_and_by_size() {
     let keep = Duration::from_secs(150);
 
     history
-        .expire(at(200), keep, u64::MAX, |_, _| false)
+        .expire(at(200), keep, u64::MAX, |_, _, _| Activity::Ended)
         .unwrap();
     assert_eq!(kept(), [false, true, true]);
     let entries = history.entries_of(jobs[2].id, 0).unwrap().0.entries;
@@ -117,7 +117,7 @@ fn jobs_expire_whole_by_age_and_by_size() {
         .map(|entry| codec::encode(entry).len() as u64)
         .sum();
     history
-        .expire(at(200), keep, one_job, |_, _| false)
+        .expire(at(200), keep, one_job, |_, _, _| Activity::Ended)
         .unwrap();
     assert_eq!(kept(), [false, false, true]);
 
@@ -141,7 +141,7 @@ fn jobs_expire_whole_by_age_and_by_size() {
     );
 
     history
-        .expire(at(1000), keep, u64::MAX, |_, _| false)
+        .expire(at(1000), keep, u64::MAX, |_, _, _| Activity::Ended)
         .unwrap();
     assert_eq!(history.forgotten_until(), Some(at(200)));
     let keys = history
@@ -233,7 +233,7 @@ fn only_the_newest_note_is_kept_and_it_outlives_the_jobs_of_its_feed() {
     assert_eq!([copy(&b, &a), copy(&a, &b)], [0, 3]);
     assert_eq!(a.cursors(), b.cursors());
 
-    b.expire(at(1_000_000), Duration::ZERO, 0, |_, _| false)
+    b.expire(at(1_000_000), Duration::ZERO, 0, |_, _, _| Activity::Ended)
         .unwrap();
     copy(&b, &c);
     assert_eq!(c.roster_entries().unwrap(), [roster_entry(3)]);
@@ -265,7 +265,9 @@ fn a_job_that_is_dropped_for_its_size_is_forgotten_past_the_time_of_its_ticket()
     let (history, _folder) = open();
     let job = publish(&history, 100);
     history
-        .expire(at(105), Duration::from_secs(3600), 0, |_, _| false)
+        .expire(at(105), Duration::from_secs(3600), 0, |_, _, _| {
+            Activity::Ended
+        })
         .unwrap();
     assert_eq!(history.job(job.id).unwrap(), None);
     assert!((Some(at(101))..Some(at(200))).contains(&history.forgotten_until()));
@@ -304,15 +306,45 @@ fn a_flood_pushes_out_only_its_own_users_jobs_and_never_one_that_runs() {
         .map(|seconds| publish_as("monitor", &history, seconds))
         .collect();
     let is_kept = |job: &Job| history.job(job.id).unwrap().is_some();
-    let runs = |job, _| job == flood[0].id;
+    let runs = |job, _, _| match job == flood[0].id {
+        true => Activity::Running,
+        false => Activity::Ended,
+    };
 
     let limit = history.bytes() / 5;
     history.expire(at(50), Duration::MAX, limit, runs).unwrap();
     assert!(history.bytes() <= limit);
     assert!(is_kept(&roots) && is_kept(&flood[0]) && !is_kept(&flood[1]) && is_kept(&flood[47]));
 
+    assert!(history.overfilled_by().is_empty());
+
     history.expire(at(5000), Duration::ZERO, 0, runs).unwrap();
     assert_eq!(history.all_jobs().unwrap(), [flood[0].id]);
+    assert_eq!(history.overfilled_by(), ["monitor"]);
+}
+
+#[test]
+fn a_job_that_may_run_unseen_stays_until_its_recipients_are_done() {
+    let (history, _folder) = open();
+    let job = publish(&history, 1);
+    let web: FleetPath = "web".parse().unwrap();
+    let heard = |outcome| Fact::Heard(vec![(web.clone(), outcome)]);
+    let facts = [
+        Fact::Sent(vec![web.clone()]),
+        Fact::Settled(eu()),
+        heard(Outcome::Unreachable(None)),
+        heard(Outcome::Interrupted),
+    ];
+    let is_kept = facts.map(|fact| {
+        let entry = (Lane::Prompt, Body::Fact(job.id, fact));
+        history.append(vec![entry], false, at(2)).unwrap();
+        let unknown = |_, _, _| Activity::Unknown;
+        history
+            .expire(at(5000), Duration::ZERO, 0, unknown)
+            .unwrap();
+        history.job(job.id).unwrap().is_some()
+    });
+    assert_eq!(is_kept, [true, true, true, false]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use brine_history::Activity;
 use brine_jobflow::clock::{MARK_EVERY, MarkSchedule};
 use brine_jobflow::{Dispatch, Feeds, Jobs};
 use brine_ledger::Action;
@@ -25,8 +26,9 @@ const OPEN_FILES_CHECK: Duration = Duration::from_secs(30);
 const MEMORY_RELEASE: Duration = Duration::from_secs(5);
 const PEER_CHECK: Duration = Duration::from_secs(60);
 
-/// How long after it was last seen at work a job is spared. Its minion may be changing masters.
-const SPARED_FOR: Duration = Duration::from_secs(45);
+/// For how long a job that was at work may be out of sight, and still count as running. Its minion
+/// may be cut off.
+const UNSEEN_LIMIT: Duration = Duration::from_hours(1);
 
 pub(crate) async fn run(
     cluster: &Cluster,
@@ -160,18 +162,23 @@ async fn mark_clock(
 async fn expire_jobs(cluster: &Cluster, feeds: &Feeds, jobs: &Jobs) -> anyhow::Result<Infallible> {
     let (keep, max_bytes) = (cluster.config.keep_jobs, cluster.config.job_history_bytes);
     let mut seen_open = HashMap::new();
+    let started = cluster.clock.now();
     loop {
         sleep(EXPIRY_CHECK).await;
         let now = cluster.clock.now();
         let (here, elsewhere) = join(jobs.open_jobs(), cluster.open_jobs_elsewhere()).await;
         seen_open.extend(here.into_iter().chain(elsewhere).map(|job| (job, now)));
-        seen_open.retain(|_, seen| now < seen.plus(SPARED_FOR));
+        seen_open.retain(|_, seen| now < seen.plus(UNSEEN_LIMIT));
         let open = seen_open.clone();
-        // A young job may have started since the masters were asked.
-        let is_spared =
-            move |job, came: Timestamp| open.contains_key(&job) || now < came.plus(EXPIRY_CHECK);
+        let activity = move |job, came: Timestamp, ttl| match open.get(&job) {
+            Some(seen) if *seen == now => Activity::Running,
+            // A young job may have started since the masters were asked.
+            _ if now < came.plus(EXPIRY_CHECK) => Activity::Running,
+            None if now > came.plus(ttl).max(started).plus(UNSEEN_LIMIT) => Activity::Ended,
+            _ => Activity::Unknown,
+        };
         feeds
-            .with_history(move |history| history.expire(now, keep, max_bytes, is_spared))
+            .with_history(move |history| history.expire(now, keep, max_bytes, activity))
             .await?;
     }
 }

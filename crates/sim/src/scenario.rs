@@ -214,9 +214,9 @@ async fn replay_old_tickets(world: &World, commands: &[Arc<Command>]) {
     for master in world.tiers().into_iter().flat_map(|tier| &tier.masters) {
         let running = master.running().expect("every master has started");
         let now = running.tasks.now();
-        let expiry = running
-            .feeds
-            .with_history(move |history| history.expire(now, KEEP_JOBS, 0, |_, _| false));
+        let expiry = running.feeds.with_history(move |history| {
+            history.expire(now, KEEP_JOBS, 0, |_, _, _| brine_history::Activity::Ended)
+        });
         expiry.await.expect("the disk does not fail");
     }
     world.stop();

@@ -5,7 +5,7 @@ use brine_protocol::share::has_share;
 
 use super::DispatchState;
 
-/// What all users with grants share. Root may have as many again.
+/// What all users share. Root may have as many, whatever the others hold.
 pub const MAX_STARTABLE_JOBS: usize = 20_000;
 
 /// What they share of the jobs that still await a minion. It is below what a link to a branch can
@@ -51,8 +51,13 @@ impl DispatchState {
     /// `is_unlimited` is for root, whom only root's own jobs can hold back.
     pub fn excess_of(&self, who: &str, is_unlimited: bool, now: Timestamp) -> Option<Excess> {
         let (mut startable, mut unfinished) = <(Usage, Usage)>::default();
-        for delivery in self.deliveries.values().filter(|one| one.may_start(now)) {
-            let bytes = delivery.bulk.filter(|_| !is_unlimited).unwrap_or(0);
+        for delivery in self
+            .deliveries
+            .values()
+            .filter(|one| one.is_within_ttl(now))
+        {
+            let bytes = delivery.bulk.or(delivery.shed);
+            let bytes = bytes.filter(|_| !is_unlimited).unwrap_or(0);
             let (cost, is_own) = (1 + bytes / BYTES_OF_ONE, delivery.job.who == who);
             startable.add(cost, is_own);
             unfinished.add(cost * usize::from(delivery.unheard > 0), is_own);

@@ -39,6 +39,8 @@ pub(super) enum Progress {
 pub(super) struct Delivery {
     pub(super) job: Arc<Job>,
     deadline: Timestamp,
+    /// The bytes of the arguments that were let go. A link to a branch may still hold them.
+    pub(super) shed: Option<usize>,
     pub(super) progress: IndexMap<FleetPath, Progress>,
     /// The chunks that have come, and whether each is stored.
     pub(super) chunks: HashMap<FleetPath, HashMap<u32, bool>>,
@@ -75,6 +77,7 @@ impl Delivery {
             } else {
                 now
             },
+            shed: None,
             encoded: OnceCell::new(),
             unheard: job.matched.targets.len(),
             job,
@@ -153,16 +156,24 @@ impl Delivery {
         } else if self.bulk.is_some() {
             self.catch_up();
         }
-        if self.bulk.is_some() && !(self.may_start(now) && self.awaited.contains(&true)) {
-            self.bulk = None;
+        let is_needed = self.may_start(now) && self.awaited.contains(&true);
+        if self.bulk.is_some() && !is_needed {
+            self.shed = self.bulk.take();
             self.encoded.take();
-            self.deadline = self.deadline.min(now);
             let call = Arc::new(Call::from_list(&self.job.call.function, &[]));
             Arc::make_mut(&mut self.job).call = call;
+        }
+        if self.shed.is_some() && self.unheard == 0 {
+            self.deadline = self.deadline.min(now);
         }
     }
 
     pub(super) fn may_start(&self, now: Timestamp) -> bool {
+        self.shed.is_none() && self.is_within_ttl(now)
+    }
+
+    /// A large job's ttl ends early, once every target in all tiers has completed it.
+    pub(super) fn is_within_ttl(&self, now: Timestamp) -> bool {
         now < self.deadline
     }
 

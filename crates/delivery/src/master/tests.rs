@@ -506,6 +506,25 @@ fn large_arguments_are_let_go_once_every_target_has_completed() {
 }
 
 #[test]
+fn a_large_job_counts_against_its_user_for_as_long_as_a_branch_may_need_it() {
+    let mut bench = Bench::with(&["a"]);
+    let jobs = Vec::from_iter((0..250).map(|_| {
+        bench.publish_with("*", "cmd.run", |job| {
+            job.call = Arc::new(Call::from_list("cmd.run", &["x".repeat(1 << 20).into()]));
+            job.matched.targets[0].path = id("eu/a");
+        })
+    }));
+    bench.pass(1);
+    let excess = |bench: &Bench, who| bench.state.excess_of(who, false, bench.now);
+    assert_eq!(excess(&bench, ""), Some(Excess::OfUser));
+    assert_eq!(excess(&bench, "other"), None);
+    for job in jobs {
+        bench.state.heard(job, vec![id("eu/a")]);
+    }
+    assert_eq!(excess(&bench, ""), None);
+}
+
+#[test]
 fn a_job_is_withheld_from_a_minion_below_its_level_until_that_is_upgraded() {
     let mut bench = Bench::with(&["new", "old"]);
     bench.attach_at("old", Level::ONE);

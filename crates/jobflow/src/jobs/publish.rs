@@ -245,6 +245,9 @@ impl Jobs {
             )
         } else if job.ttl > MAX_TTL {
             format!("a job's ttl is at most {} seconds", MAX_TTL.as_secs())
+        } else if !is_unlimited && self.feeds.overfilled_by().contains(&job.who) {
+            "this user's running jobs fill their share of job_history_bytes; nothing was sent"
+                .into()
         } else if let Some(excess) = self
             .dispatch
             .excess_of(&job.who, is_unlimited, self.feeds.tasks.now())

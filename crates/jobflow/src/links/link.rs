@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::time::Duration;
 
+use brine_access::{Share, Shares};
 use brine_jobs::Job;
 use brine_protocol::branch::{Down, MAX_QUESTIONS, Question, QuestionId};
 use brine_protocol::operator::Response;
@@ -22,6 +23,9 @@ const ANSWER_QUEUE: usize = 4;
 
 /// How many of the open questions may be something other than jobs.
 const MAX_OTHERS: usize = 192;
+
+/// How many of the open jobs are kept for root.
+const ROOTS_RESERVE: usize = 1_000;
 
 /// Masters pass it to each other, so its names are permanent.
 #[derive(Debug, Serialize, Deserialize)]
@@ -72,6 +76,8 @@ pub struct Link {
     /// Jobs can last for a day, so they have permits of their own.
     job_permits: Semaphore,
     other_permits: Semaphore,
+    /// The job permits that are not kept for root.
+    user_shares: Shares<String>,
     last_question: AtomicU64,
 }
 
@@ -105,6 +111,7 @@ impl Link {
             questions: Mutex::default(),
             job_permits: Semaphore::new(MAX_QUESTIONS - MAX_OTHERS),
             other_permits: Semaphore::new(MAX_OTHERS),
+            user_shares: Shares::new(MAX_QUESTIONS - MAX_OTHERS - ROOTS_RESERVE),
             last_question: AtomicU64::default(),
         };
         (link, Queues { jobs, outgoing })
@@ -139,6 +146,15 @@ impl Link {
         self.level.fetch_max(level.0, Ordering::Relaxed);
         self.clock
             .send_modify(|known| *known = Some(LowerClock::observe(*known, echo, clock, now)));
+    }
+
+    /// Room for one more job of this user, unless they have their share of the link.
+    pub(super) fn room_for(&self, who: &str) -> Option<Room> {
+        let share = match who {
+            "root" => None,
+            user => Some(self.user_shares.take(user.to_owned())?),
+        };
+        Some(Room { _share: share })
     }
 
     /// A question above the branch's level is not put: its master would end the whole link.
@@ -193,6 +209,11 @@ impl Link {
     }
 }
 
+/// Held while the branch answers for a job.
+pub(super) struct Room {
+    _share: Option<Share<String>>,
+}
+
 /// The question is cancelled when this is dropped.
 pub struct Answers<'a> {
     link: &'a Link,
@@ -219,5 +240,22 @@ impl Drop for Answers<'_> {
         if self.link.questions.lock().remove(&self.id).is_some() {
             self.link.outgoing.offer(Down::Cancel(self.id));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn greedy_users_leave_root_room_on_a_link() {
+        let (link, _queues) = Link::new("eu/".parse().unwrap(), 1, String::new(), Level::TWO);
+        let take_all =
+            |user: u8| Vec::from_iter(std::iter::from_fn(|| link.room_for(&user.to_string())));
+        let held = Vec::from_iter((0..20).map(take_all));
+        assert_eq!([held[0].len(), held[1].len()], [5250, 1313]);
+        let left = link.job_permits.available_permits() - held.iter().flatten().count();
+        assert_eq!(left, ROOTS_RESERVE);
+        assert!(link.room_for("root").is_some());
     }
 }

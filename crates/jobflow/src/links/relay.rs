@@ -132,7 +132,10 @@ impl Relay {
             if self.is_settled || self.open.is_empty() {
                 return self.settle().await;
             }
-            if self.link.is_live(self.feeds.tasks.now())
+            let room = self.link.room_for(&self.job.who);
+            let pause = room.as_ref().map_or(SEARCH_EVERY, |_| RETRY_PAUSE);
+            if room.is_some()
+                && self.link.is_live(self.feeds.tasks.now())
                 && (self.was_sent || self.may_start())
                 && self.branch_has_level().await?
                 && self.follow().await?
@@ -143,7 +146,8 @@ impl Relay {
             if !self.may_start() {
                 return Ok(());
             }
-            self.feeds.tasks.sleep(RETRY_PAUSE).await;
+            drop(room);
+            self.feeds.tasks.sleep(pause).await;
         }
     }
 

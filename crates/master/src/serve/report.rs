@@ -98,6 +98,12 @@ impl Master {
         troubles.extend(trouble.map(|cause| format!("it gives way to the others: {cause}")));
         troubles.extend(self.reload_failure.lock().clone());
         troubles.extend(storage::damaged_histories(&cluster.config));
+        let hoarders = self.feeds.overfilled_by().join(", ");
+        if !hoarders.is_empty() {
+            troubles.push(format!(
+                "its job history is above job_history_bytes, because of the running jobs of {hoarders}"
+            ));
+        }
         troubles.extend(self.minions.bus_exposure());
         troubles.extend(ca::upkeep::trouble(&self.ca));
         if !cluster.node.store().has_caught_up().unwrap_or(false) {

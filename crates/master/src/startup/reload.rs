@@ -29,7 +29,7 @@ pub(super) async fn when_asked(master: &Master, config_dir: &Path, asked: &Notif
 
 /// Changes all or nothing.
 fn reload(master: &Master, config_dir: &Path) -> anyhow::Result<()> {
-    let Loaded { config, warnings } = MasterConfig::load(config_dir)?;
+    let Loaded { config, warnings } = MasterConfig::reload(config_dir)?;
     let lists = Lists::new(&config)?;
     operator::set_modes(
         &master.cluster.config,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use brine_access::Power;
 use brine_jobflow::feeds::{FactReader, Scope};
-use brine_jobflow::jobs::{SURVEY_LIMIT, heading};
+use brine_jobflow::jobs::{Publisher, SURVEY_LIMIT, heading};
 use brine_jobs::{Fact, Job};
 use brine_protocol::operator::{ActiveJob, JobSummary, Response};
 use brine_protocol::roster::Listing;
