@@ -64,6 +64,32 @@ fn live() -> Result {
 }
 
 #[test]
+fn a_master_whose_jobs_pile_up_gives_way_and_the_others_do_not() -> Result {
+    let (lab, mut network) = relayed(3, "", &["a", "b"])?;
+    lab.ping(0, &["a", "b"])?;
+    let troubles = || [1, 2].map(|n| lab.masters[n].console().matches("gives way").count());
+    let before = troubles();
+    network.impose(Rule {
+        near: vec![lab.masters[1].dir.clone(), lab.masters[2].dir.clone()],
+        far: vec![lab.masters[0].dir.clone()],
+        condition: Condition::Slow(Line {
+            kbits_per_second: Some(256),
+            ..Line::THIN
+        }),
+    })?;
+    // Each is just small enough to travel with the other jobs.
+    let word = "x".repeat(15_000);
+    wait_until("the backlog", || {
+        drop(lab.job(0, &["--async", "--allow-stale", "a", "test.echo", &word]));
+        lab.masters[0].console().contains("are piling up")
+    })?;
+    let ran = lab.job(1, &[PATIENT, "*", "cmd.run", "echo served"])?;
+    assert_eq!(ran.json(), each(&["a", "b"], "served"), "{ran:?}");
+    assert_eq!(troubles(), before);
+    Ok(())
+}
+
+#[test]
 fn a_thin_line_carries_a_large_return_and_a_copy_and_lets_small_jobs_pass() -> Result {
     // Either takes 20 s, which is longer than a minion waits for a silent master.
     const BYTES: usize = 320_000;

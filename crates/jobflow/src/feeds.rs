@@ -250,6 +250,11 @@ impl Feeds {
             .collect()
     }
 
+    /// See [`History::overfilled_by`].
+    pub fn overfilled_by(&self) -> Vec<String> {
+        self.history.overfilled_by()
+    }
+
     /// Why jobs cannot pass between this master and a majority, if they cannot.
     pub fn trouble(&self) -> Option<Trouble> {
         let (view, now) = (self.cluster.view(), self.tasks.now());

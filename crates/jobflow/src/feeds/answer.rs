@@ -130,6 +130,10 @@ impl Feeds {
                 _ = changes.changed() => {}
             }
         };
+        if pull.is_contact() {
+            let now = self.tasks.now();
+            self.contacts.lock().served(pull.from, page.is_full, now);
+        }
         Ok(Pulled {
             own_feed: self.history.own_feed(),
             received,

@@ -16,8 +16,12 @@ use super::answer::HOLD;
 /// slow link.
 const LAPSE: Duration = Duration::from_secs(4);
 
-/// For how long a master may be fetching another's backlog of jobs, before it gives way.
+/// For how long two masters may have a backlog of jobs between them, and still count as in contact.
 const BEHIND_LIMIT: Duration = Duration::from_secs(5);
+
+/// After so long behind one master, its feeds are fetched from the others too. A master whose own
+/// link is slow then falls behind on all. If the slow link is the other's, it does not.
+const DETOUR_AFTER: Duration = Duration::from_secs(2);
 
 /// How often a pull and its answer are padded to a full packet.
 const PAD_EVERY: Duration = Duration::from_secs(2);
@@ -29,7 +33,10 @@ pub enum Trouble {
     NotReachedBy(Vec<NodeId>),
     /// They do not answer its pulls.
     CannotReach(Vec<NodeId>),
+    /// It has a backlog of their jobs to fetch.
     Behind(Vec<NodeId>),
+    /// They have a backlog of its jobs to fetch.
+    Ahead(Vec<NodeId>),
 }
 
 impl Trouble {
@@ -52,6 +59,10 @@ impl Trouble {
                 "it is behind on the jobs of {}, and is still fetching them",
                 names(ids)
             ),
+            Self::Ahead(ids) => format!(
+                "its jobs and returns are piling up on their way to {}",
+                names(ids)
+            ),
         }
     }
 }
@@ -66,6 +77,11 @@ struct Contact {
     asked: Timestamp,
     padded: Option<Timestamp>,
     behind_since: Option<Timestamp>,
+    ahead_since: Option<Timestamp>,
+}
+
+fn has_lasted(since: Option<Timestamp>, span: Duration, now: Timestamp) -> bool {
+    since.is_some_and(|then| then.plus(span) < now)
 }
 
 impl Contacts {
@@ -77,6 +93,7 @@ impl Contacts {
             asked: now,
             padded: None,
             behind_since: None,
+            ahead_since: None,
         })
     }
 
@@ -110,6 +127,12 @@ impl Contacts {
         self.of(member, now).asked = now;
     }
 
+    /// This master has answered a pull of `member`.
+    pub(super) fn served(&mut self, member: NodeId, has_more: bool, now: Timestamp) {
+        let contact = self.of(member, now);
+        contact.ahead_since = has_more.then(|| contact.ahead_since.unwrap_or(now));
+    }
+
     pub(super) fn answers(&self, member: NodeId, now: Timestamp) -> bool {
         let contact = self.0.get(&member);
         contact.is_some_and(|one| one.feed.is_some() && now < one.answered.plus(3 * HOLD))
@@ -118,7 +141,9 @@ impl Contacts {
     /// The feeds that come straight from their masters, which `member` need not pass on.
     pub(super) fn direct_feeds(&self, member: NodeId, now: Timestamp) -> Vec<FeedId> {
         let others = self.0.iter().filter(|(id, _)| **id != member);
-        let direct = others.filter(|(_, contact)| now < contact.answered.plus(2 * HOLD));
+        let direct = others.filter(|(_, one)| {
+            now < one.answered.plus(2 * HOLD) && !has_lasted(one.behind_since, DETOUR_AFTER, now)
+        });
         let firsts = direct.filter_map(|(_, contact)| contact.feed);
         firsts
             .flat_map(|first| Lane::ALL.map(|lane| lane.feed(first)))
@@ -134,14 +159,17 @@ impl Contacts {
         };
         let silent = those(&|one| one.answered.plus(LAPSE) < now);
         let cut = those(&|one| one.answered.min(one.asked).plus(LAPSE) < now);
-        let behind = those(&|one| {
-            one.behind_since
-                .is_some_and(|at| at.plus(BEHIND_LIMIT) < now)
-        });
+        let behind = those(&|one| has_lasted(one.behind_since, BEHIND_LIMIT, now));
+        let ahead = those(&|one| has_lasted(one.ahead_since, BEHIND_LIMIT, now));
         let is_majority_without =
             |lost: &[NodeId]| lost.is_empty() || view.is_majority(|id| !lost.contains(&id));
-        if is_majority_without(&cut) {
-            (!behind.is_empty()).then_some(Trouble::Behind(behind))
+        if is_majority_without(&[&cut[..], &behind, &ahead].concat()) {
+            None
+        } else if is_majority_without(&cut) {
+            Some(match behind.is_empty() {
+                true => Trouble::Ahead(ahead),
+                false => Trouble::Behind(behind),
+            })
         } else if is_majority_without(&silent) {
             Some(Trouble::NotReachedBy(those(&|one| {
                 one.asked.plus(LAPSE) < now
@@ -164,7 +192,27 @@ mod tests {
     }
 
     /// Master 0 of five, after ten seconds in which these others answered and asked.
-    fn trouble(answering: &[NodeId], asking: &[NodeId], has_more: bool) -> Option<Trouble> {
+    fn trouble(answering: &[NodeId], asking: &[NodeId]) -> Option<Trouble> {
+        trouble_after(|contacts, now| {
+            for id in answering {
+                contacts.answered(*id, 7, true, false, now);
+            }
+            asking.iter().for_each(|id| contacts.asked(*id, now));
+        })
+    }
+
+    /// The same in contact with all, and with a backlog from and for these.
+    fn trouble_with_backlog(from: &[NodeId], to: &[NodeId]) -> Option<Trouble> {
+        trouble_after(|contacts, now| {
+            for id in 1..5 {
+                contacts.answered(id, 7, true, from.contains(&id), now);
+                contacts.asked(id, now);
+                contacts.served(id, to.contains(&id), now);
+            }
+        })
+    }
+
+    fn trouble_after(each_second: impl Fn(&mut Contacts, Timestamp)) -> Option<Trouble> {
         let member = |id| Member {
             id,
             contact: membership::Contact {
@@ -181,10 +229,7 @@ mod tests {
         let mut contacts = Contacts::default();
         assert_eq!(contacts.trouble(&view, 0, at(0)), None);
         for now in (1..=10).map(at) {
-            answering
-                .iter()
-                .for_each(|id| contacts.answered(*id, 7, true, has_more, now));
-            asking.iter().for_each(|id| contacts.asked(*id, now));
+            each_second(&mut contacts, now);
         }
         contacts.trouble(&view, 0, at(10))
     }
@@ -192,17 +237,40 @@ mod tests {
     #[test]
     fn a_master_needs_a_majority_with_which_both_directions_work() {
         use Trouble::*;
-        assert_eq!(trouble(&[1, 2], &[1, 2], false), None);
+        assert_eq!(trouble(&[1, 2], &[1, 2]), None);
         assert_eq!(
-            trouble(&[1, 2, 3, 4], &[1], false),
+            trouble(&[1, 2, 3, 4], &[1]),
             Some(NotReachedBy(vec![2, 3, 4]))
         );
         assert_eq!(
-            trouble(&[1], &[1, 2, 3, 4], false),
+            trouble(&[1], &[1, 2, 3, 4]),
             Some(CannotReach(vec![2, 3, 4]))
         );
-        assert!(trouble(&[1, 2], &[3, 4], false).is_some());
-        assert_eq!(trouble(&[1, 2], &[1, 2], true), Some(Behind(vec![1, 2])));
+        assert!(trouble(&[1, 2], &[3, 4]).is_some());
+    }
+
+    #[test]
+    fn a_backlog_is_a_trouble_only_where_it_leaves_no_majority() {
+        use Trouble::*;
+        assert_eq!(trouble_with_backlog(&[1], &[2]), None);
+        assert_eq!(
+            trouble_with_backlog(&[1, 2, 3], &[]),
+            Some(Behind(vec![1, 2, 3]))
+        );
+        assert_eq!(
+            trouble_with_backlog(&[], &[1, 2, 3]),
+            Some(Ahead(vec![1, 2, 3]))
+        );
+    }
+
+    #[test]
+    fn a_backlog_that_lasts_is_fetched_from_the_others_too() {
+        let mut contacts = Contacts::default();
+        let direct = [0, 1, 2, 3].map(|second| {
+            contacts.answered(1, 7, true, true, at(second));
+            contacts.direct_feeds(2, at(second)).contains(&7)
+        });
+        assert_eq!(direct, [true, true, true, false]);
     }
 
     #[test]

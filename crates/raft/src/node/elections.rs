@@ -24,6 +24,9 @@ use crate::{NodeId, View};
 const RETRY_MS: std::ops::Range<u64> = 400..650;
 const RETRY_FACTORS: [u64; 4] = [1, 1, 2, 3];
 
+/// How long a node that is not eager leaves the election to others. If all are so, one must lead.
+const RELUCTANCE: Duration = Duration::from_secs(8);
+
 pub(super) struct Elections {
     raft: Raft,
     id: NodeId,
@@ -98,8 +101,9 @@ impl Elections {
                     sleep_until(turn.if_silent).await;
                 }
             }
+            let vacant_since = Instant::now();
             for factor in RETRY_FACTORS.iter().cycle().take_while(|_| is_vacant()) {
-                if self.is_eager.load(Ordering::Relaxed) {
+                if self.is_eager.load(Ordering::Relaxed) || vacant_since.elapsed() > RELUCTANCE {
                     self.release().await;
                     let _ = self.raft.trigger().elect(true).await;
                 }
