@@ -2,12 +2,15 @@
 
 use std::fs;
 use std::process::Command;
-use std::sync::RwLock;
+use std::sync::LazyLock;
+use std::thread;
 
 use brine_lab::{Ran, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
+use tokio::runtime::Builder;
+use tokio::sync::Semaphore;
 
 use crate::Result;
 use crate::lab::{Lab, column, finish, logins, old_programs, programs};
@@ -25,12 +28,13 @@ const ALWAYS: [&str; 7] = [
 
 /// What the drill printed, and its report.
 fn drill(name: &str, options: &[&str]) -> Result<(Ran, Value)> {
-    // A drill judges times, and one of five masters keeps two cores busy in a debug build.
-    static MACHINE: RwLock<()> = RwLock::new(());
-    let _turn = match ["datacenter-loss", "partial-partition"].contains(&name) {
-        true => (Some(MACHINE.write()), None),
-        false => (None, Some(MACHINE.read())),
-    };
+    // A drill judges times. In a debug build it needs a core, or two if it has five masters.
+    static CORES: LazyLock<Semaphore> = LazyLock::new(|| {
+        Semaphore::new(thread::available_parallelism().map_or(2, |cores| cores.get().max(2)))
+    });
+    let has_five = ["datacenter-loss", "partial-partition"].contains(&name);
+    let turn = CORES.acquire_many(if has_five { 2 } else { 1 });
+    let _turn = Builder::new_current_thread().build()?.block_on(turn)?;
     let folder = tempfile::tempdir()?;
     let mut command = Command::new(programs().join("brine-lab"));
     command.args(["drill", name, "--seed=1"]).args(options);
