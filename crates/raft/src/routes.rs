@@ -11,10 +11,11 @@ use std::time::Duration;
 use brine_protocol::Address;
 use brine_protocol::membership::Padding;
 use brine_wire::{Pool, WireError};
-use futures_util::future::{join, join_all};
+use futures_util::future::{OptionFuture, join};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::rpc::{Ballot, Envelope, Request, Response};
 use crate::{NodeId, View};
@@ -24,6 +25,9 @@ const SUSPECT_AFTER: Duration = Duration::from_secs(1);
 
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
 const PROBE_PAUSE: Duration = Duration::from_millis(500);
+
+/// For the probe of a route that is not in use. It may need a new connection for each of two hops.
+const NEW_ROUTE_LIMIT: Duration = Duration::from_secs(4);
 
 /// A search ends, and its detour with it, once the node has not been called for this long.
 const UNUSED: Duration = Duration::from_secs(20);
@@ -36,6 +40,9 @@ enum Route {
     At(Address),
     Via(NodeId),
 }
+
+/// Each gives its route if that works.
+type Probes = JoinSet<Option<Route>>;
 
 pub(crate) struct Routes {
     pub(crate) pool: Pool,
@@ -125,7 +132,7 @@ impl Routes {
         }
     }
 
-    /// Keeps the best detour in use until the recorded address works again.
+    /// Keeps a detour in use until the recorded address works again.
     async fn search(self: Arc<Self>, to: NodeId) {
         let is_wanted = || {
             self.searches
@@ -133,39 +140,53 @@ impl Routes {
                 .get(&to)
                 .is_some_and(|at| at.elapsed() < UNUSED)
         };
+        // A probe that outlasts its round still counts in the next.
+        let mut probes = Probes::new();
         while let Some(recorded) = self.recorded(to).filter(|_| is_wanted()) {
-            let direct = Route::At(recorded);
-            let mut others = self.candidates(to);
-            others.retain(|route| *route != direct);
-            let others_work = join_all(others.iter().map(|route| self.works(route, to)));
-            let (is_direct, results) = join(self.works(&direct, to), others_work).await;
-            if is_direct {
-                break;
+            let (direct, end) = (Route::At(recorded), Instant::now() + PROBE_LIMIT);
+            let detour = self.detours.borrow().get(&to).cloned();
+            if detour.is_none() {
+                self.probe_others(to, &direct, &mut probes);
             }
-            let mut working = others.into_iter().zip(results).filter(|(_, works)| *works);
-            self.set_detour(to, working.next().map(|(route, _)| route));
+            let holds = OptionFuture::from(detour.map(|route| self.works(route, to, PROBE_LIMIT)));
+            match join(self.works(direct.clone(), to, PROBE_LIMIT), holds).await {
+                (true, _) => break,
+                // A detour that works is kept, as a change of route breaks off the calls under way.
+                (_, Some(true)) => {}
+                (_, Some(false)) => {
+                    self.probe_others(to, &direct, &mut probes);
+                    let end = Instant::now() + PROBE_LIMIT;
+                    self.set_detour(to, first_that_works(&mut probes, end).await);
+                }
+                (_, None) => self.set_detour(to, first_that_works(&mut probes, end).await),
+            }
             sleep(PROBE_PAUSE).await;
         }
         self.set_detour(to, None);
         self.searches.lock().remove(&to);
     }
 
-    /// The best first.
-    fn candidates(&self, to: NodeId) -> Vec<Route> {
+    fn probe_others(self: &Arc<Self>, to: NodeId, direct: &Route, probes: &mut Probes) {
         let view = self.view.borrow();
         let ids = view.members.iter().map(|member| member.id);
         let thirds = ids.filter(|id| ![self.own, to].contains(id));
         let seeds = self.seeds.iter().cloned().map(Route::At);
-        seeds.chain(thirds.map(Route::Via)).collect()
+        let others = seeds.chain(thirds.map(Route::Via));
+        for route in others.filter(|route| route != direct) {
+            let this = self.clone();
+            probes.spawn(async move {
+                (this.works(route.clone(), to, NEW_ROUTE_LIMIT).await).then_some(route)
+            });
+        }
     }
 
-    async fn works(&self, route: &Route, to: NodeId) -> bool {
+    async fn works(&self, route: Route, to: NodeId, limit: Duration) -> bool {
         let probe = Envelope {
             padding: Padding::full_packet(),
             ..Envelope::new(Some(to), Request::PreVote(Ballot::hopeless()))
         };
         matches!(
-            self.send(route, probe, PROBE_LIMIT).await,
+            self.send(&route, probe, limit).await,
             Ok(Response::Voted { .. })
         )
     }
@@ -193,5 +214,39 @@ impl Routes {
             Some(route) => drop(detours.insert(to, route)),
             None => drop(detours.remove(&to)),
         });
+    }
+}
+
+/// Calls the other probes off if it finds one.
+async fn first_that_works(probes: &mut Probes, end: Instant) -> Option<Route> {
+    loop {
+        if let Ok(Some(route)) = timeout_at(end, probes.join_next()).await.ok()?? {
+            probes.shutdown().await;
+            return Some(route);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_route_is_found_in_the_next_round_and_a_silent_one_delays_nothing() {
+        let (mut probes, start) = (Probes::new(), Instant::now());
+        let slow = PROBE_LIMIT + PROBE_PAUSE;
+        probes.spawn(pending());
+        probes.spawn(async { None });
+        probes.spawn(async move {
+            sleep(slow).await;
+            Some(Route::Via(3))
+        });
+        let first_round = first_that_works(&mut probes, start + PROBE_LIMIT).await;
+        assert_eq!((first_round, start.elapsed()), (None, PROBE_LIMIT));
+        let second_round = first_that_works(&mut probes, start + 2 * PROBE_LIMIT).await;
+        assert_eq!((second_round, start.elapsed()), (Some(Route::Via(3)), slow));
+        assert!(probes.is_empty());
     }
 }
