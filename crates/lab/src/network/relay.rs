@@ -50,7 +50,7 @@ impl Relays {
         Ok(Self {
             runtime: runtime.context("cannot start the relays")?,
             rules: watch::Sender::default(),
-            callers: Arc::default(),
+            callers: Arc::new(Callers::new()?),
             bottlenecks: Arc::default(),
         })
     }
@@ -152,7 +152,7 @@ impl Relay {
             if is_named && caller.is_none() {
                 decided.send_replace(Passage::undecided());
                 let callers = self.callers.clone();
-                caller = spawn_blocking(move || callers.host_of(ends, accepted)).await?;
+                caller = spawn_blocking(move || callers.host_of(ends, accepted)).await??;
             }
             let passage = (caller.as_deref())
                 .map(|caller| Passage::between(caller, &self.host, &rules))
