@@ -22,7 +22,7 @@ pub struct Daemon {
     pub dir: PathBuf,
     /// Variables for its process and its commands.
     pub env: Vec<(&'static str, OsString)>,
-    /// The file of the network namespace in which its process runs, unless that is the lab's own.
+    /// The file of the network namespace in which its process and its commands run, unless that is the lab's own.
     pub(crate) namespace: Option<PathBuf>,
     /// `master`, `minion`, `syndic` or `api`.
     kind: &'static str,
@@ -143,17 +143,7 @@ impl Daemon {
             .append(true)
             .create(true)
             .open(self.console_file())?;
-        let program = self.programs.join(format!("brine-{}", self.kind));
-        let mut command = match &self.namespace {
-            Some(namespace) => {
-                let mut entry = Command::new("nsenter");
-                entry
-                    .arg(format!("--net={}", namespace.display()))
-                    .arg(program);
-                self.prepare(entry, &[])
-            }
-            None => self.prepare(Command::new(program), &[]),
-        };
+        let mut command = self.command(&format!("brine-{}", self.kind), &[]);
         command
             .stdout(console.try_clone()?)
             .stderr(console)
@@ -222,10 +212,17 @@ impl Daemon {
 
     /// One of Brine's programs, with this daemon's config folder.
     pub fn command(&self, program: &str, args: &[&str]) -> Command {
-        self.prepare(Command::new(self.programs.join(program)), args)
-    }
-
-    fn prepare(&self, mut command: Command, args: &[&str]) -> Command {
+        let program = self.programs.join(program);
+        let mut command = match &self.namespace {
+            Some(namespace) => {
+                let mut entry = Command::new("nsenter");
+                entry
+                    .arg(format!("--net={}", namespace.display()))
+                    .arg(program);
+                entry
+            }
+            None => Command::new(program),
+        };
         command.arg("-c").arg(&self.dir).args(args);
         command
             .env_remove("SUDO_USER")

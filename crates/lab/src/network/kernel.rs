@@ -143,3 +143,29 @@ fn spawn(command: &mut Command, input: &str) -> anyhow::Result<Child> {
     );
     Ok(child)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+    use std::path::Path;
+
+    use super::*;
+
+    /// A command dials other masters when it loses its own. From outside, that would leave the machine.
+    #[test]
+    fn as_root_commands_run_in_their_hosts_namespace() -> anyhow::Result<()> {
+        let folder = tempfile::tempdir()?;
+        // `stat` takes the config folder for its format, in which %i is the inode.
+        let dir = folder.path().join("%i");
+        let mut daemon = Daemon::new(Path::new("/usr/bin"), "master", dir, "master", "")?;
+        let mut kernel = Kernel::new()?;
+        kernel.plug_in(&mut daemon, None)?;
+        let inside = kernel.namespaces[0].file().metadata()?.ino();
+        let ran = daemon.shell().run("stat", &["-L", "/proc/self/ns/net"])?;
+        assert_eq!(
+            Path::new(ran.stdout.trim()),
+            folder.path().join(inside.to_string())
+        );
+        Ok(())
+    }
+}
