@@ -3,10 +3,10 @@
 use std::{fs, process, thread};
 
 use brine_os::files::About;
+use brine_pattern::Regexp;
 use brine_protocol::{Map, Value};
 use glob::Pattern;
 use nix::sys::statvfs::statvfs;
-use regex::Regex;
 use serde_json::json;
 
 use crate::function::{Module, functions};
@@ -159,20 +159,17 @@ functions!(
 
     /// Returns the ids of the processes whose command line matches a regular expression, one on
     /// each line.
-    fn pid(sig: Regex) -> Answer<String> {
+    fn pid(sig: Regexp) -> Answer<String> {
         let entries = fs::read_dir("/proc")?.flatten();
-        let mut pids: Vec<u32> = entries
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .collect();
-        pids.retain(|pid| {
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+        let mut found = Vec::new();
+        for pid in pids.filter(|pid| *pid != process::id()) {
             let line = text::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-            *pid != process::id() && sig.is_match(line.replace('\0', " ").trim_end())
-        });
-        Ok(pids
-            .iter()
-            .map(u32::to_string)
-            .collect::<Vec<_>>()
-            .join("\n"))
+            if sig.is_found(line.replace('\0', " ").trim_end().as_bytes())? {
+                found.push(pid.to_string());
+            }
+        }
+        Ok(found.join("\n"))
     }
 
     /// Returns the kernel's version, as in `/proc/version`.

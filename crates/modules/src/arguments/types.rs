@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fmt};
 
+use brine_pattern::{Flags, Regexp};
 use brine_protocol::{Map, Value};
 use glob::Pattern;
 use nix::unistd::User;
-use regex::Regex;
 
 /// A type that a parameter can have.
 pub(crate) trait Parameter: Sized {
@@ -136,11 +136,11 @@ impl Parameter for Pattern {
     }
 }
 
-impl Parameter for Regex {
-    const EXPECTED: &'static str = "a regular expression, without look-around or backreferences";
+impl Parameter for Regexp {
+    const EXPECTED: &'static str = "a regular expression, written as for Python";
 
     fn from_value(value: Value) -> Option<Self> {
-        Self::new(&String::from_value(value)?).ok()
+        Self::new(&String::from_value(value)?, Flags::default()).ok()
     }
 }
 

@@ -5,9 +5,9 @@ use std::fs::{self, Metadata};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+use brine_pattern::Regexp;
 use brine_protocol::Value;
 use glob::{MatchOptions, Pattern};
-use regex::Regex;
 
 use super::{Absolute, kind};
 use crate::arguments::{Parameter, parameters};
@@ -23,7 +23,7 @@ parameters!(
         #[keyword]
         iname: Option<Pattern>,
         #[keyword]
-        regex: Option<Regex>,
+        regex: Option<Regexp>,
         #[keyword]
         r#type: Option<Kinds>,
         #[keyword]
@@ -65,7 +65,7 @@ functions!(
                 path.symlink_metadata()
             };
             let Ok(found) = found else { continue };
-            if depth >= mindepth && tests.pass(&path, &found) {
+            if depth >= mindepth && tests.pass(&path, &found) && tests.pass_regex(&path)? {
                 let path = path.to_string_lossy().into_owned();
                 room = room
                     .checked_sub(text::size(&path.as_str().into()))
@@ -83,6 +83,12 @@ functions!(
 );
 
 impl Tests {
+    fn pass_regex(&self, path: &Path) -> Answer<bool> {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        let regex = self.regex.as_ref();
+        Ok(regex.map_or(Ok(true), |regex| regex.matches_start(name))?)
+    }
+
     fn pass(&self, path: &Path, found: &Metadata) -> bool {
         let name = path
             .file_name()
@@ -104,10 +110,6 @@ impl Tests {
                 .iname
                 .as_ref()
                 .is_none_or(|glob| glob.matches_with(&name, any_case))
-            && self
-                .regex
-                .as_ref()
-                .is_none_or(|regex| regex.find(&name).is_some_and(|first| first.start() == 0))
             && self
                 .r#type
                 .as_ref()

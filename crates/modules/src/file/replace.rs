@@ -1,10 +1,12 @@
 //! Searches and edits files with regular expressions, written as for Python.
 
+use std::ops::BitOr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use brine_pattern::{Flags, Regexp, Replacement};
 use brine_protocol::Value;
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 use similar::TextDiff;
 
 use super::Absolute;
@@ -21,11 +23,11 @@ const DIFF_TIME: Duration = Duration::from_secs(5);
 
 functions!(
     /// Replaces the matches of a regular expression, and returns the change as a diff, or with
-    /// `show_changes=False` whether there was one. Patterns have no look-around or backreferences.
+    /// `show_changes=False` whether there was one. The pattern is written as for Python.
     ///
     /// - `repl`: may hold `\1`, `\g<name>`, `\n` and `\t`, unless `backslash_literal` is set.
     /// - `count`: the most matches to replace; 0 for all.
-    /// - `flags`: a list of `IGNORECASE`, `MULTILINE`, `DOTALL` and `VERBOSE`, or Python's number.
+    /// - `flags`: a list of `IGNORECASE`, `MULTILINE`, `DOTALL`, `VERBOSE` and `ASCII`, or Python's number.
     /// - `append_if_not_found`, `prepend_if_not_found`: without a match, adds `not_found_content`, or
     ///   else `repl`, as a line, unless the file has that line.
     /// - `backup`: the suffix of a copy of the old file, or `False` for none.
@@ -35,7 +37,7 @@ functions!(
         pattern: String,
         repl: String,
         #[default("0")] count: u64,
-        #[default("MULTILINE")] flags: Vec<Flag>,
+        #[default("MULTILINE")] flags: Vec<Flags>,
         #[keyword] append_if_not_found: bool,
         #[keyword] prepend_if_not_found: bool,
         #[keyword] not_found_content: Option<String>,
@@ -58,16 +60,16 @@ functions!(
         } else if ignore_if_missing && !path.exists() {
             return Ok(false.into());
         }
-        let template = if backslash_literal {
-            repl.replace('$', "$$")
+        let replacement = if backslash_literal {
+            Replacement::literal(&repl)
         } else {
-            template(&repl, &pattern)?
+            pattern
+                .replacement(&repl)
+                .map_err(|error| invalid(error.to_string()))?
         };
         let old = read_whole(&path)?;
-        let mut new = pattern
-            .replacen(&old, count.try_into()?, template.as_bytes())
-            .into_owned();
-        if (append_if_not_found || prepend_if_not_found) && !pattern.is_match(&old) {
+        let mut new = pattern.replace(&old, &replacement, count)?;
+        if (append_if_not_found || prepend_if_not_found) && !pattern.is_found(&old)? {
             add_line(
                 &mut new,
                 &not_found_content.unwrap_or(repl),
@@ -94,77 +96,25 @@ functions!(
     fn search(
         path: PathBuf,
         pattern: String,
-        #[default("MULTILINE")] flags: Vec<Flag>,
+        #[default("MULTILINE")] flags: Vec<Flags>,
         #[keyword] ignore_if_missing: bool,
     ) -> Answer<bool> {
         let pattern = compile(&pattern, &flags)?;
-        Ok((!ignore_if_missing || path.exists()) && pattern.is_match(&read_whole(&path)?))
+        Ok((!ignore_if_missing || path.exists()) && pattern.is_found(&read_whole(&path)?)?)
     }
 );
 
-/// The bits of Python's `re` module.
-struct Flag(u64);
-
-const IGNORECASE: u64 = 2;
-const MULTILINE: u64 = 8;
-const DOTALL: u64 = 16;
-const VERBOSE: u64 = 64;
-
-impl Parameter for Flag {
-    const EXPECTED: &'static str = "a list of IGNORECASE, MULTILINE, DOTALL and VERBOSE";
+impl Parameter for Flags {
+    const EXPECTED: &'static str = "a list of IGNORECASE, MULTILINE, DOTALL, VERBOSE and ASCII";
 
     fn from_value(value: Value) -> Option<Self> {
-        let bits = match String::from_value(value)?.to_ascii_uppercase().as_str() {
-            "I" | "IGNORECASE" => IGNORECASE,
-            "M" | "MULTILINE" => MULTILINE,
-            "S" | "DOTALL" => DOTALL,
-            "X" | "VERBOSE" => VERBOSE,
-            number => number.parse().ok()?,
-        };
-        (bits & !(IGNORECASE | MULTILINE | DOTALL | VERBOSE) == 0).then_some(Self(bits))
+        Self::parse(&String::from_value(value)?)
     }
 }
 
-fn compile(pattern: &str, flags: &[Flag]) -> Answer<Regex> {
-    let has = |bit| flags.iter().any(|flag| flag.0 & bit != 0);
-    RegexBuilder::new(pattern)
-        .case_insensitive(has(IGNORECASE))
-        .multi_line(has(MULTILINE))
-        .dot_matches_new_line(has(DOTALL))
-        .ignore_whitespace(has(VERBOSE))
-        .build()
-        .map_err(|error| invalid(error.to_string()))
-}
-
-/// Python's replacement text in the syntax of the regex crate, which would take an unknown group
-/// for an empty one.
-fn template(repl: &str, pattern: &Regex) -> Answer<String> {
-    let escapes = regex::Regex::new(r"\$|\\(?:([1-9][0-9]?)|g<(\w+)>|[nrt\\])")?;
-    let mut template = String::new();
-    let mut done = 0;
-    for escape in escapes.captures_iter(repl) {
-        let whole = escape.get_match();
-        template += &repl[done..whole.start()];
-        done = whole.end();
-        let Some(group) = escape.get(1).or(escape.get(2)).map(|group| group.as_str()) else {
-            template += match whole.as_str() {
-                "$" => "$$",
-                r"\n" => "\n",
-                r"\r" => "\r",
-                r"\t" => "\t",
-                _ => r"\",
-            };
-            continue;
-        };
-        let is_numbered = group
-            .parse()
-            .is_ok_and(|number: usize| number < pattern.captures_len());
-        if !is_numbered && !pattern.capture_names().any(|name| name == Some(group)) {
-            return Err(invalid(format!("the pattern has no group {group}")));
-        }
-        template += &format!("${{{group}}}");
-    }
-    Ok(template + &repl[done..])
+fn compile(pattern: &str, flags: &[Flags]) -> Answer<Regexp> {
+    let flags = flags.iter().copied().fold(Flags::default(), Flags::bitor);
+    Regexp::new(pattern, flags).map_err(|error| invalid(error.to_string()))
 }
 
 fn add_line(content: &mut Vec<u8>, line: &str, at_end: bool) -> Answer<()> {
