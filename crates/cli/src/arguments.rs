@@ -5,7 +5,8 @@ mod raw;
 
 mod several;
 
-use brine_client::arguments::{keyword, typed};
+use brine_client::arguments::{keyword, read_word};
+use brine_modules::Signature;
 use brine_protocol::Call;
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
@@ -50,7 +51,7 @@ impl Args for Words {
 struct Line {
     /// The function to run, as MODULE.NAME, or several with commas between them
     function: String,
-    /// Its arguments, each VALUE or NAME=VALUE; values are read as YAML
+    /// Its arguments, each VALUE or NAME=VALUE; values are read as YAML, unless the function takes text
     #[arg(allow_negative_numbers = true)]
     arguments: Vec<String>,
     /// Keep the values of these keyword arguments as text
@@ -81,13 +82,19 @@ impl Line {
             function: function.to_owned(),
             ..Call::default()
         };
+        let signature = Signature::of(function);
         for word in words {
             if let Some((name, value)) = keyword(word) {
                 let is_text = self.no_parse.iter().any(|listed| listed.trim() == name);
-                let value = if is_text { value.into() } else { typed(value) };
+                let value = if is_text {
+                    value.into()
+                } else {
+                    read_word(value, signature.named(name))
+                };
                 call.kwargs.insert(name.to_owned(), value);
             } else {
-                call.args.push(typed(word));
+                let reading = signature.positional(call.args.len());
+                call.args.push(read_word(word, reading));
             }
         }
         call
@@ -169,6 +176,54 @@ mod tests {
             .0,
             json!([[1, "two", [3.0, true]], {"a": {"b": "1"}, "2": null, "c": []}, [1]])
         );
+    }
+
+    #[test]
+    fn a_function_that_takes_text_gets_it_as_typed() {
+        for word in [
+            "yes", "Off", "1.10", "0755", "0x1F", "[main]", "[2:]", "{ a; }", "  a ", "None", "~",
+            "&a", "1 # one",
+        ] {
+            let named = format!("repl={word}");
+            let replace = parse(&["file.replace", "/f", word, &named]).unwrap();
+            assert_eq!(
+                json!([replace.args[1], replace.kwargs["repl"]]),
+                json!([word, word])
+            );
+            let append = parse(&["file.append", "/f", "x", word]).unwrap();
+            assert_eq!(append.args[2], word);
+        }
+    }
+
+    #[test]
+    fn quotes_none_and_lists_keep_their_use_beside_text() {
+        for (line, expected) in [
+            (
+                "cmd.run|'1'|None|007|env={A: , B: on}|timeout=1.5",
+                json!(["1", null, "007", {"env": {"A": null, "B": "on"}, "timeout": 1.5}]),
+            ),
+            (
+                "file.replace|backup=no|count=01",
+                json!([{"backup": false, "count": 1}]),
+            ),
+            ("file.replace|backup=.1", json!([{"backup": ".1"}])),
+            ("file.write|args=[no,1.0]", json!([{"args": ["no", "1.0"]}])),
+            (
+                "pkg.install|a|version=1.10",
+                json!(["a", {"version": "1.10"}]),
+            ),
+            ("grains.setval|1.10|yes", json!(["1.10", true])),
+            ("own.function|1.10|yes", json!([1.1, true])),
+        ] {
+            let words: Vec<_> = line.split('|').collect();
+            let Call {
+                mut args, kwargs, ..
+            } = parse(&words).unwrap();
+            args.extend((!kwargs.is_empty()).then(|| kwargs.into()));
+            assert_eq!(json!(args), expected, "{line}");
+        }
+        let both = parse(&["cmd.run,file.read", "true, /a"]).unwrap();
+        assert_eq!(json!(both.args), json!([["true"], ["/a"]]));
     }
 
     #[test]

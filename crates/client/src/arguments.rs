@@ -1,6 +1,8 @@
 //! The arguments of a call: how words are typed, as in Salt, and how they bind to names.
 
+use brine_modules::{Reading, Signature};
 use brine_protocol::{Call, Value};
+use brine_yaml::Typing;
 
 use crate::Error;
 
@@ -8,10 +10,13 @@ use crate::Error;
 /// strings for a runner, and leaves them as text for a minion.
 pub fn read_list(function: &str, list: &[Value], types_all: bool) -> Call {
     let mut call = Call::from_list(function, list);
+    // A runner may have the name of a minion's function.
+    let signature = Signature::of(if types_all { "" } else { function });
     for argument in std::mem::take(&mut call.args) {
         match argument.as_str().map(|word| (word, keyword(word))) {
             Some((_, Some((name, value)))) => {
-                drop(call.kwargs.insert(name.to_owned(), typed(value)))
+                let value = read_word(value, signature.named(name));
+                call.kwargs.insert(name.to_owned(), value);
             }
             Some((word, None)) if types_all => call.args.push(typed(word)),
             _ => call.args.push(argument),
@@ -31,8 +36,24 @@ pub fn keyword(word: &str) -> Option<(&str, &str)> {
     (is_name && !value.starts_with('=') && !value.contains('\n')).then_some((name, value))
 }
 
+/// The value of `word` for a parameter. Text loses only a pair of quotes around all of it.
+pub fn read_word(word: &str, reading: Reading) -> Value {
+    let is_null = matches!(word, "None" | "null" | "Null" | "NULL" | "~");
+    match (reading, typed(word)) {
+        (Reading::Yaml, value) => value,
+        (_, text @ Value::String(_)) if word.starts_with(['"', '\'']) => text,
+        (Reading::Text, _) => word.into(),
+        _ if is_null => Value::Null,
+        (Reading::TextOrSwitch, switch @ Value::Bool(_)) => switch,
+        (Reading::Texts, Value::Array(_) | Value::Object(_)) => {
+            brine_yaml::read_argument(word, Typing::Text).unwrap_or_else(|| word.into())
+        }
+        _ => word.into(),
+    }
+}
+
 /// What `word` means as YAML, unless that is likely to be an accident, as in a shell command.
-pub fn typed(word: &str) -> Value {
+fn typed(word: &str) -> Value {
     if word == "None" {
         return Value::Null;
     }
@@ -48,7 +69,7 @@ pub fn typed(word: &str) -> Value {
         Value::String(_) | Value::Null => !word.contains('#'),
         Value::Bool(_) | Value::Number(_) => true,
     };
-    brine_yaml::read_argument(word)
+    brine_yaml::read_argument(word, Typing::Salt)
         .filter(is_meant)
         .unwrap_or_else(|| word.into())
 }
@@ -104,6 +125,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_keyword_in_a_list_is_read_as_its_parameter_asks() {
+        let call = read_list(
+            "file.replace",
+            &[json!("repl=yes"), json!("dry_run=yes")],
+            false,
+        );
+        assert_eq!(json!(call.kwargs), json!({"repl": "yes", "dry_run": true}));
+    }
 
     #[test]
     fn arguments_bind_by_position_or_name_and_none_is_ignored() {

@@ -8,6 +8,7 @@ use brine_protocol::{Call, Map, Value};
 
 pub(crate) use self::types::{Mode, Parameter};
 use crate::job::Job;
+use crate::signature::Reading;
 use crate::text;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,8 +36,18 @@ pub(crate) struct Slot {
     default: Option<&'static str>,
 }
 
-#[derive(Clone, Copy)]
-enum Source {
+/// A parameter as a caller sees it.
+#[derive(Clone)]
+pub(crate) struct Described {
+    pub(crate) name: &'static str,
+    pub(crate) source: Source,
+    pub(crate) reading: Reading,
+    /// Its word in the function's line of usage.
+    pub(crate) usage: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Source {
     PositionOrName,
     Name,
     OtherPositions,
@@ -130,8 +141,7 @@ impl<'a> Arguments<'a> {
 pub(crate) trait Bind: Sized {
     fn bind(slot: Slot, arguments: &mut Arguments<'_>) -> Result<Self, ArgumentError>;
 
-    /// Its words in the function's line of usage.
-    fn describe(slot: Slot) -> Vec<String>;
+    fn describe(slot: Slot) -> Vec<Described>;
 }
 
 impl Bind for Job {
@@ -139,7 +149,7 @@ impl Bind for Job {
         Ok(arguments.job.clone())
     }
 
-    fn describe(_: Slot) -> Vec<String> {
+    fn describe(_: Slot) -> Vec<Described> {
         Vec::new()
     }
 }
@@ -160,10 +170,10 @@ impl<T: Parameter> Bind for T {
         }
     }
 
-    fn describe(slot: Slot) -> Vec<String> {
+    fn describe(slot: Slot) -> Vec<Described> {
         let name = slot.name;
         let placeholder = T::PLACEHOLDER;
-        vec![match (slot.source, slot.default, T::absent()) {
+        let usage = match (slot.source, slot.default, T::absent()) {
             (Source::OtherPositions, ..) => format!("[{name}...]"),
             (Source::OtherNames, ..) => "[NAME=VALUE...]".to_owned(),
             (_, Some(""), _) => format!("[{name}='']"),
@@ -171,6 +181,17 @@ impl<T: Parameter> Bind for T {
             (_, None, Some(_)) => format!("[{name}={placeholder}]"),
             (Source::Name, None, None) => format!("{name}={placeholder}"),
             (Source::PositionOrName, None, None) => name.to_owned(),
+        };
+        let is_optional = slot.default.is_some() || T::absent().is_some();
+        let reading = match T::READING {
+            Reading::Text if is_optional => Reading::OptionalText,
+            reading => reading,
+        };
+        vec![Described {
+            name,
+            source: slot.source,
+            reading,
+            usage,
         }]
     }
 }
@@ -194,7 +215,7 @@ macro_rules! parameters {
                 )?),+})
             }
 
-            fn describe(_: $crate::arguments::Slot) -> Vec<String> {
+            fn describe(_: $crate::arguments::Slot) -> Vec<$crate::arguments::Described> {
                 [$(<$type as $crate::arguments::Bind>::describe(
                     $crate::arguments::Slot::new(stringify!($field))$(.$mark($($default)?))*
                 )),+].concat()

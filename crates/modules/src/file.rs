@@ -23,6 +23,7 @@ use crate::arguments::{Mode, Parameter};
 use crate::function::{Module, functions};
 use crate::job::Job;
 use crate::reply::{Answer, invalid};
+use crate::signature::Reading;
 
 pub(crate) const MODULE: Module = Module {
     name: "file",
@@ -58,6 +59,7 @@ impl Absolute {
 
 impl Parameter for Absolute {
     const EXPECTED: &'static str = "an absolute path";
+    const READING: Reading = Reading::Text;
 
     fn from_value(value: Value) -> Option<Self> {
         PathBuf::from_value(value).map(Self)

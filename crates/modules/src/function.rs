@@ -4,7 +4,7 @@ use std::pin::Pin;
 
 use brine_protocol::Call;
 
-use crate::arguments::{ArgumentError, Arguments};
+use crate::arguments::{ArgumentError, Arguments, Described};
 use crate::job::Job;
 use crate::reply::{Answer, Reply, invalid};
 
@@ -20,7 +20,7 @@ pub(crate) struct Function {
     pub(crate) name: &'static str,
     pub(crate) doc: &'static [&'static str],
     pub(crate) is_read_only: bool,
-    pub(crate) describe: fn() -> Vec<String>,
+    pub(crate) describe: fn() -> Vec<Described>,
     /// Takes the arguments that it knows, and does nothing yet: the work starts only if none
     /// is left over, so no function can ignore one.
     pub(crate) bind: fn(&mut Arguments<'_>) -> Result<Work, ArgumentError>,
@@ -56,10 +56,10 @@ macro_rules! functions {
                 doc: &[$($doc),+],
                 is_read_only: false $(|| true $($read_only)?)?,
                 describe: || {
-                    let words: &[Vec<String>] = &[$(<$type as $crate::arguments::Bind>::describe(
+                    let parameters: &[Vec<$crate::arguments::Described>] = &[$(<$type as $crate::arguments::Bind>::describe(
                         $crate::arguments::Slot::new(stringify!($parameter))$(.$mark($($default)?))*
                     )),*];
-                    words.concat()
+                    parameters.concat()
                 },
                 bind: |_arguments| {
                     let values = ($(<$type as $crate::arguments::Bind>::bind(
@@ -119,7 +119,7 @@ impl Function {
     fn usage(&self, name: &str) -> String {
         const WIDTH: usize = 92;
         let mut usage = name.to_owned();
-        for word in (self.describe)() {
+        for Described { usage: word, .. } in (self.describe)() {
             let column = usage.lines().last().map_or(0, str::len);
             usage += if column + word.len() < WIDTH {
                 " "

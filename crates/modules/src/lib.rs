@@ -24,6 +24,7 @@ mod routes;
 mod salt_call;
 mod saltutil;
 mod service;
+mod signature;
 mod staged;
 mod status;
 mod sys;
@@ -36,6 +37,7 @@ use brine_protocol::{Call, Jid, Map};
 pub use crate::context::Context;
 use crate::job::Job;
 pub use crate::reply::Reply;
+pub use crate::signature::{Reading, Signature};
 
 /// The most functions in one job.
 const MAX_PARTS: usize = 64;

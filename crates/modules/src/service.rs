@@ -9,6 +9,7 @@ use crate::arguments::{Parameter, parameters};
 use crate::function::{Module, functions};
 use crate::job::Job;
 use crate::reply::{Answer, invalid};
+use crate::signature::Reading;
 use crate::text::rows;
 use crate::tool::Tool;
 
@@ -34,6 +35,7 @@ struct Unit(String);
 impl Parameter for Unit {
     const EXPECTED: &'static str =
         "a unit's name: letters, digits and `:_.@\\-`, with no dash first";
+    const READING: Reading = Reading::Text;
 
     fn from_value(value: Value) -> Option<Self> {
         let name = String::from_value(value)?;

@@ -11,7 +11,7 @@ use crate::build::{Builder, Syntax};
 const MAX_NESTING: usize = 64;
 
 /// `None` unless `text` is one plain document: no markers, tags, aliases or repeated names.
-pub fn read_argument(text: &str) -> Option<Value> {
+pub fn read_argument(text: &str, typing: Typing) -> Option<Value> {
     if starts_with_loose_anchor(text) {
         return None;
     }
@@ -20,7 +20,7 @@ pub fn read_argument(text: &str) -> Option<Value> {
     let is_plain = builder.next_document().ok()?.is_none()
         && builder.repeats.is_empty()
         && root.nesting() <= MAX_NESTING;
-    is_plain.then(|| root.to_value(Typing::Salt))
+    is_plain.then(|| root.to_value(typing))
 }
 
 /// YAML 1.2 reads a password such as `&x9!z` as an anchor on nothing. To Salt it is text.
@@ -36,15 +36,19 @@ fn starts_with_loose_anchor(text: &str) -> bool {
 mod tests {
     use super::*;
 
+    fn read(text: &str) -> Option<Value> {
+        read_argument(text, Typing::Salt)
+    }
+
     #[test]
     fn nesting_is_bounded() {
         let nested = |depth, core: &str| "[".repeat(depth) + core + &"]".repeat(depth);
         for core in ["", "1"] {
             let deepest = nested(MAX_NESTING, core);
-            assert_eq!(read_argument(&deepest).unwrap().to_string(), deepest);
-            assert_eq!(read_argument(&nested(MAX_NESTING + 1, core)), None);
+            assert_eq!(read(&deepest).unwrap().to_string(), deepest);
+            assert_eq!(read(&nested(MAX_NESTING + 1, core)), None);
         }
-        assert_eq!(read_argument(&nested(50_000, "")), None);
+        assert_eq!(read(&nested(50_000, "")), None);
     }
 
     #[test]
@@ -58,14 +62,14 @@ mod tests {
             "--- a",
             "|",
         ] {
-            assert_eq!(read_argument(text), None, "{text}");
+            assert_eq!(read(text), None, "{text}");
         }
     }
 
     #[test]
     fn what_is_special_in_a_file_is_text_here() {
         assert_eq!(
-            read_argument("{<<: {a: 1}, \u{a0}b: \u{fffd}}"),
+            read("{<<: {a: 1}, \u{a0}b: \u{fffd}}"),
             Some(serde_json::json!({"<<": {"a": 1}, "\u{a0}b": "\u{fffd}"}))
         );
     }

@@ -19,13 +19,15 @@ pub(crate) enum Style {
     Quoted,
 }
 
-/// Which unquoted words are floats. All other rules are the same for both.
+/// What unquoted words mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Typing {
-    /// Those that Salt takes for floats.
+    /// What they mean to Salt.
     Salt,
-    /// Also `-.5`, `._5` and `1.0e+1_0`, which config files have always read as floats.
+    /// The same, but `-.5`, `._5` and `1.0e+1_0` are floats, as config files have always read them.
     Config,
+    /// All but null are text.
+    Text,
 }
 
 impl Scalar {
@@ -55,6 +57,7 @@ impl Scalar {
         match self.text() {
             text if self.style != Style::Plain => text.into(),
             _ if self.is_null() => Value::Null,
+            text if typing == Typing::Text => text.into(),
             "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => true.into(),
             "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
                 false.into()
@@ -93,7 +96,7 @@ fn float(text: &str, typing: Typing) -> Option<Number> {
     let unsigned = without_sign(text);
     let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "+"));
     let is_well_formed = match typing {
-        Typing::Salt => {
+        Typing::Salt | Typing::Text => {
             let digits = text.strip_prefix('.').unwrap_or(unsigned);
             digits.starts_with(|c: char| c.is_ascii_digit()) && !exponent.contains('_')
         }

@@ -58,7 +58,11 @@ fn every_emitter_reads_back_as_a_file_and_as_an_argument() {
         for emitter in emitters {
             let written = emitter.display(&original).to_string();
             let case = format!("seed {seed}, {emitter:?}:\n{written}");
-            assert_eq!(read_argument(&written).as_ref(), Some(&original), "{case}");
+            assert_eq!(
+                read_argument(&written, Typing::Salt).as_ref(),
+                Some(&original),
+                "{case}"
+            );
             let file = read_file(Path::new("file"), &written).expect(&case);
             for typing in [Typing::Salt, Typing::Config] {
                 assert_eq!(

@@ -34,8 +34,11 @@ fn split_within<'a>(words: &'a [String], separator: &str) -> Vec<Vec<&'a str>> {
             if index > 0 {
                 lists.push(std::mem::take(&mut list));
             }
-            if !part.is_empty() || word.is_empty() {
+            if part == word {
                 list.push(part);
+            } else if !part.is_empty() {
+                // In `a, b` the space belongs to the separator.
+                list.push(part.trim());
             }
         }
     }

@@ -9,12 +9,15 @@ use brine_protocol::{Map, Value};
 use glob::Pattern;
 use nix::unistd::User;
 
+use crate::signature::Reading;
+
 /// A type that a parameter can have.
 pub(crate) trait Parameter: Sized {
     /// Completes "the argument must be".
     const EXPECTED: &'static str;
     /// Stands for its value in a line of usage.
     const PLACEHOLDER: &'static str = "...";
+    const READING: Reading = Reading::Yaml;
 
     fn from_value(value: Value) -> Option<Self>;
 
@@ -26,6 +29,7 @@ pub(crate) trait Parameter: Sized {
 
 impl<T: Parameter> Parameter for Option<T> {
     const EXPECTED: &'static str = T::EXPECTED;
+    const READING: Reading = T::READING;
 
     fn from_value(value: Value) -> Option<Self> {
         match value {
@@ -42,6 +46,10 @@ impl<T: Parameter> Parameter for Option<T> {
 /// One value is a list of one.
 impl<T: Parameter> Parameter for Vec<T> {
     const EXPECTED: &'static str = T::EXPECTED;
+    const READING: Reading = match T::READING {
+        Reading::Yaml => Reading::Yaml,
+        _ => Reading::Texts,
+    };
 
     fn from_value(value: Value) -> Option<Self> {
         match value {
@@ -76,8 +84,9 @@ impl Parameter for Map<String, Value> {
 
 impl Parameter for String {
     const EXPECTED: &'static str = "text; put it in a second pair of quotes if it looks like YAML";
+    const READING: Reading = Reading::Text;
 
-    /// The command line types its arguments, so `cmd.run true` arrives as a boolean.
+    /// The commands of 0.1.0 type every argument, so their `cmd.run true` arrives as a boolean.
     fn from_value(value: Value) -> Option<Self> {
         match value {
             Value::String(text) => Some(text),
@@ -130,6 +139,7 @@ impl Parameter for Duration {
 
 impl Parameter for Pattern {
     const EXPECTED: &'static str = "a name or a glob";
+    const READING: Reading = Reading::Text;
 
     fn from_value(value: Value) -> Option<Self> {
         Self::new(&String::from_value(value)?).ok()
@@ -138,6 +148,7 @@ impl Parameter for Pattern {
 
 impl Parameter for Regexp {
     const EXPECTED: &'static str = "a regular expression, written as for Python";
+    const READING: Reading = Reading::Text;
 
     fn from_value(value: Value) -> Option<Self> {
         Self::new(&String::from_value(value)?, Flags::default()).ok()
@@ -146,6 +157,7 @@ impl Parameter for Regexp {
 
 impl Parameter for PathBuf {
     const EXPECTED: &'static str = "a path";
+    const READING: Reading = Reading::Text;
 
     /// `~` and `~user` at its start stand for a home.
     fn from_value(value: Value) -> Option<Self> {

@@ -17,6 +17,7 @@ use crate::function::blocking;
 use crate::job::Job;
 use crate::process::{self, Ended, Keep, Plan, is_program};
 use crate::reply::{Answer, invalid};
+use crate::signature::Reading;
 
 /// The most of a command line that a message repeats.
 const MAX_QUOTED_BYTES: usize = 512;
@@ -240,6 +241,7 @@ struct Variables(Vec<(String, String)>);
 impl Parameter for Variables {
     const EXPECTED: &'static str =
         "a mapping of names to text, such as '{NAME: value}', or a list of them";
+    const READING: Reading = Reading::Texts;
 
     fn from_value(value: Value) -> Option<Self> {
         let variable = |(name, value): (String, Value)| {

@@ -14,10 +14,12 @@ use nix::sys::time::TimeSpec;
 use tokio::process::Command;
 
 use super::{Absolute, open, open_to_read};
+use crate::arguments::Parameter;
 use crate::function::{blocking, functions};
 use crate::job::Job;
 use crate::process::{self, Plan};
 use crate::reply::{Answer, Reply, invalid};
+use crate::signature::Reading;
 use crate::text;
 
 /// The largest file that is held in memory to be searched or edited.
@@ -47,7 +49,7 @@ functions!(
     }
 
     /// Makes a file hold these lines, and nothing else.
-    fn write(path: Absolute, #[rest] args: Vec<Value>) -> Answer<String> {
+    fn write(path: Absolute, #[rest] args: Vec<Line>) -> Answer<String> {
         let path = path.checked()?;
         let opened = open(
             &path,
@@ -60,7 +62,7 @@ functions!(
     }
 
     /// Adds lines to the end of a file that exists.
-    fn append(path: Absolute, #[rest] args: Vec<Value>) -> Answer<String> {
+    fn append(path: Absolute, #[rest] args: Vec<Line>) -> Answer<String> {
         let path = path.checked()?;
         let appended = open(&path, File::options().read(true).append(true)).and_then(|mut file| {
             let mut last = [b'\n'];
@@ -73,7 +75,7 @@ functions!(
     }
 
     /// Adds lines to the start of a file.
-    fn prepend(path: Absolute, #[rest] args: Vec<Value>) -> Answer<String> {
+    fn prepend(path: Absolute, #[rest] args: Vec<Line>) -> Answer<String> {
         let path = path.checked()?;
         let old = if path.exists() {
             read_whole(&path)?
@@ -148,14 +150,26 @@ functions!(
     }
 );
 
-fn lines(values: &[Value]) -> Vec<u8> {
-    values
+/// A line to write. A value that is not text is spelt as Salt does.
+struct Line(String);
+
+impl Parameter for Line {
+    const EXPECTED: &'static str = "a line";
+    const READING: Reading = Reading::Text;
+
+    fn from_value(value: Value) -> Option<Self> {
+        Some(Self(text::plain(&value).into_owned()))
+    }
+}
+
+fn lines(lines: &[Line]) -> Vec<u8> {
+    lines
         .iter()
-        .fold(String::new(), |all, value| all + &text::plain(value) + "\n")
+        .fold(String::new(), |all, Line(line)| all + line + "\n")
         .into_bytes()
 }
 
-fn report(verb: &str, lines: &[Value], path: &Path) -> String {
+fn report(verb: &str, lines: &[Line], path: &Path) -> String {
     format!("{verb} {} lines to \"{}\"", lines.len(), path.display())
 }
 

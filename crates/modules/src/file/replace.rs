@@ -16,6 +16,7 @@ use crate::arguments::Parameter;
 use crate::function::functions;
 use crate::job::Job;
 use crate::reply::{Answer, invalid};
+use crate::signature::Reading;
 use crate::text;
 
 /// After this time, the diff stops searching for the shortest form and gives a longer one.
@@ -43,7 +44,7 @@ functions!(
         #[keyword] not_found_content: Option<String>,
         #[keyword]
         #[default(".bak")]
-        backup: String,
+        backup: Suffix,
         #[keyword] dry_run: bool,
         #[keyword]
         #[default("True")]
@@ -77,9 +78,9 @@ functions!(
             )?;
         }
         if new != old && !dry_run {
-            if !matches!(backup.as_str(), "" | "false" | "False") {
+            if let Suffix(Some(suffix)) = backup {
                 let mut copy = path.clone().into_os_string();
-                copy.push(backup);
+                copy.push(suffix);
                 copy_file(&job, &path, copy.as_ref())?;
             }
             job.check()?;
@@ -103,6 +104,20 @@ functions!(
         Ok((!ignore_if_missing || path.exists()) && pattern.is_found(&read_whole(&path)?)?)
     }
 );
+
+/// What is added to the name of a backup, if one is wanted.
+struct Suffix(Option<String>);
+
+impl Parameter for Suffix {
+    const EXPECTED: &'static str = "a suffix, or False";
+    const READING: Reading = Reading::TextOrSwitch;
+
+    fn from_value(value: Value) -> Option<Self> {
+        let text = String::from_value(value)?;
+        let is_wanted = !matches!(text.as_str(), "" | "false" | "False");
+        Some(Self(is_wanted.then_some(text)))
+    }
+}
 
 impl Parameter for Flags {
     const EXPECTED: &'static str = "a list of IGNORECASE, MULTILINE, DOTALL, VERBOSE and ASCII";

@@ -3,6 +3,7 @@
 use brine_protocol::Value;
 
 use crate::arguments::Parameter;
+use crate::signature::Reading;
 
 pub(super) struct Name(pub(super) String);
 pub(super) struct Version(pub(super) String);
@@ -23,6 +24,7 @@ fn word(value: Value, marks: &str) -> Option<String> {
 
 impl Parameter for Name {
     const EXPECTED: &'static str = "a name of letters, digits and `+-._:` that starts with a letter or digit, and does not end in a dash";
+    const READING: Reading = Reading::Text;
 
     fn from_value(value: Value) -> Option<Self> {
         word(value, "+-._:").map(Self)
@@ -32,6 +34,7 @@ impl Parameter for Name {
 impl Parameter for Version {
     const EXPECTED: &'static str =
         "a version such as 1.2-3; one such as 1.10 needs a second pair of quotes";
+    const READING: Reading = Reading::Text;
 
     /// A version must not be a float: `1.10` would arrive as the number 1.1, which is another
     /// version.
@@ -42,6 +45,7 @@ impl Parameter for Version {
 
 impl Parameter for Wanted {
     const EXPECTED: &'static str = "a list of package names, each alone or as {name: 'version'}";
+    const READING: Reading = Reading::Texts;
 
     fn from_value(value: Value) -> Option<Self> {
         let (name, version) = match value {
@@ -61,6 +65,7 @@ pub(super) struct Names(pub(super) Vec<Name>);
 
 impl Parameter for Names {
     const EXPECTED: &'static str = Name::EXPECTED;
+    const READING: Reading = Reading::Text;
 
     fn from_value(value: Value) -> Option<Self> {
         let text = String::from_value(value)?;
