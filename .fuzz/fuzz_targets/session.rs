@@ -17,7 +17,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     fuzz::<Down>(bytes);
     let mut assembly = Assembly::default();
     for message in fuzz::<Vec<Up>>(bytes).into_iter().flatten() {
-        drop(assembly.take(message, 1 << 16));
+        if let Up::Part(part) = message {
+            drop(assembly.add(part, 1 << 16));
+        }
     }
     fuzz::<Broadcast>(bytes);
     fuzz::<Announcement>(bytes).map(|announcement| {
