@@ -152,6 +152,21 @@ async fn reading_is_bounded_and_never_waits_for_a_pipe() {
 }
 
 #[tokio::test]
+async fn replace_and_search_see_bytes_that_are_not_utf8() {
+    let minion = Minion::new();
+    let path = minion.path("f");
+    fs::write(&path, b"owner=Ren\xe9 D\n# \xff\n").unwrap();
+    assert_eq!(
+        minion.get("file.search", json!([path, "Ren. D$"])).await,
+        true
+    );
+    minion
+        .get("file.replace", json!([path, "(?<=^owner=).+", "<\\g<0>>"]))
+        .await;
+    assert_eq!(fs::read(&path).unwrap(), b"owner=<Ren\xe9 D>\n# \xff\n");
+}
+
+#[tokio::test]
 async fn replace_takes_pythons_patterns() {
     let (minion, old) = (Minion::new(), "Port 22\nport 23");
     for (pattern, repl, kwargs, new) in [
