@@ -1,6 +1,7 @@
 //! Packages, through apt or dnf.
 
 mod change;
+mod lock;
 mod name;
 mod system;
 

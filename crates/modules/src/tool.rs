@@ -1,7 +1,8 @@
 //! Runs a program of the system for a function, never through a shell.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{Read, Seek, SeekFrom};
+use std::path::PathBuf;
 
 use tokio::process::Command;
 
@@ -16,15 +17,18 @@ const MAX_OUTPUT_BYTES: usize = 64 << 20;
 /// The most of a failed program's output that its error repeats.
 const MAX_QUOTED_BYTES: usize = 8 << 10;
 
+#[derive(Clone)]
 pub(crate) struct Tool {
     job: Job,
     name: &'static str,
-    command: Command,
+    program: PathBuf,
+    args: Vec<OsString>,
+    variables: Vec<(&'static str, &'static str)>,
 }
 
 impl Tool {
     pub(crate) fn new(job: &Job, name: &'static str) -> Answer<Self> {
-        Ok(Self::of(job, name, Command::new(locate(job, name)?)))
+        Ok(Self::of(job, name, locate(job, name)?))
     }
 
     /// Under systemd the program gets a scope of its own, so that a restart of the minion cannot
@@ -33,40 +37,50 @@ impl Tool {
         let is_root_service =
             std::env::var_os("INVOCATION_ID").is_some() && nix::unistd::Uid::effective().is_root();
         match job.context.which("systemd-run").filter(|_| is_root_service) {
-            Some(systemd_run) => {
-                let mut command = Command::new(systemd_run);
-                command
-                    .args(["--scope", "--quiet", "--"])
-                    .arg(locate(job, name)?);
-                Ok(Self::of(job, name, command))
-            }
+            Some(systemd_run) => Ok(Self::of(job, name, systemd_run)
+                .args(["--scope", "--quiet", "--"])
+                .args([locate(job, name)?])),
             None => Self::new(job, name),
         }
     }
 
-    fn of(job: &Job, name: &'static str, mut command: Command) -> Self {
-        command
-            .current_dir("/")
-            .env("LC_ALL", "C")
-            .env("PATH", job.context.path_variable());
+    fn of(job: &Job, name: &'static str, program: PathBuf) -> Self {
         let mut job = job.clone();
         job.room = MAX_OUTPUT_BYTES;
-        Self { job, name, command }
+        Self {
+            job,
+            name,
+            program,
+            args: Vec::new(),
+            variables: Vec::new(),
+        }
     }
 
     pub(crate) fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.command.args(args);
+        self.args
+            .extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
         self
     }
 
-    pub(crate) fn env(mut self, name: &str, value: &str) -> Self {
-        self.command.env(name, value);
+    pub(crate) fn env(mut self, name: &'static str, value: &'static str) -> Self {
+        self.variables.push((name, value));
         self
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command
+            .args(&self.args)
+            .current_dir("/")
+            .env("LC_ALL", "C")
+            .env("PATH", self.job.context.path_variable())
+            .envs(self.variables.iter().copied());
+        command
     }
 
     /// What it printed, whatever its exit code.
     pub(crate) async fn run(self) -> Answer<Ended> {
-        let mut ended = process::run(&self.job, self.command, Plan::default()).await?;
+        let mut ended = process::run(&self.job, self.command(), Plan::default()).await?;
         if ended.is_cut {
             return Err(format!("{} wrote more than {MAX_OUTPUT_BYTES} bytes", self.name).into());
         }
@@ -90,17 +104,16 @@ impl Tool {
 
     /// For work that must not be cut short: it writes to a file, as a pipe would break if the
     /// minion died.
-    pub(crate) async fn complete(mut self) -> Answer<()> {
+    pub(crate) async fn complete(self) -> Answer<()> {
         let mut log = tempfile::tempfile()?;
-        self.command
-            .stdout(log.try_clone()?)
-            .stderr(log.try_clone()?);
+        let mut command = self.command();
+        command.stdout(log.try_clone()?).stderr(log.try_clone()?);
         let plan = Plan {
             keep: Keep::Neither,
             ..Plan::default()
         };
         let name = self.name;
-        let ended = process::run(&self.job, self.command, plan).await?;
+        let ended = process::run(&self.job, command, plan).await?;
         if ended.retcode == 0 {
             return Ok(());
         }
@@ -115,7 +128,7 @@ impl Tool {
     }
 }
 
-fn locate(job: &Job, name: &str) -> Answer<std::path::PathBuf> {
+fn locate(job: &Job, name: &str) -> Answer<PathBuf> {
     Ok(job
         .context
         .which(name)

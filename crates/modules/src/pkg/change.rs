@@ -3,6 +3,7 @@
 use brine_protocol::{Map, Value};
 use serde_json::json;
 
+use super::lock::when_free;
 use super::name::{Name, Names, Version, Wanted};
 use super::system::{Kind, Packages, System};
 use crate::function::functions;
@@ -196,7 +197,7 @@ async fn uninstall(
 
 async fn apply(system: &System<'_>, tool: Tool) -> Answer<Value> {
     let before = system.installed().await?;
-    let outcome = tool.complete().await;
+    let outcome = when_free(tool, Tool::complete).await;
     let changes = changes(&before, &system.installed().await?);
     match outcome {
         Ok(()) => Ok(changes.into()),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::lock::when_free;
 use super::name::{Name, Wanted};
 use crate::job::Job;
 use crate::reply::Answer;
@@ -163,7 +164,7 @@ impl<'a> System<'a> {
                 .tool("dnf")?
                 .args(["-q", "-y", "--refresh", "makecache"]),
         };
-        tool.output().await
+        when_free(tool, Tool::output).await
     }
 
     pub(super) async fn upgrades(&self, dist_upgrade: bool) -> Answer<BTreeMap<String, String>> {
@@ -194,7 +195,12 @@ impl<'a> System<'a> {
         let rows = table
             .lines()
             .take_while(|line| !line.starts_with("Obsoleting"));
-        let rows = rows.filter(|line| !line.starts_with("Security:"));
+        // A row starts with `name.arch`. Other lines at the margin are notes, or dnf 5's headings.
+        let is_row = |line: &&str| {
+            let first = line.split(' ').next().unwrap_or_default();
+            first.is_empty() || first.contains('.')
+        };
+        let rows = rows.filter(is_row);
         let words: Vec<_> = rows.flat_map(str::split_whitespace).collect();
         let upgrade = |[package, version, _repository]: &[&str; 3]| {
             let (name, arch) = package.rsplit_once('.')?;
@@ -294,6 +300,6 @@ impl<'a> System<'a> {
                 if is_held { "add" } else { "delete" },
             ]),
         };
-        tool.args([name]).output().await.map(drop)
+        when_free(tool.args([name]), Tool::output).await.map(drop)
     }
 }

@@ -143,6 +143,52 @@ async fn dnf_does_the_same() {
 }
 
 #[tokio::test]
+async fn the_headings_of_dnf_5_are_no_packages() {
+    let table = "Upgrades\\nvim.noarch 2:9-2 base\\nSecurity: kernel-6.1 is running\\n\\n\
+                 Obsoleting packages\\na.noarch 1-1 base\\n";
+    let minion = Minion::with_programs(&[("dnf", &format!("printf '{table}'; exit 100"))]);
+    let upgrades = minion.get("pkg.list_upgrades", json!([false])).await;
+    assert_eq!(upgrades, json!({"vim": "2:9-2"}));
+}
+
+/// The refusals are those of Debian 12's apt and dpkg.
+#[tokio::test]
+async fn apt_is_run_again_while_another_process_holds_a_lock() {
+    let apt = "E: Could not get lock /var/lib/apt/lists/lock. It is held by process 7 (apt)";
+    let dpkg = "dpkg: error: dpkg frontend lock was locked by another process with pid 7";
+    for (function, args, program, verb, refusal, runs) in [
+        ("refresh_db", json!([]), "apt-get", "update", apt, 2),
+        ("install", json!(["vim"]), "apt-get", "install", apt, 2),
+        ("hold", json!(["git"]), "apt-mark", "hold", dpkg, 2),
+        (
+            "refresh_db",
+            json!([]),
+            "apt-get",
+            "update",
+            "E: Could not open lock file",
+            1,
+        ),
+    ] {
+        let minion = self::apt();
+        minion.write("refusal", refusal);
+        let script = format!(
+            "PATH=/usr/bin:/bin; cd {}; case \" $* \" in *' {verb} '*) echo >> runs; \
+             if [ -e refusal ]; then cat refusal >&2; rm refusal; exit 100; fi; esac",
+            minion.path("").display()
+        );
+        minion.script(&format!("bin/{program}"), &script);
+        let (value, retcode) = minion
+            .call(&format!("pkg.{function}"), args, json!({}))
+            .await;
+        assert_eq!(
+            (minion.read("runs").len(), retcode == 0),
+            (runs, runs == 2),
+            "{function}: {value}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_name_is_only_a_name() {
     let minion = apt();
     for name in [
