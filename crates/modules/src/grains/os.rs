@@ -10,6 +10,17 @@ pub(super) fn add(grains: &mut Facts, os_release: &str, cpu_arch: &str) {
     let like = field("ID_LIKE").unwrap_or_default();
     let full_name = field("NAME").unwrap_or_else(|| "Linux".to_owned());
     let os = short_name(&id, &full_name);
+    let full_name = match id.as_str() {
+        "opensuse-leap" => "Leap".to_owned(),
+        "opensuse-tumbleweed" => "Tumbleweed".to_owned(),
+        _ => full_name,
+    };
+    // These give their code name only as in `VERSION="9.3 (Blue Onyx)"`.
+    let in_brackets = || {
+        let version =
+            field("VERSION").filter(|_| ["rhel", "rocky", "almalinux"].contains(&&*id))?;
+        Some(version.split_once('(')?.1.split_once(')')?.0.to_owned())
+    };
     let family = id
         .split_whitespace()
         .chain(like.split_whitespace())
@@ -20,7 +31,9 @@ pub(super) fn add(grains: &mut Facts, os_release: &str, cpu_arch: &str) {
     grains.set("osfullname", full_name.as_str());
     grains.set(
         "oscodename",
-        field("VERSION_CODENAME").or_else(|| field("PRETTY_NAME")),
+        field("VERSION_CODENAME")
+            .or_else(in_brackets)
+            .or_else(|| field("PRETTY_NAME")),
     );
     grains.set("osarch", package_arch(family, cpu_arch));
 
@@ -41,7 +54,7 @@ pub(super) fn add(grains: &mut Facts, os_release: &str, cpu_arch: &str) {
     grains.set(
         "osfinger",
         match id.as_str() {
-            "debian" | "raspbian" => format!("{os}-{major}"),
+            "debian" | "raspbian" | "almalinux" => format!("{os}-{major}"),
             "ubuntu" | "pop" | "nixos" => format!("{full_name}-{release}"),
             _ => format!("{full_name}-{major}"),
         },
@@ -66,7 +79,11 @@ fn short_name(id: &str, full_name: &str) -> String {
         "rhel" => "RedHat".to_owned(),
         "ol" => "OEL".to_owned(),
         "pop" => "Pop".to_owned(),
-        "sles" | "opensuse-leap" | "opensuse-tumbleweed" => "SUSE".to_owned(),
+        "alinux" => "Alinux".to_owned(),
+        "almalinux" => "AlmaLinux".to_owned(),
+        "photon" => "VMware Photon OS".to_owned(),
+        "scientific" => "ScientificLinux".to_owned(),
+        _ if family(id) == Some("Suse") => "SUSE".to_owned(),
         _ if words.is_empty() => full_name.to_owned(),
         _ => words.join(" "),
     }
@@ -75,8 +92,9 @@ fn short_name(id: &str, full_name: &str) -> String {
 fn family(id: &str) -> Option<&'static str> {
     match id {
         "debian" | "ubuntu" => Some("Debian"),
-        "rhel" | "fedora" | "centos" => Some("RedHat"),
-        "suse" | "sles" | "opensuse" => Some("Suse"),
+        "rhel" | "fedora" | "centos" | "photon" | "openEuler" | "altlinux" => Some("RedHat"),
+        "sles" | "sles_sap" | "sled" | "sle-micro" | "sl-micro" => Some("Suse"),
+        _ if id.contains("suse") => Some("Suse"),
         "arch" => Some("Arch"),
         _ => None,
     }
@@ -115,6 +133,36 @@ mod tests {
             "osrelease_info": [12], "osmajorrelease": 12, "osfinger": "Debian-12",
         });
         assert_eq!(grains(release), expected);
+    }
+
+    #[test]
+    fn names_that_salt_changes_are_changed() {
+        for (release, grain, expected) in [
+            (
+                "ID=rocky\nVERSION='9.3 (Blue Onyx)'\nPRETTY_NAME=x",
+                "oscodename",
+                "Blue Onyx",
+            ),
+            (
+                "NAME='openSUSE Leap'\nID=opensuse-leap\nVERSION_ID=15.6",
+                "osfinger",
+                "Leap-15",
+            ),
+            ("NAME='SLE Micro'\nID=suse-microos", "os", "SUSE"),
+            (
+                "NAME='AlmaLinux Kitten'\nID=almalinux\nVERSION_ID=10",
+                "osfinger",
+                "AlmaLinux-10",
+            ),
+            (
+                "NAME='VMware Photon OS/Linux'\nID=photon",
+                "os",
+                "VMware Photon OS",
+            ),
+            ("NAME=openEuler\nID=openEuler", "os_family", "RedHat"),
+        ] {
+            assert_eq!(grains(release)[grain], expected, "{release}");
+        }
     }
 
     #[test]
