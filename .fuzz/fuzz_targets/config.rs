@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
         drop((
             MinionConfig::load(FOLDER.path()),
-            SshRoster::load(FOLDER.path(), None, &SshLogin::default()),
+            SshRoster::load(FOLDER.path(), None, &SshLogin::default(), Some("a@b")),
         ));
         if let Ok(brine_config::Loaded { config, .. }) = MasterConfig::load(FOLDER.path()) {
             drop(brine_access::Acl::new(

@@ -14,7 +14,7 @@ use anyhow::{Context, bail};
 use brine_client::job::{Labels, MinionResult};
 use brine_config::{Loaded, SshRoster};
 use brine_os::process::{StopSignals, raise_open_file_limit};
-use brine_protocol::{Call, FleetPath, Value};
+use brine_protocol::{Call, FleetPath, TargetKind, Value};
 use brine_remote::message::{Request, Response, Task};
 use brine_ssh::{Failure, Program, Remote};
 use futures_util::{StreamExt, stream};
@@ -45,14 +45,16 @@ type Programs = HashMap<Option<PathBuf>, Program>;
 async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let dir = &options.shared.config_dir.path;
     let mut style = options.shared.style;
+    let target = options.target.to_target();
+    let glob = (target.kind == TargetKind::Glob).then_some(&*target.expression);
     let Loaded {
         config: roster,
         warnings,
-    } = SshRoster::load(dir, options.roster_file.as_deref(), &options.login())?;
+    } = SshRoster::load(dir, options.roster_file.as_deref(), &options.login(), glob)?;
     for warning in warnings {
         console::note(&format!("warning: {warning}"));
     }
-    let matched = targets::resolve(&roster, &options.target.to_target())?;
+    let matched = targets::resolve(&roster, &target)?;
     let ids = matched
         .targets
         .iter()

@@ -39,10 +39,13 @@ pub struct SshRoster {
 impl SshRoster {
     /// As in Salt, a host's own fields come first, then `roster_defaults`, then the command
     /// line's, which are `given`, and then the master's `ssh_*` options.
+    ///
+    /// If `target` is `USER@HOST` and no entry's id, the roster is that one host under that id.
     pub fn load(
         dir: &Path,
         file: Option<&Path>,
         given: &SshLogin,
+        target: Option<&str>,
     ) -> Result<Loaded<Self>, ConfigError> {
         let dir = files::config_dir(dir)?;
         let mut warnings = Vec::new();
@@ -81,8 +84,13 @@ impl SshRoster {
             || dir.join(configured.as_deref().unwrap_or("roster")),
             PathBuf::from,
         );
+        let direct = target.and_then(direct_target);
+        let entries = match direct.is_some() && file.is_none() && !path.exists() {
+            true => yaml::Mapping::default(),
+            false => entries(&path)?,
+        };
         let mut hosts = BTreeMap::new();
-        for (id, node) in entries(&path)? {
+        for (id, node) in entries {
             let id: MinionId = id.parse().map_err(|error| node.location.error(error))?;
             let mut login = SshLogin::read(&node, &mut ignored)?.or(&defaults);
             if login.host.is_none() {
@@ -94,12 +102,38 @@ impl SshRoster {
             }
             hosts.insert(id, login);
         }
+        if let Some((id, user, host)) = direct.filter(|(id, ..)| !hosts.contains_key(id)) {
+            let entry = host
+                .parse::<MinionId>()
+                .ok()
+                .and_then(|id| hosts.remove(&id));
+            let mut login = entry.unwrap_or(SshLogin {
+                host: Some(host),
+                ..defaults
+            });
+            // A user in the entry's `host` would win over the one that was asked for.
+            login.host = login
+                .host
+                .and_then(|host| host.rsplit('@').next().map(str::to_owned));
+            login.user = Some(user);
+            hosts = BTreeMap::from([(id, login)]);
+        }
         warnings.extend(ignored.into_warnings());
         Ok(Loaded {
             config: Self { hosts, nodegroups },
             warnings,
         })
     }
+}
+
+/// `USER@HOST` as an id, a user and a host.
+fn direct_target(target: &str) -> Option<(MinionId, String, String)> {
+    let (user, host) = target.rsplit_once('@')?;
+    Some((
+        target.parse().ok()?,
+        SshLogin::user_name(user).ok()?,
+        login::host(host).ok()?,
+    ))
 }
 
 /// Keeps a daemon, which reads the same files, from calling these options unknown.

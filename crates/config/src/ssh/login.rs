@@ -16,6 +16,25 @@ use crate::yaml::{self, Content, Node};
 const SALT_ONLY: &str = "cmd_umask keepalive keepalive_count_max keepalive_interval mine_functions \
     mods remote_port_forwards set_path ssh_pre_flight ssh_pre_flight_args ssh_pre_hook tty winrm";
 
+const FIELDS: [&str; 13] = [
+    "host",
+    "user",
+    "port",
+    "priv",
+    "sudo",
+    "sudo_user",
+    "timeout",
+    "identities_only",
+    "ssh_options",
+    "thin_dir",
+    "remote_program",
+    "grains",
+    "minion_opts",
+];
+
+/// Stands for any unknown field. No message quotes one, as a mangled line may hold a password.
+const UNKNOWN: &str = "";
+
 /// How to reach a host. What is unset is left to OpenSSH's config.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SshLogin {
@@ -47,6 +66,7 @@ impl Ignored {
             "passwd" | "priv_passwd" => {
                 format!("{location}: `{field}` is ignored: brine-ssh logs in with keys or an agent")
             }
+            UNKNOWN => format!("{location}: a roster has no such field, so it is ignored"),
             _ => format!("{location}: Salt's field `{field}` is ignored"),
         };
         self.0.into_iter().map(warning).collect()
@@ -54,7 +74,8 @@ impl Ignored {
 }
 
 impl SshLogin {
-    /// An unknown field is an error: with a slip in `host` or `user`, the job would run elsewhere.
+    /// An unknown field is an error if it may be a slip for a known one, or if it may hold the
+    /// entry's address. The job would then run elsewhere, or as someone else.
     pub(super) fn read(node: &Node, ignored: &mut Ignored) -> Result<Self, ConfigError> {
         let mut login = Self::default();
         let Content::Mapping(fields) = &node.content else {
@@ -70,10 +91,11 @@ impl SshLogin {
             let mut salts = SALT_ONLY
                 .split_whitespace()
                 .chain(["passwd", "priv_passwd"]);
-            if salts.any(|name| name == field) {
+            let is_salts = salts.any(|name| name == field);
+            if is_salts || (fields.contains_key("host") && !resembles_a_field(field)) {
                 let first = ignored
                     .0
-                    .entry(field.clone())
+                    .entry(if is_salts { field } else { UNKNOWN }.to_owned())
                     .or_insert(value.location.clone());
                 *first = value.location.clone().min(first.clone());
             } else {
@@ -105,14 +127,11 @@ impl SshLogin {
             }
             "grains" => mapping(node).map(|grains| self.grains = Some(grains)),
             "minion_opts" => mapping(node).map(|options| self.minion_opts = Some(options)),
-            // The message does not quote the field's name, as a mangled line may hold a password.
             _ => {
-                return Err(
-                    "a roster has no such field; expected host, user, port, priv, sudo, \
-                    sudo_user, timeout, identities_only, ssh_options, thin_dir, remote_program, \
-                    grains or minion_opts"
-                        .into(),
-                );
+                let expected = FIELDS.join(", ");
+                return Err(format!(
+                    "a roster has no such field; expected one of {expected}"
+                ));
             }
         };
         set.map_err(|cause| format!("{field}: {cause}"))
@@ -142,6 +161,13 @@ impl SshLogin {
             minion_opts: self.minion_opts.or(lower.minion_opts),
         }
     }
+}
+
+/// As `prot`, `Port`, `username` and `ssh_user` do.
+fn resembles_a_field(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let resembles = |field: &&str| name.contains(field) || strsim::osa_distance(&name, field) <= 2;
+    FIELDS.iter().any(resembles)
 }
 
 pub(super) fn host(text: &str) -> Reading<String> {

@@ -9,7 +9,7 @@ fn load(master: &str, roster: &str, given: &SshLogin) -> Result<Loaded<SshRoster
     fs::write(folder.path().join("master"), master).unwrap();
     fs::write(folder.path().join("roster"), roster).unwrap();
     assert_eq!(MasterConfig::load(folder.path()).unwrap().warnings, [""; 0]);
-    SshRoster::load(folder.path(), None, given).map_err(|error| {
+    SshRoster::load(folder.path(), None, given, None).map_err(|error| {
         let cause = std::error::Error::source(&error).map(ToString::to_string);
         format!("{error}: {}", cause.unwrap_or_default())
     })
@@ -63,9 +63,42 @@ fn a_password_is_warned_about_once_and_never_shown() {
 }
 
 #[test]
+fn a_stray_field_costs_a_warning() {
+    let roster = "a:\n  host: b\n  password hunter2: x\n  note: y";
+    let Loaded { config, warnings } = load("", roster, &SshLogin::default()).unwrap();
+    assert_eq!((config.hosts.len(), warnings.len()), (1, 1));
+    assert!(warnings[0].ends_with("line 3: a roster has no such field, so it is ignored"));
+}
+
+#[test]
+fn user_at_host_needs_no_entry() {
+    let folder = tempfile::tempdir().unwrap();
+    let hosts = |target| {
+        let loaded = SshRoster::load(folder.path(), None, &SshLogin::default(), Some(target));
+        let hosts = loaded.unwrap().config.hosts.into_iter();
+        Vec::from_iter(hosts.map(|(id, login)| {
+            format!(
+                "{id} {} {}",
+                login.user.unwrap_or_default(),
+                login.host.unwrap()
+            )
+        }))
+    };
+    assert_eq!(hosts("ops@::1"), ["ops@::1 ops ::1"]);
+    fs::write(folder.path().join("roster"), "db: root@10.0.0.7\nx@y: z").unwrap();
+    assert_eq!(hosts("ops@db"), ["ops@db ops 10.0.0.7"]);
+    for other in ["x@y", "web", "ops@*", "ops@-oProxyCommand=x"] {
+        assert_eq!(hosts(other), ["db  root@10.0.0.7", "x@y  z"], "{other}");
+    }
+}
+
+#[test]
 fn what_could_send_a_job_astray_is_an_error() {
     for (roster, words) in [
         ("a:\n  hots: b", "line 2: a roster has no such field"),
+        ("a:\n  address: b", "line 2: a roster has no such field"),
+        ("a: {host: b, prot: 2}", "a roster has no such field"),
+        ("a: {host: b, Username: c}", "a roster has no such field"),
         ("a: -oProxyCommand=x", "expected a host's name"),
         ("a: 'b;c'", "expected a host's name"),
         ("a: b:22", "a port goes under `port`"),
