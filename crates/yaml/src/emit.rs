@@ -192,7 +192,7 @@ w:
         let value = json!([{"k".repeat(2000): [1], "z": {"k".repeat(2000): {"a": 1}}}]);
         for indent in [None, Some(2), Some(4)] {
             assert_eq!(
-                crate::read_argument(&render(&value, indent)).unwrap(),
+                crate::read_argument(&render(&value, indent), crate::Typing::Salt).unwrap(),
                 value
             );
         }
