@@ -82,6 +82,8 @@ struct JobTruth {
     is_confirmed: bool,
     /// Each different publication in the upper cluster. Retries can make more than one.
     versions: Vec<Arc<Job>>,
+    /// The upper masters that have stored it, whether or not a power cut has taken it since.
+    stored_by: BTreeSet<String>,
     /// The version that each master has last answered for.
     answering: BTreeMap<String, Arc<Job>>,
     minions: BTreeMap<FleetPath, MinionTruth>,
@@ -194,6 +196,7 @@ pub(crate) fn submitted(publish: &Publish, world: &World, is_last: bool) {
         able: able.map(|minion| minion.path.clone()).collect(),
         is_confirmed: false,
         versions: Vec::new(),
+        stored_by: BTreeSet::new(),
         answering: BTreeMap::new(),
         minions: BTreeMap::new(),
     };
@@ -211,6 +214,7 @@ pub(crate) fn stored(node: &Node, job: JobId, fact: &Fact, age: i64) {
             );
             if node.tier.branch.is_none() {
                 with(|truth| {
+                    truth.job(job).stored_by.insert(master.clone());
                     let versions = &mut truth.job(job).versions;
                     if !versions.contains(new) {
                         versions.push(new.clone());

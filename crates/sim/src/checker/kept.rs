@@ -14,17 +14,13 @@ use crate::trace::note;
 
 const READABLE: &str = "the history reads what it wrote";
 
-fn on_majority(tier: &Tier, is_synced: bool, holds: impl Fn(&History) -> bool) -> bool {
-    let disks = tier.masters.iter().map(|master| &master.disk);
-    let copies = disks.map(|disk| {
-        if is_synced {
-            disk.synced()
-        } else {
-            disk.written()
-        }
-    });
-    let majority = tier.masters.len() / 2 + 1;
-    copies.filter(holds).take(majority).count() == majority
+fn majority(tier: &Tier) -> usize {
+    tier.masters.len() / 2 + 1
+}
+
+fn on_majority(tier: &Tier, holds: impl Fn(&History) -> bool) -> bool {
+    let copies = tier.masters.iter().map(|master| master.disk.synced());
+    copies.filter(holds).take(majority(tier)).count() == majority(tier)
 }
 
 /// The number of chunks of the minion's completion, if the history has that.
@@ -53,9 +49,9 @@ fn is_return_kept(tier: &Tier, job: JobId, minion: &FleetPath) -> bool {
             .map(|count| chunks.set(count))
             .is_some()
     };
-    on_majority(tier, true, has_completion)
+    on_majority(tier, has_completion)
         && (0..chunks.get()).all(|index| {
-            on_majority(tier, true, |history| {
+            on_majority(tier, |history| {
                 history.chunk(job, minion, index).expect(READABLE).is_some()
             })
         })
@@ -73,7 +69,13 @@ impl Truth {
     pub(super) fn confirm(&mut self, id: JobId) {
         let job = &self.jobs[&id];
         let holds = |history: &History| history.job(id).expect(READABLE).is_some();
-        if !job.publish.allow_stale && !on_majority(&self.upper, job.has_effects(), holds) {
+        let is_held = if job.has_effects() {
+            on_majority(&self.upper, holds)
+        } else {
+            // It is not synced, so a master can acknowledge it and then lose it to a power cut.
+            job.stored_by.len() >= majority(&self.upper)
+        };
+        if !job.publish.allow_stale && !is_held {
             fail(
                 Promise::Kept,
                 format!(
