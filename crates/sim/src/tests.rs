@@ -107,3 +107,36 @@ fn no_minion_is_reported_as_offline_while_another_master_may_still_send_it_the_j
     }
     assert!(counts.of(&[Seen::Offline]) > 0);
 }
+
+/// The branch gets a read-only job, which the upper masters then lose to a power cut. When the
+/// operator's ticket has it published again, the branch has one more minion.
+async fn publish_again_to_more(world: &Arc<World>, _: Process) {
+    let second = Duration::from_secs(1);
+    let newcomer = world.minions.last().unwrap();
+    world.start_all();
+    sleep(second).await;
+    operator::delete_key(&newcomer.tier, &newcomer.id).await;
+    sleep(3 * second).await;
+    let mut publish = workload::plain_job(0);
+    publish.call.function = "test.ping".into();
+    publish.ttl = 10 * second;
+    checker::submitted(&publish, world, false);
+    let command = Command::new(&world.upper, publish);
+    executor::within(second / 10, command.attempt()).await;
+    (world.upper.masters.iter()).for_each(|master| master.cut_power());
+    operator::accept_key(&newcomer.tier, &newcomer.id).await;
+    world.start_all_masters();
+    sleep(5 * second).await;
+    command.run(false).await;
+}
+
+#[test]
+fn a_minion_that_only_a_retry_names_is_not_reported_as_revoked() {
+    let mut counts = Counts::default();
+    for seed in 0..100 {
+        let run = run_script(seed, Options::default(), publish_again_to_more);
+        assert_eq!(run.violation, None, "seed {seed}");
+        counts.add(&run.counts);
+    }
+    assert!(counts.of(&[Seen::JobPublishedTwice]) > 0);
+}

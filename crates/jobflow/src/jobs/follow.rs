@@ -245,7 +245,9 @@ impl<'a> Report<'a> {
             let ledger = self.jobs.feeds.cluster.ledger().read();
             let job = self.job;
             let is_revoked = |minion: &FleetPath| match minion.is_local() {
-                true => ledger.accepted_since(minion.as_str()) != job.since(minion),
+                // After a retry, the tier above may ask for a minion that the job here does not name.
+                true => (job.since(minion))
+                    .is_some_and(|since| ledger.accepted_since(minion.as_str()) != Some(since)),
                 false => !ledger.accepted_as_of(minion.holder(), job.ledger_index),
             };
             // A ledger that is behind the job may not have the accept yet.
