@@ -57,15 +57,18 @@ pub(crate) fn last_response(outcome: Result<(), JobError>) -> Response {
     }
 }
 
-/// A job's jid, and the wall time at which a master gave it out.
 #[derive(Clone, Copy)]
-struct Ticket(Jid, Timestamp);
+struct Ticket {
+    jid: Jid,
+    /// On the wall clock of the master that gave it out.
+    issued: Timestamp,
+    received: Duration,
+}
 
 /// One command's attempts to have a job published and reported.
 pub(crate) struct Command {
     tier: Arc<Tier>,
     publish: Publish,
-    sent: Duration,
     ticket: Arc<Mutex<Option<Ticket>>>,
 }
 
@@ -74,7 +77,6 @@ impl Command {
         Self {
             tier: tier.clone(),
             publish,
-            sent: executor::now(),
             ticket: Arc::default(),
         }
     }
@@ -107,8 +109,9 @@ impl Command {
     /// Returns the master's last response, or `None` if it is lost.
     pub(crate) async fn attempt_at(&self, id: NodeId) -> Option<Response> {
         let master = self.tier.master(id).running()?;
+        let waited = (self.ticket.lock()).map(|ticket| executor::now() - ticket.received);
         let publish = Publish {
-            ttl: self.publish.ttl.saturating_sub(executor::now() - self.sent),
+            ttl: self.publish.ttl.saturating_sub(waited.unwrap_or_default()),
             ..self.publish.clone()
         };
         let mut answer = Answer::to_publish(&publish);
@@ -118,7 +121,7 @@ impl Command {
             let held = *ticket.lock();
             let label = match held {
                 None => Label::New(machine.wall()),
-                Some(Ticket(jid, issued)) => {
+                Some(Ticket { jid, issued, .. }) => {
                     trace::count(Seen::JobResumed);
                     executor::sleep(network::latency()).await;
                     let age = machine.wall().since(issued).unwrap_or_default();
@@ -136,9 +139,11 @@ impl Command {
                 .jobs
                 .draft(operator, &publish, label, responder)
                 .await?;
-            ticket
-                .lock()
-                .get_or_insert(Ticket(draft.job.jid, machine.wall()));
+            ticket.lock().get_or_insert(Ticket {
+                jid: draft.job.jid,
+                issued: machine.wall(),
+                received: executor::now(),
+            });
             checker::drafted(&master.node, &draft.job);
             master.jobs.publish(draft, publish.timeout, responder).await
         });

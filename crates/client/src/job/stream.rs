@@ -25,8 +25,9 @@ pub struct Heading {
 /// What it takes to have another master carry a job on.
 struct Resumption {
     publish: Publish,
-    first_sent: Instant,
     ticket: Ticket,
+    /// When the ticket came, and so the ttl began. Its master may first have waited for a quorum.
+    since: Instant,
 }
 
 pub struct OutcomeStream {
@@ -50,15 +51,14 @@ impl OutcomeStream {
         master: &Connection,
         publish: Publish,
     ) -> Result<Option<(Heading, Self)>, Error> {
-        let first_sent = Instant::now();
         let mut stream = Self::new(master.ask(&Request::Publish(publish.clone())).await?);
         loop {
             let error = match stream.receive().await {
                 Ok(Some(Response::Ticket(ticket))) => {
                     stream.resumption = Some(Resumption {
                         publish: publish.clone(),
-                        first_sent,
                         ticket,
+                        since: Instant::now(),
                     });
                     continue;
                 }
@@ -173,7 +173,7 @@ impl Resumption {
         for address in addresses.take_while(|_| Instant::now() < give_up) {
             // That master publishes the job if it has not heard of it. The deadline must not move.
             let publish = Publish {
-                ttl: self.publish.ttl.saturating_sub(self.first_sent.elapsed()),
+                ttl: self.publish.ttl.saturating_sub(self.since.elapsed()),
                 ..self.publish.clone()
             };
             if let Ok(mut resumed) = responses.resume_at(address, &self.ticket, &publish).await
