@@ -15,7 +15,6 @@ pub type DiskError = Box<dyn std::error::Error + Send + Sync>;
 /// A [`DiskError`] that no retry can mend.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-#[cfg_attr(not(feature = "rocksdb"), expect(dead_code))]
 pub(crate) struct Damage(DiskError);
 
 /// A key and its value.

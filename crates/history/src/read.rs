@@ -131,12 +131,17 @@ impl History {
         Ok(count)
     }
 
+    /// The entry that holds the job itself.
+    pub fn publication(&self, id: JobId) -> Result<Option<Entry>> {
+        match self.get_bytes(&key::published(id))? {
+            Some(location) => self.get(&location),
+            None => Ok(None),
+        }
+    }
+
     /// The job, and when it was published.
     pub fn job(&self, id: JobId) -> Result<Option<(Arc<Job>, Timestamp)>> {
-        let Some(location) = self.get_bytes(&key::published(id))? else {
-            return Ok(None);
-        };
-        Ok(match self.get(&location)? {
+        Ok(match self.publication(id)? {
             Some(Entry {
                 body: Body::Fact(_, Fact::Published(job)),
                 appended_at,

@@ -266,21 +266,23 @@ impl Feeds {
         self.contacts.lock().answers(member, self.tasks.now())
     }
 
+    /// Whether a majority of the voters have come as far as `end`.
+    pub(crate) fn is_on_majority(&self, end: &Cursors) -> bool {
+        let (views, copies) = (self.cluster.views(), self.copies.borrow());
+        views.borrow().is_majority(|id| {
+            let holds = |(feed, number)| {
+                copies.get(&id).and_then(|cursors| cursors.get(feed)) >= Some(number)
+            };
+            id == self.cluster.id() || end.iter().all(holds)
+        })
+    }
+
     /// Waits until a majority of the voters have come as far as `end`.
     pub async fn stored_on_majority(&self, end: &Cursors) {
         let mut copies = self.copies.subscribe();
         let mut views = self.cluster.views();
         loop {
-            let is_stored = {
-                let copies = copies.borrow_and_update();
-                views.borrow_and_update().is_majority(|id| {
-                    let holds = |(feed, number)| {
-                        copies.get(&id).and_then(|cursors| cursors.get(feed)) >= Some(number)
-                    };
-                    id == self.cluster.id() || end.iter().all(holds)
-                })
-            };
-            if is_stored {
+            if self.is_on_majority(end) {
                 return;
             }
             tokio::select! {

@@ -36,8 +36,9 @@ pub struct Followup {
 }
 
 impl Followup {
-    pub fn sends_job(&self) -> bool {
-        self.step == Step::Send
+    /// The job, if the step is to send it.
+    pub fn job_to_send(&self) -> Option<JobId> {
+        (self.step == Step::Send).then_some(self.job)
     }
 }
 

@@ -30,7 +30,13 @@ const TICK: Duration = Duration::from_millis(250);
 const BURST: usize = 256;
 
 /// A batch that is in this master's history, up to these cursors, and what follows from it.
-type Written = (Cursors, Vec<Followup>);
+type Written = (Cursors, Vec<Next>);
+
+struct Next {
+    followup: Followup,
+    /// For a job that is to be sent: where it stands in its feed, and its ttl.
+    publication: Option<(Cursors, Duration)>,
+}
 
 pub struct Driver {
     feeds: Arc<Feeds>,
@@ -46,6 +52,8 @@ pub struct Driver {
     /// Written batches that wait for a majority, oldest first. Those of the prompt lane stand apart
     /// from the rest, so that no job waits behind large returns to be sent.
     unstored: [VecDeque<Written>; 2],
+    /// Sends that wait until a majority holds the job itself, or until it can no longer start.
+    held_back: FuturesUnordered<Task<Option<Followup>>>,
     searches: FuturesUnordered<Task<Result<(JobId, Finding), FeedError>>>,
     arrivals: Arrivals,
 }
@@ -77,6 +85,7 @@ impl Driver {
             writing: None,
             pace: Pace::default(),
             unstored: Default::default(),
+            held_back: FuturesUnordered::new(),
             searches: FuturesUnordered::new(),
             arrivals: Arrivals::default(),
         })
@@ -137,6 +146,11 @@ impl Driver {
                 }
                 Some(()) = prompt => self.stored(0),
                 Some(()) = bulk => self.stored(1),
+                Some(followup) = self.held_back.next() => {
+                    if let Some(followup) = followup? {
+                        self.state.follow_up(followup, tasks.now());
+                    }
+                }
                 Some(searched) = self.searches.next() => {
                     let (job, found) = searched??;
                     self.state.searched(job, found, tasks.now());
@@ -249,12 +263,12 @@ impl Driver {
     fn written(&mut self, (end, followups): Written) {
         let (later, at_once): (Vec<_>, _) = followups
             .into_iter()
-            .partition(|followup| followup.needs_majority);
-        for followup in at_once {
-            self.state.follow_up(followup, self.feeds.tasks.now());
+            .partition(|next| next.followup.needs_majority);
+        for next in at_once {
+            self.state.follow_up(next.followup, self.feeds.tasks.now());
         }
         let prompt_end = self.feeds.prompt_part(&end);
-        let is_prompt = |followup: &Followup| followup.sends_job() || prompt_end == end;
+        let is_prompt = |next: &Next| next.followup.job_to_send().is_some() || prompt_end == end;
         let (prompt, bulk): (Vec<_>, _) = later.into_iter().partition(is_prompt);
         for (queue, written) in self
             .unstored
@@ -269,12 +283,24 @@ impl Driver {
 
     /// A majority holds the oldest batch of this queue.
     fn stored(&mut self, queue: usize) {
-        for followup in self.unstored[queue]
-            .pop_front()
-            .into_iter()
-            .flat_map(|(_, all)| all)
+        let batch = self.unstored[queue].pop_front();
+        for Next {
+            followup,
+            publication,
+        } in batch.into_iter().flat_map(|(_, all)| all)
         {
-            self.state.follow_up(followup, self.feeds.tasks.now());
+            match publication {
+                // The job is in another lane or another master's feed, so the batch may have overtaken
+                // it. A master that finds a job on no majority has its returns dropped.
+                Some((end, ttl)) if !self.feeds.is_on_majority(&end) => {
+                    let feeds = self.feeds.clone();
+                    self.held_back.push(self.feeds.tasks.spawn(async move {
+                        let stored = feeds.tasks.timeout(ttl, feeds.stored_on_majority(&end));
+                        stored.await.map(|()| followup)
+                    }));
+                }
+                _ => self.state.follow_up(followup, self.feeds.tasks.now()),
+            }
         }
     }
 
@@ -341,7 +367,27 @@ async fn write(feeds: Arc<Feeds>, batch: Batch) -> Result<Written, FeedError> {
         .into_iter()
         .map(|(job, fact)| Body::Fact(job, fact));
     let bodies = listings.chain(facts).collect();
-    Ok((feeds.append(bodies, batch.durable).await?, batch.followups))
+    let end = feeds.append(bodies, batch.durable).await?;
+    let mut all = Vec::new();
+    for followup in batch.followups {
+        let publication = match followup.job_to_send() {
+            Some(job) => locate(&feeds, job).await?,
+            None => None,
+        };
+        all.push(Next {
+            followup,
+            publication,
+        });
+    }
+    Ok((end, all))
+}
+
+async fn locate(feeds: &Feeds, job: JobId) -> Result<Option<(Cursors, Duration)>, FeedError> {
+    let entry = feeds.with_history(move |history| history.publication(job));
+    Ok(entry.await?.and_then(|entry| match entry.body {
+        Body::Fact(_, Fact::Published(job)) => Some(([(entry.feed, entry.number)].into(), job.ttl)),
+        _ => None,
+    }))
 }
 
 /// Looks for a job that a minion has named, here and then on a majority.

@@ -87,6 +87,23 @@ impl Truth {
         self.job(id).is_confirmed = true;
     }
 
+    /// A minion gets the job. A master that finds it on no majority would have the return dropped.
+    pub(super) fn check_held(&self, id: JobId, minion: &FleetPath) {
+        let job = &self.jobs[&id];
+        let holds = |history: &History| history.job(id).expect(READABLE).is_some();
+        let is_owed = job.is_kept() && !self.has_history_expired;
+        // A confirmed job has been looked for already.
+        if is_owed && !job.is_confirmed && !on_majority(&self.upper, holds) {
+            fail(
+                Promise::Kept,
+                format!(
+                    "{minion} gets job {}, and no majority holds it",
+                    job.number()
+                ),
+            );
+        }
+    }
+
     /// The minions whose return of the job the upper cluster must come to hold.
     pub(super) fn owed_by<'a>(&'a self, job: &'a JobTruth) -> impl Iterator<Item = &'a FleetPath> {
         let released = job

@@ -260,6 +260,7 @@ pub(crate) fn received(job: JobId, session: SessionId, level: Level) {
     with(|truth| {
         let (minion, since, _) = truth.keys.sessions[&session].clone();
         truth.check_recipient(job, &minion, since);
+        truth.check_held(job, &minion);
         let job = truth.job(job);
         let number = job.number();
         note!("{minion} gets job {number}");
