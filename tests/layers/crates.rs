@@ -9,7 +9,7 @@ use crate::{Graph, Layers, graph, layer_of, reachable};
 #[rustfmt::skip]
 const ROWS: Layers = &[
     &["protocol", "yaml", "pattern", "base2histogram"],
-    &["ledger", "jobs", "access", "ca", "delivery"],
+    &["edits", "render", "states", "ledger", "jobs", "access", "ca", "delivery"],
     &["config", "os", "wire", "http", "raft", "history", "bus", "backup"],
     &["upstream", "modules", "client", "ssh", "remote", "jobflow", "daemon"],
     DAEMONS,

@@ -21,6 +21,7 @@ mod read;
 mod root_dir;
 mod salt;
 mod ssh;
+mod states;
 mod syndic;
 mod unknown;
 mod yaml;
@@ -36,6 +37,7 @@ pub use log_level::{LogLevel, LogLevelError};
 pub use master::{KeyPolicy, MasterConfig};
 pub use minion::MinionConfig;
 pub use ssh::{SshLogin, SshRoster};
+pub use states::{Roots, StateConfig};
 pub use syndic::SyndicConfig;
 
 /// The config folder when none is named.

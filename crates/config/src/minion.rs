@@ -1,4 +1,5 @@
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use brine_protocol::session::MAX_OPEN_JOBS;
@@ -11,7 +12,7 @@ use crate::read::{self, Reading};
 use crate::root_dir::RootDir;
 use crate::salt::Role;
 use crate::yaml::{self, Content, Node};
-use crate::{ConfigError, Daemon, Loaded, SaltFallback, files};
+use crate::{ConfigError, Daemon, Loaded, SaltFallback, StateConfig, files};
 
 const MAX_MASTERS: usize = 64;
 const DEFAULT_JOBS: usize = 256;
@@ -47,6 +48,7 @@ pub struct MinionConfig {
     pub functions_dir: PathBuf,
     /// The most that one result may take.
     pub max_return_bytes: usize,
+    pub states: Arc<StateConfig>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -122,6 +124,7 @@ impl MinionConfig {
                     read::integer(node, 64 << 10..=MAX_RETURN_BYTES)
                 })?
                 .unwrap_or(MAX_RETURN_BYTES.min(USUAL_RETURN_BYTES)),
+            states: Arc::new(StateConfig::read(options, &root, dir)),
         })
     }
 }

@@ -94,6 +94,11 @@ impl Options {
         Ok(self.get(name, crate::read::boolean)?.unwrap_or(false))
     }
 
+    /// Every option that is set, as data.
+    pub(crate) fn to_map(&self) -> brine_protocol::Map<String, brine_protocol::Value> {
+        crate::yaml::to_map(&self.set)
+    }
+
     /// Where the option is set.
     pub(crate) fn location(&self, name: &str) -> Option<&Location> {
         self.set.get(name).map(|node| &node.location)

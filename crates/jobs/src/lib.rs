@@ -9,4 +9,4 @@ mod target;
 pub use account::{Account, Survey, Timeouts};
 pub use fact::{Body, Cursors, Entry, Fact, FeedId, Job, Lane};
 pub use roster::Roster;
-pub use target::{Glob, Matcher, Nodegroups, TargetError};
+pub use target::{Glob, Matcher, Nodegroups, Own, TargetError};

@@ -231,6 +231,52 @@ impl List {
     }
 }
 
+/// What a minion knows of itself, for the targets of top files.
+pub struct Own<'a> {
+    pub id: &'a FleetPath,
+    pub grains: &'a Map<String, Value>,
+    pub pillar: &'a Map<String, Value>,
+    pub nodegroups: &'a Nodegroups,
+}
+
+impl Own<'_> {
+    /// `kind` is the value of `match` in a top file.
+    pub fn is_meant(&self, kind: &str, text: &str, delimiter: &str) -> Result<bool, TargetError> {
+        let simple = |kind| Test::new(kind, text, delimiter, &Budget::default());
+        let compound = |text: &str| compound::parse_with_pillar(text, self.nodegroups, self.pillar);
+        let test = match kind {
+            "glob" => simple(TargetKind::Glob),
+            "pcre" => simple(TargetKind::Pcre),
+            "list" => simple(TargetKind::List),
+            "grain" => simple(TargetKind::Grain),
+            "grain_pcre" => simple(TargetKind::GrainPcre),
+            "ipcidr" => simple(TargetKind::Ipcidr),
+            "compound" => compound(text),
+            "nodegroup" => compound(&format!("N@{text}")),
+            "pillar" | "pillar_pcre" => {
+                return pillar_holds(text, delimiter, kind == "pillar_pcre", self.pillar);
+            }
+            _ => Err(TargetError::new(kind, 0, "there is no such kind of target")),
+        }?;
+        let grains = || self.grains.clone();
+        Ok(test.holds(self.id, &LazyCell::new(&grains)))
+    }
+}
+
+fn pillar_holds(
+    text: &str,
+    delimiter: &str,
+    is_regex: bool,
+    pillar: &Map<String, Value>,
+) -> Result<bool, TargetError> {
+    let budget = Budget::default();
+    let pattern = |value: &str| match is_regex {
+        true => Pattern::regex_of_any_case(value, &budget),
+        false => Pattern::glob_of_any_case(value, &budget),
+    };
+    Ok(GrainTest::new(text, delimiter, pattern)?.holds(pillar))
+}
+
 /// A target that is well formed.
 #[derive(Debug)]
 pub struct Matcher(Test);

@@ -1,11 +1,13 @@
 //! Binds a call's arguments to a function's parameters, by position or by name.
 
+mod given;
 mod types;
 
-use std::slice;
+use std::vec;
 
-use brine_protocol::{Call, Map, Value};
+use brine_protocol::Call;
 
+pub(crate) use self::given::Given;
 pub(crate) use self::types::{Mode, Parameter};
 use crate::job::Job;
 use crate::signature::Reading;
@@ -91,22 +93,50 @@ impl Slot {
 /// The arguments that no parameter has taken yet. Parameters ask in their positional order.
 pub(crate) struct Arguments<'a> {
     job: &'a Job,
-    positional: slice::Iter<'a, Value>,
-    named: Vec<(&'a String, &'a Value)>,
+    positional: vec::IntoIter<Given<'a>>,
+    named: Vec<(&'a str, Given<'a>)>,
 }
 
 impl<'a> Arguments<'a> {
     pub(crate) fn new(job: &'a Job, call: &'a Call) -> Self {
+        let named = call.kwargs.iter();
         Self {
             job,
-            positional: call.args.iter(),
-            named: call.kwargs.iter().collect(),
+            positional: Vec::from_iter(call.args.iter().map(Given::Json)).into_iter(),
+            named: named
+                .map(|(name, value)| (&**name, Given::Json(value)))
+                .collect(),
         }
+    }
+
+    /// The arguments of a call from a template or a state.
+    pub(crate) fn live(job: &'a Job, given: &'a brine_render::Arguments) -> Self {
+        let named = given.named.iter();
+        Self {
+            job,
+            positional: Vec::from_iter(given.positional.iter().map(Given::Live)).into_iter(),
+            named: named
+                .map(|(name, value)| (&**name, Given::Live(value)))
+                .collect(),
+        }
+    }
+
+    pub(crate) fn job(&self) -> &'a Job {
+        self.job
+    }
+
+    /// The names that no parameter has taken, except those whose value is `None`.
+    pub(crate) fn unused(self) -> impl Iterator<Item = &'a str> {
+        let named = self.named.into_iter();
+        named
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, _)| name)
     }
 
     /// Refuses whatever is left.
     pub(crate) fn finish(self) -> Result<(), ArgumentError> {
-        let show = |(name, value): &(&String, &Value)| format!("{name}={}", text::plain(value));
+        let show =
+            |(name, value): &(&str, Given<'_>)| format!("{name}={}", text::plain(&value.to_json()));
         let unknown: Vec<_> = self.named.iter().map(show).collect();
         match self.positional.len() {
             _ if !unknown.is_empty() => Err(ArgumentError::Unknown(unknown)),
@@ -115,24 +145,23 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    fn take(&mut self, Slot { name, source, .. }: Slot) -> Result<Option<Value>, ArgumentError> {
+    fn take(
+        &mut self,
+        Slot { name, source, .. }: Slot,
+    ) -> Result<Option<Given<'a>>, ArgumentError> {
         let by_position = match source {
-            Source::PositionOrName => self.positional.next().cloned(),
+            Source::PositionOrName => self.positional.next(),
             Source::Name => None,
             Source::OtherPositions => {
-                let rest: Vec<_> = self.positional.by_ref().cloned().collect();
-                (!rest.is_empty()).then(|| rest.into())
+                let rest: Vec<_> = self.positional.by_ref().collect();
+                (!rest.is_empty()).then_some(Given::List(rest))
             }
-            Source::OtherNames => {
-                let rest = self.named.drain(..);
-                let rest = rest.map(|(name, value)| (name.clone(), value.clone()));
-                return Ok(Some(Map::from_iter(rest).into()));
-            }
+            Source::OtherNames => return Ok(Some(Given::Mapping(self.named.split_off(0)))),
         };
         let found = self.named.iter().position(|(given, _)| *given == name);
         match (by_position, found.map(|index| self.named.remove(index).1)) {
             (Some(_), Some(_)) => Err(ArgumentError::Twice(name)),
-            (by_position, by_name) => Ok(by_position.or_else(|| by_name.cloned())),
+            (by_position, by_name) => Ok(by_position.or(by_name)),
         }
     }
 }
@@ -161,8 +190,8 @@ impl<T: Parameter> Bind for T {
         let name = slot.name;
         let expected = T::EXPECTED;
         let given = arguments.take(slot)?;
-        let is_absent = given.as_ref().is_none_or(Value::is_null);
-        match (given.and_then(T::from_value), slot.default) {
+        let is_absent = given.as_ref().is_none_or(Given::is_null);
+        match (given.as_ref().and_then(T::from_given), slot.default) {
             (Some(value), _) => Ok(value),
             (None, _) if !is_absent => Err(ArgumentError::Type { name, expected }),
             (None, Some(text)) => T::from_value(text.into()).ok_or(ArgumentError::Missing(name)),

@@ -2,12 +2,15 @@
 
 mod identity;
 mod invocation;
+mod script;
 
 use std::path::PathBuf;
 
 use serde_json::json;
 
-use self::invocation::Invocation;
+pub(crate) use self::identity::Identity;
+pub(crate) use self::invocation::{Invocation, Settings};
+pub(crate) use self::script::Script;
 use crate::function::{Module, functions};
 use crate::job::Job;
 use crate::process::Keep;
@@ -20,6 +23,7 @@ pub(crate) const MODULE: Module = Module {
           half a second after the command does, even if a background child still holds its output; a\n\
           `cat` process then discards what the child writes.",
     functions: &[FUNCTIONS],
+    added: &[script::FUNCTIONS],
 };
 
 functions!(
@@ -43,7 +47,11 @@ functions!(
     ///   codes that count as 0.
     /// - `rstrip`: drops trailing whitespace. `hide_output` returns no output at all.
     /// - `bg`: starts the command, discards its output, and does not wait.
-    /// - `output_loglevel`: has no effect, as output is never logged.
+    /// - `success_stdout`, `success_stderr`: texts whose presence in the output counts as exit code 0.
+    /// - `template`: `jinja` renders `cmd` and `cwd` first, with grains, pillar and `salt`.
+    /// - `output_loglevel` and `use_vt`: have no effect, as output is never logged.
+    ///
+    /// Called from a template or a state, it uses no shell unless `python_shell` is `True`.
     async fn run(job: Job, command: Invocation) -> Answer<Reply> {
         let keep = command.keep(Keep::Merged, Keep::Stdout);
         let (ended, retcode) = command.run(&job, keep).await?;

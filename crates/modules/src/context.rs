@@ -63,6 +63,12 @@ impl Context {
         self.jobs.signal_all(Signal::SIGTERM);
     }
 
+    /// Whether states and pillar are Salt's, as they were for every minion of release 0.1.0 with
+    /// `salt_call_fallback`.
+    pub(crate) fn leaves_states_to_salt(&self) -> bool {
+        self.config.salt_fallback.is_some() && !self.config.states.is_native
+    }
+
     /// The `PATH` for programs of the system. `dpkg`, for one, refuses to work without `/sbin`.
     pub(crate) fn path_variable(&self) -> OsString {
         env::join_paths(self.search_path.iter()).unwrap_or_else(|_| SYSTEM_PATH.into())

@@ -1,6 +1,7 @@
 //! Receives files in chunks.
 
 mod leftovers;
+mod tree;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -29,6 +30,7 @@ pub(crate) const MODULE: Module = Module {
           SHA-256 are right. A destination that exists keeps its owner, and a link to a file stays a link.\n\
           The start of any transfer removes the files of those that have had no chunk for an hour.",
     functions: &[FUNCTIONS],
+    added: &[tree::FUNCTIONS],
 };
 
 /// Starts the name of the file in which chunks collect.

@@ -6,36 +6,29 @@ use std::path::{Path, PathBuf};
 
 use brine_os::files::About;
 use brine_os::trust::{self, Untrusted, Writers};
-use brine_protocol::{Call, Value};
+use brine_protocol::{Call, Map, Value};
 use serde_json::json;
 use tokio::process::Command;
 
+use crate::catalog;
 use crate::function::blocking;
 use crate::job::Job;
 use crate::process::{self, Ended, Plan, is_program};
 use crate::reply::{Answer, Reply};
 use crate::text::plain;
-use crate::{catalog, salt_call};
 
 const MAX_MANUAL_BYTES: u64 = 16 << 10;
 
 /// A longer argument is only on stdin, as the kernel limits the environment.
 const MAX_VARIABLE_BYTES: usize = 32 << 10;
 
-pub(crate) async fn call(job: &Job, call: &Call) -> Reply {
-    let answer = run(job, call).await;
-    answer.unwrap_or_else(|failure| Reply::of_failure(&call.function, &failure))
-}
-
-async fn run(job: &Job, call: &Call) -> Answer<Reply> {
-    let folder = job.context.config.functions_dir.clone();
-    let name = call.function.clone();
-    let Some(program) = blocking(move || find(&folder, &name)).await? else {
-        return match &job.context.config.salt_fallback {
-            Some(fallback) => salt_call::run(job, fallback, call).await,
-            None => Ok(Reply::unavailable(&call.function)),
-        };
-    };
+/// Runs the executable. `more` is added to the request on its stdin.
+pub(crate) async fn run(
+    job: &Job,
+    program: &Path,
+    call: &Call,
+    more: Map<String, Value>,
+) -> Answer<Reply> {
     let id = job.context.config.id.as_str();
     let jid = job.jid.map(|jid| jid.to_string());
     let mut command = Command::new(program);
@@ -56,7 +49,11 @@ async fn run(job: &Job, call: &Call) -> Answer<Reply> {
             command.env(format!("BRINE_ARG_{name}"), &*text);
         }
     }
-    let request = json!({"function": call.function, "args": call.args, "kwargs": call.kwargs, "id": id, "jid": jid});
+    let mut request = json!({"function": call.function, "args": call.args, "kwargs": call.kwargs, "id": id, "jid": jid});
+    for (name, value) in more {
+        command.env(format!("BRINE_{}", name.to_uppercase()), &*plain(&value));
+        request[name] = value;
+    }
     let request = format!("{request}\n");
     let plan = Plan {
         stdin: Some(&request),
@@ -89,8 +86,7 @@ fn interpret(mut ended: Ended) -> Reply {
 }
 
 /// Those that can be called, and those that would be refused for their permissions.
-pub(crate) fn names(job: &Job) -> Answer<Vec<String>> {
-    let folder = &job.context.config.functions_dir;
+pub(crate) fn names(folder: &Path) -> Answer<Vec<String>> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.about("list", folder)?,
@@ -106,8 +102,7 @@ pub(crate) fn names(job: &Job) -> Answer<Vec<String>> {
 }
 
 /// The file `NAME.md`, or else the comment at the top of the script. Nothing is run for it.
-pub(crate) fn manual(job: &Job, name: &str) -> String {
-    let folder = &job.context.config.functions_dir;
+pub(crate) fn manual(folder: &Path, name: &str) -> String {
     if let Err(refusal) = find(folder, name) {
         return format!("ERROR: {refusal}");
     }
@@ -139,10 +134,13 @@ fn is_word(word: &str) -> bool {
         && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// Whether a built-in module has this name. All of its names are reserved, so that a function of a
-/// later release cannot hide a user's own.
+/// Whether a user's own may have this name. Every name in a module of release 0.1.0 is reserved.
 fn is_name(name: &str) -> bool {
-    is_dotted(name) && name.split('.').next().and_then(catalog::module).is_none()
+    let module = name
+        .split('.')
+        .next()
+        .and_then(|name| catalog::FUNCTIONS.module(name));
+    is_dotted(name) && module.is_none_or(|module| module.functions.is_empty())
 }
 
 /// Whether it reads `MODULE.NAME`.
@@ -151,7 +149,7 @@ pub(crate) fn is_dotted(name: &str) -> bool {
         .is_some_and(|(module, function)| is_word(module) && is_word(function))
 }
 
-fn find(folder: &Path, name: &str) -> Answer<Option<PathBuf>> {
+pub(crate) fn find(folder: &Path, name: &str) -> Answer<Option<PathBuf>> {
     let path = folder.join(name);
     if !is_name(name) || !path.is_file() {
         return Ok(None);

@@ -13,6 +13,7 @@ pub(crate) const MODULE: Module = Module {
     name: "disk",
     doc: "How full the file systems are, from `df`. As in Salt, the figures are text.",
     functions: &[FUNCTIONS],
+    added: &[],
 };
 
 const SPACE: [&str; 5] = ["filesystem", "1K-blocks", "used", "available", "capacity"];

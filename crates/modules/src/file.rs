@@ -3,6 +3,7 @@
 mod content;
 mod find;
 mod hash;
+mod names;
 mod owner;
 mod replace;
 mod tree;
@@ -18,7 +19,10 @@ use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use nix::unistd::AccessFlags;
 use serde_json::json;
 
-pub(crate) use self::hash::Algorithm;
+pub(crate) use self::content::{read_whole, rewrite};
+pub(crate) use self::hash::{Algorithm, Digest};
+pub(crate) use self::owner::{Owner, change_mode};
+pub(crate) use self::tree::{copy_file, copy_tree, make_folders, remove_any, replace_with_link};
 use crate::arguments::{Mode, Parameter};
 use crate::function::{Module, functions};
 use crate::job::Job;
@@ -40,6 +44,7 @@ pub(crate) const MODULE: Module = Module {
         replace::FUNCTIONS,
         tree::FUNCTIONS,
     ],
+    added: &[names::FUNCTIONS],
 };
 
 /// A path that has to be absolute. It is checked late, as Salt's message for it is no usage error.
@@ -198,12 +203,12 @@ fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     Ok(file)
 }
 
-fn open_to_read(path: &Path) -> Answer<File> {
+pub(crate) fn open_to_read(path: &Path) -> Answer<File> {
     Ok(open(path, File::options().read(true)).about("read", path)?)
 }
 
 /// Reads a file piece by piece, until its end or the job's.
-fn each_piece(
+pub(crate) fn each_piece(
     job: &Job,
     mut file: impl io::Read,
     mut take: impl FnMut(&[u8]) -> io::Result<()>,

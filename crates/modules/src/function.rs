@@ -2,17 +2,18 @@
 
 use std::pin::Pin;
 
-use brine_protocol::Call;
-
 use crate::arguments::{ArgumentError, Arguments, Described};
-use crate::job::Job;
-use crate::reply::{Answer, Reply, invalid};
+use crate::reply::{Answer, Returned};
 
 pub(crate) struct Module {
     pub(crate) name: &'static str,
     /// The module's introduction in the manual, in Markdown.
     pub(crate) doc: &'static str,
+    /// Those of release 0.1.0.
     pub(crate) functions: &'static [&'static [Function]],
+    /// Those of later releases. Before them, a call of such a name went to the user's own function
+    /// or to Salt, and it still may: see [`crate::dispatch`].
+    pub(crate) added: &'static [&'static [Function]],
 }
 
 pub(crate) struct Function {
@@ -26,7 +27,27 @@ pub(crate) struct Function {
     pub(crate) bind: fn(&mut Arguments<'_>) -> Result<Work, ArgumentError>,
 }
 
-pub(crate) type Work = Pin<Box<dyn Future<Output = Answer<Reply>> + Send>>;
+pub(crate) enum Work {
+    Async(Pin<Box<dyn Future<Output = Answer<Returned>> + Send>>),
+    Blocking(Box<dyn FnOnce() -> Answer<Returned> + Send>),
+}
+
+impl Work {
+    pub(crate) async fn run(self) -> Answer<Returned> {
+        match self {
+            Self::Async(work) => work.await,
+            Self::Blocking(work) => blocking(work).await,
+        }
+    }
+
+    /// For a thread that may block.
+    pub(crate) fn run_here(self) -> Answer<Returned> {
+        match self {
+            Self::Async(work) => wait(work),
+            Self::Blocking(work) => work(),
+        }
+    }
+}
 
 /// Defines functions, and lists them in `FUNCTIONS`.
 ///
@@ -34,7 +55,7 @@ pub(crate) type Work = Pin<Box<dyn Future<Output = Answer<Reply>> + Send>>;
 /// runs beside every other job, and must not. `#[read_only]` marks one that is harmless to run
 /// twice, quick, and small in result; `Call::READ_ONLY` must list it too.
 ///
-/// A parameter is an argument of the same name, unless it is the [`Job`]. One of type `Option`,
+/// A parameter is an argument of the same name, unless it is the `Job`. One of type `Option`,
 /// `bool` or `Vec` may be left out. Its attributes are methods of [`crate::arguments::Slot`].
 macro_rules! functions {
     ($(
@@ -69,16 +90,17 @@ macro_rules! functions {
                     // Made first, as a parameter may have the function's name.
                     let function = $name;
                     let ($($parameter,)*) = values;
-                    Ok(Box::pin(async move {
-                        functions!(@call $(async $($async)?)? function($($parameter),*))
-                            .map($crate::reply::Reply::from)
-                    }))
+                    Ok(functions!(@work $(async $($async)?)? function($($parameter),*)))
                 },
             }
         ),+];
     };
-    (@call async $call:expr) => { $call.await };
-    (@call $call:expr) => { $crate::function::blocking(move || $call).await };
+    (@work async $call:expr) => {
+        $crate::function::Work::Async(Box::pin(async move { $call.await.map(Into::into) }))
+    };
+    (@work $call:expr) => {
+        $crate::function::Work::Blocking(Box::new(move || $call.map(Into::into)))
+    };
 }
 pub(crate) use functions;
 
@@ -89,22 +111,16 @@ pub(crate) async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await?
 }
 
+/// Lets a plain `fn` call an `async fn`. Never call it from an `async fn`.
+pub(crate) fn wait<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Handle::current().block_on(work)
+}
+
 impl Function {
-    pub(crate) async fn call(&self, job: &Job, call: &Call) -> Reply {
-        let name = &call.function;
-        let mut arguments = Arguments::new(job, call);
-        let bound = (self.bind)(&mut arguments);
-        let answer = match bound.and_then(|work| arguments.finish().map(|()| work)) {
-            Ok(work) => work.await,
-            Err(error @ ArgumentError::Unknown(_)) => Err(invalid(error.to_string())),
-            Err(error) => {
-                let manual = self.manual(name);
-                return Reply::failed(format!(
-                    "Passed invalid arguments to {name}: {error}\n\n{manual}"
-                ));
-            }
-        };
-        answer.unwrap_or_else(|failure| Reply::of_failure(name, &failure))
+    /// The work, if the arguments are exactly those that it takes.
+    pub(crate) fn prepare(&self, mut arguments: Arguments<'_>) -> Result<Work, ArgumentError> {
+        let work = (self.bind)(&mut arguments)?;
+        arguments.finish().map(|()| work)
     }
 
     /// How to call it, and what it does.

@@ -3,6 +3,7 @@
 mod core;
 mod file;
 mod hardware;
+mod lookup;
 mod network;
 mod os;
 mod store;
@@ -22,6 +23,7 @@ pub(crate) const MODULE: Module = Module {
     name: "grains",
     doc: include_str!("grains/manual.md").trim_ascii_end(),
     functions: &[FUNCTIONS],
+    added: &[lookup::FUNCTIONS],
 };
 
 type Grains = Map<String, Value>;

@@ -14,7 +14,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use crate::arguments::Mode;
 use crate::reply::{Answer, Reply};
+use crate::scope::Scope;
 use crate::{Context, text};
 
 /// How long the processes of an ended job have to tidy up, before they are killed.
@@ -34,15 +36,24 @@ pub(crate) struct Job {
     pub(crate) jid: Option<Jid>,
     /// The most bytes of text that its result may hold.
     pub(crate) room: usize,
+    /// The tree and the pillar, once a template or a state run has settled them.
+    pub(crate) scope: Option<Arc<Scope>>,
+    /// The state that it is applying.
+    pub(crate) task: Option<Arc<crate::states::Turn>>,
+    /// How many templates and state runs it is inside of.
+    pub(crate) depth: usize,
+    /// The user and the umask of its commands, unless they name their own.
+    pub(crate) runas: Option<String>,
+    pub(crate) umask: Option<Mode>,
     control: watch::Sender<Control>,
     /// What its command had printed when the job was ended.
     last_output: Arc<Mutex<String>>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Control {
-    /// The process group of the command that it runs now.
-    group: Option<Pid>,
+    /// The process groups of the commands that it runs now. Only parallel states make several.
+    groups: Vec<Pid>,
     ended_by: Option<Signal>,
     /// Nobody waits for its result any more.
     is_dropped: bool,
@@ -54,6 +65,11 @@ impl Job {
             context: context.clone(),
             jid,
             room: context.config.max_return_bytes.saturating_sub(text::MARGIN),
+            scope: None,
+            task: None,
+            depth: 0,
+            runas: None,
+            umask: None,
             control: watch::Sender::default(),
             last_output: Arc::default(),
         };
@@ -81,7 +97,7 @@ impl Job {
 
     /// Fails once the job has been ended. Long work asks between its steps.
     pub(crate) fn check(&self) -> Answer<()> {
-        let control = *self.control.borrow();
+        let control = self.control.borrow();
         match control.ended_by {
             Some(signal) => Err(ended(signal).into()),
             None if control.is_dropped => Err("the minion is stopping".into()),
@@ -89,18 +105,31 @@ impl Job {
         }
     }
 
-    /// Names the process group that signals go to. An ended job keeps its last one.
-    pub(crate) fn set_group(&self, group: Option<Pid>) {
-        self.control
-            .send_modify(|control| match (control.ended_by, group) {
-                (Some(_), None) => {}
-                (ended_by, _) => {
-                    control.group = group;
-                    if let Some((group, signal)) = group.zip(ended_by) {
-                        let _ = killpg(group, signal);
-                    }
-                }
-            });
+    /// Waits on a thread that may block, unless the job is ended first.
+    pub(crate) fn pause(&self, time: Duration) -> Answer<()> {
+        let mut changes = self.control.subscribe();
+        let ended = changes.wait_for(|control| control.ended_by.is_some() || control.is_dropped);
+        crate::function::wait(async { _ = timeout(time, ended).await });
+        self.check()
+    }
+
+    /// Names a process group that signals go to.
+    pub(crate) fn add_group(&self, group: Pid) {
+        self.control.send_modify(|control| {
+            control.groups.push(group);
+            if let Some(signal) = control.ended_by {
+                let _ = killpg(group, signal);
+            }
+        });
+    }
+
+    /// An ended job keeps its groups, to see that they go.
+    pub(crate) fn remove_group(&self, group: Pid) {
+        self.control.send_modify(|control| {
+            if control.ended_by.is_none() {
+                control.groups.retain(|known| *known != group);
+            }
+        });
     }
 
     pub(crate) fn keep_if_ended(&self, streams: [&str; 2]) {
@@ -120,7 +149,7 @@ impl Job {
         let signal = tokio::select! {
             biased;
             signal = &mut ending => {
-                if self.control.borrow().group.is_some() {
+                if !self.control.borrow().groups.is_empty() {
                     let _ = timeout(DRAIN_LIMIT, work).await;
                 }
                 signal
@@ -140,24 +169,24 @@ impl Job {
     /// Returns the signal that has ended the job, once its command is gone.
     async fn ending(&self) -> Signal {
         let mut changes = self.control.subscribe();
-        let (signal, group) = loop {
+        let (signal, groups) = loop {
             let Control {
-                group, ended_by, ..
-            } = *changes.borrow_and_update();
+                groups, ended_by, ..
+            } = changes.borrow_and_update().clone();
             if let Some(signal) = ended_by {
-                break (signal, group);
+                break (signal, groups);
             }
             // This job holds a sender, so the channel stays open.
             let _ = changes.changed().await;
         };
-        if let Some(group) = group {
-            let gone = async {
-                while is_alive(group) {
-                    sleep(POLL).await;
-                }
-            };
-            if timeout(GRACE, gone).await.is_err() {
-                let _ = killpg(group, Signal::SIGKILL);
+        let gone = async {
+            while groups.iter().copied().any(is_alive) {
+                sleep(POLL).await;
+            }
+        };
+        if timeout(GRACE, gone).await.is_err() {
+            for group in &groups {
+                let _ = killpg(*group, Signal::SIGKILL);
             }
         }
         signal
@@ -221,7 +250,7 @@ pub(crate) struct Entry {
 impl Entry {
     /// The pid of the job's command, or the minion's while the job runs none.
     pub(crate) fn pid(&self) -> u32 {
-        let group = self.control.borrow().group;
+        let group = self.control.borrow().groups.last().copied();
         group.map_or_else(process::id, |group| group.as_raw().cast_unsigned())
     }
 
@@ -232,16 +261,19 @@ impl Entry {
             self.control
                 .send_modify(|control| control.ended_by = Some(signal));
         }
-        match self.control.borrow().group {
-            Some(group) if ends => {
+        let groups = self.control.borrow().groups.clone();
+        if groups.is_empty() && !ends {
+            return Err(format!("the job runs no command that could take {signal}").into());
+        }
+        for group in groups {
+            if ends {
                 // Continue a stopped process so that it gets the signal. Errors mean that it is
                 // gone.
                 let _ = killpg(group, signal).and_then(|()| killpg(group, SIGCONT));
-                Ok(())
+            } else {
+                killpg(group, signal)?;
             }
-            Some(group) => Ok(killpg(group, signal)?),
-            None if ends => Ok(()),
-            None => Err(format!("the job runs no command that could take {signal}").into()),
         }
+        Ok(())
     }
 }

@@ -14,6 +14,7 @@ pub(crate) const MODULE: Module = Module {
     name: "key",
     doc: "The minion's own key.",
     functions: &[FUNCTIONS],
+    added: &[],
 };
 
 functions!(

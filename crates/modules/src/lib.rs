@@ -3,34 +3,58 @@
 //! To add one, write it in its module's `functions!` block. Its arguments, `sys.doc` and its
 //! section of `docs/functions.md` all come from that definition.
 
+mod alternatives;
+mod archive;
 mod arguments;
 mod catalog;
 mod cmd;
 mod context;
 mod cp;
+mod cron;
 mod custom;
+mod data;
+mod diff;
 mod disk;
+mod dispatch;
 mod file;
 mod function;
+mod git;
 mod grains;
+mod group;
+mod hosts;
+mod http;
 mod interfaces;
 mod job;
 mod key;
+mod kmod;
+mod mount;
 mod network;
+mod pip;
 mod pkg;
 mod process;
+mod ps;
 mod reply;
 mod routes;
 mod salt_call;
 mod saltutil;
+mod scope;
 mod service;
+mod shadow;
 mod signature;
+mod source;
+mod ssh;
 mod staged;
+mod state;
+mod states;
 mod status;
 mod sys;
+mod sysctl;
+mod system;
 mod test;
 mod text;
+mod timezone;
 mod tool;
+mod user;
 
 use brine_protocol::{Call, Jid, Map};
 
@@ -53,7 +77,7 @@ pub async fn run(context: &Context, call: &Call, jid: Option<Jid>) -> Reply {
         }
         match call.parts() {
             Some(parts) => run_several(&job, &parts).await,
-            None => run_one(&job, call).await,
+            None => dispatch::call(&job, call).await,
         }
     };
     job.supervise(work).await
@@ -64,14 +88,7 @@ pub async fn run(context: &Context, call: &Call, jid: Option<Jid>) -> Reply {
 pub fn controls_jobs(call: &Call) -> bool {
     call.function
         .split(',')
-        .all(|name| name.starts_with("saltutil.") && catalog::find(name).is_some())
-}
-
-async fn run_one(job: &Job, call: &Call) -> Reply {
-    match catalog::find(&call.function) {
-        Some(function) => function.call(job, call).await,
-        None => custom::call(job, call).await,
-    }
+        .all(|name| name.starts_with("saltutil.") && catalog::is_released(name))
 }
 
 /// Runs them in order, whether or not one fails. They share the room of one return.
@@ -84,7 +101,7 @@ async fn run_several(job: &Job, parts: &[Call]) -> Reply {
         if job.check().is_err() {
             break;
         }
-        let reply = run_one(&job, part).await;
+        let reply = dispatch::call(&job, part).await;
         job.room = job.room.saturating_sub(text::size(&reply.value));
         if retcode == 0 {
             retcode = reply.retcode;

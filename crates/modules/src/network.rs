@@ -20,6 +20,7 @@ pub(crate) const MODULE: Module = Module {
     name: "network",
     doc: "The host's interfaces and routes, and what it can reach.",
     functions: &[FUNCTIONS],
+    added: &[],
 };
 
 parameters!(

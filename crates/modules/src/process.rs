@@ -97,10 +97,10 @@ pub(crate) async fn run(job: &Job, command: Command, plan: Plan<'_>) -> Answer<E
     let pid = running.pid;
     let room = job.room;
     let group = Pid::from_raw(pid.cast_signed());
-    job.set_group(Some(group));
+    job.add_group(group);
     let limit = plan.timeout.unwrap_or(Duration::MAX);
     let waited = timeout(limit, running.wait(plan.stdin)).await;
-    job.set_group(None);
+    job.remove_group(group);
 
     let timed_out = waited.is_err();
     let retcode = if let Ok(status) = waited {

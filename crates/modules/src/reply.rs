@@ -4,6 +4,7 @@ use std::error::Error;
 
 use brine_os::log::Chain;
 use brine_protocol::Value;
+use brine_render::Data;
 
 /// What a function returns, or why it could not do its work.
 pub(crate) type Answer<T> = Result<T, Failure>;
@@ -17,6 +18,53 @@ struct Invalid(String);
 
 pub(crate) fn invalid(message: impl Into<String>) -> Failure {
     Invalid(message.into()).into()
+}
+
+/// Brine cannot do what was asked, and has changed nothing. Salt may be asked in its place.
+#[derive(Debug, thiserror::Error)]
+#[error("Brine lacks {0}. With `salt_call_fallback` set, the host's Salt is used for that")]
+pub(crate) struct Lacking(pub(crate) String);
+
+pub(crate) fn lacking(what: impl Into<String>) -> Failure {
+    Lacking(what.into()).into()
+}
+
+/// A success whose value reaches a template as it is, so that changes to it are shared.
+pub(crate) struct Live(pub(crate) Data);
+
+/// What a function gives its caller.
+pub(crate) enum Returned {
+    Reply(Reply),
+    Live(Data),
+}
+
+impl Returned {
+    pub(crate) fn into_reply(self) -> Reply {
+        match self {
+            Self::Reply(reply) => reply,
+            Self::Live(data) => Reply::data(brine_render::to_json(&data)),
+        }
+    }
+
+    /// Also gives the retcode.
+    pub(crate) fn into_data(self) -> (Data, i32) {
+        match self {
+            Self::Reply(reply) => (brine_render::from_json(&reply.value), reply.retcode),
+            Self::Live(data) => (data, 0),
+        }
+    }
+}
+
+impl<T: Into<Reply>> From<T> for Returned {
+    fn from(reply: T) -> Self {
+        Self::Reply(reply.into())
+    }
+}
+
+impl From<Live> for Returned {
+    fn from(Live(data): Live) -> Self {
+        Self::Live(data)
+    }
 }
 
 /// A function's result.

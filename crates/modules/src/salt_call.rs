@@ -17,9 +17,14 @@ use crate::{custom, text};
 /// How the line with the result starts. A Salt module may have printed anything before it.
 const OPENING: &str = "{\"local\":";
 
-pub(crate) async fn run(job: &Job, fallback: &SaltFallback, call: &Call) -> Answer<Reply> {
+/// The inner error is what Salt said in place of a result.
+pub(crate) async fn run(
+    job: &Job,
+    fallback: &SaltFallback,
+    call: &Call,
+) -> Answer<Result<Reply, Reply>> {
     if !custom::is_dotted(&call.function) {
-        return Ok(Reply::unavailable(&call.function));
+        return Ok(Err(Reply::unavailable(&call.function)));
     }
     let name = fallback.program.to_string_lossy();
     let program = job.context.which(&name).ok_or_else(|| {
@@ -64,7 +69,7 @@ fn input(fallback: &SaltFallback, call: &Call) -> String {
     lines
 }
 
-fn interpret(function: &str, mut ended: Ended) -> Reply {
+fn interpret(function: &str, mut ended: Ended) -> Result<Reply, Reply> {
     ended.stderr = without_python_warnings(&ended.stderr);
     ended.trim();
     let failure = if ended.retcode == 0 { 1 } else { ended.retcode };
@@ -75,10 +80,10 @@ fn interpret(function: &str, mut ended: Ended) -> Reply {
             let mut field = |name| document["local"].get_mut(name).map(Value::take);
             let retcode = field("retcode").as_ref().map(retcode);
             return match (field("return"), retcode) {
-                (Some(value), Some(retcode)) => Reply::new(value, retcode),
+                (Some(value), Some(retcode)) => Ok(Reply::new(value, retcode)),
                 // Salt has no such function, and has printed the manuals of those whose names start
                 // like it.
-                _ => Reply::unavailable(function),
+                _ => Err(Reply::unavailable(function)),
             };
         }
         _ if ended.is_cut => "ERROR: salt-call's result is over `max_return_bytes`".to_owned(),
@@ -93,7 +98,7 @@ fn interpret(function: &str, mut ended: Ended) -> Reply {
             .trim()
             .to_owned(),
     };
-    Reply::new(cause, failure)
+    Err(Reply::new(cause, failure))
 }
 
 /// Drops the warnings that Salt's libraries print as they load. They would bury the error that
@@ -130,7 +135,8 @@ mod tests {
             retcode,
             ..Ended::default()
         };
-        let Reply { value, retcode } = interpret("a.b", ended);
+        let (Ok(Reply { value, retcode }) | Err(Reply { value, retcode })) =
+            interpret("a.b", ended);
         (value, retcode)
     }
 

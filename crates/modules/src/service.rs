@@ -21,6 +21,7 @@ pub(crate) const MODULE: Module = Module {
           A minion that is told to stop or restart its own service returns `True` first, and a systemd timer\n\
           does it three seconds later. A restart interrupts the minion's other jobs.",
     functions: &[FUNCTIONS],
+    added: &[],
 };
 
 /// Long enough for the return to reach the journal, from which a restarted minion sends it.

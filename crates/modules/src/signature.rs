@@ -25,7 +25,11 @@ pub struct Signature(Vec<Described>);
 
 impl Signature {
     pub fn of(function: &str) -> Self {
-        Self(catalog::find(function).map_or_else(Vec::new, |function| (function.describe)()))
+        Self(
+            catalog::FUNCTIONS
+                .find(function)
+                .map_or_else(Vec::new, |function| (function.describe)()),
+        )
     }
 
     pub fn positional(&self, index: usize) -> Reading {

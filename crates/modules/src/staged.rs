@@ -1,12 +1,15 @@
 //! Puts a finished file in another's place, in one step.
 
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use brine_os::files::UNFINISHED_PREFIX;
+use brine_os::files::{About, UNFINISHED_PREFIX};
 use tempfile::NamedTempFile;
+
+use crate::reply::Answer;
+use crate::text;
 
 /// The file that `path` leads to, so that replacing it leaves a symbolic link in place.
 pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
@@ -56,4 +59,56 @@ pub(crate) fn commit(staged: NamedTempFile, path: &Path) -> io::Result<()> {
     staged.as_file().sync_all()?;
     staged.persist(path)?;
     File::open(folder_of(path))?.sync_all()
+}
+
+/// The mode of a new file under the minion's umask.
+pub(crate) fn usual_mode() -> u32 {
+    // The system call can only read the umask by changing it, for every thread.
+    let status = text::read("/proc/self/status").unwrap_or_default();
+    let umask = text::fields(&status).find(|(name, _)| *name == "Umask");
+    0o666
+        & !umask
+            .and_then(|(_, digits)| u32::from_str_radix(digits, 8).ok())
+            .unwrap_or(0o022)
+}
+
+/// Gives a file new content in one step. It keeps its owner, mode, ACL and SELinux label, and a link
+/// to it stays. A new file gets `mode`, or else the usual one.
+pub(crate) fn replace(path: &Path, content: &[u8], mode: Option<u32>) -> Answer<()> {
+    let real = resolve(path).about("write", path)?;
+    let written = beside(&real).and_then(|mut file| {
+        file.write_all(content)?;
+        let old = real.metadata().ok();
+        inherit_labels(file.as_file(), &real);
+        let mode = old.as_ref().map(Metadata::mode).or(mode);
+        dress(
+            file.as_file(),
+            old.as_ref(),
+            mode.unwrap_or_else(usual_mode),
+        )?;
+        commit_or_overwrite(file, &real)
+    });
+    Ok(written.about("write", path)?)
+}
+
+/// Copies the ACL and the SELinux label of `model`, where it has them and that is allowed.
+pub(crate) fn inherit_labels(file: &File, model: &Path) {
+    for name in ["system.posix_acl_access", "security.selinux"] {
+        if let Ok(Some(value)) = xattr::get(model, name) {
+            _ = xattr::FileExt::set_xattr(file, name, &value);
+        }
+    }
+}
+
+/// As [`commit`], but writes into a file that is a mount point, as `/etc/hosts` is in a container.
+pub(crate) fn commit_or_overwrite(staged: NamedTempFile, path: &Path) -> io::Result<()> {
+    let mut content = staged.reopen()?;
+    match commit(staged, path) {
+        Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+            let mut file = File::create(path)?;
+            io::copy(&mut content, &mut file)?;
+            file.sync_all()
+        }
+        committed => committed,
+    }
 }

@@ -17,6 +17,7 @@ pub(crate) const MODULE: Module = Module {
     name: "status",
     doc: "The host's load, memory and counters, from `/proc`.",
     functions: &[FUNCTIONS],
+    added: &[],
 };
 
 const CPU_TIMES: &str = "user nice system idle iowait irq softirq steal";

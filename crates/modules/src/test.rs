@@ -14,6 +14,7 @@ pub(crate) const MODULE: Module = Module {
     name: "test",
     doc: "Functions that show that a minion answers, and what it was sent.",
     functions: &[FUNCTIONS],
+    added: &[],
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

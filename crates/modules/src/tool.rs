@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use tokio::process::Command;
 
+use crate::cmd::Identity;
 use crate::function::blocking;
 use crate::job::Job;
 use crate::process::{self, Ended, Keep, Plan};
@@ -23,7 +24,9 @@ pub(crate) struct Tool {
     name: &'static str,
     program: PathBuf,
     args: Vec<OsString>,
-    variables: Vec<(&'static str, &'static str)>,
+    variables: Vec<(String, OsString)>,
+    folder: PathBuf,
+    stdin: Option<String>,
 }
 
 impl Tool {
@@ -44,7 +47,8 @@ impl Tool {
         }
     }
 
-    fn of(job: &Job, name: &'static str, program: PathBuf) -> Self {
+    /// `name` is what errors call the program.
+    pub(crate) fn of(job: &Job, name: &'static str, program: PathBuf) -> Self {
         let mut job = job.clone();
         job.room = MAX_OUTPUT_BYTES;
         Self {
@@ -53,6 +57,8 @@ impl Tool {
             program,
             args: Vec::new(),
             variables: Vec::new(),
+            folder: "/".into(),
+            stdin: None,
         }
     }
 
@@ -62,25 +68,56 @@ impl Tool {
         self
     }
 
-    pub(crate) fn env(mut self, name: &'static str, value: &'static str) -> Self {
-        self.variables.push((name, value));
+    pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables
+            .push((name.to_owned(), value.as_ref().to_owned()));
         self
     }
 
-    fn command(&self) -> Command {
+    pub(crate) fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.folder = folder.into();
+        self
+    }
+
+    /// For what must not be on a command line, where every user of the host could read it.
+    pub(crate) fn stdin(mut self, text: impl Into<String>) -> Self {
+        self.stdin = Some(text.into());
+        self
+    }
+
+    /// Runs it as this user, with that user's groups and home and none of the minion's environment.
+    pub(crate) fn user(mut self, user: Option<&str>) -> Self {
+        self.job.runas = user.map(str::to_owned).or(self.job.runas);
+        self
+    }
+
+    async fn command(&self) -> Answer<Command> {
         let mut command = Command::new(&self.program);
+        let (runas, umask) = (self.job.runas.clone(), self.job.umask);
+        if runas.is_some() || umask.is_some() {
+            let identity = blocking(move || Identity::find(runas.as_deref(), None, umask)).await?;
+            if let Some(user) = &identity.user {
+                command.env_clear().env("HOME", &user.dir);
+                command.env("USER", &user.name).env("LOGNAME", &user.name);
+            }
+            identity.apply(&mut command);
+        }
         command
             .args(&self.args)
-            .current_dir("/")
+            .current_dir(&self.folder)
             .env("LC_ALL", "C")
             .env("PATH", self.job.context.path_variable())
-            .envs(self.variables.iter().copied());
-        command
+            .envs(self.variables.iter().cloned());
+        Ok(command)
     }
 
     /// What it printed, whatever its exit code.
     pub(crate) async fn run(self) -> Answer<Ended> {
-        let mut ended = process::run(&self.job, self.command(), Plan::default()).await?;
+        let plan = Plan {
+            stdin: self.stdin.as_deref(),
+            ..Plan::default()
+        };
+        let mut ended = process::run(&self.job, self.command().await?, plan).await?;
         if ended.is_cut {
             return Err(format!("{} wrote more than {MAX_OUTPUT_BYTES} bytes", self.name).into());
         }
@@ -106,10 +143,11 @@ impl Tool {
     /// minion died.
     pub(crate) async fn complete(self) -> Answer<()> {
         let mut log = tempfile::tempfile()?;
-        let mut command = self.command();
+        let mut command = self.command().await?;
         command.stdout(log.try_clone()?).stderr(log.try_clone()?);
         let plan = Plan {
             keep: Keep::Neither,
+            stdin: self.stdin.as_deref(),
             ..Plan::default()
         };
         let name = self.name;

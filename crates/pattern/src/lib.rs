@@ -10,12 +10,14 @@ mod replacement;
 #[cfg(test)]
 mod tests;
 mod translate;
+mod wildcard;
 
 use fancy_regex::{Captures, CompileError, Regex, RegexBuilder, RegexInput};
 
 pub use crate::flags::Flags;
 pub use crate::replacement::Replacement;
 use crate::translate::Groups;
+pub use crate::wildcard::{Wildcard, escape};
 
 /// The steps of backtracking that the search for one match may take. Only a pattern with a
 /// look-around, a back-reference or the like takes any.
@@ -52,6 +54,12 @@ impl From<fancy_regex::Error> for Error {
     }
 }
 
+pub struct Found {
+    pub is_at_start: bool,
+    /// The whole match, and then each group.
+    pub groups: Vec<Option<String>>,
+}
+
 #[derive(Debug)]
 pub struct Regexp {
     regex: Regex,
@@ -77,6 +85,20 @@ impl Regexp {
             .regex
             .find(&*text)?
             .is_some_and(|first| first.start() == 0))
+    }
+
+    /// The first match, if there is one.
+    pub fn find(&self, text: &str) -> Result<Option<Found>, Error> {
+        let text = characters::decode(text.as_bytes());
+        let group = |group: Option<fancy_regex::Match<'_>>| {
+            let mut bytes = Vec::new();
+            characters::encode(group?.as_str(), &mut bytes);
+            String::from_utf8(bytes).ok()
+        };
+        Ok(self.regex.captures(&*text)?.map(|found| Found {
+            is_at_start: found.get(0).is_some_and(|whole| whole.start() == 0),
+            groups: found.iter().map(group).collect(),
+        }))
     }
 
     /// Reads a replacement that may name this pattern's groups.

@@ -141,7 +141,8 @@ impl Call {
             .then(|| self.function.split(',').enumerate().map(part).collect())
     }
 
-    /// The call as listings and events show it: without standard input and the content of files.
+    /// The call as listings and events show it: without standard input, pillar and the content of
+    /// files.
     pub fn for_listing(&self) -> Self {
         if let Some(parts) = self.parts() {
             let shown: Vec<_> = parts.iter().map(Self::for_listing).collect();
@@ -172,7 +173,7 @@ impl Call {
                 .map(|(at, value)| shown(Some(at) == position, value))
                 .collect(),
             kwargs: kwargs
-                .map(|(key, value)| (key.clone(), shown(key == name, value)))
+                .map(|(key, value)| (key.clone(), shown(key == name || key == "pillar", value)))
                 .collect(),
         }
     }

@@ -50,23 +50,34 @@ impl Scalar {
     }
 
     pub fn is_null(&self) -> bool {
-        self.style == Style::Plain && matches!(self.text(), "" | "~" | "null" | "Null" | "NULL")
+        self.style == Style::Plain && is_null(self.text())
     }
 
     pub(crate) fn to_value(&self, typing: Typing) -> Value {
         match self.text() {
             text if self.style != Style::Plain => text.into(),
-            _ if self.is_null() => Value::Null,
-            text if typing == Typing::Text => text.into(),
-            "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => true.into(),
-            "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
-                false.into()
-            }
-            text => integer(text)
-                .or_else(|| float(text, typing))
-                .map_or_else(|| text.into(), Value::Number),
+            text => read_word(text, typing).unwrap_or_else(|| text.into()),
         }
     }
+}
+
+/// What a word without quotes means, unless it is text.
+pub fn read_word(word: &str, typing: Typing) -> Option<Value> {
+    match word {
+        _ if is_null(word) => Some(Value::Null),
+        _ if typing == Typing::Text => None,
+        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true.into()),
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
+            Some(false.into())
+        }
+        _ => integer(word)
+            .or_else(|| float(word, typing))
+            .map(Value::Number),
+    }
+}
+
+fn is_null(word: &str) -> bool {
+    matches!(word, "" | "~" | "null" | "Null" | "NULL")
 }
 
 fn without_sign(text: &str) -> &str {

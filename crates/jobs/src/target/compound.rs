@@ -1,6 +1,6 @@
 //! Compound targets and nodegroups: words joined by `and`, `or`, `not` and parentheses.
 
-use brine_protocol::TargetKind;
+use brine_protocol::{Map, TargetKind, Value};
 
 use super::{Budget, Nodegroups, TargetError, Test};
 
@@ -20,6 +20,8 @@ struct Context<'a> {
     depth: usize,
     terms: usize,
     budget: Budget,
+    /// The minion's pillar, if the target is read on a minion.
+    pillar: Option<&'a Map<String, Value>>,
 }
 
 pub(super) fn parse(
@@ -29,6 +31,17 @@ pub(super) fn parse(
 ) -> Result<Test, TargetError> {
     let words: Vec<_> = text.split_whitespace().collect();
     Context::new(delimiter, nodegroups).parse(&words)
+}
+
+/// As [`parse`], and settles each `I@` and `J@` at once.
+pub(super) fn parse_with_pillar(
+    text: &str,
+    nodegroups: &Nodegroups,
+    pillar: &Map<String, Value>,
+) -> Result<Test, TargetError> {
+    let mut context = Context::new(":", nodegroups);
+    context.pillar = Some(pillar);
+    context.parse(&text.split_whitespace().collect::<Vec<_>>())
 }
 
 pub(super) fn nodegroup(
@@ -48,6 +61,7 @@ impl<'a> Context<'a> {
             depth: 0,
             terms: 0,
             budget: Budget::default(),
+            pillar: None,
         }
     }
 
@@ -107,6 +121,15 @@ impl<'a> Context<'a> {
             }
             ("P", _) if has_delimiter => {
                 Test::new(TargetKind::GrainPcre, text, delimiter, &self.budget)
+            }
+            ("I" | "J", _) if let Some(pillar) = self.pillar.filter(|_| delimiter.len() < 2) => {
+                let delimiter = if has_delimiter { delimiter } else { ":" };
+                let is_regex = letter == "J";
+                // Neither has a part: all of nothing holds, and any of nothing does not.
+                super::pillar_holds(text, delimiter, is_regex, pillar).map(|holds| match holds {
+                    true => Test::All(Vec::new()),
+                    false => Test::Any(Vec::new()),
+                })
             }
             ("E", "") => Test::new(TargetKind::Pcre, text, "", &self.budget),
             ("L", "") => Test::new(TargetKind::List, text, "", &self.budget),

@@ -6,9 +6,11 @@ use std::{env, fmt};
 
 use brine_pattern::{Flags, Regexp};
 use brine_protocol::{Map, Value};
+use brine_render::Data;
 use glob::Pattern;
 use nix::unistd::User;
 
+use super::Given;
 use crate::signature::Reading;
 
 /// A type that a parameter can have.
@@ -20,6 +22,10 @@ pub(crate) trait Parameter: Sized {
     const READING: Reading = Reading::Yaml;
 
     fn from_value(value: Value) -> Option<Self>;
+
+    fn from_given(given: &Given<'_>) -> Option<Self> {
+        Self::from_value(given.to_json())
+    }
 
     /// Its value when it is left out, if it may be.
     fn absent() -> Option<Self> {
@@ -35,6 +41,13 @@ impl<T: Parameter> Parameter for Option<T> {
         match value {
             Value::Null => Some(None),
             value => T::from_value(value).map(Some),
+        }
+    }
+
+    fn from_given(given: &Given<'_>) -> Option<Self> {
+        match given.is_null() {
+            true => Some(None),
+            false => T::from_given(given).map(Some),
         }
     }
 
@@ -68,6 +81,19 @@ impl Parameter for Value {
 
     fn from_value(value: Value) -> Option<Self> {
         Some(value)
+    }
+}
+
+/// From a template or a state, it is the very value that the caller has, not a copy.
+impl Parameter for Data {
+    const EXPECTED: &'static str = "a value";
+
+    fn from_value(value: Value) -> Option<Self> {
+        Some(brine_render::from_json(&value))
+    }
+
+    fn from_given(given: &Given<'_>) -> Option<Self> {
+        Some(given.to_data())
     }
 }
 
@@ -115,6 +141,22 @@ impl Parameter for bool {
 
 impl Parameter for i32 {
     const EXPECTED: &'static str = "a whole number";
+
+    fn from_value(value: Value) -> Option<Self> {
+        String::from_value(value)?.parse().ok()
+    }
+}
+
+impl Parameter for i64 {
+    const EXPECTED: &'static str = "a whole number";
+
+    fn from_value(value: Value) -> Option<Self> {
+        String::from_value(value)?.parse().ok()
+    }
+}
+
+impl Parameter for u32 {
+    const EXPECTED: &'static str = "a whole number that is not negative";
 
     fn from_value(value: Value) -> Option<Self> {
         String::from_value(value)?.parse().ok()

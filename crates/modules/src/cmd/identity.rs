@@ -9,8 +9,8 @@ use tokio::process::Command;
 use crate::arguments::Mode;
 use crate::reply::Answer;
 
-pub(super) struct Identity {
-    pub(super) user: Option<User>,
+pub(crate) struct Identity {
+    pub(crate) user: Option<User>,
     gid: Option<Gid>,
     /// `None` if the user stays the same.
     switch: Option<(Uid, Vec<Gid>)>,
@@ -19,7 +19,7 @@ pub(super) struct Identity {
 
 impl Identity {
     /// May ask a directory service, and so block.
-    pub(super) fn find(
+    pub(crate) fn find(
         user: Option<&str>,
         group: Option<&str>,
         umask: Option<Mode>,
@@ -58,7 +58,7 @@ impl Identity {
         unsafe_code,
         reason = "std has no stable way to set a child's groups or umask"
     )]
-    pub(super) fn apply(self, command: &mut Command) {
+    pub(crate) fn apply(self, command: &mut Command) {
         let Self {
             gid, switch, umask, ..
         } = self;

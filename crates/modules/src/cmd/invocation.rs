@@ -17,6 +17,7 @@ use crate::function::blocking;
 use crate::job::Job;
 use crate::process::{self, Ended, Keep, Plan, is_program};
 use crate::reply::{Answer, invalid};
+use crate::scope::Engine;
 use crate::signature::Reading;
 
 /// The most of a command line that a message repeats.
@@ -40,18 +41,27 @@ const LOCALE_VARIABLES: [&str; 13] = [
 ];
 
 parameters!(
-    pub(super) struct Invocation {
-        cmd: String,
+    pub(crate) struct Invocation {
+        pub(crate) cmd: String,
+        pub(crate) settings: Settings,
+        #[keyword]
+        pub(crate) template: Option<Engine>,
+    }
+);
+
+parameters!(
+    /// How a command runs.
+    pub(crate) struct Settings {
         cwd: Option<String>,
         stdin: Option<String>,
-        runas: Option<String>,
+        pub(crate) runas: Option<String>,
         #[keyword]
         group: Option<String>,
         #[keyword]
         shell: Option<String>,
         #[keyword]
         #[default("True")]
-        python_shell: bool,
+        pub(crate) python_shell: bool,
         #[keyword]
         env: Vec<Variables>,
         #[keyword]
@@ -79,16 +89,22 @@ parameters!(
         #[keyword]
         stdin_raw_newlines: bool,
         #[keyword]
-        bg: bool,
+        pub(crate) bg: bool,
+        #[keyword]
+        success_stdout: Vec<String>,
+        #[keyword]
+        success_stderr: Vec<String>,
         #[keyword]
         _output_loglevel: Option<String>,
+        #[keyword]
+        _use_vt: bool,
     }
 );
 
 impl Invocation {
     /// What to keep by default, and if `redirect_stderr` is false.
-    pub(super) fn keep(&self, default: Keep, apart: Keep) -> Keep {
-        match self.redirect_stderr {
+    pub(crate) fn keep(&self, default: Keep, apart: Keep) -> Keep {
+        match self.settings.redirect_stderr {
             Some(true) => Keep::Merged,
             Some(false) => apart,
             None => default,
@@ -96,8 +112,8 @@ impl Invocation {
     }
 
     /// Also gives the job's retcode.
-    pub(super) async fn run(self, job: &Job, keep: Keep) -> Answer<(Ended, i32)> {
-        if self.bg {
+    pub(crate) async fn run(self, job: &Job, keep: Keep) -> Answer<(Ended, i32)> {
+        if self.settings.bg {
             let pid = self.start(job).await?;
             return Ok((
                 Ended {
@@ -107,33 +123,46 @@ impl Invocation {
                 0,
             ));
         }
-        let (this, command) = self.prepare().await?;
-        let escape = if this.stdin_raw_newlines { "\\n" } else { "\n" };
-        let stdin = this.stdin.as_ref().map(|text| text.replace("\\n", escape));
+        let (this, command) = self.prepare(job).await?;
+        let escape = if this.settings.stdin_raw_newlines {
+            "\\n"
+        } else {
+            "\n"
+        };
+        let stdin = this
+            .settings
+            .stdin
+            .as_ref()
+            .map(|text| text.replace("\\n", escape));
         let plan = Plan {
-            keep: if this.hide_output {
+            keep: if this.settings.hide_output {
                 Keep::Neither
             } else {
                 keep
             },
             stdin: stdin.as_deref(),
-            timeout: this.timeout.filter(|limit| !limit.is_zero()),
+            timeout: this.settings.timeout.filter(|limit| !limit.is_zero()),
         };
         let mut ended = process::run(job, command, plan).await?;
-        if let Some(limit) = this.timeout.filter(|_| ended.timed_out) {
+        if let Some(limit) = this.settings.timeout.filter(|_| ended.timed_out) {
             let line = &this.cmd[..this.cmd.floor_char_boundary(MAX_QUOTED_BYTES)];
             let notice = format!("{line} : Timed out after {} seconds", limit.as_secs_f64());
             ended.stdout.insert_str(0, &(notice + "\n"));
             ended.trim();
             return Ok((ended, 1));
         }
-        if this.rstrip {
+        if this.settings.rstrip {
             ended.trim();
         }
-        if this.success_retcodes.contains(&ended.retcode) {
+        let holds_any =
+            |output: &str, texts: &[String]| texts.iter().any(|text| output.contains(text));
+        if this.settings.success_retcodes.contains(&ended.retcode)
+            || holds_any(&ended.stdout, &this.settings.success_stdout)
+            || holds_any(&ended.stderr, &this.settings.success_stderr)
+        {
             ended.retcode = 0;
         }
-        let retcode = if this.ignore_retcode {
+        let retcode = if this.settings.ignore_retcode {
             0
         } else {
             ended.retcode
@@ -143,24 +172,44 @@ impl Invocation {
 
     /// Leaves the command running, and gives its pid. The runtime reaps it.
     pub(super) async fn start(self, job: &Job) -> Answer<u32> {
-        if self.stdin.is_some() || self.timeout.is_some() {
+        if self.settings.stdin.is_some() || self.settings.timeout.is_some() {
             return Err(invalid(
                 "a command in the background takes neither stdin nor a timeout",
             ));
         }
-        let (_, mut command) = self.prepare().await?;
+        let (_, mut command) = self.prepare(job).await?;
         job.check()?;
         Ok(process::spawn(command.stdin(Stdio::null()))?.1)
     }
 
-    async fn prepare(self) -> Answer<(Arc<Self>, Command)> {
-        blocking(move || self.command().map(|command| (Arc::new(self), command))).await
+    async fn prepare(mut self, job: &Job) -> Answer<(Arc<Self>, Command)> {
+        let job = job.clone();
+        blocking(move || {
+            let Settings {
+                runas, umask, cwd, ..
+            } = &mut self.settings;
+            *runas = runas.take().or_else(|| job.runas.clone());
+            *umask = umask.or(job.umask);
+            if self.template.is_some() {
+                for text in [&mut self.cmd].into_iter().chain(cwd) {
+                    *text = job
+                        .scoped()?
+                        .render_text(None, "the command", text, Vec::new())?;
+                }
+            }
+            self.command().map(|command| (Arc::new(self), command))
+        })
+        .await
     }
 
     fn command(&self) -> Answer<Command> {
-        let identity = Identity::find(self.runas.as_deref(), self.group.as_deref(), self.umask)?;
+        let identity = Identity::find(
+            self.settings.runas.as_deref(),
+            self.settings.group.as_deref(),
+            self.settings.umask,
+        )?;
         let mut command;
-        if self.python_shell {
+        if self.settings.python_shell {
             command = Command::new(self.shell()?);
             command.arg("-c").arg(&self.cmd);
         } else {
@@ -179,25 +228,25 @@ impl Invocation {
     fn set_environment(&self, command: &mut Command, user: Option<&User>) {
         let mut path = env::var("PATH").ok();
         // The minion's environment may hold secrets that are not another user's to see.
-        if self.clean_env || user.is_some() {
+        if self.settings.clean_env || user.is_some() {
             command.env_clear();
             path = None;
         }
-        if let Some(user) = user.filter(|_| !self.clean_env) {
+        if let Some(user) = user.filter(|_| !self.settings.clean_env) {
             command.env("HOME", &user.dir).env("SHELL", &user.shell);
             command.env("USER", &user.name).env("LOGNAME", &user.name);
         }
-        if self.reset_system_locale {
+        if self.settings.reset_system_locale {
             command.envs(LOCALE_VARIABLES.map(|name| (name, "C")));
         }
-        for (name, value) in self.env.iter().flat_map(|variables| &variables.0) {
+        for (name, value) in self.settings.env.iter().flat_map(|variables| &variables.0) {
             if name == "PATH" {
                 path = Some(value.clone());
             }
             command.env(name, value);
         }
         let path = path.as_deref().unwrap_or(SYSTEM_PATH);
-        match self.prepend_path.as_deref() {
+        match self.settings.prepend_path.as_deref() {
             None | Some("") => command.env("PATH", path),
             Some(first) => command.env("PATH", format!("{first}:{path}")),
         };
@@ -205,7 +254,7 @@ impl Invocation {
 
     fn shell(&self) -> Answer<PathBuf> {
         let is_shell = |path: &Path| path.is_absolute() && is_program(path);
-        match &self.shell {
+        match &self.settings.shell {
             Some(shell) if is_shell(Path::new(shell)) => Ok(shell.into()),
             Some(shell) => Err(format!("The shell {shell} is not available").into()),
             None => {
@@ -220,7 +269,7 @@ impl Invocation {
     }
 
     fn cwd(&self, user: Option<&User>) -> Answer<PathBuf> {
-        match self.cwd.as_deref() {
+        match self.settings.cwd.as_deref() {
             None | Some("") => {
                 let home = user.map(|user| user.dir.clone()).or_else(env::home_dir);
                 let is_open =

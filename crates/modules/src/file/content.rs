@@ -181,7 +181,7 @@ fn read_up_to(file: &File, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub(super) fn read_whole(path: &Path) -> Answer<Vec<u8>> {
+pub(crate) fn read_whole(path: &Path) -> Answer<Vec<u8>> {
     let bytes = read_up_to(&open_to_read(path)?, MAX_EDITED_BYTES + 1).about("read", path)?;
     if bytes.len() as u64 > MAX_EDITED_BYTES {
         let path = path.display();
@@ -194,7 +194,7 @@ pub(super) fn read_whole(path: &Path) -> Answer<Vec<u8>> {
 }
 
 /// Writes the part that needs new space first, so that a full disk leaves the file as it was.
-pub(super) fn rewrite(path: &Path, content: &[u8]) -> Answer<()> {
+pub(crate) fn rewrite(path: &Path, content: &[u8]) -> Answer<()> {
     let written = open(path, File::options().write(true).create(true)).and_then(|file| {
         let old_size = file.metadata()?.len();
         let (start, growth) = content.split_at(content.len().min(old_size as usize));

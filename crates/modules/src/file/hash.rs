@@ -1,12 +1,10 @@
 //! The digests of files.
 
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use brine_os::files::About;
 use brine_protocol::Value;
-use sha2::Digest;
 
 use super::{each_piece, open_to_read};
 use crate::arguments::Parameter;
@@ -16,9 +14,9 @@ use crate::reply::{Answer, invalid};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Algorithm {
-    name: &'static str,
+    pub(crate) name: &'static str,
     hex_digits: usize,
-    digest: fn(&Job, &File) -> io::Result<String>,
+    digest: fn(&Job, &mut dyn io::Read) -> io::Result<String>,
 }
 
 const ALGORITHMS: [Algorithm; 6] = [
@@ -33,7 +31,7 @@ const ALGORITHMS: [Algorithm; 6] = [
 impl Algorithm {
     pub(crate) const SHA256: Self = Self::new::<sha2::Sha256>("sha256", 64);
 
-    const fn new<D: Digest>(name: &'static str, hex_digits: usize) -> Self {
+    const fn new<D: sha2::Digest>(name: &'static str, hex_digits: usize) -> Self {
         Self {
             name,
             hex_digits,
@@ -42,8 +40,8 @@ impl Algorithm {
     }
 
     /// The digest of the file from its current position on, in hex.
-    pub(crate) fn of_file(self, job: &Job, file: &File) -> io::Result<String> {
-        (self.digest)(job, file)
+    pub(crate) fn of_file(self, job: &Job, mut file: impl io::Read) -> io::Result<String> {
+        (self.digest)(job, &mut file)
     }
 
     pub(crate) fn of_path(self, job: &Job, path: &Path) -> Answer<String> {
@@ -53,7 +51,7 @@ impl Algorithm {
     }
 }
 
-fn digest<D: Digest>(job: &Job, file: &File) -> io::Result<String> {
+fn digest<D: sha2::Digest>(job: &Job, file: &mut dyn io::Read) -> io::Result<String> {
     let mut digest = D::new();
     each_piece(job, file, |piece| {
         digest.update(piece);
@@ -85,17 +83,39 @@ functions!(
 
     /// Returns whether a file has a digest, given in hex alone or as `sha256:HEX`.
     fn check_hash(job: Job, path: PathBuf, file_hash: String) -> Answer<bool> {
-        let (name, hex) = file_hash.split_once([':', '=']).unwrap_or(("", &file_hash));
-        let fits = |algorithm: &Algorithm| {
-            algorithm.hex_digits == hex.len() && (name.is_empty() || name == algorithm.name)
-        };
         let unknown = || {
             invalid(format!(
                 "file_hash must be a whole digest of {}",
                 Algorithm::EXPECTED
             ))
         };
-        let algorithm = ALGORITHMS.into_iter().find(fits).ok_or_else(unknown)?;
-        Ok(algorithm.of_path(&job, &path)?.eq_ignore_ascii_case(hex))
+        Digest::parse(&file_hash)
+            .ok_or_else(unknown)?
+            .is_of(&job, &path)
     }
 );
+
+/// What a file is expected to hash to.
+#[derive(Clone)]
+pub(crate) struct Digest {
+    pub(crate) algorithm: Algorithm,
+    /// In lower case.
+    pub(crate) hex: String,
+}
+
+impl Digest {
+    /// Reads `HEX`, `sha256=HEX` or `sha256:HEX`.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (name, hex) = text.split_once([':', '=']).unwrap_or(("", text));
+        let fits = |algorithm: &Algorithm| {
+            algorithm.hex_digits == hex.len() && (name.is_empty() || name == algorithm.name)
+        };
+        let algorithm = ALGORITHMS.into_iter().find(fits)?;
+        let hex = hex.to_ascii_lowercase();
+        Some(Self { algorithm, hex })
+    }
+
+    pub(crate) fn is_of(&self, job: &Job, path: &Path) -> Answer<bool> {
+        Ok(self.algorithm.of_path(job, path)? == self.hex)
+    }
+}

@@ -62,13 +62,14 @@ functions!(
     }
 );
 
-pub(super) struct Owner {
-    uid: Option<u32>,
-    gid: Option<u32>,
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Owner {
+    pub(crate) uid: Option<u32>,
+    pub(crate) gid: Option<u32>,
 }
 
 impl Owner {
-    pub(super) fn find(user: Option<String>, group: Option<String>) -> Answer<Self> {
+    pub(crate) fn find(user: Option<String>, group: Option<String>) -> Answer<Self> {
         let number = |kind: &str, name: &str, found: Option<u32>| -> Answer<u32> {
             Ok(found
                 .or(name.parse().ok())
@@ -94,7 +95,7 @@ impl Owner {
         })
     }
 
-    pub(super) fn give(&self, path: &Path) -> Answer<()> {
+    pub(crate) fn give(&self, path: &Path) -> Answer<()> {
         Ok(
             std::os::unix::fs::chown(path, self.uid, self.gid)
                 .about("change the owner of", path)?,
@@ -102,7 +103,7 @@ impl Owner {
     }
 }
 
-pub(super) fn change_mode(path: &Path, Mode(bits): Mode) -> Answer<()> {
+pub(crate) fn change_mode(path: &Path, Mode(bits): Mode) -> Answer<()> {
     Ok(
         fs::set_permissions(path, Permissions::from_mode(bits))
             .about("change the mode of", path)?,

@@ -2,25 +2,20 @@
 
 use std::ops::BitOr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use brine_pattern::{Flags, Regexp, Replacement};
 use brine_protocol::Value;
 use regex::bytes::Regex;
-use similar::TextDiff;
 
 use super::Absolute;
 use super::content::{read_whole, rewrite};
 use super::tree::copy_file;
 use crate::arguments::Parameter;
+use crate::diff;
 use crate::function::functions;
 use crate::job::Job;
 use crate::reply::{Answer, invalid};
 use crate::signature::Reading;
-use crate::text;
-
-/// After this time, the diff stops searching for the shortest form and gives a longer one.
-const DIFF_TIME: Duration = Duration::from_secs(5);
 
 functions!(
     /// Replaces the matches of a regular expression, and returns the change as a diff, or with
@@ -87,7 +82,7 @@ functions!(
             rewrite(&path, &new)?;
         }
         Ok(if show_changes {
-            diff(&old, &new, job.room).into()
+            diff::unified(&old, &new, job.room).into()
         } else {
             (new != old).into()
         })
@@ -142,16 +137,4 @@ fn add_line(content: &mut Vec<u8>, line: &str, at_end: bool) -> Answer<()> {
     let offset = if at_end { content.len() } else { 0 };
     content.splice(offset..offset, line.bytes().chain([b'\n']));
     Ok(())
-}
-
-fn diff(old: &[u8], new: &[u8], room: usize) -> String {
-    let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
-    let lines = TextDiff::configure()
-        .timeout(DIFF_TIME)
-        .diff_lines(&old, &new);
-    let diff = lines.unified_diff().header("", "").to_string();
-    match text::decode(diff.into_bytes(), room) {
-        (whole, true) => whole,
-        (start, false) => start + "\n[output cut: the diff is longer]",
-    }
 }

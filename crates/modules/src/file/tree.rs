@@ -181,7 +181,7 @@ fn not_moved(src: &Path, dst: &Path, error: &io::Error) -> String {
     )
 }
 
-fn make_folders(path: &Path, owner: &Owner, mode: Option<Mode>) -> Answer<()> {
+pub(crate) fn make_folders(path: &Path, owner: &Owner, mode: Option<Mode>) -> Answer<()> {
     let missing: Vec<_> = path
         .ancestors()
         .take_while(|folder| !folder.is_dir())
@@ -200,7 +200,7 @@ fn make_folders(path: &Path, owner: &Owner, mode: Option<Mode>) -> Answer<()> {
     Ok(())
 }
 
-fn remove_any(path: &Path) -> Answer<bool> {
+pub(crate) fn remove_any(path: &Path) -> Answer<bool> {
     let removed = match path.symlink_metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
         Ok(found) if found.is_dir() => fs::remove_dir_all(path),
@@ -210,7 +210,7 @@ fn remove_any(path: &Path) -> Answer<bool> {
 }
 
 /// Replaces whatever is at `dst`, even a link.
-pub(super) fn copy_file(job: &Job, src: &Path, dst: &Path) -> Answer<()> {
+pub(crate) fn copy_file(job: &Job, src: &Path, dst: &Path) -> Answer<()> {
     let source = open_to_read(src)?;
     let copied = staged::beside(dst).and_then(|mut copy| {
         each_piece(job, &source, |piece| copy.write_all(piece))?;
@@ -221,7 +221,7 @@ pub(super) fn copy_file(job: &Job, src: &Path, dst: &Path) -> Answer<()> {
     Ok(copied.about("copy to", dst)?)
 }
 
-fn copy_tree(job: &Job, src: &Path, dst: &Path, depth: usize) -> Answer<()> {
+pub(crate) fn copy_tree(job: &Job, src: &Path, dst: &Path, depth: usize) -> Answer<()> {
     job.check()?;
     let model = src.symlink_metadata().about("read", src)?;
     if model.is_symlink() {
@@ -254,7 +254,7 @@ fn copy_tree(job: &Job, src: &Path, dst: &Path, depth: usize) -> Answer<()> {
     Ok(())
 }
 
-fn replace_with_link(target: &Path, path: &Path) -> Answer<()> {
+pub(crate) fn replace_with_link(target: &Path, path: &Path) -> Answer<()> {
     let link = tempfile::Builder::new()
         .prefix(UNFINISHED_PREFIX)
         .make_in(folder_of(path), |name| {

@@ -1,5 +1,6 @@
 //! Calls functions as a minion does.
 
+mod accounts;
 mod cmd;
 mod cp;
 mod custom;
@@ -8,6 +9,8 @@ mod grains;
 mod jobs;
 mod pkg;
 mod service;
+mod settings;
+mod software;
 mod system;
 
 use std::fs;
@@ -39,6 +42,7 @@ impl Minion {
         set_mode(folder.path(), 0o700);
         let config = format!(
             "id: web1\npki_dir: {0}\ncachedir: {0}/cache\nmax_return_bytes: {LIMIT}\n\
+             file_roots: {{base: [salt]}}\npillar_roots: {{base: [pillar]}}\n\
              grains: {{role: db, kernel: Custom, result: false}}",
             folder.path().display()
         );
@@ -83,7 +87,54 @@ impl Minion {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
+    /// Applies an SLS file in which `HERE` is the minion's folder. Gives each state's return, by ID.
+    async fn apply(&self, sls: &str, is_test: bool) -> Value {
+        self.write(
+            "salt/main.sls",
+            sls.replace("HERE", &self.folder.path().to_string_lossy()),
+        );
+        let (states, _) = self
+            .call("state.apply", json!(["main"]), json!({"test": is_test}))
+            .await;
+        let states = states
+            .as_object()
+            .unwrap_or_else(|| panic!("{states}"))
+            .values();
+        states
+            .map(|state| (state["__id__"].as_str().unwrap(), state.clone()))
+            .collect()
+    }
+
+    /// Asserts that a dry run finds work, that a run succeeds, and that a second run changes nothing.
+    /// Gives what the first run returned.
+    async fn converge(&self, sls: &str) -> Value {
+        let mut runs = Vec::new();
+        for is_test in [true, false, false] {
+            runs.push(self.apply(sls, is_test).await);
+        }
+        let states = |run: usize| runs[run].as_object().unwrap().values();
+        assert!(
+            states(0).any(|state| state["result"].is_null()),
+            "{:#}",
+            runs[0]
+        );
+        assert!(
+            states(1).all(|state| state["result"] == true),
+            "{:#}",
+            runs[1]
+        );
+        assert!(
+            states(1).any(|state| state["changes"] != json!({})),
+            "{:#}",
+            runs[1]
+        );
+        let is_quiet = |state: &Value| state["result"] == true && state["changes"] == json!({});
+        assert!(states(2).all(is_quiet), "{:#}", runs[2]);
+        runs.swap_remove(1)
+    }
+
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();
     }
 

@@ -1,0 +1,1 @@
+//! authorized_keys

@@ -1,0 +1,10 @@
+//! group
+
+use crate::function::Module;
+
+pub(crate) const MODULE: Module = Module {
+    name: "group",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

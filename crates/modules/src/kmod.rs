@@ -1,0 +1,10 @@
+//! kmod
+
+use crate::function::Module;
+
+pub(crate) const MODULE: Module = Module {
+    name: "kmod",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

@@ -1,0 +1,10 @@
+//! mount
+
+use crate::function::Module;
+
+pub(crate) const MODULE: Module = Module {
+    name: "mount",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

@@ -1,0 +1,10 @@
+//! ps
+
+use crate::function::Module;
+
+pub(crate) const MODULE: Module = Module {
+    name: "ps",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

@@ -1,0 +1,92 @@
+//! The states that an SLS file can name.
+//!
+//! A state is written as a function is, in a `functions!` block, as a plain `fn` that takes a
+//! [`Step`] and a `name` and returns an [`Outcome`]. It looks at the host first. If there is
+//! something to do and [`Step::is_test`], it says so and changes nothing.
+
+mod alias;
+mod alternatives;
+mod apache_conf;
+mod apache_module;
+mod apache_site;
+mod archive;
+mod cmd;
+mod cron;
+mod debconf;
+mod file;
+mod git;
+mod grains;
+mod group;
+mod host;
+mod ini;
+mod kmod;
+mod locale;
+mod module;
+mod mount;
+mod pip;
+mod pkg;
+mod pkgrepo;
+mod postgres_database;
+mod postgres_extension;
+mod postgres_privileges;
+mod postgres_user;
+mod service;
+mod ssh_auth;
+mod ssh_known_hosts;
+mod step;
+mod sysctl;
+mod test;
+mod timezone;
+mod user;
+mod virtualenv;
+
+pub(crate) use brine_states::Outcome;
+
+pub(crate) use self::step::{Memory, Step, Turn};
+use crate::catalog::Catalog;
+
+pub(crate) const STATES: Catalog = Catalog(&[
+    alias::MODULE,
+    alternatives::MODULE,
+    apache_conf::MODULE,
+    apache_module::MODULE,
+    apache_site::MODULE,
+    archive::MODULE,
+    cmd::MODULE,
+    cron::MODULE,
+    debconf::MODULE,
+    file::MODULE,
+    git::MODULE,
+    grains::MODULE,
+    group::MODULE,
+    host::MODULE,
+    ini::MODULE,
+    kmod::MODULE,
+    locale::MODULE,
+    module::MODULE,
+    mount::MODULE,
+    pip::MODULE,
+    pkg::MODULE,
+    pkgrepo::MODULE,
+    postgres_database::MODULE,
+    postgres_extension::MODULE,
+    postgres_privileges::MODULE,
+    postgres_user::MODULE,
+    service::MODULE,
+    ssh_auth::MODULE,
+    ssh_known_hosts::MODULE,
+    sysctl::MODULE,
+    test::MODULE,
+    timezone::MODULE,
+    user::MODULE,
+    virtualenv::MODULE,
+]);
+
+/// One line for each state: its name, and the arguments that only Salt's takes.
+const LACKING: &str = include_str!("states/lacking.txt");
+
+/// Whether an argument that Brine's state does not take means something to Salt's.
+pub(crate) fn salt_takes(state: &str, argument: &str) -> bool {
+    let mut rows = crate::text::rows(LACKING);
+    rows.any(|row| row.first() == Some(&state) && row[1..].contains(&argument))
+}

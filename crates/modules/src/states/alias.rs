@@ -1,0 +1,10 @@
+//! alias
+
+use crate::function::Module;
+
+pub(super) const MODULE: Module = Module {
+    name: "alias",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

@@ -1,0 +1,10 @@
+//! cron
+
+use crate::function::Module;
+
+pub(super) const MODULE: Module = Module {
+    name: "cron",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

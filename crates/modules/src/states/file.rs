@@ -1,0 +1,10 @@
+//! file
+
+use crate::function::Module;
+
+pub(super) const MODULE: Module = Module {
+    name: "file",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

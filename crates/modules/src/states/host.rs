@@ -1,0 +1,10 @@
+//! host
+
+use crate::function::Module;
+
+pub(super) const MODULE: Module = Module {
+    name: "host",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

@@ -1,0 +1,10 @@
+//! ini
+
+use crate::function::Module;
+
+pub(super) const MODULE: Module = Module {
+    name: "ini",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

@@ -1,0 +1,10 @@
+//! kmod
+
+use crate::function::Module;
+
+pub(super) const MODULE: Module = Module {
+    name: "kmod",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

@@ -1,0 +1,10 @@
+//! mount
+
+use crate::function::Module;
+
+pub(super) const MODULE: Module = Module {
+    name: "mount",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

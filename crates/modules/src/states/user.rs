@@ -1,0 +1,10 @@
+//! user
+
+use crate::function::Module;
+
+pub(super) const MODULE: Module = Module {
+    name: "user",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

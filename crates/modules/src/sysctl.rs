@@ -1,0 +1,10 @@
+//! sysctl
+
+use crate::function::Module;
+
+pub(crate) const MODULE: Module = Module {
+    name: "sysctl",
+    doc: "",
+    functions: &[],
+    added: &[],
+};

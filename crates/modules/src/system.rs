@@ -1,0 +1,10 @@
+//! system
+
+use crate::function::Module;
+
+pub(crate) const MODULE: Module = Module {
+    name: "system",
+    doc: "",
+    functions: &[],
+    added: &[],
+};
