@@ -19,9 +19,10 @@ use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use nix::unistd::AccessFlags;
 use serde_json::json;
 
-pub(crate) use self::content::{read_whole, rewrite};
+pub(crate) use self::content::read_whole;
 pub(crate) use self::hash::{Algorithm, Digest};
 pub(crate) use self::owner::{Owner, change_mode};
+pub(crate) use self::replace::{Substitution, Suffix};
 pub(crate) use self::tree::{copy_file, copy_tree, make_folders, remove_any, replace_with_link};
 use crate::arguments::{Mode, Parameter};
 use crate::function::{Module, functions};

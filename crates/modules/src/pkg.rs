@@ -3,14 +3,17 @@
 mod change;
 mod lock;
 mod name;
+mod offers;
 mod system;
+mod version;
 
 use brine_protocol::{Map, Value};
 use glob::Pattern;
 use serde_json::json;
 
-use self::name::Name;
-use self::system::{Kind, System};
+pub(crate) use self::name::Name;
+pub(crate) use self::offers::Offer;
+pub(crate) use self::system::{Kind, Packages, System};
 use crate::file::Absolute;
 use crate::function::{Module, functions};
 use crate::job::Job;
@@ -27,7 +30,7 @@ pub(crate) const MODULE: Module = Module {
           five minutes for another apt. Under systemd the package manager runs in a scope of its own, so it\n\
           finishes even if a package restarts the minion; the job is then reported as interrupted.",
     functions: &[FUNCTIONS, change::FUNCTIONS],
-    added: &[],
+    added: &[offers::FUNCTIONS],
 };
 
 functions!(

@@ -1,10 +1,13 @@
 //! Services, through systemd.
 
+mod status;
+
 use std::process;
 
 use brine_protocol::{Map, Value};
 use glob::Pattern;
 
+pub(crate) use self::status::Status;
 use crate::arguments::{Parameter, parameters};
 use crate::function::{Module, functions};
 use crate::job::Job;
@@ -31,7 +34,7 @@ const OWN_DELAY: &str = "--on-active=3s";
 const KINDS: &str = "--type=service,socket,device,mount,automount,swap,target,path,timer";
 
 /// A unit's name, which can be neither an option nor a glob.
-struct Unit(String);
+pub(crate) struct Unit(pub(crate) String);
 
 impl Parameter for Unit {
     const EXPECTED: &'static str =
@@ -144,7 +147,13 @@ functions!(
     #[read_only]
     async fn enabled(job: Job, name: Unit) -> Answer<bool> {
         // `systemctl` calls an alias enabled even if the unit behind it is not.
-        let unit = Unit(name.property(&job, "Id").await?);
+        // Where systemd is not running, as in a chroot, the files alone give the answer.
+        let unit = name
+            .property(&job, "Id")
+            .await
+            .ok()
+            .filter(|id| !id.is_empty())
+            .map_or(name, Unit);
         Ok(unit
             .after(systemctl(&job, "is-enabled")?)
             .run()

@@ -26,12 +26,7 @@ impl Declarations {
     pub fn new(gathered: Gathered) -> Result<Self, Faults> {
         let mut faults = Vec::new();
         let states = read_all(gathered.ids, &mut faults);
-        let extensions = gathered
-            .extensions
-            .iter()
-            .filter_map(Dict::of)
-            .flat_map(Dict::entries);
-        let extensions = read_all(extensions, &mut faults);
+        let extensions = read_all(gathered.extensions, &mut faults);
         if !faults.is_empty() {
             return Err(faults);
         }

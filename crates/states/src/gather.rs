@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use brine_render::{Data, Dict, List, dict, items, list, python};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::top::Matches;
 use crate::tree::{self, MAX_INCLUDE_DEPTH};
@@ -16,8 +16,8 @@ const FIRST_ORDER: i64 = 10_000;
 #[derive(Default)]
 pub struct Gathered {
     pub(crate) ids: IndexMap<Data, Data>,
-    /// Each is a mapping of IDs.
-    pub(crate) extensions: Vec<Data>,
+    /// Each is an ID, and what `extend` says of it.
+    pub(crate) extensions: Vec<(Data, Data)>,
     pub(crate) exclusions: Vec<Data>,
     /// The name of every file that was rendered, also of one without states.
     pub(crate) files: Vec<String>,
@@ -67,12 +67,14 @@ impl Gathered {
 
     /// As `state.show_sls` prints it.
     pub fn to_data(&self) -> Data {
+        let extensions =
+            IndexSet::<_>::from_iter(self.extensions.iter().map(|one| dict([one.clone()])));
         let lists = [
-            ("__extend__", &self.extensions),
-            ("__exclude__", &self.exclusions),
+            ("__extend__", list(extensions)),
+            ("__exclude__", list(&self.exclusions)),
         ];
-        let lists = lists.into_iter().filter(|(_, items)| !items.is_empty());
-        let lists = lists.map(|(name, items)| (name.into(), list(items)));
+        let lists = lists.into_iter().filter(|(_, items)| items.is_true());
+        let lists = lists.map(|(name, items)| (name.into(), items));
         dict(self.ids.clone().into_iter().chain(lists))
     }
 }
@@ -157,7 +159,7 @@ impl<'a> Gatherer<'a> {
                 Some("exclude") => items(&body)
                     .map(|all| own.exclusions = all)
                     .ok_or_else(not_a_list),
-                Some("extend") => extension(source, &body).map(|all| own.extensions.push(all)),
+                Some("extend") => extension(source, &body).map(|all| own.extensions = all),
                 _ => {
                     declaration(source, &id, &body).map(|body| _ = own.ids.insert(id.clone(), body))
                 }
@@ -255,24 +257,26 @@ pub(crate) fn is_private(key: &Data) -> bool {
     key.as_str().is_some_and(|key| key.starts_with('_'))
 }
 
-fn extension(source: Source<'_>, ids: &Data) -> Result<Data, String> {
+fn extension(source: Source<'_>, ids: &Data) -> Result<Vec<(Data, Data)>, String> {
     let not_a_mapping = || format!("`extend` in SLS '{}' is not a dictionary", source.sls);
     let ids = Dict::of(ids)
         .ok_or_else(not_a_mapping)?
         .entries()
         .into_iter();
     let bodies = ids.map(|(id, body)| Ok((id.clone(), declaration(source, &id, &body)?)));
-    bodies.collect::<Result<Vec<_>, _>>().map(dict)
+    bodies.collect()
 }
 
 /// Spells each `module.function: [...]` of an ID as `module: [..., function]`, in a list of its own.
 fn declaration(source: Source<'_>, id: &Data, body: &Data) -> Result<Data, String> {
     let sls = source.sls;
-    let entries = match (Dict::of(body), body.as_str()) {
+    let mut entries = match (Dict::of(body), body.as_str()) {
         (Some(mapping), _) => mapping.entries(),
         (_, Some(short)) if short.contains('.') => vec![(body.clone(), list::<Data>([]))],
         _ => return Err(format!("ID {id} in SLS {sls} is not a dictionary")),
     };
+    // As in Salt, the modules whose function stands in their list are numbered first.
+    entries.sort_by_key(|(key, _)| key.to_string().contains('.'));
     let mut modules = IndexMap::new();
     for (key, value) in entries {
         let name = python::str(&key);

@@ -56,7 +56,13 @@ functions!(
                 }
             }
         }
-        let called = job.deeper(|job| dispatch::call_here(job, &function, arguments))?;
-        Ok(Live(dict([(job.context.config.id.as_str(), called.value)])))
+        let called = job.deeper(|job| dispatch::call_here(job, &function, arguments));
+        // As in Salt, a function that fails has put nothing into the mine.
+        let called = called
+            .inspect_err(|_| tracing::warn!("the mine function {function:?} has failed"))
+            .ok();
+        Ok(Live(dict(called.map(|called| {
+            (job.context.config.id.as_str(), called.value)
+        }))))
     }
 );

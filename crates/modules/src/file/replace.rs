@@ -1,7 +1,7 @@
 //! Searches and edits files with regular expressions, written as for Python.
 
 use std::ops::BitOr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use brine_pattern::{Flags, Regexp, Replacement};
 use brine_protocol::Value;
@@ -10,7 +10,7 @@ use regex::bytes::Regex;
 use super::Absolute;
 use super::content::{read_whole, rewrite};
 use super::tree::copy_file;
-use crate::arguments::Parameter;
+use crate::arguments::{Parameter, parameters};
 use crate::diff;
 use crate::function::functions;
 use crate::job::Job;
@@ -30,13 +30,7 @@ functions!(
     fn replace(
         job: Job,
         path: Absolute,
-        pattern: String,
-        repl: String,
-        #[default("0")] count: u64,
-        #[default("MULTILINE")] flags: Vec<Flags>,
-        #[keyword] append_if_not_found: bool,
-        #[keyword] prepend_if_not_found: bool,
-        #[keyword] not_found_content: Option<String>,
+        substitution: Substitution,
         #[keyword]
         #[default(".bak")]
         backup: Suffix,
@@ -45,39 +39,15 @@ functions!(
         #[default("True")]
         show_changes: bool,
         #[keyword] ignore_if_missing: bool,
-        #[keyword] backslash_literal: bool,
     ) -> Answer<Value> {
         let path = path.checked()?;
-        let pattern = compile(&pattern, &flags)?;
-        if append_if_not_found && prepend_if_not_found {
-            return Err(invalid(
-                "choose one of append_if_not_found and prepend_if_not_found",
-            ));
-        } else if ignore_if_missing && !path.exists() {
-            return Ok(false.into());
+        if ignore_if_missing && !path.exists() {
+            return substitution.apply(b"").map(|_| false.into());
         }
-        let replacement = if backslash_literal {
-            Replacement::literal(&repl)
-        } else {
-            pattern
-                .replacement(&repl)
-                .map_err(|error| invalid(error.to_string()))?
-        };
         let old = read_whole(&path)?;
-        let mut new = pattern.replace(&old, &replacement, count)?;
-        if (append_if_not_found || prepend_if_not_found) && !pattern.is_found(&old)? {
-            add_line(
-                &mut new,
-                &not_found_content.unwrap_or(repl),
-                append_if_not_found,
-            )?;
-        }
+        let new = substitution.apply(&old)?;
         if new != old && !dry_run {
-            if let Suffix(Some(suffix)) = backup {
-                let mut copy = path.clone().into_os_string();
-                copy.push(suffix);
-                copy_file(&job, &path, copy.as_ref())?;
-            }
+            backup.copy(&job, &path)?;
             job.check()?;
             rewrite(&path, &new)?;
         }
@@ -100,8 +70,62 @@ functions!(
     }
 );
 
+parameters!(
+    pub(crate) struct Substitution {
+        pattern: String,
+        repl: String,
+        #[default("0")]
+        count: u64,
+        #[default("MULTILINE")]
+        flags: Vec<Flags>,
+        #[keyword]
+        append_if_not_found: bool,
+        #[keyword]
+        prepend_if_not_found: bool,
+        #[keyword]
+        not_found_content: Option<String>,
+        #[keyword]
+        backslash_literal: bool,
+    }
+);
+
+impl Substitution {
+    pub(crate) fn apply(&self, old: &[u8]) -> Answer<Vec<u8>> {
+        let pattern = compile(&self.pattern, &self.flags)?;
+        if self.append_if_not_found && self.prepend_if_not_found {
+            return Err(invalid(
+                "choose one of append_if_not_found and prepend_if_not_found",
+            ));
+        }
+        let replacement = if self.backslash_literal {
+            Replacement::literal(&self.repl)
+        } else {
+            pattern
+                .replacement(&self.repl)
+                .map_err(|error| invalid(error.to_string()))?
+        };
+        let mut new = pattern.replace(old, &replacement, self.count)?;
+        if (self.append_if_not_found || self.prepend_if_not_found) && !pattern.is_found(old)? {
+            let line = self.not_found_content.as_ref().unwrap_or(&self.repl);
+            add_line(&mut new, line, self.append_if_not_found)?;
+        }
+        Ok(new)
+    }
+}
+
 /// What is added to the name of a backup, if one is wanted.
-struct Suffix(Option<String>);
+pub(crate) struct Suffix(pub(crate) Option<String>);
+
+impl Suffix {
+    pub(crate) fn copy(&self, job: &Job, path: &Path) -> Answer<()> {
+        let Some(suffix) = &self.0 else {
+            return Ok(());
+        };
+        let mut copy = path.as_os_str().to_owned();
+        copy.push(suffix);
+        copy_file(job, path, copy.as_ref())
+    }
+}
 
 impl Parameter for Suffix {
     const EXPECTED: &'static str = "a suffix, or False";

@@ -195,7 +195,7 @@ async fn uninstall(
     apply(system, system.change(verb)?.args(names)).await
 }
 
-async fn apply(system: &System<'_>, tool: Tool) -> Answer<Value> {
+pub(super) async fn apply(system: &System<'_>, tool: Tool) -> Answer<Value> {
     let before = system.installed().await?;
     let outcome = when_free(tool, Tool::complete).await;
     let changes = changes(&before, &system.installed().await?);
@@ -227,7 +227,7 @@ async fn set_held(job: &Job, names: &[Name], hold: bool) -> Answer<Map<String, V
     let mut results = Map::new();
     let _alone = job.context.packages.lock().await;
     for package @ Name(name) in names {
-        let (changes, state) = match (system.is_held(package).await?, hold) {
+        let (changes, state) = match (system.held().await?.contains(name), hold) {
             (true, true) => (json!({}), "is already set to be held"),
             (false, false) => (json!({}), "is already set not to be held"),
             (false, true) => (

@@ -5,7 +5,8 @@ use brine_protocol::Value;
 use crate::arguments::Parameter;
 use crate::signature::Reading;
 
-pub(super) struct Name(pub(super) String);
+#[derive(Clone)]
+pub(crate) struct Name(pub(crate) String);
 pub(super) struct Version(pub(super) String);
 
 /// A package to install: `name`, or `{name: version}`.

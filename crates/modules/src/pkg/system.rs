@@ -1,6 +1,6 @@
 //! What apt and dnf are told, and how their answers are read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::lock::when_free;
@@ -11,7 +11,7 @@ use crate::text::{fields, rows};
 use crate::tool::Tool;
 
 /// Each package's versions. Only rpm has several at once.
-pub(super) type Packages = BTreeMap<String, Vec<String>>;
+pub(crate) type Packages = BTreeMap<String, Vec<String>>;
 
 const DPKG_FORMAT: &str = "${db:Status-Status} ${Package} ${Version} ${Architecture}\\n";
 const RPM_FORMAT: &str = "%{NAME} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE} %{ARCH}\\n";
@@ -27,19 +27,19 @@ const APT_OPTIONS: [&str; 6] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Apt,
     Dnf,
 }
 
-pub(super) struct System<'a> {
-    job: &'a Job,
-    pub(super) kind: Kind,
+pub(crate) struct System<'a> {
+    pub(super) job: &'a Job,
+    pub(crate) kind: Kind,
     cpu_arch: String,
 }
 
 impl<'a> System<'a> {
-    pub(super) async fn find(job: &'a Job) -> Answer<Self> {
+    pub(crate) async fn find(job: &'a Job) -> Answer<Self> {
         let grains = job.context.grains.current_soon().await;
         let grain = |name| {
             grains
@@ -63,14 +63,14 @@ impl<'a> System<'a> {
         })
     }
 
-    pub(super) fn pick<T>(&self, apt: T, dnf: T) -> T {
+    pub(crate) fn pick<T>(&self, apt: T, dnf: T) -> T {
         match self.kind {
             Kind::Apt => apt,
             Kind::Dnf => dnf,
         }
     }
 
-    fn tool(&self, name: &'static str) -> Answer<Tool> {
+    pub(super) fn tool(&self, name: &'static str) -> Answer<Tool> {
         Tool::new(self.job, name)
     }
 
@@ -95,7 +95,7 @@ impl<'a> System<'a> {
         }
     }
 
-    pub(super) async fn installed(&self) -> Answer<Packages> {
+    pub(crate) async fn installed(&self) -> Answer<Packages> {
         if self.kind == Kind::Apt {
             return self
                 .dpkg(&["installed", "triggers-awaited", "triggers-pending"])
@@ -122,7 +122,7 @@ impl<'a> System<'a> {
     }
 
     /// The packages in one of dpkg's `states`.
-    pub(super) async fn dpkg(&self, states: &[&str]) -> Answer<Packages> {
+    pub(crate) async fn dpkg(&self, states: &[&str]) -> Answer<Packages> {
         let native = self
             .tool("dpkg")?
             .args(["--print-architecture"])
@@ -167,7 +167,7 @@ impl<'a> System<'a> {
         when_free(tool, Tool::output).await
     }
 
-    pub(super) async fn upgrades(&self, dist_upgrade: bool) -> Answer<BTreeMap<String, String>> {
+    pub(crate) async fn upgrades(&self, dist_upgrade: bool) -> Answer<BTreeMap<String, String>> {
         if self.kind == Kind::Apt {
             let verb = if dist_upgrade {
                 "dist-upgrade"
@@ -271,10 +271,10 @@ impl<'a> System<'a> {
             .collect())
     }
 
-    pub(super) async fn is_held(&self, Name(name): &Name) -> Answer<bool> {
+    pub(crate) async fn held(&self) -> Answer<BTreeSet<String>> {
         if self.kind == Kind::Apt {
             let held = self.tool("apt-mark")?.args(["showhold"]).output().await?;
-            return Ok(held.lines().any(|line| line == name));
+            return Ok(held.lines().map(str::to_owned).collect());
         }
         let held = self
             .tool("dnf")?
@@ -282,11 +282,12 @@ impl<'a> System<'a> {
             .output()
             .await?;
         // dnf 4 prints `name-epoch:version-release.*`, and dnf 5 `Package name: name`.
-        let names_it = |line: &str| {
-            line.rsplitn(3, '-').nth(2) == Some(name)
-                || line.strip_prefix("Package name: ") == Some(name)
+        let name = |line: &str| {
+            let name = line.strip_prefix("Package name: ");
+            name.or_else(|| line.rsplitn(3, '-').nth(2))
+                .map(str::to_owned)
         };
-        Ok(held.lines().any(names_it))
+        Ok(held.lines().filter_map(name).collect())
     }
 
     pub(super) async fn set_held(&self, Name(name): &Name, is_held: bool) -> Answer<()> {

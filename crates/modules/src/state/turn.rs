@@ -89,8 +89,7 @@ pub(super) fn take(step: &Step) -> Outcome {
 fn attempt(step: &Step) -> Outcome {
     let outcome = conditions::reason_to_skip(step).and_then(|reason| match reason {
         Some(reason) => Ok(Outcome::done(reason)),
-        // For a file, `check_cmd` tests the new content before it takes the old one's place.
-        None if step.task.is_test || step.task.state.module == "file" => apply(step),
+        None if step.task.is_test || checks_itself(&step.task.state) => apply(step),
         None => conditions::check(step, apply(step)?),
     });
     let outcome = outcome.unwrap_or_else(|failure| Outcome::failed(Chain(&*failure).to_string()));
@@ -98,6 +97,11 @@ fn attempt(step: &Step) -> Outcome {
         step.forget();
     }
     outcome
+}
+
+/// For these, `check_cmd` tests the new content before it takes the old one's place.
+fn checks_itself(state: &State) -> bool {
+    state.module == "file" && matches!(&*state.function, "managed" | "serialize")
 }
 
 fn apply(step: &Step) -> Answer<Outcome> {

@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 use std::sync::Arc;
 
+use brine_protocol::Value;
 use brine_states::{Plan, State, Task};
+use indexmap::{IndexMap, IndexSet};
 use parking_lot::Mutex;
 
 use super::Outcome;
@@ -14,12 +16,17 @@ use crate::job::Job;
 use crate::reply::Answer;
 use crate::scope::Scoped;
 
+/// Texts, by the name of their accumulator.
+type Accumulated = IndexMap<String, IndexSet<String>>;
+
 /// What the states of one run share.
 pub(crate) struct Memory {
     states: Vec<State>,
     /// What is known of the host, by its type.
     known: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
     done: Mutex<HashSet<&'static str>>,
+    /// The texts of `file.accumulated`, by file.
+    accumulated: Mutex<HashMap<String, Accumulated>>,
 }
 
 impl Memory {
@@ -28,6 +35,7 @@ impl Memory {
             states: plan.states().cloned().collect(),
             known: Mutex::default(),
             done: Mutex::default(),
+            accumulated: Mutex::default(),
         }
     }
 }
@@ -86,6 +94,40 @@ impl Step {
             return Ok(Outcome::pending(would));
         }
         work().map(|()| Outcome::done(did))
+    }
+
+    /// Calls a function with a mapping of arguments, and gives its value whatever its retcode.
+    pub(crate) fn call(&self, function: &str, arguments: Value) -> Answer<Value> {
+        let named = arguments.as_object().into_iter().flatten();
+        let named = named
+            .map(|(name, value)| (name.clone(), brine_render::from_json(value)))
+            .collect();
+        let arguments = brine_render::Arguments {
+            positional: Vec::new(),
+            named,
+        };
+        Ok(brine_render::to_json(
+            &crate::dispatch::call_here(self, function, arguments)?.value,
+        ))
+    }
+
+    pub(crate) fn accumulate(&self, file: &str, name: &str, texts: impl Iterator<Item = String>) {
+        let mut files = self.memory.accumulated.lock();
+        files
+            .entry(file.to_owned())
+            .or_default()
+            .entry(name.to_owned())
+            .or_default()
+            .extend(texts);
+    }
+
+    pub(crate) fn accumulated(&self, file: &str) -> Accumulated {
+        self.memory
+            .accumulated
+            .lock()
+            .get(file)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Every state of the run that is of this one's module.
