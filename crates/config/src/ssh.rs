@@ -146,15 +146,16 @@ pub(crate) fn pass_over(options: &mut Options) -> Result<(), ConfigError> {
 fn entries(path: &Path) -> Result<yaml::Mapping, ConfigError> {
     let refuse = |cause: &str| ConfigError::read(path, io::Error::other(cause.to_owned()));
     fs::metadata(path).map_err(|error| ConfigError::read(path, error))?;
-    // Refuse Jinja: a template can be valid YAML, and would then name the wrong hosts.
-    let text = files::text(path)?;
-    let is_template = |line: &str| !line.trim_start().starts_with('#') && line.contains("{%");
-    if text.lines().any(is_template) {
-        return Err(refuse(
-            "Brine does not render Jinja; write the roster as plain YAML",
-        ));
+    let mut text = files::text(path)?.to_string();
+    // A roster without tags is not rendered, so its comments may hold anything.
+    let has_tag = |line: &str| {
+        !line.trim_start().starts_with('#') && (line.contains("{%") || line.contains("{{"))
+    };
+    if text.lines().any(has_tag) {
+        let rendered = brine_render::Jinja::render_alone("the roster", &text);
+        text = rendered.map_err(|error| refuse(&error.without_source().to_string()))?;
     }
-    let Document { mapping, repeats } = yaml::read(path)?;
+    let Document { mapping, repeats } = yaml::read_text(path, &text)?;
     match repeats.first() {
         Some(Repeat {
             location,

@@ -16,7 +16,12 @@ use crate::{ConfigError, files};
 
 /// Reads a file of `name: value` lines. One that is missing or holds only comments has none.
 pub(crate) fn read(path: &Path) -> Result<Document, ConfigError> {
-    let mut document = brine_yaml::read_file(path, &ipv6::quote(&files::text(path)?))?;
+    read_text(path, &files::text(path)?)
+}
+
+/// As [`read`], for a text that stands for the file.
+pub(crate) fn read_text(path: &Path, text: &str) -> Result<Document, ConfigError> {
+    let mut document = brine_yaml::read_file(path, &ipv6::quote(text))?;
     sort_names(&mut document.mapping);
     Ok(document)
 }

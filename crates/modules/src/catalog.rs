@@ -20,6 +20,7 @@ pub(crate) const FUNCTIONS: Catalog = Catalog(&[
     crate::git::MODULE,
     crate::grains::MODULE,
     crate::group::MODULE,
+    crate::data::hashutil::MODULE,
     crate::hosts::MODULE,
     crate::http::MODULE,
     crate::key::MODULE,

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 pub(crate) use self::identity::Identity;
-pub(crate) use self::invocation::{Invocation, Settings};
+pub(crate) use self::invocation::{Invocation, Line, Settings};
 pub(crate) use self::script::Script;
 use crate::function::{Module, functions};
 use crate::job::Job;

@@ -3,6 +3,7 @@
 pub(crate) mod config;
 pub(crate) mod defaults;
 pub(crate) mod environ;
+pub(crate) mod hashutil;
 pub(crate) mod log;
 pub(crate) mod matching;
 pub(crate) mod mine;

@@ -32,13 +32,13 @@ functions!(
     /// Returns every grain.
     #[read_only]
     fn items(job: Job) -> Answer<Reply> {
-        Ok(Reply::data(Grains::clone(&job.context.grains.current())))
+        Ok(Reply::data(Grains::clone(&job.visible_grains())))
     }
 
     /// Returns the names of all grains.
     #[read_only]
     fn ls(job: Job) -> Answer<Vec<String>> {
-        Ok(job.context.grains.current().keys().cloned().collect())
+        Ok(job.visible_grains().keys().cloned().collect())
     }
 
     /// Returns one grain, or `default` if there is none.
@@ -49,7 +49,7 @@ functions!(
         #[default("")] default: Value,
         #[default(":")] delimiter: String,
     ) -> Answer<Reply> {
-        let grains = job.context.grains.current();
+        let grains = job.visible_grains();
         Ok(Reply::data(
             Key::new(&key, &delimiter)?
                 .get(&grains)
@@ -66,7 +66,7 @@ functions!(
         #[default("")] default: Value,
         #[default(":")] delimiter: String,
     ) -> Answer<Reply> {
-        let grains = job.context.grains.current();
+        let grains = job.visible_grains();
         let mut found = Map::new();
         for key in keys {
             let value = Key::new(&key, &delimiter)?
@@ -81,15 +81,13 @@ functions!(
     /// Returns whether there is such a grain.
     #[read_only]
     fn has_value(job: Job, key: String) -> Answer<bool> {
-        Ok(Key::new(&key, ":")?
-            .get(&job.context.grains.current())
-            .is_some())
+        Ok(Key::new(&key, ":")?.get(&job.visible_grains()).is_some())
     }
 
     /// Returns whether a grain, as text, is `value`.
     #[read_only]
     fn equals(job: Job, key: String, value: Value) -> Answer<bool> {
-        let grains = job.context.grains.current();
+        let grains = job.visible_grains();
         let found = Key::new(&key, ":")?.get(&grains);
         Ok(found.map(plain).unwrap_or_default() == plain(&value))
     }

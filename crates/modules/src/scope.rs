@@ -1,6 +1,7 @@
 //! What the templates and states of one job see: the tree, the pillar, grains and options.
 
 mod files;
+mod grains;
 mod host;
 mod options;
 mod pillar;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use brine_config::StateConfig;
 use brine_jobs::Own;
 use brine_protocol::{Map, Value};
-use brine_render::{Data, Jinja, dict, from_json, to_json};
+use brine_render::{Data, Jinja, to_json};
 use parking_lot::Mutex;
 
 pub(crate) use self::files::{Files, text_of};
@@ -44,8 +45,7 @@ pub(crate) struct Scope {
     pub(crate) overlay: Option<Data>,
     pub(crate) is_test: bool,
     options: Data,
-    /// The grains, and the same as templates have them.
-    grains: Mutex<Option<(Arc<Map<String, Value>>, Data)>>,
+    grains: Mutex<Option<grains::View>>,
     pillar: Mutex<Option<Data>>,
     /// By environment, and by whether it is for SLS files.
     jinja: Mutex<HashMap<(String, bool), Arc<Jinja>>>,
@@ -146,14 +146,7 @@ impl Scoped {
 
     /// They follow what the states of the run set.
     pub(crate) fn grains(&self) -> Data {
-        let current = self.job.context.grains.current();
-        let mut known = self.scope.grains.lock();
-        known.take_if(|(grains, _)| !Arc::ptr_eq(grains, &current));
-        let convert = || dict(current.iter().map(|(name, value)| (name, from_json(value))));
-        known
-            .get_or_insert_with(|| (current.clone(), convert()))
-            .1
-            .clone()
+        self.scope.grains(&self.job).data
     }
 
     /// Whether this minion, or one named `id` with its grains and pillar, is meant by a target.

@@ -5,7 +5,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use indexmap::IndexMap;
 use minijinja::value::{Enumerator, Object, ObjectRepr, Tuple, ValueKind};
@@ -21,6 +21,8 @@ pub const MAX_NESTING: usize = 100;
 #[derive(Default)]
 pub struct Dict {
     entries: RwLock<IndexMap<Data, Data>>,
+    /// Whether it is written as YAML in its own order, as Salt's `OrderedDict` is, and not sorted.
+    keeps_order: AtomicBool,
     level: AtomicUsize,
 }
 
@@ -36,7 +38,7 @@ pub fn dict<K: Into<Data>, V: Into<Data>>(entries: impl IntoIterator<Item = (K, 
     entries.values().for_each(|value| _ = sink(value, 1));
     Data::from_object(Dict {
         entries: entries.into(),
-        level: 0.into(),
+        ..Dict::default()
     })
 }
 
@@ -111,7 +113,22 @@ pub(crate) fn own(value: Data) -> Evaluated {
     Ok(Data::from_object(list))
 }
 
+/// Has every mapping in `value` written as YAML in its own order.
+pub(crate) fn keep_order(value: &Data) {
+    if let Some(mapping) = Dict::of(value) {
+        if !mapping.keeps_order.swap(true, Ordering::Relaxed) {
+            mapping.entries.read().values().for_each(keep_order);
+        }
+    } else if let Some(list) = List::of(value) {
+        list.items.read().iter().for_each(keep_order);
+    }
+}
+
 impl Dict {
+    pub(crate) fn keeps_order(&self) -> bool {
+        self.keeps_order.load(Ordering::Relaxed)
+    }
+
     pub fn of(value: &Data) -> Option<&Self> {
         value.downcast_object_ref()
     }
@@ -215,7 +232,7 @@ impl Object for List {
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Values(self.items())
+        Enumerator::Iter(Box::new(Cursor(self.clone(), 0)))
     }
 
     fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
@@ -224,6 +241,24 @@ impl Object for List {
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&python::repr(&Data::from_dyn_object(self.clone())))
+    }
+}
+
+/// Walks a list by place, so that a loop also meets what it appends, as in Python.
+struct Cursor(Arc<List>, usize);
+
+impl Iterator for Cursor {
+    type Item = Data;
+
+    fn next(&mut self) -> Option<Data> {
+        let item = self.0.items.read().get(self.1).cloned()?;
+        self.1 += 1;
+        Some(item)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = self.0.items.read().len().saturating_sub(self.1);
+        (left, Some(left))
     }
 }
 
@@ -244,7 +279,13 @@ impl fmt::Debug for List {
 pub fn copy(value: &Data) -> Data {
     if let Some(mapping) = Dict::of(value) {
         let entries = mapping.entries().into_iter();
-        dict(entries.map(|(key, value)| (key, copy(&value))))
+        let copied = dict(entries.map(|(key, value)| (key, copy(&value))));
+        if let Some(copied) = Dict::of(&copied) {
+            copied
+                .keeps_order
+                .store(mapping.keeps_order(), Ordering::Relaxed);
+        }
+        copied
     } else if let Some(original) = List::of(value) {
         list(original.items().iter().map(copy))
     } else {

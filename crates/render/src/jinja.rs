@@ -21,8 +21,8 @@ use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 
 pub use self::arguments::Arguments;
 use self::rewrite::Role;
-pub use self::salt::Host;
 use self::salt::Salt;
+pub use self::salt::{Host, Isolated};
 pub use self::syntax::Syntax;
 pub use self::uses::{Use, uses};
 use crate::error::refuse;
@@ -73,6 +73,12 @@ impl Jinja {
             syntax,
             loader,
         })
+    }
+
+    /// Renders a template that has no variables, imports nothing and calls no function.
+    pub fn render_alone(file: &str, text: &str) -> Result<String, Error> {
+        let host: Arc<dyn Host> = Arc::new(Isolated);
+        Self::new(Syntax::default(), Arc::new(|_| Ok(None)))?.render(&host, file, text, &().into())
     }
 
     /// `file` is the template's path in the tree, and `variables` a mapping.

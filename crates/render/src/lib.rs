@@ -17,5 +17,7 @@ pub use minijinja::Value as Data;
 
 pub use crate::data::{Dict, List, MAX_NESTING, copy, dict, from_json, items, list, to_json};
 pub use crate::error::{Error, Place};
-pub use crate::jinja::{Arguments, Host, Jinja, Loader, MAX_TEXT_BYTES, Syntax, Use, uses};
+pub use crate::jinja::{
+    Arguments, Host, Isolated, Jinja, Loader, MAX_TEXT_BYTES, Syntax, Use, uses,
+};
 pub use crate::pipeline::{Pipeline, Renderer};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::data::keep_order;
 use crate::{Data, Dict, Error, Host, Jinja, dict, items, json, list, yaml};
 
 const PGP_START: &str = "-----BEGIN PGP MESSAGE-----";
@@ -62,7 +63,10 @@ impl Pipeline {
                 }
                 Renderer::Yaml => match yaml::load(&label, text?)? {
                     nothing if !nothing.is_true() => dict::<Data, Data>([]),
-                    loaded => loaded,
+                    loaded => {
+                        keep_order(&loaded);
+                        loaded
+                    }
                 },
                 Renderer::Json => match without_shebang(text?) {
                     blank if blank.trim().is_empty() => dict::<Data, Data>([]),

@@ -62,6 +62,8 @@ fn write(out: &mut String, value: &Data, is_for_yaml: bool) {
             1 => ",)",
             _ => ")",
         });
+    } else if value.is_undefined() {
+        out.push_str("Undefined");
     } else if let Some(number) = as_float(value) {
         out.push_str(&float(number));
     } else if value.kind() == ValueKind::Bytes {

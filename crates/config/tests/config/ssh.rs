@@ -108,11 +108,19 @@ fn what_could_send_a_job_astray_is_an_error() {
         ("a: b\na: c", "this repeats line 1"),
         ("a/b: c", "which an id cannot"),
         (
-            "{% for n in range(3) %}\nweb{{ n }}: a\n{% endfor %}",
-            "does not render Jinja",
+            "{% for n in range(3) %}\nweb{{ m }}: a\n{% endfor %}",
+            "in the roster, line 2",
         ),
     ] {
         let error = load("", roster, &SshLogin::default()).unwrap_err();
         assert!(error.contains(words), "{roster}: {error}");
     }
+}
+
+#[test]
+fn a_roster_may_list_its_hosts_in_a_loop() {
+    let roster = "{% for n in range(1, 3) %}\nweb{{ n }}: 10.0.0.{{ n }}\n{% endfor %}";
+    let hosts = load("", roster, &SshLogin::default()).unwrap().config.hosts;
+    let ids: Vec<_> = hosts.keys().map(|id| id.as_str()).collect();
+    assert_eq!(ids, ["web1", "web2"]);
 }

@@ -11,7 +11,7 @@ use nix::unistd::{AccessFlags, User, access};
 use tokio::process::Command;
 
 use super::identity::Identity;
-use crate::arguments::{Mode, Parameter, parameters};
+use crate::arguments::{Given, Mode, Parameter, parameters};
 use crate::context::SYSTEM_PATH;
 use crate::function::blocking;
 use crate::job::Job;
@@ -42,7 +42,7 @@ const LOCALE_VARIABLES: [&str; 13] = [
 
 parameters!(
     pub(crate) struct Invocation {
-        pub(crate) cmd: String,
+        pub(crate) cmd: Line,
         pub(crate) settings: Settings,
         #[keyword]
         pub(crate) template: Option<Engine>,
@@ -145,7 +145,7 @@ impl Invocation {
         };
         let mut ended = process::run(job, command, plan).await?;
         if let Some(limit) = this.settings.timeout.filter(|_| ended.timed_out) {
-            let line = &this.cmd[..this.cmd.floor_char_boundary(MAX_QUOTED_BYTES)];
+            let line = &this.cmd.0[..this.cmd.0.floor_char_boundary(MAX_QUOTED_BYTES)];
             let notice = format!("{line} : Timed out after {} seconds", limit.as_secs_f64());
             ended.stdout.insert_str(0, &(notice + "\n"));
             ended.trim();
@@ -191,7 +191,7 @@ impl Invocation {
             *runas = runas.take().or_else(|| job.runas.clone());
             *umask = umask.or(job.umask);
             if self.template.is_some() {
-                for text in [&mut self.cmd].into_iter().chain(cwd) {
+                for text in [&mut self.cmd.0].into_iter().chain(cwd) {
                     *text = job
                         .scoped()?
                         .render_text(None, "the command", text, Vec::new())?;
@@ -211,9 +211,9 @@ impl Invocation {
         let mut command;
         if self.settings.python_shell {
             command = Command::new(self.shell()?);
-            command.arg("-c").arg(&self.cmd);
+            command.arg("-c").arg(&self.cmd.0);
         } else {
-            let words = shlex::split(&self.cmd).ok_or("the command has an unclosed quote")?;
+            let words = shlex::split(&self.cmd.0).ok_or("the command has an unclosed quote")?;
             let (program, arguments) = words.split_first().ok_or("the command is empty")?;
             command = Command::new(program);
             command.args(arguments);
@@ -280,6 +280,32 @@ impl Invocation {
             Some(cwd) => {
                 Err(format!("Specified cwd '{cwd}' either not absolute or does not exist").into())
             }
+        }
+    }
+}
+
+/// A command line. A list stands for its words, each quoted as needed.
+pub(crate) struct Line(pub(crate) String);
+
+impl Parameter for Line {
+    const EXPECTED: &'static str = String::EXPECTED;
+    const READING: Reading = Reading::Text;
+
+    fn from_value(value: Value) -> Option<Self> {
+        String::from_value(value).map(Self)
+    }
+
+    /// Only a template or a state gives a list on purpose. In a job it is text that a command of
+    /// release 0.1.0 has read as YAML.
+    fn from_given(given: &Given<'_>) -> Option<Self> {
+        match (given, given.to_json()) {
+            (Given::Live(_), words @ Value::Array(_)) => {
+                let words = Vec::<String>::from_value(words)?;
+                shlex::try_join(words.iter().map(String::as_str))
+                    .ok()
+                    .map(Self)
+            }
+            (_, value) => Self::from_value(value),
         }
     }
 }

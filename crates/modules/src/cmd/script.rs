@@ -9,7 +9,7 @@ use brine_os::files::{self, About};
 use brine_render::Data;
 use tempfile::TempDir;
 
-use super::{Identity, Invocation, Settings};
+use super::{Identity, Invocation, Line, Settings};
 use crate::arguments::parameters;
 use crate::data::entries;
 use crate::file::read_whole;
@@ -141,7 +141,7 @@ fn execute(
         cmd = format!("{cmd} {}", brine_render::python::str(line));
     }
     let invocation = Invocation {
-        cmd,
+        cmd: Line(cmd),
         settings,
         template: None,
     };

@@ -2,7 +2,7 @@
 
 use brine_protocol::Value;
 use brine_render::merge::{self, Strategy};
-use brine_render::{Data, Dict, List, copy, dict, list};
+use brine_render::{Data, Dict, List, dict, list};
 use brine_states::pillar::mask;
 
 use super::Key;
@@ -35,7 +35,7 @@ parameters!(
 );
 
 impl View {
-    /// Picks from the pillar, and gives a copy of that.
+    /// Picks from the pillar. As in Salt, a template may change what it gets, for the rest of the run.
     fn show(self, job: &Job, pick: impl FnOnce(&Data) -> Answer<Data>) -> Answer<Live> {
         let Self {
             pillar: overlay,
@@ -55,11 +55,7 @@ impl View {
             })?,
         };
         let picked = pick(&scoped.pillar()?)?;
-        Ok(Live(if is_plain {
-            copy(&picked)
-        } else {
-            mask(&picked)
-        }))
+        Ok(Live(if is_plain { picked } else { mask(&picked) }))
     }
 }
 
@@ -114,25 +110,18 @@ functions!(
         view: View,
     ) -> Answer<Live> {
         let config = &job.context.config.states;
-        let is_plain = job.scope.is_some();
-        let mut kept = None;
-        let shown = view.show(&job, |pillar| {
+        view.show(&job, |pillar| {
             let joins_lists = merge_nested_lists.unwrap_or(config.merges_lists);
             Ok(match (key.look_up(pillar, &delimiter), default.0) {
                 (Some(found), Some(default)) if merge => merged(&default, found, joins_lists)?,
                 (Some(found), _) => found,
-                (None, Some(default)) => {
-                    kept = (is_plain && !merge).then(|| default.clone());
-                    default
-                }
+                (None, Some(default)) => default,
                 (None, None) if config.raises_on_missing => {
                     return Err(format!("Pillar key not found: {}", key.text()).into());
                 }
                 (None, None) => "".into(),
             })
-        })?;
-        // A template gets back the very default that it gave, and may go on to change it.
-        Ok(kept.map_or(shown, Live))
+        })
     }
 
     /// The same as `pillar.get`, without its options.

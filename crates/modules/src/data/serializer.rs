@@ -31,12 +31,13 @@ impl Serializer {
     /// `options` are those of Python's `yaml.dump` or `json.dumps`. Of two, the later counts.
     pub(crate) fn dump(self, value: &Data, options: &[(Data, Data)]) -> Answer<String> {
         let (mut yaml, mut json) = (yaml::Layout::default(), json::Layout::default());
+        yaml.sorts_keys = Some(true);
         for (name, value) in options {
             let number = value.as_i64().and_then(|number| i32::try_from(number).ok());
             match (self, &*python::str(name), items(value).as_deref()) {
                 (Self::Yaml, "default_flow_style", _) => yaml.flow = Flow::of(value),
                 (Self::Yaml, "allow_unicode", _) => yaml.allows_unicode = value.is_true(),
-                (Self::Yaml, "sort_keys", _) => yaml.keeps_order = !value.is_true(),
+                (Self::Yaml, "sort_keys", _) => yaml.sorts_keys = Some(value.is_true()),
                 (Self::Yaml, "explicit_start", _) => yaml.marks_start = value.is_true(),
                 (Self::Yaml, "indent", _) => yaml.indent = number,
                 (Self::Yaml, "width", _) => yaml.width = number,

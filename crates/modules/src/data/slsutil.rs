@@ -19,6 +19,8 @@ pub(crate) const MODULE: Module = Module {
     added: &[FUNCTIONS],
 };
 
+const MAX_BANNER_WIDTH: u32 = 1000;
+
 functions!(
     /// Returns a new mapping, of `obj_b` over `obj_a`.
     fn merge(
@@ -117,6 +119,66 @@ functions!(
         Serializer::named(&serializer)?
             .load("the string", &stream_or_string)
             .map(Live)
+    }
+
+    /// Returns a box of comment lines, for the top of a managed file.
+    fn banner(
+        #[default("72")] width: u32,
+        #[default("#")] commentchar: String,
+        #[default("#")] borderchar: String,
+        blockstart: Option<String>,
+        blockend: Option<String>,
+        #[default("THIS FILE IS MANAGED BY SALT - DO NOT EDIT")] title: String,
+        #[default(
+            "The contents of this file are managed by Salt. Any changes to this file may be overwritten automatically and without warning."
+        )]
+        text: String,
+        newline: bool,
+    ) -> Answer<String> {
+        let (left, right) = (
+            format!("{} ", commentchar.trim_end()),
+            format!(" {}", commentchar.trim()),
+        );
+        let room = (width.min(MAX_BANNER_WIDTH) as usize)
+            .checked_sub(left.len() + right.len())
+            .filter(|room| *room > 0);
+        let room = room.ok_or_else(|| invalid("the width leaves no room for text"))?;
+        let wrap = |text: &str| {
+            let mut lines: Vec<String> = Vec::new();
+            for word in text.split_whitespace() {
+                match lines
+                    .last_mut()
+                    .filter(|line| line.chars().count() + word.chars().count() < room)
+                {
+                    Some(line) => line.extend([" ", word]),
+                    None => lines.push(word.to_owned()),
+                }
+            }
+            lines
+        };
+        let border = format!(
+            "{commentchar}{}{}",
+            String::from_iter(borderchar.chars().take(1)).repeat(room + 2),
+            commentchar.trim()
+        );
+        let blank = || format!("{left}{:room$}{right}", "");
+        let titles = wrap(&title)
+            .into_iter()
+            .map(|line| format!("{left}{line:^room$}{right}"));
+        let texts = wrap(&text)
+            .into_iter()
+            .map(|line| format!("{left}{line:room$}{right}"));
+        let lines = blockstart
+            .into_iter()
+            .chain([border.clone(), blank()])
+            .chain(titles)
+            .chain([blank()])
+            .chain(texts);
+        let lines = lines
+            .chain([border])
+            .chain(blockend)
+            .chain(newline.then(String::new));
+        Ok(Vec::from_iter(lines).join("\n"))
     }
 
     /// Returns one of two values, by whether `value` is true.

@@ -18,7 +18,7 @@ functions!(
         #[default("default")] default: Data,
         base: Option<Data>,
     ) -> Answer<Live> {
-        let grains = job.context.grains.current();
+        let grains = job.visible_grains();
         let wanted = Key::new(&grain, ":")?.get(&grains).map(from_json);
         Ok(Live(merge::filter_by(
             &lookup_dict,

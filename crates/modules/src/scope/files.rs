@@ -93,8 +93,20 @@ impl Files {
 }
 
 pub(crate) fn text_of(path: &Path) -> Answer<String> {
-    let text = String::from_utf8(read_whole(path)?);
-    Ok(text.map_err(|_| format!("{} is not text; save it as UTF-8", path.display()))?)
+    let decoded = brine_protocol::text::decode(&read_whole(path)?);
+    let broken = decoded
+        .text
+        .lines()
+        .position(|line| line.contains(char::REPLACEMENT_CHARACTER));
+    match broken.filter(|_| decoded.has_errors) {
+        Some(index) => Err(format!(
+            "{}, line {}: this is not UTF-8; save the file as UTF-8",
+            path.display(),
+            index + 1
+        )
+        .into()),
+        None => Ok(decoded.text.to_string()),
+    }
 }
 
 fn is_inside(path: &str) -> bool {

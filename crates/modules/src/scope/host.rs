@@ -27,12 +27,12 @@ impl Host for Scoped {
         decrypt(self, message).map_err(|failure| said(&failure))
     }
 
-    fn now(&self) -> ZonedDateTime {
-        ZonedDateTime::now()
+    fn now(&self) -> Option<ZonedDateTime> {
+        Some(ZonedDateTime::now())
     }
 
-    fn random(&self) -> u64 {
-        rand::random()
+    fn random(&self) -> Option<u64> {
+        Some(rand::random())
     }
 }
 

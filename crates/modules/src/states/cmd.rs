@@ -5,7 +5,7 @@ use brine_render::Data;
 
 use super::{Outcome, Step};
 use crate::arguments::Parameter;
-use crate::cmd::{Invocation, Script, Settings};
+use crate::cmd::{Invocation, Line, Script, Settings};
 use crate::function::{Module, functions, wait as wait_for};
 use crate::process::{Ended, Keep};
 use crate::reply::Answer;
@@ -49,7 +49,7 @@ functions!(
         };
         let comment = format!("Command \"{cmd}\" run");
         let invocation = Invocation {
-            cmd,
+            cmd: Line(cmd),
             settings,
             template,
         };

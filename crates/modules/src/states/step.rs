@@ -160,6 +160,10 @@ impl Step {
         self.memory.known.lock().clear();
     }
 
+    pub(crate) fn forget_one<T: Any>(&self) {
+        self.memory.known.lock().remove(&TypeId::of::<T>());
+    }
+
     /// Notes that a chore is done, or is due again. Returns whether it was done before in this run.
     pub(crate) fn mark(&self, chore: &'static str, is_done: bool) -> bool {
         let mut done = self.memory.done.lock();

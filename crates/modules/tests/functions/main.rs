@@ -11,6 +11,7 @@ mod pkg;
 mod service;
 mod settings;
 mod software;
+mod states;
 mod system;
 
 use std::fs;

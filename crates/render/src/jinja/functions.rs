@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use minijinja::value::{Object, ObjectRepr, Tuple};
+use minijinja::value::{Object, ObjectRepr, Rest, Tuple};
 use minijinja::{Environment, State};
 
 use super::arguments::{Argument, Arguments, adapt, table};
 use super::{ALONE, methods};
-use crate::data::own;
+use crate::data::{keep_order, own};
 use crate::error::{Evaluated, refuse};
 use crate::{Data, Dict, dict};
 
@@ -27,8 +27,21 @@ pub(super) fn add(environment: &mut Environment<'_>) {
         environment.add_function(*name, adapt(*function));
     }
     environment.add_function("dict", adapt(new_dict));
-    environment.add_function("odict", adapt(new_dict));
+    environment.add_function(
+        "odict",
+        adapt(|state, values| new_dict(state, values).inspect(keep_order)),
+    );
     environment.add_function("ifelse", adapt(ifelse));
+    // The companion crate's takes one list.
+    let cycler = environment
+        .globals()
+        .find_map(|(name, value)| (name == "cycler").then_some(value));
+    if let Some(cycler) = cycler {
+        let spread = move |state: &mut State<'_, '_>, items: Rest<Data>| {
+            cycler.call(state, &[items.0.into()])
+        };
+        environment.add_function("cycler", spread);
+    }
     environment.remove_global("debug");
 }
 
@@ -43,6 +56,13 @@ table!(
 
     fn __own(value) {
         own(value)
+    }
+
+    fn __each(value) {
+        match value.is_none() {
+            true => Err(refuse("cannot loop over None")),
+            false => Ok(value),
+        }
     }
 
     fn __dict(literal) {

@@ -3,6 +3,8 @@
 //! | Written | Becomes | Because |
 //! |---|---|---|
 //! | `[a]`, `{k: v}`, `set x = e` | a call around the value | minijinja's values cannot be changed |
+//! | `a, b` without brackets, `+a` | `(a, b)`, `a` | minijinja reads neither |
+//! | `for x in e` | a call around `e` | minijinja takes `None` for an empty list |
 //! | `a % b` | a filter | it formats text too |
 //! | `import_yaml`, `load_yaml` and their kin | `import` and `set` | they are Salt's own |
 //! | an import without context | one of a copy that first resets its variables | minijinja shows it the importer's |
@@ -132,7 +134,10 @@ impl<'a> Editor<'a> {
     }
 
     fn tag(&mut self, tag: &Tag<'a>) {
-        let closing = tag.name.map(|name| self.statement(tag, name));
+        let closing = match tag.name {
+            Some(name) => self.statement(tag, name),
+            None => self.wrap(tag, 0..tag.words.len(), "("),
+        };
         let mut brackets = Vec::new();
         let mut operand_ends = Vec::new();
         for (index, word) in tag.words.iter().enumerate() {
@@ -152,6 +157,7 @@ impl<'a> Editor<'a> {
                     self.replace(&word.range, "|__modulo(");
                     operand_ends.push(end_of_factor(tag, index + 1));
                 }
+                (Token::Plus, _) if !tag.follows_operand(index) => self.replace(&word.range, ""),
                 (Token::String(_), _) => self.python_escapes(&word.range),
                 (_, Some("self")) if !self.has_blocks => self.replace(&word.range, "self_"),
                 (_, Some(name @ ("varargs" | "kwargs"))) => {
@@ -166,7 +172,7 @@ impl<'a> Editor<'a> {
         for end in operand_ends {
             self.insert(end, ")");
         }
-        for (at, text) in closing.into_iter().flatten() {
+        for (at, text) in closing {
             self.insert(at, text);
         }
     }
@@ -178,18 +184,23 @@ impl<'a> Editor<'a> {
         let at_end = |text: String| vec![(tag.end(), text)];
         let name_after = |word| tag.words.get(tag.seek_name(word)? + 1)?.name();
         match name {
-            "set" | "do" => {
+            "do" => self.wrap(tag, 1..tag.words.len(), " __own(("),
+            "set" => {
                 let is_assign = |index: usize| matches!(tag.words[index].token, Token::Assign);
-                let before = if name == "do" {
-                    Some(0)
-                } else {
-                    tag.seek(1, is_assign)
+                let start = tag.seek(1, is_assign).map_or(usize::MAX, |sign| sign + 1);
+                self.wrap(tag, start..tag.words.len(), " __own((")
+            }
+            "for" => {
+                let start = tag.seek_name("in").map_or(usize::MAX, |word| word + 1);
+                let is_end = |index: usize| {
+                    matches!(tag.words[index].name(), Some("if" | "recursive"))
+                        && tag.follows_operand(index)
                 };
-                let Some(before) = before else {
-                    return Vec::new();
-                };
-                self.insert(tag.words[before].range.end, " __own((");
-                at_end("))".into())
+                self.wrap(
+                    tag,
+                    start..tag.seek(start, is_end).unwrap_or(tag.words.len()),
+                    " __each((",
+                )
             }
             "include" => {
                 self.replace(first, format!("with{then}include"));
@@ -247,6 +258,18 @@ impl<'a> Editor<'a> {
         }
     }
 
+    /// Puts `opener` before these words, and returns the edit that closes its parentheses.
+    fn wrap(&mut self, tag: &Tag<'a>, words: Range<usize>, opener: &str) -> Vec<(usize, String)> {
+        let Some(words @ [first, ..]) = tag.words.get(words) else {
+            return Vec::new();
+        };
+        self.insert(first.range.start, opener);
+        vec![(
+            words[words.len() - 1].range.end,
+            ")".repeat(opener.matches('(').count()),
+        )]
+    }
+
     /// `next` is the word that follows the template's name.
     fn import(&mut self, tag: &Tag<'a>, next: &str) -> Vec<(usize, String)> {
         let has_context = matches!(&tag.words[..], [.., with, context]
@@ -269,6 +292,19 @@ impl<'a> Editor<'a> {
                 Some('/') => out += r"\\/",
                 Some('a') => out += r"\x07",
                 Some('v') => out += r"\x0b",
+                Some('U') => {
+                    let code =
+                        u32::from_str_radix(&String::from_iter(characters.by_ref().take(8)), 16);
+                    let c = code
+                        .ok()
+                        .and_then(char::from_u32)
+                        .unwrap_or(char::REPLACEMENT_CHARACTER);
+                    out.extend(
+                        c.encode_utf16(&mut [0; 2])
+                            .iter()
+                            .map(|unit| format!("\\u{unit:04x}")),
+                    );
+                }
                 Some('\n') => dropped_lines.push('\n'),
                 Some(escaped) => out.extend([c, escaped]),
                 None => out.push(c),

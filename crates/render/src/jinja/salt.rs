@@ -16,16 +16,35 @@ use crate::error::{Evaluated, refuse};
 /// Holds the same as `salt`, which a template may overwrite.
 pub(super) const VARIABLE: &str = "__salt";
 
-/// All that a template can ask of the machine.
+/// All that a template can ask of the machine. By default it gets none of it.
 pub trait Host: Send + Sync {
     /// Says why the function cannot be called, if it cannot.
-    fn find(&self, function: &str) -> Result<(), String>;
-    fn call(&self, function: &str, arguments: Arguments) -> Result<Data, String>;
+    fn find(&self, function: &str) -> Result<(), String> {
+        Err(format!("this template cannot call {function}"))
+    }
+
+    fn call(&self, function: &str, _: Arguments) -> Result<Data, String> {
+        Err(format!("this template cannot call {function}"))
+    }
+
     /// What a PGP message holds.
-    fn decrypt(&self, message: &str) -> Result<Vec<u8>, String>;
-    fn now(&self) -> ZonedDateTime;
-    fn random(&self) -> u64;
+    fn decrypt(&self, _message: &str) -> Result<Vec<u8>, String> {
+        Err("this template cannot decrypt".to_owned())
+    }
+
+    fn now(&self) -> Option<ZonedDateTime> {
+        None
+    }
+
+    fn random(&self) -> Option<u64> {
+        None
+    }
 }
+
+/// A host that gives nothing.
+pub struct Isolated;
+
+impl Host for Isolated {}
 
 pub(super) struct Salt {
     host: Arc<dyn Host>,

@@ -4,16 +4,12 @@ use minijinja::value::Tuple;
 
 use super::arguments::{Argument, bind};
 use crate::error::{Evaluated, refuse};
-use crate::{Data, MAX_TEXT_BYTES, list};
+use crate::{Data, MAX_TEXT_BYTES, items, list};
 
 pub(super) fn call(value: &Data, method: &str, arguments: &[Data]) -> Evaluated<Option<Data>> {
     let text = value.to_string();
     let only = || bind(arguments, ["text"]).and_then(|[text]| text.text());
     let all = |test: fn(char) -> bool| Data::from(!text.is_empty() && text.chars().all(test));
-    let place = |found: Option<usize>| {
-        let found = found.ok_or_else(|| refuse("the text is not found"))?;
-        Evaluated::Ok(Data::from(text[..found].chars().count()))
-    };
     let triple = |parts: [&str; 3]| Data::from(Tuple::from(parts.map(Data::from)));
     Ok(Some(match method {
         "split" | "rsplit" => split(&text, method == "rsplit", arguments)?,
@@ -37,8 +33,58 @@ pub(super) fn call(value: &Data, method: &str, arguments: &[Data]) -> Evaluated<
             let width = width.whole()?.saturating_sub(sign.len() as i64);
             [sign, &pad(digits, "rjust", width, "0")?].concat().into()
         }
-        "index" => place(text.find(&only()?))?,
-        "rindex" => place(text.rfind(&only()?))?,
+        "find" | "rfind" | "index" | "rindex" => {
+            let [part, start, end] = bind(arguments, ["sub", "start", "end"])?;
+            let ((skipped, within), part) = (slice(&text, &start, &end), part.text()?);
+            let found = if method.starts_with('r') {
+                within.rfind(&part)
+            } else {
+                within.find(&part)
+            };
+            match found {
+                Some(place) => (skipped + within[..place].chars().count()).into(),
+                None if method.ends_with("find") => (-1).into(),
+                None => return Err(refuse("the text is not found")),
+            }
+        }
+        "startswith" | "endswith" => {
+            let [parts, start, end] = bind(arguments, ["prefix", "start", "end"])?;
+            let (_, within) = slice(&text, &start, &end);
+            let parts = items(&parts).unwrap_or_else(|| vec![parts]);
+            let parts = parts
+                .iter()
+                .map(Argument::text)
+                .collect::<Evaluated<Vec<_>>>()?;
+            let fits = |part: &String| {
+                if method == "endswith" {
+                    within.ends_with(part)
+                } else {
+                    within.starts_with(part)
+                }
+            };
+            parts.iter().any(fits).into()
+        }
+        "title" | "swapcase" => {
+            let follows_letter = [false]
+                .into_iter()
+                .chain(text.chars().map(char::is_alphabetic));
+            let recase = |(c, follows_letter): (char, bool)| match if method == "title" {
+                follows_letter
+            } else {
+                c.is_uppercase()
+            } {
+                true => c.to_lowercase().to_string(),
+                false => c.to_uppercase().to_string(),
+            };
+            String::from_iter(text.chars().zip(follows_letter).map(recase)).into()
+        }
+        "islower" => {
+            (text.chars().any(char::is_lowercase) && !text.chars().any(char::is_uppercase)).into()
+        }
+        "isupper" => {
+            (text.chars().any(char::is_uppercase) && !text.chars().any(char::is_lowercase)).into()
+        }
+        "isnumeric" => all(char::is_numeric),
         "removeprefix" => text.strip_prefix(&only()?).unwrap_or(&text).into(),
         "removesuffix" => text.strip_suffix(&only()?).unwrap_or(&text).into(),
         "casefold" => text.to_lowercase().into(),
@@ -50,6 +96,23 @@ pub(super) fn call(value: &Data, method: &str, arguments: &[Data]) -> Evaluated<
         "decode" => text.into(),
         _ => return Ok(None),
     }))
+}
+
+/// Python's `text[start:end]`, and how many characters come before it.
+fn slice(text: &str, start: &Data, end: &Data) -> (usize, String) {
+    let length = text.chars().count();
+    let place = |given: &Data| {
+        let given = given.as_i64()?;
+        Some(usize::try_from(given).unwrap_or(length.saturating_sub(given.unsigned_abs() as usize)))
+    };
+    let start = place(start).unwrap_or(0);
+    (
+        start,
+        text.chars()
+            .take(place(end).unwrap_or(length))
+            .skip(start)
+            .collect(),
+    )
 }
 
 fn split(text: &str, is_from_end: bool, arguments: &[Data]) -> Evaluated {

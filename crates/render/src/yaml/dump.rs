@@ -27,7 +27,8 @@ pub struct Layout {
     pub flow: Flow,
     /// Whether characters beyond ASCII stand as they are.
     pub allows_unicode: bool,
-    pub keeps_order: bool,
+    /// `None` sorts the keys of each mapping that does not keep its order.
+    pub sorts_keys: Option<bool>,
     /// Whether the text starts with `---`.
     pub marks_start: bool,
     pub indent: Option<i32>,
@@ -81,7 +82,9 @@ impl Layout {
             let mut entries = mapping.entries();
             // Python cannot sort text among numbers, and then leaves the order.
             let is_text = |(key, _): &(Data, Data)| key.kind() == ValueKind::String;
-            if !self.keeps_order && (entries.iter().all(is_text) || !entries.iter().any(is_text)) {
+            if self.sorts_keys.unwrap_or(!mapping.keeps_order())
+                && (entries.iter().all(is_text) || !entries.iter().any(is_text))
+            {
                 entries.sort_by(|a, b| a.0.cmp(&b.0));
             }
             let members: Vec<_> = entries.into_iter().flat_map(<[Data; 2]>::from).collect();

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use brine_protocol::{Map, Value};
 use brine_render::merge::{self, Strategy};
-use brine_render::{Data, Dict, items, python, to_json};
+use brine_render::{Data, Dict, copy, items, python, to_json};
 use serde_json::json;
 
 use super::attributes::{Attributes, Ownership};
@@ -300,8 +300,8 @@ impl Templating {
             variables.push(("accumulator".into(), brine_render::dict(lists)));
         }
         // Copies, as a template may change them and a retry must see them as they were.
-        let given = [&self.defaults, &self.context]
-            .map(|given| entries(given.as_ref().map(brine_render::copy).as_ref()));
+        let given =
+            [&self.defaults, &self.context].map(|given| entries(given.as_ref().map(copy).as_ref()));
         Ok([variables, given.concat()].concat())
     }
 }

@@ -113,7 +113,7 @@ impl<'a> Facts<'a> {
         if is_wanted == Some(false) || self.step.is_test() || self.step.mark(REFRESH, true) {
             return Ok(());
         }
-        self.step.forget();
+        self.step.forget_one::<Offers>();
         let refreshed = self.step.call("pkg.refresh_db", json!({}));
         refreshed
             .map(drop)

@@ -32,7 +32,7 @@ pub(super) const FORWARDED: &[(&str, Callable)] = &[
 table!(
     /// The date is `None` for now, seconds since 1970, or text such as `2026-01-31 12:00`.
     fn strftime([state] date, format) {
-        let now = host(state)?.now();
+        let now = host(state)?.now().ok_or_else(|| refuse("this template has no clock"))?;
         let zone = now.time_zone().clone();
         let moment = match date.given().map(Data::to_string) {
             None => Ok(now),
@@ -67,7 +67,11 @@ fn forward(function: &str, state: &mut State<'_, '_>, values: &[Data]) -> Evalua
 /// With a seed, the order is the same each time.
 fn shuffled(state: &State<'_, '_>, value: &Data, seed: &Data) -> Evaluated<Vec<Data>> {
     use sha2::Digest;
-    let seed = seed.text_or(&host(state)?.random().to_string());
+    let random = host(state)?.random().map(Data::from);
+    let seed = seed
+        .given()
+        .or(random.as_ref())
+        .ok_or_else(|| refuse("this template needs a seed"))?;
     let mut items: Vec<_> = value.each()?.into_iter().enumerate().collect();
     items.sort_by_cached_key(|(place, _)| sha2::Sha256::digest(format!("{seed} {place}")).to_vec());
     Ok(items.into_iter().map(|(_, item)| item).collect())

@@ -55,6 +55,7 @@ table!(
             (_, Ok(_)) if value.is_integer() => value,
             // Printing rounds the exact value, as Python does. Scaling it first would not.
             (_, Ok(digits @ ..=300)) => format!("{number:.digits$}").parse::<f64>().ok().into(),
+            _ if value.is_integer() => (((number * scale).round_ties_even() / scale).round() as i64).into(),
             _ => Data::from((number * scale).round_ties_even() / scale),
         })
     }
@@ -74,6 +75,21 @@ table!(
             [if is_indented { &*margin } else { "" }, line].concat()
         });
         Ok(Vec::from_iter(lines).join("\n"))
+    }
+
+    fn truncate(s, length, killwords, end, leeway) {
+        let (text, end) = (s.text()?, end.text_or("..."));
+        let [length, leeway] = [length.or(255), leeway.or(5)].map(|number| number.as_usize().unwrap_or(0));
+        if text.chars().count() <= length.saturating_add(leeway) {
+            return Ok(text.into());
+        }
+        let start: String = text.chars().take(length.saturating_sub(end.chars().count())).collect();
+        let words = start.rsplit_once(' ').filter(|_| !killwords.is_true());
+        Ok([words.map_or(&*start, |(words, _)| words), &end].concat())
+    }
+
+    fn forceescape([state] value) {
+        state.apply_filter("escape", &[value.text()?.into()])
     }
 
     fn center(value, width) {
@@ -146,10 +162,19 @@ fn remainder(left: &Data, right: &Data) -> Option<Data> {
 }
 
 fn printf(template: &str, values: &[Data]) -> Evaluated {
-    values
-        .iter()
-        .try_for_each(|value| value.defined().map(drop))?;
-    formatting::format(FormatStyle::Printf, template, values).map(Data::from)
+    // Python cuts a fraction off for `%d`, where minijinja refuses it.
+    let fields = template.replace("%%", "");
+    let kinds = fields
+        .split('%')
+        .skip(1)
+        .map(|field| field.chars().find(char::is_ascii_alphabetic));
+    let mut values = values.to_vec();
+    for (value, kind) in values.iter_mut().zip(kinds) {
+        if let (Some(number), Some('d' | 'i')) = (python::as_float(value.defined()?), kind) {
+            *value = (number as i64).into();
+        }
+    }
+    formatting::format(FormatStyle::Printf, template, &values).map(Data::from)
 }
 
 fn number(value: &Data) -> Option<f64> {
