@@ -10,4 +10,5 @@ pub mod hosts;
 pub mod ini;
 pub mod lines;
 pub mod repo;
+pub mod rows;
 pub mod sysctl;
