@@ -1,5 +1,8 @@
 //! The host's interfaces and routes, and what it can reach.
 
+mod sockets;
+mod subnets;
+
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -20,7 +23,7 @@ pub(crate) const MODULE: Module = Module {
     name: "network",
     doc: "The host's interfaces and routes, and what it can reach.",
     functions: &[FUNCTIONS],
-    added: &[],
+    added: &[sockets::FUNCTIONS, subnets::FUNCTIONS],
 };
 
 parameters!(

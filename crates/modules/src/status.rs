@@ -1,5 +1,7 @@
 //! The host's load, memory and counters, from `/proc`.
 
+mod clock;
+
 use std::{fs, process, thread};
 
 use brine_os::files::About;
@@ -17,7 +19,7 @@ pub(crate) const MODULE: Module = Module {
     name: "status",
     doc: "The host's load, memory and counters, from `/proc`.",
     functions: &[FUNCTIONS],
-    added: &[],
+    added: &[clock::FUNCTIONS],
 };
 
 const CPU_TIMES: &str = "user nice system idle iowait irq softirq steal";
