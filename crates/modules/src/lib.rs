@@ -8,6 +8,7 @@ mod archive;
 mod arguments;
 mod catalog;
 mod cmd;
+mod config_file;
 mod context;
 mod cp;
 mod cron;
