@@ -8,6 +8,7 @@ pub mod crontab;
 pub mod fstab;
 pub mod hosts;
 pub mod ini;
+pub mod known_hosts;
 pub mod lines;
 pub mod repo;
 pub mod rows;
