@@ -1,6 +1,7 @@
 //! Where the content of a file comes from: the tree, this host, or a web server.
 
 mod download;
+mod lend;
 
 use std::path::{Path, PathBuf};
 
@@ -172,6 +173,15 @@ impl Source {
         if !self.is_remote() || check.skip_verify {
             return Ok(None);
         }
+        self.given_digest(job, check)
+    }
+
+    /// What `source_hash` says that it hashes to, wherever it is.
+    pub(crate) fn given_digest(
+        &self,
+        job: &Scoped,
+        check: &Verification,
+    ) -> Answer<Option<Digest>> {
         let given = self
             .hash
             .as_ref()
