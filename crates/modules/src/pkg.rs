@@ -4,6 +4,7 @@ mod change;
 mod lock;
 mod name;
 mod offers;
+mod restart;
 mod system;
 mod version;
 
@@ -30,7 +31,7 @@ pub(crate) const MODULE: Module = Module {
           five minutes for another apt. Under systemd the package manager runs in a scope of its own, so it\n\
           finishes even if a package restarts the minion; the job is then reported as interrupted.",
     functions: &[FUNCTIONS, change::FUNCTIONS],
-    added: &[offers::FUNCTIONS],
+    added: &[offers::FUNCTIONS, restart::FUNCTIONS],
 };
 
 functions!(
