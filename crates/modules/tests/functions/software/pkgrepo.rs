@@ -1,0 +1,62 @@
+use std::fs;
+
+use serde_json::json;
+
+use crate::Minion;
+
+#[tokio::test]
+async fn an_apt_source_comes_with_its_key_and_goes_with_its_file() {
+    let minion = Minion::with_programs(&[("apt-get", "")]);
+    minion.write(
+        "salt/key",
+        "-----BEGIN PGP PUBLIC KEY BLOCK-----\nVersion: 1\n\nmQEC\n=AAAA\n-----END",
+    );
+    let source =
+        "name: 'deb [signed-by=HERE/keys/a.gpg] http://apt.invalid s main', file: HERE/a.list";
+    let managed =
+        |more| format!("a: {{pkgrepo.managed: [{source}, key_url: 'salt://key', {more}]}}");
+    minion.converge(&managed("")).await;
+    assert_eq!(fs::read(minion.path("keys/a.gpg")).unwrap(), [0x99, 1, 2]);
+    assert_eq!(minion.read("log").matches("update").count(), 1);
+
+    let states = minion
+        .converge(&managed("comps: 'main,extra', refresh: false"))
+        .await;
+    assert_eq!(
+        states["a"]["changes"]["comps"],
+        json!({"old": ["main"], "new": ["main", "extra"]})
+    );
+    assert_eq!(minion.read("log").matches("update").count(), 1);
+    let states = minion
+        .apply(&managed(r#"dist: "s\ndeb http://other.invalid s""#), false)
+        .await;
+    assert_eq!(states["a"]["result"], false);
+
+    let absent = format!("a: {{pkgrepo.absent: [{source}]}}");
+    minion.converge(&absent).await;
+    assert!(minion.read("a.list").ends_with("apt.invalid s extra\n"));
+    minion.converge(&absent.replace("main", "extra")).await;
+    assert!(!minion.path("a.list").exists());
+}
+
+#[tokio::test]
+async fn a_dnf_repository_takes_any_option() {
+    let minion = Minion::with_programs(&[("dnf", "")]);
+    let managed =
+        |more| format!("app: {{pkgrepo.managed: [basedir: HERE, humanname: App, {more}]}}");
+    minion
+        .converge(&managed("baseurl: 'http://a.invalid', gpgcheck: true"))
+        .await;
+    let states = minion
+        .converge(&managed("mirrorlist: 'http://b.invalid', password: secret"))
+        .await;
+    assert!(!states.to_string().contains("secret"));
+    assert_eq!(
+        minion.read("app.repo"),
+        "[app]\nname=App\ngpgcheck=1\nenabled=1\nmirrorlist=http://b.invalid\npassword=secret\n"
+    );
+    minion
+        .converge("app: {pkgrepo.absent: [basedir: HERE]}")
+        .await;
+    assert!(!minion.path("app.repo").exists());
+}
