@@ -30,7 +30,7 @@ impl Tree for Files<'_> {
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    brine_states::needs("a.sls", text, "jinja|yaml");
+    brine_states::needs("a.sls", text, "jinja|yaml", false);
     let tree = Files(text.rsplit('\x0c').collect());
     let top = top::Options { file: NAMES[0], environment: None, keeps_apart: false };
     let options = pillar::Options { top, strategy: Default::default(), joins_lists: true, includes_win: false };

@@ -82,11 +82,12 @@ pub(crate) const STATES: Catalog = Catalog(&[
     virtualenv::MODULE,
 ]);
 
-/// One line for each state: its name, and the arguments that only Salt's takes.
-const LACKING: &str = include_str!("states/lacking.txt");
+/// One line for each state: its name, and the arguments that it has in Salt 3008 on Linux.
+const SALT_ARGUMENTS: &str = include_str!("states/salt_arguments.txt");
 
-/// Whether an argument that Brine's state does not take means something to Salt's.
+/// Whether an argument means something to Salt's state of that name.
 pub(crate) fn salt_takes(state: &str, argument: &str) -> bool {
-    let mut rows = crate::text::rows(LACKING);
-    rows.any(|row| row.first() == Some(&state) && row[1..].contains(&argument))
+    let mut rows = SALT_ARGUMENTS.lines();
+    let arguments = rows.find_map(|row| row.strip_prefix(state)?.strip_prefix(' '));
+    arguments.is_some_and(|arguments| arguments.split(' ').any(|known| known == argument))
 }

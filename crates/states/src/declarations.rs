@@ -157,7 +157,11 @@ impl Declarations {
             }
             let fault = |cause| format!("`{argument}` in {} {cause}", describe(state));
             for reference in Reference::all(&value).map_err(fault)? {
-                let found = index.find(&reference);
+                let mut found = index.find(&reference);
+                // Unlike with `require`, a file does not stand for those that it includes.
+                found.retain(|other| {
+                    reference.scope != "sls" || before[*other].sls == reference.target
+                });
                 // Salt passes over a bare ID or a file that is not there, and over any `use`.
                 let may_lack =
                     matches!(&*reference.scope, "id" | "sls") || argument.starts_with("use");

@@ -17,8 +17,13 @@ pub enum Need {
     },
 }
 
-/// Each with its line.
-pub fn needs(path: &str, text: &str, default_renderer: &str) -> Vec<(usize, Need)> {
+/// Each with its line. Pillar has no states, but much of it looks as if it had.
+pub fn needs(
+    path: &str,
+    text: &str,
+    default_renderer: &str,
+    is_pillar: bool,
+) -> Vec<(usize, Need)> {
     let is_sls = path.ends_with(".sls");
     if is_sls && let Err(renderer) = Pipeline::of(text, default_renderer) {
         return vec![(1, Need::Renderer(renderer))];
@@ -28,7 +33,7 @@ pub fn needs(path: &str, text: &str, default_renderer: &str) -> Vec<(usize, Need
         Use::Filter(name) => (line, Need::Filter(name)),
     };
     let mut found: Vec<_> = uses(text).into_iter().map(need).collect();
-    if is_sls {
+    if is_sls && !is_pillar {
         found.extend(states(text));
     }
     found

@@ -17,7 +17,7 @@ use crate::function::{functions, wait};
 use crate::job::Job;
 use crate::process::{Ended, Keep};
 use crate::reply::{Answer, Reply};
-use crate::scope::Engine;
+use crate::scope::{Engine, Variables};
 use crate::source::{Source, Verification};
 
 parameters!(
@@ -46,7 +46,7 @@ functions!(
         settings: Settings,
         script: Script,
     ) -> Answer<Reply> {
-        let (ended, retcode) = script.run(&job, source, args.as_ref(), settings)?;
+        let (ended, retcode) = script.run(&job, source, args.as_ref(), settings, Vec::new())?;
         Ok(Reply::new(ended.into_value(), retcode))
     }
 
@@ -58,7 +58,7 @@ functions!(
         settings: Settings,
         script: Script,
     ) -> Answer<Reply> {
-        let (ended, retcode) = script.run(&job, source, args.as_ref(), settings)?;
+        let (ended, retcode) = script.run(&job, source, args.as_ref(), settings, Vec::new())?;
         Ok(Reply::new(ended.retcode, retcode))
     }
 
@@ -97,11 +97,13 @@ impl Script {
         source: Source,
         args: Option<&Data>,
         settings: Settings,
+        more: Variables,
     ) -> Answer<(Ended, i32)> {
         let (scoped, source) = (job.scoped()?, source.within(self.saltenv));
         self.check.skip_verify |= self.check.source_hash.is_none();
         let fetched = source.fetch(&scoped, &self.check)?;
         let variables = [
+            more,
             entries(self.defaults.as_ref()),
             entries(self.context.as_ref()),
         ]
@@ -178,5 +180,10 @@ fn write_program(path: &Path, code: &[u8], owner: Option<u32>) -> std::io::Resul
         .mode(0o500)
         .open(path)?;
     file.write_all(code)?;
+    // A child that another job is starting may have a copy of the descriptor, and a file that is open
+    // for writing cannot be run. The second lock waits until every such copy is closed.
+    file.lock()?;
+    drop(file);
+    fs::File::open(path)?.lock_shared()?;
     chown(path, owner, None)
 }

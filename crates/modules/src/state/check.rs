@@ -35,6 +35,11 @@ functions!(
             let places = lacking.entry(kind).or_default().entry(name).or_default();
             places.extend((places.len() < MAX_PLACES).then_some(place));
         };
+        // A formula's examples of pillar are in its own tree.
+        let is_pillar = |path: &Path| {
+            let mut roots = config.pillar_roots.iter().flat_map(|(_, folders)| folders);
+            roots.any(|root| path.starts_with(root)) || path.iter().any(|part| part == "pillar")
+        };
         let mut count = 0;
         for files in [&config.file_roots, &config.pillar_roots].map(Files::new) {
             for environment in saltenv
@@ -51,7 +56,9 @@ functions!(
                     if PYTHON_FOLDERS.contains(&folder) && name.ends_with(".py") {
                         note("python", folder.to_owned(), shown.to_string());
                     } else if let Some(text) = template(&entry.path) {
-                        for (line, need) in needs(&name, &text, &config.renderer) {
+                        for (line, need) in
+                            needs(&name, &text, &config.renderer, is_pillar(&entry.path))
+                        {
                             if let Some((kind, name)) = unmet(&job, need) {
                                 note(kind, name, format!("{shown}:{line}"));
                             }

@@ -12,21 +12,33 @@ use crate::reply::Answer;
 
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 
+/// Holds the lock until it is dropped.
+pub(super) struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing the file would not do: a child that another job is starting has a copy for a moment.
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
+}
+
 /// The system drops the lock with the file, also if the process is killed.
-fn open(job: &Job) -> Answer<File> {
+fn open(job: &Job) -> Answer<Lock> {
     let folder = &job.context.config.daemon.cachedir;
     files::private_folder(folder)?;
     let path = folder.join("state.lock");
-    Ok(File::options()
-        .read(true)
-        .append(true)
-        .create(true)
-        .open(&path)
-        .about("open", &path)?)
+    Ok(Lock(
+        File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&path)
+            .about("open", &path)?,
+    ))
 }
 
 /// Describes the run that has the lock, or else takes it.
-fn try_take(file: &File) -> Answer<Option<String>> {
+fn try_take(Lock(file): &Lock) -> Answer<Option<String>> {
     match file.try_lock() {
         Ok(()) => Ok(None),
         Err(TryLockError::WouldBlock) => Ok(Some(format!(
@@ -44,12 +56,12 @@ pub(super) fn holder(job: &Job) -> Answer<Option<String>> {
 }
 
 /// A run that a state starts is part of that state's run, and takes no lock of its own.
-pub(super) fn take(job: &Job, waits: bool) -> Result<Option<File>, Stopped> {
+pub(super) fn take(job: &Job, waits: bool) -> Result<Option<Lock>, Stopped> {
     if job.task.is_some() {
         return Ok(None);
     }
-    let mut file = open(job)?;
-    while let Some(holder) = try_take(&file)? {
+    let mut lock = open(job)?;
+    while let Some(holder) = try_take(&lock)? {
         if !waits {
             return Err(vec![format!("{holder}. Pass queue=True to wait for it.")].into());
         }
@@ -64,9 +76,10 @@ pub(super) fn take(job: &Job, waits: bool) -> Result<Option<File>, Stopped> {
         std::process::id(),
         jiff::Timestamp::now()
     );
-    let noted = file
+    let noted = lock
+        .0
         .set_len(0)
-        .and_then(|()| file.write_all(note.as_bytes()));
+        .and_then(|()| lock.0.write_all(note.as_bytes()));
     noted.map_err(|error| Stopped::Failure(error.into()))?;
-    Ok(Some(file))
+    Ok(Some(lock))
 }

@@ -162,9 +162,11 @@ fn built_in(
         return Err(lacking(format!("the argument '{argument}' of {name}")));
     }
     let mut outcome = Outcome::try_from(work.run_here()?.into_reply().value)?;
+    // A template gets them as variables.
+    let is_templated = step.task.state.argument("template").is_some();
     let ignored = unused
         .iter()
-        .filter(|argument| !COMMON.contains(argument) && **argument != "name");
+        .filter(|argument| !COMMON.contains(argument) && **argument != "name" && !is_templated);
     outcome.warnings.extend(
         ignored.map(|argument| format!("{name} has no argument '{argument}', so it is ignored")),
     );

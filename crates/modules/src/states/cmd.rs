@@ -100,7 +100,7 @@ functions!(
         };
         let source = Source::first(&step.scoped, &source)?.clone();
         let args = args.unwrap_or_else(|| rest.into());
-        let (ended, _) = script.run(&step, source, Some(&args), settings)?;
+        let (ended, _) = script.run(&step, source, Some(&args), settings, step.surplus())?;
         Ok(stateful.interpret(&step, ended, format!("Command '{name}' run")))
     }
 

@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use brine_protocol::Value;
+use brine_render::Data;
 use brine_states::{Plan, State, Task};
 use indexmap::{IndexMap, IndexSet};
 use parking_lot::Mutex;
@@ -14,7 +15,7 @@ use super::Outcome;
 use crate::arguments::{ArgumentError, Arguments, Bind, Described, Mode, Parameter, Slot};
 use crate::job::Job;
 use crate::reply::Answer;
-use crate::scope::Scoped;
+use crate::scope::{Scoped, Variables};
 
 /// Texts, by the name of their accumulator.
 type Accumulated = IndexMap<String, IndexSet<String>>;
@@ -128,6 +129,25 @@ impl Step {
             .get(file)
             .cloned()
             .unwrap_or_default()
+    }
+
+    /// Copies of the arguments that mean nothing to the state. Trees pass variables to templates so.
+    pub(crate) fn surplus(&self) -> Variables {
+        let State {
+            module,
+            function,
+            arguments,
+            ..
+        } = &*self.task.state;
+        let state = format!("{module}.{function}");
+        let is_surplus = |(name, _): &(&String, &Data)| {
+            !State::is_for_planning(name) && !super::salt_takes(&state, name)
+        };
+        arguments
+            .iter()
+            .filter(is_surplus)
+            .map(|(name, value)| (name.into(), brine_render::copy(value)))
+            .collect()
     }
 
     /// Every state of the run that is of this one's module.

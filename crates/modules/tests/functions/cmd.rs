@@ -105,7 +105,7 @@ async fn nothing_runs_if_an_argument_cannot_be_honoured() {
     let mark = folder.path().join("ran");
     for (kwargs, start) in [
         (
-            json!({"template": "jinja"}),
+            json!({"password": "x"}),
             "ERROR executing 'cmd.run': The following keyword",
         ),
         (

@@ -187,5 +187,5 @@ fn needs_are_found_in_every_branch_but_not_in_a_files_content() {
         (11, Need::State("pkg.latest".into())),
         (13, Need::State("cmd.run".into())),
     ];
-    assert_eq!(needs("a.sls", text, "jinja|yaml"), expected);
+    assert_eq!(needs("a.sls", text, "jinja|yaml", false), expected);
 }

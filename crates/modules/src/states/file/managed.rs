@@ -63,7 +63,7 @@ functions!(
     /// - `contents`: text, or a list of lines. `contents_pillar` and `contents_grains` name keys
     ///   that hold it. A line break is added at its end, unless `contents_newline` is off.
     /// - `template`: `jinja` renders the content, with the entries of `defaults` and `context` as
-    ///   variables.
+    ///   variables. A source also sees each argument that the state does not have.
     /// - `mode`: `keep` takes that of the source.
     /// - `replace`: if off, a file that exists keeps its content. With `create` off, none is made.
     /// - `check_cmd`: a command that is given the path of a copy of the new content, in `tmp_dir`
@@ -291,7 +291,12 @@ impl Templating {
             "name": name, "source": source.map(|source| &source.url),
             "user": ownership.user, "group": ownership.group, "mode": mode.map(|mode| mode.to_string()),
         });
-        let mut variables = entries(Some(&brine_render::from_json(&own)));
+        let mut variables = if source.is_some() {
+            step.surplus()
+        } else {
+            Vec::new()
+        };
+        variables.extend(entries(Some(&brine_render::from_json(&own))));
         let accumulated = step.accumulated(&name);
         if !accumulated.is_empty() {
             let lists = accumulated

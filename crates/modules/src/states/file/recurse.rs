@@ -47,6 +47,7 @@ functions!(
         #[keyword] backup: Option<String>,
         #[keyword] show_changes: Option<bool>,
         #[keyword] _makedirs: bool,
+        #[keyword] _sym_mode: Option<Mode>,
         #[keyword] _keep_source: bool,
     ) -> Answer<Outcome> {
         let (root, tree) = (name.followed()?, &step.scoped.scope.files);

@@ -16,7 +16,7 @@ async fn files_folders_and_links_converge_and_a_dry_run_touches_nothing() {
     let minion = Minion::with_pillar("ports: {80: http}");
     minion.write(
         "salt/t.j2",
-        "{{ name.split('/')[-1] }} {{ ports[80] }} {{ accumulator.extra }}\n",
+        "{{ name.split('/')[-1] }} {{ ports[80] }} {{ accumulator.extra }}{{ loose }}\n",
     );
     minion.write("salt/tree/sub/a", b"\xe9\0");
     minion.write("salt/tree/skip.bak", "");
@@ -24,7 +24,7 @@ async fn files_folders_and_links_converge_and_a_dry_run_touches_nothing() {
     let sls = "
 extra: {file.accumulated: [filename: HERE/out/deep/conf, text: [x]]}
 HERE/out/deep/conf:
-  file.managed: [source: [salt://none, salt://t.j2], template: jinja, makedirs: true, mode: 0640, context: {ports: {{ pillar.ports }} }]
+  file.managed: [source: [salt://none, salt://t.j2], template: jinja, loose: 1, makedirs: true, mode: 0640, context: {ports: {{ pillar.ports }} }]
 HERE/out/copy: {file.recurse: [source: salt://tree, clean: true, exclude_pat: '*.bak', file_mode: 600]}
 HERE/out/link: {file.symlink: [target: deep/conf]}
 HERE/out/data: {file.serialize: [dataset: {b: 1, a: 'no'}]}
@@ -36,7 +36,7 @@ HERE/out/folder: {file.directory: [mode: 700]}
     minion.converge(sls).await;
     assert_eq!(
         [minion.read("out/link"), minion.read("out/data")],
-        ["conf http ['x']\n", "a: 'no'\nb: 1\n"]
+        ["conf http ['x']1\n", "a: 'no'\nb: 1\n"]
     );
     assert_eq!(
         ["deep", "deep/conf", "copy/sub/a", "folder"]
