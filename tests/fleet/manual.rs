@@ -1,4 +1,4 @@
-//! The commands in the README and the tutorial work when they are pasted without a pause.
+//! The commands in the README and the manual work when they are pasted without a pause.
 //!
 //! A page's `sh` blocks are run in order by one bash. A `text` block holds lines that the `sh` block
 //! before it must print, in that order.
@@ -96,6 +96,13 @@ fn paste(page: &str, subnet: &str) -> Result<Vec<String>> {
 fn the_readmes_commands_run_a_job() -> Result {
     let printed = paste(include_str!("../../README.md"), "127.0.0.")?.concat();
     assert!(printed.contains("web1:\n    Linux\n"), "{printed}");
+    Ok(())
+}
+
+#[test]
+fn the_first_state_of_the_manual_writes_its_file() -> Result {
+    let printed = paste(include_str!("../../docs/states.md"), "127.0.0.")?;
+    assert_eq!(printed, ["web1 belongs to ops\n"]);
     Ok(())
 }
 
