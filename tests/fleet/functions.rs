@@ -42,7 +42,7 @@ fn a_state_run_is_alone_on_its_host_and_ends_where_it_is_killed() -> Result {
     let mut lab = Lab::start(1, &["web1"])?;
     let (tree, made) = (lab.file("tree"), lab.file("made"));
     fs::create_dir(&tree)?;
-    let held = json!({"held": {"cmd.run": [{"name": lab.held_command("held")}]}});
+    let held = json!({"early": "test.succeed_with_changes", "held": {"cmd.run": [{"name": lab.held_command("held")}]}});
     fs::write(tree.join("held.sls"), held.to_string())?;
     let file = "  file.managed:\n    - contents: {{ pillar.word }}";
     let last = format!("include: [held]\n{}:\n{file}", made.display());
@@ -67,6 +67,11 @@ fn a_state_run_is_alone_on_its_host_and_ends_where_it_is_killed() -> Result {
         lab.minions[0].query("brine-call", &["state.running"]) == json!({"local": []})
     })?;
     assert!(!made.exists());
+    wait_until("the run's return", || {
+        lab.look_up(0, &jid)
+            .to_string()
+            .contains("Changed until then: early")
+    })?;
 
     fs::write(lab.file("held.gate"), "")?;
     let applied = lab.job(0, &[&[PATIENT], &apply[..]].concat())?;

@@ -145,7 +145,7 @@ fn compile(grant: &Grant, nodegroups: &Nodegroups) -> Result<Rights, String> {
             let target = target.as_deref().map(matcher).transpose();
             rights.rules.push(Arc::new(Rule {
                 target: target.map_err(|error| error.to_string())?,
-                function: Whole::new(function)?,
+                function: Whole::of_function(function)?,
                 limits: arguments.as_ref().map(Limits::new).transpose()?,
             }));
         }

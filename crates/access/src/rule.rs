@@ -19,6 +19,11 @@ impl Whole {
         })
     }
 
+    /// `sys.*` is how everyone grants the manual. As an expression it would match `system.reboot` too.
+    pub(crate) fn of_function(text: &str) -> Result<Self, String> {
+        Self::new(if text == "sys.*" { r"sys\..*" } else { text })
+    }
+
     pub(crate) fn matches(&self, text: &str) -> bool {
         self.0.is_match(text)
     }

@@ -76,6 +76,14 @@ fn a_function_must_match_whole_and_each_of_several_counts() {
 }
 
 #[test]
+fn a_grant_of_the_manual_covers_no_module_that_starts_alike() {
+    let rights = rights("['sys.*']");
+    let granted =
+        ["sys.doc", "system.reboot", "sysctl.assign"].map(|name| rights.may_call(&call(name)));
+    assert_eq!(granted, [true, false, false]);
+}
+
+#[test]
 fn limited_arguments_allow_no_others() {
     let rights = rights(
         "[{'*': [{cmd.run: {args: ['uptime|df -[hi]'], kwargs: {timeout: '\\d+', cwd: }}}]}]",

@@ -19,13 +19,17 @@ use crate::reply::{Answer, Failure, Lacking, Reply, Returned, invalid, lacking};
 use crate::{catalog, custom, salt_call};
 
 /// The functions that use a shell for an operator, but not for a template or a state.
-const SHELL_IF_TYPED: [&str; 6] = [
+const SHELL_IF_TYPED: [&str; 10] = [
+    "cmd.exec_code",
+    "cmd.exec_code_all",
     "cmd.retcode",
     "cmd.run",
     "cmd.run_all",
     "cmd.run_bg",
     "cmd.run_stderr",
     "cmd.run_stdout",
+    "cmd.script",
+    "cmd.script_retcode",
 ];
 
 enum Route {

@@ -124,6 +124,16 @@ pub(crate) fn get(url: &str, verifies: bool) -> Result<Response<Body>, ureq::Err
     agent(verifies).get(url).call()
 }
 
+/// Whether the server refuses the URL, or cannot be reached. Any other fault is left to the download.
+pub(crate) fn is_missing(url: &str) -> bool {
+    use ureq::Error::{ConnectionFailed, HostNotFound, Io, StatusCode, Timeout};
+    match get(url, true) {
+        Err(Io(error)) => error.kind() != std::io::ErrorKind::InvalidData,
+        Err(StatusCode(_) | HostNotFound | ConnectionFailed | Timeout(_)) => true,
+        _ => false,
+    }
+}
+
 #[allow(
     deprecated,
     reason = "ring lacks post-quantum key exchange; docs/security.md says so"

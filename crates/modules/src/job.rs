@@ -29,6 +29,8 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 /// The most that a listing shows of one job's arguments.
 const MAX_LISTED_BYTES: usize = 4096;
 
+const MAX_PROGRESS_BYTES: usize = 16 << 10;
+
 /// What a function knows of the job that called it.
 #[derive(Clone)]
 pub(crate) struct Job {
@@ -40,6 +42,8 @@ pub(crate) struct Job {
     pub(crate) scope: Option<Arc<Scope>>,
     /// The state that it is applying.
     pub(crate) task: Option<Arc<crate::states::Turn>>,
+    /// Whether it is part of a state run, and so under that run's lock.
+    pub(crate) is_in_run: bool,
     /// How many templates and state runs it is inside of.
     pub(crate) depth: usize,
     /// The user and the umask of its commands, unless they name their own.
@@ -48,6 +52,8 @@ pub(crate) struct Job {
     control: watch::Sender<Control>,
     /// What its command had printed when the job was ended.
     last_output: Arc<Mutex<String>>,
+    /// What else it has to say if it is ended.
+    progress: Arc<Mutex<String>>,
 }
 
 #[derive(Clone, Default)]
@@ -67,11 +73,13 @@ impl Job {
             room: context.config.max_return_bytes.saturating_sub(text::MARGIN),
             scope: None,
             task: None,
+            is_in_run: false,
             depth: 0,
             runas: None,
             umask: None,
             control: watch::Sender::default(),
             last_output: Arc::default(),
+            progress: Arc::default(),
         };
         let call = &call.for_listing();
         let values = call.args.iter().chain(call.kwargs.values());
@@ -142,6 +150,14 @@ impl Job {
         }
     }
 
+    /// Keeps a line for the job's return, in case the job is ended.
+    pub(crate) fn note_progress(&self, line: &str) {
+        let mut progress = self.progress.lock();
+        if progress.len() + line.len() < MAX_PROGRESS_BYTES {
+            progress.extend(["\n", line]);
+        }
+    }
+
     /// Does the work, unless the job is ended first.
     pub(crate) async fn supervise(&self, work: impl Future<Output = Reply>) -> Reply {
         let (mut work, mut ending) = (pin!(work), pin!(self.ending()));
@@ -159,7 +175,7 @@ impl Job {
                 Err(_) => ending.await,
             },
         };
-        let output = std::mem::take(&mut *self.last_output.lock());
+        let output = std::mem::take(&mut *self.last_output.lock()) + &self.progress.lock();
         Reply::new(
             format!("ERROR: {}{output}", ended(signal)),
             -(signal as i32),

@@ -54,6 +54,12 @@ impl Verification {
             ..Self::default()
         }
     }
+
+    /// Takes the download as it comes, if it has no hash.
+    pub(crate) fn optional_for(mut self, source: &Source) -> Self {
+        self.skip_verify |= self.source_hash.is_none() && source.hash.is_none();
+        self
+    }
 }
 
 impl Parameter for Source {
@@ -81,10 +87,11 @@ impl Source {
         }
     }
 
-    /// The first that exists. One on the web is taken to exist.
+    /// The first that exists. If the last is on the web, it is taken to exist.
     pub(crate) fn first<'a>(job: &Scoped, sources: &'a [Self]) -> Answer<&'a Self> {
-        for source in sources {
-            if source.is_remote() || source.local(job)?.is_some() {
+        for (source, place) in sources.iter().zip(1..) {
+            let is_online = || place == sources.len() || !http::is_missing(&source.url);
+            if (source.is_remote() && is_online()) || source.local(job)?.is_some() {
                 return Ok(source);
             }
         }

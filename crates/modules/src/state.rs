@@ -224,6 +224,9 @@ impl Options {
             let run = || {
                 // Taken before anything is rendered, so that templates see the host as the last run left it.
                 let _alone = lock::take(job, self.queue.unwrap_or(job.config().queues))?;
+                let mut inside = Job::clone(job);
+                inside.is_in_run = true;
+                let job = &job.with_job(inside);
                 let mut plan = plan(compile::gather(job, selection, self.exclude.as_ref())?)?;
                 if let Some(id) = only.filter(|id| !plan.narrow(id)) {
                     return Err(vec![format!("No matches for ID '{id}' found")].into());

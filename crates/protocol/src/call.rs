@@ -156,7 +156,9 @@ impl Call {
             Some(("cp", "recv_chunk")) => ("data", Some(4)),
             Some(("cp", "recv")) => ("files", Some(0)),
             Some(("cp", "recv_chunked")) => ("chunk", Some(1)),
-            Some(("cmd", "script" | "script_retcode")) => ("stdin", Some(3)),
+            Some(("cmd", "script" | "script_retcode" | "exec_code" | "exec_code_all")) => {
+                ("stdin", Some(3))
+            }
             Some(("cmd", "shell" | "retcode")) => ("stdin", Some(2)),
             Some(("cmd", function)) if function.starts_with("run") => ("stdin", Some(2)),
             _ => ("stdin", None),

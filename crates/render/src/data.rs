@@ -18,6 +18,9 @@ use crate::{Data, json, python};
 /// How many lists and mappings may stand inside each other.
 pub const MAX_NESTING: usize = 100;
 
+/// The most values in one, with each shared part counted wherever it stands.
+pub(crate) const MAX_VALUES: usize = 2_000_000;
+
 #[derive(Default)]
 pub struct Dict {
     entries: RwLock<IndexMap<Data, Data>>,
@@ -77,9 +80,45 @@ fn sink(value: &Data, level: usize) -> bool {
     } else if let Some(list) = List::of(value) {
         was_there(&list.level) || list.items.read().iter().all(below)
     } else {
-        let tuple = value.downcast_object_ref::<Tuple>();
-        tuple.is_none_or(|tuple| tuple.iter().all(below))
+        parts(value).iter().all(below)
     }
+}
+
+/// What a tuple or a namespace holds.
+fn parts(value: &Data) -> Vec<Data> {
+    match (value.downcast_object_ref::<Tuple>(), value.as_object()) {
+        (Some(tuple), _) => tuple.to_vec(),
+        // minijinja does not export the type.
+        (_, Some(object)) if object.type_name().ends_with("::Namespace") => {
+            let pairs = object.try_iter_pairs().into_iter().flatten();
+            pairs.map(|(_, part)| part).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Fails for a value that holds itself through a namespace, or that is huge once its shared parts
+/// are written out.
+pub(crate) fn check_size(value: &Data) -> Evaluated<()> {
+    fn walk(value: &Data, level: usize, count: &mut usize) -> Evaluated<()> {
+        *count += 1;
+        if *count > MAX_VALUES {
+            return Err(refuse(format_args!(
+                "a value has more than {MAX_VALUES} parts"
+            )));
+        } else if level > MAX_NESTING {
+            return Err(too_deep());
+        }
+        let inside = match (Dict::of(value), List::of(value)) {
+            (Some(dict), _) => dict.entries.read().values().cloned().collect(),
+            (_, Some(list)) => list.items(),
+            _ => parts(value),
+        };
+        inside
+            .iter()
+            .try_for_each(|part| walk(part, level + 1, count))
+    }
+    walk(value, 0, &mut 0)
 }
 
 /// Readies `value` to be put into the list or mapping that stands at `level`.

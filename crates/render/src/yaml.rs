@@ -6,5 +6,5 @@ mod word;
 
 pub use self::dump::{Flow, Layout};
 pub(crate) use self::dump::{double_quoted, scalar};
-pub use self::load::load;
+pub use self::load::{load, load_foreign};
 pub(crate) use self::word::read as read_word;

@@ -46,6 +46,11 @@ fn a_faulty_document_is_refused_with_its_line() {
         ("a: 1\n\0", "not text", 2),
         (&("[".repeat(101) + &"]".repeat(101)), "nest more than", 1),
         (&bomb, "more than 2000000 values", 19),
+        (
+            &bomb.replacen('x', &"x".repeat(1 << 16), 1),
+            "more than 2000000 values",
+            11,
+        ),
     ] {
         let error = yaml::load("a.sls", text).unwrap_err();
         assert!(error.cause.contains(cause), "{error}");

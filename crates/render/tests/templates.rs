@@ -292,6 +292,22 @@ fn brine_refuses_a_template_without_an_end() {
                 "{% for i in range(9999) %}{% set a = 'x' * (9999999 + i) %}{% endfor %}",
                 "steps",
             ),
+            (
+                "{% set n = namespace() %}{% set n.a = [n] %}{{ n }}",
+                "nest more than",
+            ),
+            (
+                "{% set n = namespace(a=[]) %}{% do n.a.append(n) %}",
+                "cannot hold itself",
+            ),
+            (
+                "{% set n = namespace(a=1) %}{% for i in range(60) %}{% set n.a = [n.a, n.a] %}{% endfor %}",
+                "parts",
+            ),
+            ("{{ '%10000000000s' % 1 }}", "too wide"),
+            ("{{ '{:.10000000000}'.format(1.5) }}", "too wide"),
+            ("{{ '{}'.format(nope) }}", "undefined"),
+            ("{{ none | join }}", "over None"),
         ] {
             let error = render(template).unwrap_err();
             assert!(error.cause.contains(cause), "{template}: {}", error.cause);

@@ -8,6 +8,8 @@ pub enum Need {
     /// A renderer or a filter that Brine lacks.
     Renderer(String),
     Filter(String),
+    /// Such as `template: mako`.
+    Value(String),
     /// These may be lacking or not.
     Function(String),
     State(String),
@@ -49,12 +51,34 @@ fn is_function(word: &str) -> bool {
         .is_some_and(|(module, name)| is_word(module) && is_word(name))
 }
 
+/// What an argument needs by its value.
+fn of_value(state: &str, name: &str, value: &str) -> Option<Need> {
+    let value = value.trim().trim_matches(['"', '\'']);
+    let known: &[&str] = match name {
+        _ if value.starts_with("__slot__:") => return Some(Need::Value("slots".into())),
+        "fun" if is_function(value) => return Some(Need::Function(value.into())),
+        _ if state.starts_with("module.") && is_function(name) => {
+            return Some(Need::Function(name.into()));
+        }
+        "name" if state.starts_with("module.") && is_function(value) => {
+            return Some(Need::Function(value.into()));
+        }
+        _ if !state.starts_with("file.") || !value.starts_with(char::is_alphabetic) => return None,
+        "template" => &["jinja", "none", "null", "false"],
+        "encoding" => &["utf-8", "utf8"],
+        "serializer" | "formatter" => &["yaml", "json"],
+        _ => return None,
+    };
+    (!known.contains(&&*value.to_lowercase())).then(|| Need::Value(format!("{name}: {value}")))
+}
+
 /// Goes by indentation: an ID at the margin, its modules one level in, and their arguments in the
 /// outermost list below them.
 fn states(text: &str) -> Vec<(usize, Need)> {
     let mut found = Vec::new();
     let (mut module_indent, mut item_indent) = (None, None);
     let (mut state, mut is_in_id, mut is_in_data) = (String::new(), false, false);
+    let mut is_in_condition = false;
     for (line, number) in text.lines().zip(1..) {
         let content = line.split(" #").next().unwrap_or(line).trim();
         let indent = line.len() - line.trim_start().len();
@@ -72,14 +96,27 @@ fn states(text: &str) -> Vec<(usize, Need)> {
         if indent == 0 {
             is_in_id = content.ends_with(':') && !matches!(key, "include" | "exclude" | "extend");
             (module_indent, state) = (None, String::new());
-            let short = content.rsplit_once(": ").map(|(_, short)| short.trim());
+            let short = match content.split_once(": {") {
+                Some((_, braced)) => braced.split(':').next(),
+                None => content.rsplit_once(": ").map(|(_, short)| short),
+            };
+            let short = short.map(str::trim);
             found.extend(
                 short
                     .filter(|short| is_function(short))
                     .map(|short| (number, Need::State(short.into()))),
             );
         } else if let Some(item) = key.strip_prefix("- ").map(str::trim) {
-            if state.is_empty() || *item_indent.get_or_insert(indent) != indent || !is_word(item) {
+            let is_own = !state.is_empty() && *item_indent.get_or_insert(indent) == indent;
+            if is_own || (item == "fun" && is_in_condition) {
+                found.extend(of_value(&state, item, value).map(|need| (number, need)));
+            }
+            is_in_condition = if is_own {
+                matches!(item, "onlyif" | "unless")
+            } else {
+                is_in_condition
+            };
+            if !is_own || !is_word(item) {
                 continue;
             } else if content.contains(':') && is_function(&state) {
                 found.push((

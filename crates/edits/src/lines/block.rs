@@ -34,16 +34,23 @@ impl Block<'_> {
             return refuse("the content holds a marker, so the block could not be found again");
         }
         let mut text = Text::new(old);
-        let first = text.iter().position(|line| holds(line, start));
-        if let Some(first) = first {
-            let Some(length) = text
-                .iter()
-                .skip(first + 1)
-                .position(|line| holds(line, end))
-            else {
-                return refuse("Unterminated marked block. End of file reached before marker_end.");
-            };
-            text.splice(first + 1..first + 1 + length, content.as_bytes());
+        let (mut insides, mut open) = (Vec::new(), None);
+        for (place, line) in text.iter().enumerate() {
+            match open {
+                None if holds(line, start) => open = Some(place + 1),
+                Some(first) if holds(line, end) => {
+                    insides.push(first..place);
+                    open = None;
+                }
+                _ => {}
+            }
+        }
+        if open.is_some() {
+            return refuse("Unterminated marked block. End of file reached before marker_end.");
+        } else if !insides.is_empty() {
+            for inside in insides.into_iter().rev() {
+                text.splice(inside, content.as_bytes());
+            }
             return Ok(text.into_bytes());
         }
         let place = match self.missing {

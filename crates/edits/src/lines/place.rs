@@ -30,10 +30,14 @@ pub struct Line<'a> {
 impl Line<'_> {
     pub fn apply(&self, old: &[u8]) -> Result<Vec<u8>, Error> {
         let mut text = Text::new(old);
-        let is_there = |place: Option<usize>| {
-            let line = place.and_then(|place| text.get(place));
-            line.is_some_and(|line| line.trim_ascii() == self.content.as_bytes().trim_ascii())
+        let wanted = Vec::from_iter(self.content.trim_ascii().split('\n'));
+        let is_there = |start: Option<usize>| {
+            let is_at = |(line, place): (&&str, usize)| {
+                text.get(place).map(<[u8]>::trim_ascii) == Some(line.as_bytes().trim_ascii())
+            };
+            start.is_some_and(|start| wanted.iter().zip(start..).all(is_at))
         };
+        let ends_before = |place: usize| is_there(place.checked_sub(wanted.len()));
         let only = |pattern: Option<&str>, name| match pattern
             .map(|one| find(&text, one))
             .transpose()?
@@ -58,11 +62,17 @@ impl Line<'_> {
                 return Ok(text.into_bytes());
             }
             Edit::Replace => match find(&text, self.pattern.unwrap_or(self.content))?.first() {
+                Some(place)
+                    if wanted.len() > 1
+                        && (1..=wanted.len()).any(|more| ends_before(place + more)) =>
+                {
+                    return Ok(old.to_vec());
+                }
                 Some(place) => (*place..place + 1, Some(*place)),
                 None => return Ok(old.to_vec()),
             },
             Edit::InsertAtStart if is_there(Some(0)) => return Ok(old.to_vec()),
-            Edit::InsertAtEnd if is_there(last) => return Ok(old.to_vec()),
+            Edit::InsertAtEnd if ends_before(text.len()) => return Ok(old.to_vec()),
             Edit::InsertAtStart => (0..0, None),
             Edit::InsertAtEnd => (text.len()..text.len(), last),
             Edit::Insert | Edit::Ensure => {
@@ -85,7 +95,7 @@ impl Line<'_> {
                             }
                         }
                     }
-                    (_, Some(before)) if is_there(before.checked_sub(1)) => return Ok(old.to_vec()),
+                    (_, Some(before)) if ends_before(before) => return Ok(old.to_vec()),
                     (_, Some(before)) => (before..before, Some(before)),
                     (Some(after), None) if is_there(Some(after + 1)) => return Ok(old.to_vec()),
                     (Some(after), None) => (after + 1..after + 1, Some(after)),

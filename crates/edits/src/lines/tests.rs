@@ -72,6 +72,30 @@ fn a_line_is_placed_by_its_neighbours_and_takes_their_margin() {
 }
 
 #[test]
+fn content_of_several_lines_is_placed_once() {
+    for (edit, after, before) in [
+        (Edit::Ensure, Some("^a"), None),
+        (Edit::Insert, None, Some("^b")),
+        (Edit::InsertAtEnd, None, None),
+        (Edit::Replace, None, None),
+    ] {
+        let line = Line {
+            content: "x\nold y",
+            ..line(edit, after, before)
+        };
+        let once = line.apply(b"a\nold\nb\n").unwrap();
+        assert!(once.windows(7).any(|some| some == b"x\nold y"));
+        assert_eq!(line.apply(&once).unwrap(), once);
+    }
+}
+
+#[test]
+fn every_block_with_the_markers_gets_the_content() {
+    let new = BLOCK.apply(b"# {\n1\n# }\nk\n# {\n# }\n").unwrap();
+    assert_eq!(new, b"# {\nin\n# }\nk\n# {\nin\n# }\n");
+}
+
+#[test]
 fn a_setting_that_is_active_is_not_uncommented_again() {
     let old = b"#port 1\nport 2\n";
     assert_eq!(comment(old, "port", "#", false).unwrap().unwrap(), old);
@@ -98,7 +122,8 @@ proptest! {
     fn a_second_edit_changes_nothing(old in "((a|b|  old|#a=1|a=2|# \\{|# \\}|new = 1|)(\n|\r\n)){0,8}(a|)") {
         let wanted = [("a".into(), "9".into(), String::new())];
         let chunks = ["b".to_owned(), "x\ny".to_owned()];
-        let edits: [&dyn Fn(&[u8]) -> Option<Vec<u8>>; 9] = [
+        type Change<'a> = &'a dyn Fn(&[u8]) -> Option<Vec<u8>>;
+        let edits: [Change<'_>; 9] = [
             &|text| Some(append(text, &chunks, true)),
             &|text| Some(prepend(text, &chunks, true)),
             &|text| Some(prepend(text, &chunks, false)),

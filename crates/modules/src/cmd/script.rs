@@ -92,7 +92,7 @@ functions!(
 impl Script {
     /// Also gives the job's retcode.
     pub(crate) fn run(
-        mut self,
+        self,
         job: &Job,
         source: Source,
         args: Option<&Data>,
@@ -100,8 +100,7 @@ impl Script {
         more: Variables,
     ) -> Answer<(Ended, i32)> {
         let (scoped, source) = (job.scoped()?, source.within(self.saltenv));
-        self.check.skip_verify |= self.check.source_hash.is_none();
-        let fetched = source.fetch(&scoped, &self.check)?;
+        let fetched = source.fetch(&scoped, &self.check.optional_for(&source))?;
         let variables = [
             more,
             entries(self.defaults.as_ref()),

@@ -180,8 +180,8 @@ fn fetch(job: &Scoped, source: &Source, source_hash: Option<String>) -> Answer<O
         return source.local(job);
     }
     let mut check = Verification::default();
-    (check.skip_verify, check.source_hash) = (source_hash.is_none(), source_hash);
-    source.fetch(job, &check).map(Some)
+    check.source_hash = source_hash;
+    source.fetch(job, &check.optional_for(source)).map(Some)
 }
 
 fn inside(dest: PathBuf, source: &Source) -> PathBuf {

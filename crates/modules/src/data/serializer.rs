@@ -23,7 +23,7 @@ impl Serializer {
     /// `file` is only for errors.
     pub(crate) fn load(self, file: &str, text: &str) -> Answer<Data> {
         Ok(match self {
-            Self::Yaml => yaml::load(file, text)?,
+            Self::Yaml => yaml::load_foreign(file, text)?,
             Self::Json => json::load(file, text)?,
         })
     }

@@ -114,9 +114,16 @@ impl Scoped {
         self.deeper(|inner| {
             let variables = inner.variables(environment, [path_variables(file), more].concat())?;
             let host: Arc<dyn Host> = Arc::new(inner.clone());
-            Ok(inner
-                .jinja(environment, false)?
-                .render(&host, file, text, &variables)?)
+            let jinja = inner.jinja(environment, false)?;
+            let may_ask_salt = inner.context.config.salt_fallback.is_some();
+            jinja
+                .render(&host, file, text, &variables)
+                .map_err(
+                    |error| match may_ask_salt && error.cause.starts_with("unknown filter") {
+                        true => lacking(error.cause),
+                        false => error.into(),
+                    },
+                )
         })
     }
 

@@ -178,8 +178,11 @@ impl Trust {
             _ => full_type(enc) == Some(&entry.enc),
         };
         self.enc.as_deref().is_none_or(has_type)
-            && self.key.as_ref().is_none_or(|key| key.trim() == entry.key)
-            && self.fingerprint.as_deref().is_none_or(has_fingerprint)
+            && match &self.key {
+                // A fingerprint vouches for what a host answers, and a given key needs none.
+                Some(key) => key.trim() == entry.key,
+                None => self.fingerprint.as_deref().is_none_or(has_fingerprint),
+            }
     }
 
     /// The host's entries, and whether one of them is as wanted.

@@ -23,7 +23,7 @@ const MAX_TEMPLATE_BYTES: u64 = 4 << 20;
 
 functions!(
     /// Reads every file of `file_roots` and `pillar_roots`, and returns what they use that Brine
-    /// lacks: `states`, `arguments`, `functions`, `filters`, `renderers` and the tree's own `python`,
+    /// lacks: `states`, `arguments`, `values`, `functions`, `filters`, `renderers` and the tree's own `python`,
     /// each with up to ten places. The retcode is 1 if anything is lacking.
     ///
     /// Nothing is rendered or run. So every branch of a template counts, for any minion, but a name
@@ -97,6 +97,7 @@ fn unmet(job: &Job, need: Need) -> Option<(&'static str, String)> {
     };
     match need {
         Need::Renderer(name) => Some(("renderers", name)),
+        Need::Value(name) => Some(("values", name)),
         Need::Filter(name) => Some(("filters", name)),
         Need::Function(name) => {
             lacks(BUILT_IN, &config.functions_dir, &name).then_some(("functions", name))

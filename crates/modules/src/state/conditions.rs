@@ -95,6 +95,14 @@ fn command_succeeds(step: &Step, command: &Data) -> Answer<bool> {
                 .map(|value| (name.to_owned(), value.clone())),
         );
     }
+    if let ("cmd", None, Some(user)) = (
+        &*state.module,
+        state.argument("runas"),
+        state.argument("user"),
+    ) {
+        named.push(("runas".to_owned(), user.clone()));
+    }
+    let has_user = named.iter().any(|(name, _)| name == "runas");
     let cwd = named.iter().find(|(name, _)| name == "cwd");
     // An earlier state may be going to make the folder. Until then the command cannot succeed.
     if cwd.is_some_and(|(_, cwd)| !Path::new(&python::str(cwd)).is_dir()) {
@@ -107,7 +115,7 @@ fn command_succeeds(step: &Step, command: &Data) -> Answer<bool> {
         named,
     };
     match dispatch::call_here(&job, "cmd.retcode", arguments) {
-        Err(_) if step.task.is_test && state.argument("runas").is_some() => Ok(false),
+        Err(_) if step.task.is_test && has_user => Ok(false),
         called => Ok(called?.retcode == 0),
     }
 }

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use brine_protocol::{Map, Value};
-use brine_states::{Finished, Next, Outcome, Plan, Run};
+use brine_states::{Finished, Next, Outcome, Plan, Run, State};
 use jiff::ZonedDateTime;
 
 use super::turn;
@@ -36,7 +36,7 @@ pub(super) fn run(job: &Scoped, plan: Plan, fails_hard: bool) -> Answer<Reply> {
                         timed(&step)
                     } else {
                         let finished = finished.clone();
-                        Scoped::spawn(threads, move || finished.send(timed(&step)))?;
+                        Scoped::spawn(threads, move || _ = finished.send(timed(&step)))?;
                         continue;
                     }
                 }
@@ -58,6 +58,15 @@ fn timed(step: &Step) -> (usize, Outcome, Timing) {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| turn::take(step)));
     let outcome =
         outcome.unwrap_or_else(|_| Outcome::failed("Brine failed inside; its log says where"));
+    if outcome.has_changes() && !step.task.is_test {
+        let State {
+            id,
+            module,
+            function,
+            ..
+        } = &*step.task.state;
+        step.note_progress(&format!("Changed until then: {id} ({module}.{function})"));
+    }
     (
         step.task.number,
         outcome,

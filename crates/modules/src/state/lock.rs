@@ -55,14 +55,16 @@ pub(super) fn holder(job: &Job) -> Answer<Option<String>> {
     try_take(&open(job)?)
 }
 
-/// A run that a state starts is part of that state's run, and takes no lock of its own.
+/// A run that a state or its template starts is part of the outer run, and takes no lock of its own.
 pub(super) fn take(job: &Job, waits: bool) -> Result<Option<Lock>, Stopped> {
-    if job.task.is_some() {
+    if job.is_in_run {
         return Ok(None);
     }
     let mut lock = open(job)?;
+    // `holder` has the lock for a moment too.
+    let mut is_first = true;
     while let Some(holder) = try_take(&lock)? {
-        if !waits {
+        if !std::mem::take(&mut is_first) && !waits {
             return Err(vec![format!("{holder}. Pass queue=True to wait for it.")].into());
         }
         job.pause(RETRY_EVERY)?;

@@ -6,6 +6,7 @@ use brine_os::log::Chain;
 use brine_protocol::{Call, Map, Value};
 use brine_render::{Data, Dict, to_json};
 use brine_states::{Outcome, State};
+use serde_json::json;
 
 use super::conditions;
 use crate::arguments::Arguments;
@@ -121,7 +122,7 @@ fn apply(step: &Step) -> Answer<Outcome> {
     }
     let outcome = match STATES.find(&name) {
         _ if named.iter().any(|(_, value)| is_slot(value)) => Err(lacking("slots")),
-        Some(function) => built_in(step, &name, function, named.clone()),
+        Some(function) => step.alone(|| built_in(step, &name, function, named.clone())),
         None => Err(lacking(format!("the state {name}"))),
     };
     match outcome {
@@ -198,8 +199,18 @@ fn executable(
     ];
     let more = Map::from_iter(more.map(|(name, flag)| (name.to_owned(), flag.into())));
     match wait(custom::run(step, program, &to_call(name, named), more))? {
-        reply if reply.value.is_object() => Outcome::try_from(reply.value)
-            .map_err(|cause| format!("{name} printed a mapping, but {cause}").into()),
+        reply if reply.value.is_object() => {
+            let outcome = Outcome::try_from(reply.value);
+            let mut outcome =
+                outcome.map_err(|cause| format!("{name} printed a mapping, but {cause}"))?;
+            if reply.retcode != 0 && !outcome.has_failed() {
+                outcome.result = Some(false);
+                outcome
+                    .warnings
+                    .push(format!("{name} ended with {}", reply.retcode));
+            }
+            Ok(outcome)
+        }
         reply => Err(format!(
             "{name} must print a JSON object with `result`. It ended with {} and printed: {}",
             reply.retcode,
@@ -213,9 +224,15 @@ fn executable(
 fn through_salt(step: &Step, named: &[(String, Data)]) -> Answer<Outcome> {
     let state = &step.task.state;
     let single = |function: &str, more: Option<(&str, &str)>| -> Answer<Outcome> {
-        let mut call = to_call("state.single", named);
-        call.args
-            .push(format!("{}.{function}", state.module).into());
+        // `state.single` would hand `pillar` on to the state as an argument.
+        let mut arguments = to_call(function, named).kwargs;
+        arguments.extend(more.map(|(name, value)| (name.to_owned(), value.into())));
+        let pairs = arguments.into_iter().map(|pair| Value::from_iter([pair]));
+        let items: Vec<_> = pairs.chain([function.into()]).collect();
+        let declaration =
+            json!({&state.module: items, "__env__": state.environment, "__sls__": state.sls});
+        let mut call = Call::from_list("state.high", &[]);
+        call.args.push(json!({&state.id: declaration}));
         let overlay = step
             .scoped
             .scope
@@ -227,10 +244,7 @@ fn through_salt(step: &Step, named: &[(String, Data)]) -> Answer<Outcome> {
             ("saltenv", state.environment.as_str().into()),
             ("queue", true.into()),
         ];
-        let extra = run
-            .into_iter()
-            .chain(overlay)
-            .chain(more.map(|(name, value)| (name, value.into())));
+        let extra = run.into_iter().chain(overlay);
         call.kwargs
             .extend(extra.map(|(name, value): (&str, Value)| (name.to_owned(), value)));
         match step.scoped.ask_salt(&call)?.value {

@@ -79,10 +79,12 @@ functions!(
             name,
             source,
             args,
-            settings,
+            mut settings,
             script,
             stateful,
+            user,
         } = call;
+        settings.runas = settings.runas.or(user);
         let line = match (step.is_test(), &stateful) {
             (false, _) => &name,
             (true, Stateful::WithTest(command)) => command,
@@ -122,6 +124,8 @@ crate::arguments::parameters!(
         script: Script,
         #[keyword]
         stateful: Stateful,
+        #[keyword]
+        user: Option<String>,
     }
 );
 

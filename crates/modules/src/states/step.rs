@@ -26,6 +26,8 @@ pub(crate) struct Memory {
     /// What is known of the host, by its type.
     known: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
     done: Mutex<HashSet<&'static str>>,
+    /// By what they guard.
+    locks: Mutex<HashMap<String, Arc<Mutex<()>>>>,
     /// The texts of `file.accumulated`, by file.
     accumulated: Mutex<HashMap<String, Accumulated>>,
 }
@@ -36,6 +38,7 @@ impl Memory {
             states: plan.states().cloned().collect(),
             known: Mutex::default(),
             done: Mutex::default(),
+            locks: Mutex::default(),
             accumulated: Mutex::default(),
         }
     }
@@ -72,6 +75,26 @@ impl Step {
             task,
             memory,
         }
+    }
+
+    /// Does the state's work while no parallel state edits the same file, which would lose one edit.
+    pub(crate) fn alone<T>(&self, work: impl FnOnce() -> T) -> T {
+        let state = &self.task.state;
+        let guarded = match &*state.module {
+            "cmd" | "module" | "test" => return work(),
+            "archive" | "file" | "git" | "ini" | "pip" | "service" | "virtualenv" => &state.name,
+            // All states of such a module share a file, such as `/etc/hosts`.
+            _ => &state.module,
+        };
+        let lock = self
+            .memory
+            .locks
+            .lock()
+            .entry(guarded.clone())
+            .or_default()
+            .clone();
+        let _held = lock.lock();
+        work()
     }
 
     /// Whether it must change nothing.

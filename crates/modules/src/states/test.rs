@@ -86,7 +86,8 @@ functions!(
         _verbose: bool,
     ) -> Answer<Outcome> {
         let pillar = step.scoped.pillar()?;
-        let kinds: [(_, _, fn(&Data) -> bool); 6] = [
+        type Fits = fn(&Data) -> bool;
+        let kinds: [(_, _, Fits); 6] = [
             (present, "present", |_| true),
             (boolean, "True or False", |value| {
                 brine_render::to_json(value).is_boolean()

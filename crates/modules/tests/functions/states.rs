@@ -29,7 +29,7 @@ impl Minion {
         let body = format!(
             r#"input=$(sed '1,/^--$/d' | tr '\n' ' '); echo "$input" >> {}
             case $input in
-            state.single*) value='{{"x": {{"result": true, "comment": "by Salt", "changes": {{}}}}}}' ;;
+            state.high*) value='{{"x": {{"result": true, "comment": "by Salt", "changes": {{}}}}}}' ;;
             sys.list_*) value='["far.away"]' ;;
             *) value='"by Salt"' ;;
             esac
@@ -142,6 +142,41 @@ async fn parallel_states_run_at_once() {
     assert_eq!(Minion::new().apply(sls, false).await["c"]["result"], true);
 }
 
+#[tokio::test]
+async fn parallel_edits_of_one_file_are_all_kept() {
+    let minion = Minion::new();
+    minion.write("f", "");
+    let sls = "{% for n in range(30) %}\na{{ n }}: {file.append: [name: HERE/f, text: n{{ n }}, parallel: true]}\n{% endfor %}";
+    minion.apply(sls, false).await;
+    assert_eq!(minion.read("f").lines().count(), 30);
+}
+
+#[tokio::test]
+async fn a_run_that_a_template_starts_is_part_of_the_outer_one() {
+    let sls = "{% set inner = salt['state.single']('test.nop', name='x') %}\n\
+               a: {test.show_notification: [text: '{{ inner.values() | map(attribute='name') | join }}']}";
+    assert_eq!(Minion::new().apply(sls, false).await["a"]["comment"], "x");
+}
+
+#[tokio::test]
+async fn a_script_gets_no_shell_from_a_template() {
+    let minion = Minion::new();
+    minion.write("salt/say", "#!/bin/sh\necho \"$@\"");
+    let sls = "a: {test.show_notification: [text: '{{ salt['cmd.script']('salt://say', args='a; b').stdout }}']}";
+    assert_eq!(minion.apply(sls, false).await["a"]["comment"], "a; b");
+}
+
+#[tokio::test]
+async fn as_root_user_names_who_runs_a_script_and_its_condition() {
+    let minion = Minion::new();
+    minion.write("salt/who", "#!/bin/sh\nid -un");
+    let sls = "a: {cmd.script: [name: 'salt://who', user: nobody, cwd: /, onlyif: 'test $(id -un) = nobody']}";
+    assert_eq!(
+        minion.apply(sls, false).await["a"]["changes"]["stdout"],
+        "nobody"
+    );
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_second_run_fails_or_waits_for_the_first() {
     let minion = Minion::new();
@@ -181,15 +216,19 @@ async fn an_executable_is_a_state_and_wins_over_a_new_function() {
     let minion = Minion::new();
     minion.script("states/app.ready", r#"echo "{\"result\": null, \"comment\": \"$BRINE_ARG_name $BRINE_ARG_port $BRINE_TEST $BRINE_TRIGGERED\"}""#);
     minion.script("states/app.mute", "exit 0");
+    minion.script("states/app.late", r#"echo '{"result": true}'; exit 3"#);
     minion.script("functions/pillar.get", "echo mine");
     let states = minion
         .apply(
-            "c: test.succeed_with_changes\nweb: {app.ready: [port: 80, watch: [c]]}\nm: app.mute",
+            "c: test.succeed_with_changes\nweb: {app.ready: [port: 80, watch: [c]]}\nm: app.mute\nl: app.late",
             true,
         )
         .await;
     assert_eq!(states["web"]["comment"], "web 80 True True");
-    assert_eq!(states["m"]["result"], false);
+    assert_eq!(
+        [&states["m"]["result"], &states["l"]["result"]],
+        [false, false]
+    );
     assert_eq!(minion.get("pillar.get", json!(["a"])).await, "mine");
 }
 
@@ -270,7 +309,7 @@ async fn with_native_states_salt_gets_only_what_brine_lacks() {
     let asked = minion.read("asked");
     let single = asked
         .lines()
-        .find(|line| line.starts_with("state.single \"far.away"))
+        .find(|line| line.starts_with("state.high") && line.contains(r#""far""#))
         .unwrap();
     assert!(
         single.contains(r#""test": true"#)

@@ -7,7 +7,7 @@ use minijinja::{Environment, State};
 
 use super::arguments::{Argument, Arguments, adapt, table};
 use super::{ALONE, methods};
-use crate::data::{keep_order, own};
+use crate::data::{check_size, keep_order, own};
 use crate::error::{Evaluated, refuse};
 use crate::{Data, Dict, dict};
 
@@ -56,6 +56,10 @@ table!(
 
     fn __own(value) {
         own(value)
+    }
+
+    fn __check_size(value) {
+        check_size(&value)
     }
 
     fn __each(value) {

@@ -15,6 +15,17 @@ pub(super) fn call(
     method: &str,
     arguments: &[Data],
 ) -> Evaluated {
+    if let ("format", Some(text)) = (method, value.as_str()) {
+        arguments
+            .iter()
+            .try_for_each(|value| value.defined().map(drop))?;
+        let text = text.replace("{{", "");
+        strings::check_widths(
+            text.split('{')
+                .skip(1)
+                .filter_map(|field| field.split('}').next()),
+        )?;
+    }
     let known = match (Dict::of(value), List::of(value), value.kind()) {
         (Some(mapping), ..) => of_mapping(mapping, method, arguments)?,
         (_, Some(list), _) if method != "index" => of_list(list, method, arguments)?,
@@ -54,7 +65,10 @@ fn of_mapping(mapping: &Dict, method: &str, arguments: &[Data]) -> Evaluated<Opt
         "items" => list(entries().map(pair)),
         "copy" => dict(entries()),
         "update" => update(mapping, arguments)?.into(),
-        "clear" => mapping.clear().into(),
+        "clear" => {
+            mapping.clear();
+            ().into()
+        }
         "setdefault" => {
             let (key, default) = key_and_default()?;
             if mapping.get(&key).is_none() {

@@ -5,6 +5,7 @@
 //! | `[a]`, `{k: v}`, `set x = e` | a call around the value | minijinja's values cannot be changed |
 //! | `a, b` without brackets, `+a` | `(a, b)`, `a` | minijinja reads neither |
 //! | `for x in e` | a call around `e` | minijinja takes `None` for an empty list |
+//! | `set ns.x = e` | the same, and then a check | it can make a value that holds itself |
 //! | `a % b` | a filter | it formats text too |
 //! | `import_yaml`, `load_yaml` and their kin | `import` and `set` | they are Salt's own |
 //! | an import without context | one of a copy that first resets its variables | minijinja shows it the importer's |
@@ -188,7 +189,28 @@ impl<'a> Editor<'a> {
             "set" => {
                 let is_assign = |index: usize| matches!(tag.words[index].token, Token::Assign);
                 let start = tag.seek(1, is_assign).map_or(usize::MAX, |sign| sign + 1);
-                self.wrap(tag, start..tag.words.len(), " __own((")
+                let mut closing = self.wrap(tag, start..tag.words.len(), " __own((");
+                let is_member = tag
+                    .words
+                    .get(2)
+                    .is_some_and(|word| matches!(word.token, Token::Dot));
+                if let (true, 5, Some(owner), Some(member)) = (
+                    is_member,
+                    start,
+                    tag.variable(1),
+                    tag.words.get(3).and_then(|word| word.name()),
+                ) {
+                    let owner = if owner == "self" && !self.has_blocks {
+                        "self_"
+                    } else {
+                        owner
+                    };
+                    closing.push((
+                        tag.end(),
+                        format!("{then}do __check_size({owner}.{member})"),
+                    ));
+                }
+                closing
             }
             "for" => {
                 let start = tag.seek_name("in").map_or(usize::MAX, |word| word + 1);
@@ -322,9 +344,11 @@ fn follows_factor(tag: &Tag<'_>, index: usize) -> bool {
         depth += tag.words[*index].nesting();
         depth > 0 || (depth == 0 && is_operator(tag, *index))
     });
-    operator.is_some_and(|before| match tag.words[before].token {
-        Token::Mul | Token::Div | Token::FloorDiv | Token::Pow => true,
-        _ => false,
+    operator.is_some_and(|before| {
+        matches!(
+            tag.words[before].token,
+            Token::Mul | Token::Div | Token::FloorDiv | Token::Pow
+        )
     })
 }
 

@@ -168,3 +168,16 @@ pub(super) fn repeat(text: &str, times: usize) -> Evaluated<String> {
         _ => Err(refuse("the text would be too large")),
     }
 }
+
+/// Refuses a format in whose `fields` a width or a precision is 10 million or more.
+pub(super) fn check_widths<'a>(mut fields: impl Iterator<Item = &'a str>) -> Evaluated<()> {
+    let is_huge = |field: &str| {
+        field
+            .split(|c: char| !c.is_ascii_digit())
+            .any(|digits| digits.len() > 7)
+    };
+    match fields.any(is_huge) {
+        true => Err(refuse("a field of the format is too wide")),
+        false => Ok(()),
+    }
+}

@@ -7,13 +7,32 @@ use granit_parser::{Event, Options, Parser, ScalarStyle, StrInput};
 use indexmap::IndexMap;
 
 use super::word;
+use crate::data::MAX_VALUES;
 use crate::{Data, Dict, Error, MAX_NESTING, Place, dict, items, list, python};
 
-/// The most values in one document, with each alias counted as all that it stands for.
-const MAX_VALUES: usize = 2_000_000;
+/// A long text counts as one value for each of these, so that aliases cannot make gigabytes of it.
+const BYTES_PER_VALUE: usize = 64;
 
 /// Reads one document. An empty text is `None`. `file` is only for errors.
 pub fn load(file: &str, text: &str) -> Result<Data, Error> {
+    load_with(file, text, word::read)
+}
+
+/// As [`load`], for another program's file. There `0644` is an octal number.
+pub fn load_foreign(file: &str, text: &str) -> Result<Data, Error> {
+    load_with(file, text, |word| {
+        let octal = word
+            .strip_prefix('0')
+            .filter(|digits| !digits.starts_with(['+', '-']));
+        let octal = octal.and_then(|digits| i64::from_str_radix(digits, 8).ok());
+        octal.map(Data::from).or_else(|| word::read(word))
+    })
+}
+
+/// Says what a word without quotes means, unless it is text.
+type Typing = fn(&str) -> Option<Data>;
+
+fn load_with(file: &str, text: &str, typing: Typing) -> Result<Data, Error> {
     let text = text.trim_start_matches('\u{feff}');
     let mut options = Options::default();
     options.emit_comments = false;
@@ -24,6 +43,7 @@ pub fn load(file: &str, text: &str) -> Result<Data, Error> {
         line: 1,
         anchors: HashMap::new(),
         values: 0,
+        typing,
     };
     // The parser would take a NUL for the end of the text.
     let read = match text.lines().position(|line| line.contains('\0')) {
@@ -44,6 +64,7 @@ struct Reader<'a> {
     /// The line of the last event or error.
     line: usize,
     anchors: HashMap<usize, Anchored>,
+    typing: Typing,
     values: usize,
 }
 
@@ -97,8 +118,12 @@ impl<'a> Reader<'a> {
         let (value, nesting) = match (event, tag) {
             (Event::SequenceStart { .. }, None | Some("seq")) => self.list(level + 1)?,
             (Event::MappingStart { .. }, None | Some("map" | "omap")) => self.mapping(level + 1)?,
-            _ => (scalar(event, tag)?, 0),
+            _ => (scalar(event, tag, self.typing)?, 0),
         };
+        self.count(
+            value.as_bytes().map_or(0, <[u8]>::len) / BYTES_PER_VALUE,
+            level,
+        )?;
         if let Some(anchor) = event.anchor_id() {
             let anchored = Anchored {
                 value: value.clone(),
@@ -166,7 +191,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn scalar(event: &Event<'_>, tag: Option<&str>) -> Result<Data, String> {
+fn scalar(event: &Event<'_>, tag: Option<&str>, typing: Typing) -> Result<Data, String> {
     let unknown = || "this tag is not known; a value that starts with `!` needs quotes".to_owned();
     let (text, is_plain) = match event.scalar().ok_or_else(unknown)? {
         // The parser spells a value that was left out as `~`.
@@ -174,10 +199,10 @@ fn scalar(event: &Event<'_>, tag: Option<&str>) -> Result<Data, String> {
         (text, style) => (text, matches!(style, ScalarStyle::Plain { .. })),
     };
     match tag {
-        None if is_plain => Ok(word::read(text).unwrap_or_else(|| text.into())),
+        None if is_plain => Ok(typing(text).unwrap_or_else(|| text.into())),
         None | Some("str" | "python/unicode" | "timestamp") => Ok(text.into()),
         Some("float") => Ok(text.parse::<f64>().map_err(|_| "expected a number")?.into()),
-        Some("int" | "bool" | "null") => Ok(word::read(text).ok_or("this does not fit its tag")?),
+        Some("int" | "bool" | "null") => Ok(typing(text).ok_or("this does not fit its tag")?),
         Some("binary") => {
             let digits = text.replace(|c: char| c.is_whitespace() || c == '=', "");
             let bytes = BASE64_STANDARD_NO_PAD.decode(digits);

@@ -189,3 +189,20 @@ fn needs_are_found_in_every_branch_but_not_in_a_files_content() {
     ];
     assert_eq!(needs("a.sls", text, "jinja|yaml", false), expected);
 }
+
+#[test]
+fn needs_are_found_in_the_values_of_arguments() {
+    let text = "a:\n  file.managed:\n    - template: mako\n    - encoding: UTF-8\n    - mode: __slot__:salt:a.b()\n    \
+                - unless:\n      - fun: c.d\nb:\n  module.run:\n    - e.f: []\nc: {g.h: [k: v]}\n";
+    let found = needs("a.sls", text, "jinja|yaml", false);
+    for need in [
+        (3, Need::Value("template: mako".into())),
+        (5, Need::Value("slots".into())),
+        (7, Need::Function("c.d".into())),
+        (10, Need::Function("e.f".into())),
+        (11, Need::State("g.h".into())),
+    ] {
+        assert!(found.contains(&need), "{need:?} is not in {found:?}");
+    }
+    assert_eq!(found.iter().filter(|(line, _)| *line == 4).count(), 1);
+}

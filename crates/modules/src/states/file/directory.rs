@@ -33,7 +33,7 @@ functions!(
     /// Makes a folder, with its owner and its `mode`, which may also be written `dir_mode`.
     ///
     /// - `recurse`: a list of `user`, `group` and `mode`, which are then set on all that is in the
-    ///   folder, down to `max_depth`. Files get `file_mode`. The list may also have `ignore_files`,
+    ///   folder, down to `max_depth`. Files get `file_mode`, or else `mode`. The list may also have `ignore_files`,
     ///   `ignore_dirs`, and `silent` for a short report. No link in the folder is followed.
     /// - `children_only`: the folder itself is left as it is.
     /// - `clean`: removes all that is in the folder, except the paths of the file states that this
@@ -113,7 +113,7 @@ functions!(
             group: ownership.group.filter(|_| has("group")),
         };
         let folders = inner.resolve(&step, wanted.mode.filter(|_| has("mode")))?;
-        let files = folders.with_mode(file_mode.filter(|_| has("mode")));
+        let files = folders.with_mode(file_mode.or(mode).filter(|_| has("mode")));
         let mut below = Map::new();
         let depth = max_depth.map_or(MAX_DEPTH, |depth| depth as usize);
         walk(

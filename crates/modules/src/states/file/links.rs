@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::attributes::Ownership;
 use super::content::{one, outcome};
-use super::target::Target;
+use super::target::{Target, follow, settled};
 use crate::arguments::Mode;
 use crate::file::{copy_file, copy_tree, remove_any, replace_with_link};
 use crate::function::functions;
@@ -107,13 +107,17 @@ functions!(
         #[keyword] subdir: bool,
     ) -> Answer<Outcome> {
         let (mut path, source) = (name.entry()?, source.followed()?);
-        path.extend(source.file_name().filter(|_| subdir && source.is_file()));
+        if let Some(name) = source.file_name().filter(|_| subdir && source.is_file()) {
+            follow(&path)?;
+            path.push(name);
+        }
         let (from, to) = (source.display(), path.display());
-        if !source.exists() {
+        let Ok(real) = source.canonicalize() else {
             return Ok(Outcome::failed(format!(
                 "Source file \"{from}\" is not present"
             )));
-        } else if source.starts_with(&path) || path.starts_with(&source) {
+        };
+        if real.starts_with(settled(&path)) || settled(&path).starts_with(&real) {
             return Ok(Outcome::failed(format!(
                 "One of \"{from}\" and \"{to}\" holds the other"
             )));
@@ -132,8 +136,8 @@ functions!(
             remove_any(&path)?;
         }
         match source.is_dir() {
-            true => copy_tree(&step, &source.canonicalize()?, &path, 0)?,
-            false => copy_file(&step, &source, &path)?,
+            true => copy_tree(&step, &real, &path, 0)?,
+            false => copy_file(&step, &real, &path)?,
         }
         if !preserve {
             wanted
@@ -160,12 +164,15 @@ functions!(
     ) -> Answer<Outcome> {
         let (path, source) = (name.entry()?, source.entry()?);
         let (from, to) = (source.display(), path.display());
-        if source.symlink_metadata().is_err() || source == path {
+        let (real_source, real_path) = (settled(&source), settled(&path));
+        if source.symlink_metadata().is_err() || real_source == real_path {
             return Ok(Outcome::done(format!(
                 "Source file \"{from}\" has already been moved out of place"
             )));
-        } else if source.starts_with(&path) {
-            return Ok(Outcome::failed(format!("\"{to}\" holds \"{from}\"")));
+        } else if real_source.starts_with(&real_path) || real_path.starts_with(&real_source) {
+            return Ok(Outcome::failed(format!(
+                "One of \"{from}\" and \"{to}\" holds the other"
+            )));
         } else if path.symlink_metadata().is_ok() && !force {
             return Ok(Outcome::done(format!(
                 "The target file \"{to}\" exists and will not be overwritten"
@@ -181,7 +188,7 @@ functions!(
         if path.is_dir() || source.is_dir() {
             remove_any(&path)?;
         }
-        step.call("file.move", json!({"src": source, "dst": path}))?;
+        step.call("file.move", json!({"src": real_source, "dst": path}))?;
         Ok(Outcome::done(format!("Moved \"{from}\" to \"{to}\""))
             .with(to.to_string(), from.to_string()))
     }

@@ -167,7 +167,8 @@ functions!(
     }
 
     /// Writes `dataset`, or the pillar at `dataset_pillar`, as `yaml` or `json`. `merge_if_exists`
-    /// merges it into what the file holds. `serializer_opts` is a list of options for
+    /// merges it into what the file holds; a change then drops the file's comments, quotes its dates and
+    /// rounds its integers of over 64 bits. `serializer_opts` is a list of options for
     /// [`slsutil.serialize`](functions.md#slsutilserialize). The rest is as for `file.managed`.
     fn serialize(
         step: Step,

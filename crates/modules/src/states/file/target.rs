@@ -1,5 +1,6 @@
 //! The path that a state acts on.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -54,27 +55,57 @@ impl Target {
     }
 }
 
+/// The path without the links in its folders, so that two can be compared.
+pub(super) fn settled(path: &Path) -> PathBuf {
+    let real = |folder: &Path| {
+        Some(
+            folder
+                .canonicalize()
+                .ok()?
+                .join(path.strip_prefix(folder).ok()?),
+        )
+    };
+    path.ancestors()
+        .skip(1)
+        .find_map(real)
+        .unwrap_or_else(|| path.to_owned())
+}
+
 /// Where the links at the end of `path` lead. That need not exist.
 pub(super) fn follow(path: &Path) -> Answer<PathBuf> {
-    let mut at = path.to_owned();
-    for _ in 0..MAX_LINKS {
-        let Some(link) = at
-            .symlink_metadata()
-            .ok()
-            .filter(|found| found.is_symlink())
-        else {
-            return Ok(at);
-        };
-        let is_trusted = link.uid() == 0 || link.uid() == Uid::effective().as_raw();
-        if !is_trusted && !at.metadata().is_ok_and(|end| end.uid() == link.uid()) {
-            let cause = "belongs to a user who does not own what it leads to";
-            return Err(format!(
-                "Refusing to follow the link {}, which {cause}",
-                at.display()
-            )
-            .into());
-        }
-        at = folder_of(&at).join(at.read_link()?);
+    follow_counting(path, &mut 0)
+}
+
+fn follow_counting(path: &Path, links: &mut usize) -> Answer<PathBuf> {
+    let Some(link) = path.symlink_metadata().ok().filter(Metadata::is_symlink) else {
+        return Ok(path.to_owned());
+    };
+    *links += 1;
+    if *links > MAX_LINKS {
+        return Err(format!("{} is a loop of links", path.display()).into());
     }
-    Err(format!("{} is a loop of links", path.display()).into())
+    let folder = folder_of(path);
+    let is_safe = |uid: u32| {
+        uid == 0
+            || uid == Uid::effective().as_raw()
+            || path.metadata().is_ok_and(|end| end.uid() == uid)
+    };
+    // The folder's owner can put any link in its place, even one of root's.
+    if !is_safe(link.uid()) || !is_safe(folder.metadata()?.uid()) {
+        return Err(format!(
+            "Refusing to follow the link {}: it or its folder belongs to a user who does not own \
+             what it leads to. Name that path instead",
+            path.display()
+        )
+        .into());
+    }
+    let target = path.read_link()?;
+    for part in target
+        .ancestors()
+        .skip(1)
+        .filter(|part| part.file_name().is_some())
+    {
+        follow_counting(&folder.join(part), links)?;
+    }
+    follow_counting(&folder.join(target.components().as_path()), links)
 }

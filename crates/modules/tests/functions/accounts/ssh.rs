@@ -79,6 +79,15 @@ async fn only_a_trusted_link_leads_to_the_files_of_another() {
 }
 
 #[tokio::test]
+async fn a_given_key_is_stored_whatever_the_fingerprint() {
+    let minion = Minion::with_programs(&[]);
+    let sls = "h.test: {ssh_known_hosts.present: [config: HERE/known, key: QQ==, enc: ssh-rsa, \
+               hash_known_hosts: false, fingerprint: 'ab:cd']}";
+    minion.converge(sls).await;
+    assert_eq!(minion.read("known"), "h.test ssh-rsa QQ==\n");
+}
+
+#[tokio::test]
 async fn a_fingerprint_vouches_for_one_key() {
     let scan = "echo 'h.test ssh-rsa QQ=='; echo 'h.test ssh-ed25519 Qg=='";
     let minion = Minion::with_programs(&[("ssh-keyscan", scan)]);

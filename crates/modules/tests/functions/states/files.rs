@@ -122,7 +122,17 @@ async fn as_root_another_users_link_is_not_followed_to_what_they_do_not_own() {
         symlink(target, minion.path(link)).unwrap();
         lchown(minion.path(link), Some(4242), None).unwrap();
     }
-    let sls = "HERE/keys: {file.managed: [contents: x, user: 4242]}\nHERE/ssh: {file.directory: [user: 4242]}\nHERE/ssh/shadow: file.absent";
+    symlink("ssh/shadow", minion.path("through")).unwrap();
+    minion.write("home/shadow", "theirs");
+    symlink("../etc/shadow", minion.path("home/moved")).unwrap();
+    lchown(minion.path("home"), Some(4242), None).unwrap();
+    let sls = "
+HERE/keys: {file.managed: [contents: x, user: 4242]}
+HERE/ssh: {file.directory: [user: 4242]}
+HERE/ssh/shadow: file.absent
+HERE/through: {file.managed: [contents: x]}
+HERE/home/moved: {file.managed: [contents: x]}
+into: {file.copy: [name: HERE/ssh, source: HERE/home/shadow, subdir: True, force: True]}";
     for state in minion.apply(sls, false).await.as_object().unwrap().values() {
         assert!(
             state["comment"].to_string().contains("Refusing to follow"),
@@ -143,7 +153,7 @@ async fn a_download_needs_its_digest_and_is_made_once() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://me:hunter2@{}/app", server.local_addr().unwrap());
     let serving = std::thread::spawn(move || {
-        for mut stream in server.incoming().take(2).flatten() {
+        for mut stream in server.incoming().take(3).flatten() {
             BufReader::new(&stream)
                 .lines()
                 .map_while(Result::ok)
@@ -168,11 +178,23 @@ async fn a_download_needs_its_digest_and_is_made_once() {
         );
         assert!(!minion.path("app").exists());
     }
+    let script = format!(
+        "a: {{cmd.script: [source: ['{url}': '{}']]}}",
+        "0".repeat(32)
+    );
+    let comment = minion.apply(&script, false).await["a"]["comment"].to_string();
+    assert!(comment.contains("but source_hash is"), "{comment}");
     minion
         .converge(&sls("md5=9dd4e461268c8034f5c8564e155c67a6"))
         .await;
     serving.join().unwrap();
     assert_eq!(minion.read("app"), "x");
+
+    minion.write("salt/spare", "y");
+    let listed =
+        format!("HERE/app: {{file.managed: [source: ['{url}', salt://spare], skip_verify: true]}}");
+    minion.converge(&listed).await;
+    assert_eq!(minion.read("app"), "y");
 }
 
 #[tokio::test]
@@ -200,4 +222,36 @@ async fn a_script_is_rendered_run_and_removed() {
         )
         .await;
     assert_eq!(said, "db");
+}
+
+#[tokio::test]
+async fn a_forced_copy_or_move_never_removes_its_own_source() {
+    let minion = Minion::new();
+    minion.write("app/release/data", "kept");
+    symlink("app/release", minion.path("current")).unwrap();
+    let sls = "
+copy: {file.copy: [name: HERE/app, source: HERE/current, force: True]}
+move: {file.rename: [name: HERE/app, source: HERE/current/data, force: True]}";
+    let states = minion.apply(sls, false).await;
+    for id in ["copy", "move"] {
+        assert!(
+            states[id]["comment"]
+                .to_string()
+                .contains("holds the other"),
+            "{states}"
+        );
+    }
+    assert_eq!(minion.read("app/release/data"), "kept");
+}
+
+#[tokio::test]
+async fn a_recursive_mode_is_for_files_too_and_a_merge_keeps_an_octal_number() {
+    let minion = Minion::new();
+    minion.write("d/data", "mode: 0644\n");
+    let sls = "
+HERE/d: {file.directory: [mode: 750, recurse: [mode]]}
+HERE/d/data: {file.serialize: [dataset: {a: 1}, merge_if_exists: true]}";
+    minion.converge(sls).await;
+    assert_eq!(mode(&minion, "d/data"), 0o750);
+    assert_eq!(minion.read("d/data"), "a: 1\nmode: 420\n");
 }

@@ -223,7 +223,8 @@ fn product(_: &mut State<'_, '_>, values: &[Data]) -> Evaluated {
         if rows.len() * choices.len() > MAX_PRODUCT {
             return Err(refuse("the list would be too long"));
         }
-        let longer = |row: &Vec<Data>, choice: &Data| [&row[..], &[choice.clone()]].concat();
+        let longer =
+            |row: &Vec<Data>, choice: &Data| [&row[..], std::slice::from_ref(choice)].concat();
         rows = rows
             .iter()
             .flat_map(|row| choices.iter().map(move |one| longer(row, one)))

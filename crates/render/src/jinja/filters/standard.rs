@@ -96,20 +96,26 @@ table!(
         strings::pad(&value.text()?, "center", width.or(80).whole()?, " ")
     }
 
+    fn wordwrap(s, width, break_long_words, wrapstring, break_on_hyphens) {
+        let options = [("width", width), ("break_long_words", break_long_words), ("wrapstring", wrapstring), ("break_on_hyphens", break_on_hyphens)];
+        let given = options.into_iter().filter(|(_, value)| value.given().is_some());
+        minijinja_contrib::filters::wordwrap(&s.text()?.into(), given.collect())
+    }
+
     fn join(value, d, attribute) {
-        let texts = value.each()?.into_iter().map(|item| key(&item, &true.into(), &attribute).text());
+        let texts = not_none(&value)?.each()?.into_iter().map(|item| key(&item, &true.into(), &attribute).text());
         Ok(texts.collect::<Evaluated<Vec<_>>>()?.join(&d.text_or("")))
     }
 
     fn list(value) {
-        value.each().map(crate::list)
+        not_none(&value)?.each().map(crate::list)
     }
 
     fn sort(value, reverse, case_sensitive, attribute) {
         let names = attribute.as_str().map(|names| names.split(',').map(Data::from).collect());
         let names: Vec<Data> = names.unwrap_or_else(|| vec![attribute.clone()]);
         let keys = |item: &Data| Vec::from_iter(names.iter().map(|name| key(item, &case_sensitive, name)));
-        let mut items = value.each()?;
+        let mut items = not_none(&value)?.each()?;
         items.sort_by(|a, b| ordered(keys(a).cmp(&keys(b)), &reverse));
         Ok(crate::list(items))
     }
@@ -164,6 +170,16 @@ fn remainder(left: &Data, right: &Data) -> Option<Data> {
 fn printf(template: &str, values: &[Data]) -> Evaluated {
     // Python cuts a fraction off for `%d`, where minijinja refuses it.
     let fields = template.replace("%%", "");
+    let layouts = fields.split('%').skip(1);
+    strings::check_widths(layouts.filter_map(|field| {
+        let layout = field
+            .strip_prefix('(')
+            .and_then(|named| named.split_once(')'));
+        layout
+            .map_or(field, |(_, rest)| rest)
+            .split(char::is_alphabetic)
+            .next()
+    }))?;
     let kinds = fields
         .split('%')
         .skip(1)
@@ -175,6 +191,13 @@ fn printf(template: &str, values: &[Data]) -> Evaluated {
         }
     }
     formatting::format(FormatStyle::Printf, template, &values).map(Data::from)
+}
+
+/// minijinja takes `None` for an empty list.
+fn not_none(value: &Data) -> Evaluated<&Data> {
+    (!value.is_none())
+        .then_some(value)
+        .ok_or_else(|| refuse("cannot loop over None"))
 }
 
 fn number(value: &Data) -> Option<f64> {

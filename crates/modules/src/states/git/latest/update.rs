@@ -156,7 +156,8 @@ impl Checkout<'_> {
         let takes_tags = wanted.fetch_tags && wanted.depth.is_none();
         let mut new_tags = tags_only_in(&self.refs, local);
         new_tags.retain(|_| takes_tags);
-        if !self.step.is_test() && !(has_goal && new_tags.is_empty()) {
+        let has_all = has_goal && new_tags.is_empty();
+        if !self.step.is_test() && !has_all {
             let branches = match (wanted.depth, goal.kind) {
                 (None, _) | (_, Kind::Commit) => Some("*"),
                 (_, Kind::Branch) => Some(rev.as_str()),
