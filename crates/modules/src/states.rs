@@ -4,6 +4,7 @@
 //! [`Step`] and a `name` and returns an [`Outcome`]. It looks at the host first. If there is
 //! something to do and [`Step::is_test`], it says so and changes nothing.
 
+mod acl;
 mod alias;
 mod alternatives;
 mod apache_conf;
@@ -14,6 +15,7 @@ mod cmd;
 mod cron;
 mod debconf;
 mod file;
+mod firewalld;
 mod git;
 mod grains;
 mod group;
@@ -30,6 +32,7 @@ mod postgres_database;
 mod postgres_extension;
 mod postgres_privileges;
 mod postgres_user;
+mod selinux;
 mod service;
 mod ssh_auth;
 mod ssh_known_hosts;
@@ -46,6 +49,7 @@ pub(crate) use self::step::{Memory, Step, Turn};
 use crate::catalog::Catalog;
 
 pub(crate) const STATES: Catalog = Catalog(&[
+    acl::MODULE,
     alias::MODULE,
     alternatives::MODULE,
     apache_conf::MODULE,
@@ -56,6 +60,7 @@ pub(crate) const STATES: Catalog = Catalog(&[
     cron::MODULE,
     debconf::MODULE,
     file::MODULE,
+    firewalld::MODULE,
     git::MODULE,
     grains::MODULE,
     group::MODULE,
@@ -72,6 +77,7 @@ pub(crate) const STATES: Catalog = Catalog(&[
     postgres_extension::MODULE,
     postgres_privileges::MODULE,
     postgres_user::MODULE,
+    selinux::MODULE,
     service::MODULE,
     ssh_auth::MODULE,
     ssh_known_hosts::MODULE,

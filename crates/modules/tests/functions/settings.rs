@@ -1,5 +1,6 @@
 //! The settings of a host. Every program that would change this machine is a fake.
 
+mod access;
 mod mount;
 mod processes;
 
