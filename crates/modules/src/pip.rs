@@ -156,6 +156,8 @@ pub(crate) struct Pip<'a> {
     job: &'a Job,
     user: Option<&'a str>,
     tool: Tool,
+    /// The folder that is listed and installed into, in the place of the environment.
+    target: Option<&'a Path>,
 }
 
 impl<'a> Pip<'a> {
@@ -188,11 +190,41 @@ impl<'a> Pip<'a> {
         for (name, value) in place.env_vars.iter().flatten() {
             tool = tool.env(name, &*plain(value));
         }
-        Ok(Self { job, user, tool })
+        Ok(Self {
+            job,
+            user,
+            tool,
+            target: None,
+        })
+    }
+
+    pub(crate) fn with_target(self, target: Option<&'a Path>) -> Self {
+        Self { target, ..self }
+    }
+
+    /// For dry runs only. With `--target`, pip takes nothing as installed; this one finds the
+    /// target's packages on its path, and is not stopped by a Python that the system manages.
+    pub(crate) fn for_dry_run(&self) -> Self {
+        let mut tool = self.tool.clone();
+        if let Some(target) = self.target {
+            tool = tool
+                .env("PYTHONPATH", target)
+                .env("PIP_BREAK_SYSTEM_PACKAGES", "1");
+        }
+        Self {
+            tool,
+            target: None,
+            ..*self
+        }
+    }
+
+    fn target_option(&self, name: &str) -> Option<String> {
+        Some(format!("--{name}={}", self.target?.display()))
     }
 
     pub(crate) fn installed(&self) -> Answer<Versions> {
-        let said = wait(self.tool.clone().args(["list", "--format=json"]).output())?;
+        let list = self.tool.clone().args(["list", "--format=json"]);
+        let said = wait(list.args(self.target_option("path")).output())?;
         let packages: Vec<Value> = serde_json::from_str(said.lines().next().unwrap_or_default())?;
         let pair = |package: &Value| {
             (
@@ -220,6 +252,7 @@ impl<'a> Pip<'a> {
             return Err(invalid("give pkgs, requirements or editable"));
         }
         let mut tool = self.tool.clone().args(["install"]).args(flags);
+        tool = tool.args(self.target_option("target"));
         for (flag, is_on) in [
             ("--upgrade", options.upgrade),
             ("--force-reinstall", options.force_reinstall),

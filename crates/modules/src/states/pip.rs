@@ -1,7 +1,7 @@
 //! States for Python packages.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
@@ -22,12 +22,15 @@ pub(super) const MODULE: Module = Module {
 functions!(
     /// Installs the package `name`, such as `requests` or `requests>=2,<3`, or those of `pkgs`. With
     /// `requirements` or `editable`, it installs those instead. `pip_bin` is another name for `bin_env`.
+    ///
+    /// `target` is a folder to install into. Pip replaces a package there only with `upgrade`.
     fn installed(
         step: Step,
         name: String,
         pkgs: Option<Packages>,
         #[keyword] requirements: Items,
         #[keyword] pip_bin: Option<PathBuf>,
+        #[keyword] target: Option<PathBuf>,
         place: Place,
         options: Options,
         #[keyword] _use_vt: bool,
@@ -37,7 +40,7 @@ functions!(
         let is_by_name = requirements.0.is_empty() && options.editable.0.is_empty();
         let mut wanted = pkgs.map_or(vec![name], |pkgs| pkgs.0);
         wanted.retain(|_| is_by_name);
-        let (pip, before) = match look(&step, &place) {
+        let (pip, before) = match look(&step, &place, target.as_deref()) {
             Err(error) if step.is_test() => return Ok(Outcome::pending(error.to_string())),
             found => found?,
         };
@@ -47,13 +50,29 @@ functions!(
         if is_by_name && wanted.is_empty() {
             return Ok(present);
         }
+        let is_held = |wanted: &String| before.contains_key(&split(wanted).0);
+        let is_missing = target.is_some() && (before.is_empty() || !wanted.iter().all(is_held));
+        let is_due = || is_missing || would_install(&pip, &wanted, &requirements, &options);
+        if target.is_some() && !is_due() {
+            return Ok(present);
+        } else if target.is_some() && !options.upgrade {
+            // Pip would keep the old code, and record the new version beside it.
+            let is_stale = |one: &&String| {
+                is_held(one)
+                    && would_install(&pip, std::slice::from_ref(*one), &requirements, &options)
+            };
+            if let Some(stale) = wanted.iter().find(is_stale) {
+                let name = split(stale).0;
+                return Err(
+                    format!("the target already has {name}; set upgrade to replace it").into(),
+                );
+            }
+        }
         if step.is_test() {
-            return Ok(
-                match would_install(&pip, &wanted, &requirements, &options) {
-                    true => Outcome::pending("Python packages are set to be installed"),
-                    false => present,
-                },
-            );
+            return Ok(match target.is_some() || is_due() {
+                true => Outcome::pending("Python packages are set to be installed"),
+                false => present,
+            });
         }
         let ended = pip.install(&wanted, &requirements, &options, &[])?;
         let mut changed = pip.installed()?;
@@ -85,7 +104,7 @@ functions!(
 
     /// Removes the package `name`.
     fn removed(step: Step, name: String, place: Place) -> Answer<Outcome> {
-        let (pip, versions) = match look(&step, &place) {
+        let (pip, versions) = match look(&step, &place, None) {
             Err(error) if step.is_test() => return Ok(Outcome::pending(error.to_string())),
             found => found?,
         };
@@ -106,12 +125,22 @@ functions!(
 #[derive(Default)]
 struct Listed(Mutex<HashMap<String, Versions>>);
 
-fn look<'a>(step: &'a Step, place: &'a Place) -> Answer<(Pip<'a>, Versions)> {
-    let pip = Pip::new(step, place)?;
+fn look<'a>(
+    step: &'a Step,
+    place: &'a Place,
+    target: Option<&'a Path>,
+) -> Answer<(Pip<'a>, Versions)> {
+    let pip = Pip::new(step, place)?.with_target(target);
     let listed = step.remember(|| Ok(Listed::default()))?;
     let key = format!(
         "{:?}",
-        (&place.bin_env, &place.user, &step.runas, &place.env_vars)
+        (
+            &place.bin_env,
+            &place.user,
+            &step.runas,
+            &place.env_vars,
+            target
+        )
     );
     let known = listed.0.lock().get(&key).cloned();
     let versions = known.map_or_else(|| pip.installed(), Ok)?;
@@ -153,6 +182,7 @@ pub(super) fn would_install(
     let is_idle = |ended: Ended| ended.retcode == 0 && !ended.stdout.contains("Would install");
     !options.editable.0.is_empty()
         || !pip
+            .for_dry_run()
             .install(packages, files, options, flags)
             .is_ok_and(is_idle)
 }

@@ -90,33 +90,34 @@ functions!(
     }
 
     /// Removes a repository, and its file if that holds no other. Of an apt source that has more
-    /// components than `name`, the others stay. Its key stays too.
+    /// components than `name`, the others stay.
+    ///
+    /// With `keyid`, the key file of a removed apt source goes too, if it holds no other key and no
+    /// other source uses it. That file is the `signed-by` path, or the one that `managed` would write.
     fn absent(
         step: Step,
         name: String,
         #[keyword] ppa: Option<String>,
         #[keyword] file: Option<PathBuf>,
+        #[keyword] keyid: Vec<String>,
         #[keyword] refresh: Option<bool>,
         #[keyword]
         #[default("/etc/yum.repos.d")]
         basedir: PathBuf,
         #[keywords] options: Map<String, Value>,
     ) -> Answer<Outcome> {
-        if supported(options)?
-            .get("keyid")
-            .is_some_and(|id| !id.is_null())
-        {
-            return Err(lacking("the removal of a repository's key"));
-        }
+        supported(options)?;
         let removed = match uses_apt(&step) {
-            true => apt::remove(&step, &name, ppa.as_deref(), file.as_deref())?,
-            false => dnf::remove(&step, &basedir, &name)?.then_some(name),
+            true => apt::remove(&step, &name, ppa.as_deref(), file.as_deref(), &keyid)?,
+            false if !keyid.is_empty() => return Err(lacking("the removal of a key from rpm")),
+            false => dnf::remove(&step, &basedir, &name)?.then_some((name, false)),
         };
         Ok(match removed {
             None => Outcome::done("Package repo is absent"),
             Some(_) if step.is_test() => Outcome::pending("Package repo would be removed"),
-            Some(name) => {
-                let outcome = Outcome::done(format!("Removed repo {name}"));
+            Some((name, with_key)) => {
+                let outcome = Outcome::done(format!("Removed repo {name}"))
+                    .with_all(with_key.then(|| ("keyid".into(), keyid.join(",").into())));
                 refreshed(&step, outcome.with("repo", name), refresh)
             }
         })

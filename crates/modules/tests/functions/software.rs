@@ -45,6 +45,17 @@ async fn pip_installs_once_and_hides_the_index_password() {
 }
 
 #[tokio::test]
+async fn pip_installs_into_a_target_once() {
+    let minion = Minion::with_programs(&[("pip3", PIP)]);
+    minion
+        .converge("my-app>=1: {pip.installed: [target: /opt/lib]}")
+        .await;
+    let log = minion.read("log");
+    assert!(log.contains("list --format=json --path=/opt/lib"), "{log}");
+    assert_eq!(log.matches("--target=/opt/lib").count(), 1, "{log}");
+}
+
+#[tokio::test]
 async fn a_virtualenv_is_made_and_filled() {
     let make = "mkdir -p env/bin; ln -s ../../bin/pip3 env/bin/python";
     let minion = Minion::with_programs(&[("python3", make), ("pip3", PIP)]);

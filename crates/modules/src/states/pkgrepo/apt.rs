@@ -1,5 +1,6 @@
 //! The sources of apt.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use brine_edits::apt::{self, Entry};
@@ -8,7 +9,7 @@ use brine_protocol::{Map, Value};
 use serde_json::json;
 
 use super::files_in;
-use super::key::Key;
+use super::key::{self, Key};
 use crate::archive::Items;
 use crate::arguments::parameters;
 use crate::file::{read_whole, remove_any};
@@ -217,21 +218,22 @@ fn shown(line: &str) -> String {
     Vec::from_iter(line.split(' ').map(http::shown)).join(" ")
 }
 
-/// Returns its name if it was there. A dry run leaves it.
+/// Returns its name if it was there, and whether a key of `key_ids` went with it. A dry run leaves it.
 pub(super) fn remove(
     step: &Step,
     name: &str,
     ppa: Option<&str>,
     file: Option<&Path>,
-) -> Answer<Option<String>> {
+    key_ids: &[String],
+) -> Answer<Option<(String, bool)>> {
     if let Some(ppa) = ppa.or(name.strip_prefix("ppa:")) {
-        return set_ppa(step, ppa, false);
+        return Ok(set_ppa(step, ppa, false)?.map(|name| (name, false)));
     }
     let unwanted = Entry::parse(name)?;
     if stanzas()?.iter().any(|entry| entry.overlaps(&unwanted)) {
         return Err(lacking("the editing of .sources files"));
     }
-    let mut removed = None;
+    let (mut edited, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
     for List { path, content } in lists(file)? {
         let rest = apt::edit(&content, |entry| {
             let mut entry = entry.clone();
@@ -243,19 +245,52 @@ pub(super) fn remove(
                 .retain(|name| !unwanted.components.contains(name));
             (!entry.components.is_empty()).then_some(entry)
         });
-        if rest == content {
-            continue;
-        }
-        removed = Some(shown(name));
-        if step.is_test() {
-            break;
-        } else if apt::entries(&rest).is_empty() && path != Path::new(MAIN_LIST) {
-            remove_any(&path)?;
-        } else {
-            staged::replace(&path, &rest, None)?;
+        before.extend(apt::entries(&content));
+        after.extend(apt::entries(&rest));
+        if rest != content {
+            edited.push((path, rest));
         }
     }
-    Ok(removed)
+    if edited.is_empty() {
+        return Ok(None);
+    }
+    let keys = unused_keys(step, &before, &after, key_ids)?;
+    if !step.is_test() {
+        for (path, rest) in edited {
+            if apt::entries(&rest).is_empty() && path != Path::new(MAIN_LIST) {
+                remove_any(&path)?;
+            } else {
+                staged::replace(&path, &rest, None)?;
+            }
+        }
+        for path in &keys {
+            remove_any(path.as_ref())?;
+        }
+    }
+    Ok(Some((shown(name), !keys.is_empty())))
+}
+
+/// The files with only the keys `ids` that a source of `before` uses, and none that remains.
+fn unused_keys(
+    step: &Step,
+    before: &[Entry],
+    after: &[Entry],
+    ids: &[String],
+) -> Answer<Vec<String>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut uses = String::from_iter(after.iter().map(key::place));
+    for path in files_in(FOLDER.as_ref(), "sources")? {
+        uses += &String::from_utf8_lossy(&read_whole(&path)?);
+    }
+    let mut unused = Vec::new();
+    for path in BTreeSet::from_iter(before.iter().map(key::place)) {
+        if !uses.contains(&path) && key::holds_only(step, path.as_ref(), ids)? {
+            unused.push(path);
+        }
+    }
+    Ok(unused)
 }
 
 /// Adds or removes a PPA, and returns its name if that is a change.

@@ -9,7 +9,7 @@ use brine_edits::apt::Entry;
 use crate::arguments::{Mode, parameters};
 use crate::file::{Owner, make_folders, read_whole};
 use crate::function::wait;
-use crate::reply::{Answer, invalid};
+use crate::reply::{Answer, invalid, lacking};
 use crate::source::{Source, Verification};
 use crate::states::Step;
 use crate::tool::Tool;
@@ -68,13 +68,7 @@ impl Key {
             (_, None) if !self.aptkey => {
                 Err(invalid("with aptkey: False, the source needs signed-by"))
             }
-            (_, None) => {
-                let uri = http::shown(&entry.uri);
-                let words = uri.split(|c: char| !c.is_ascii_alphanumeric()).skip(1);
-                let words = words.chain(entry.suite.split(|c: char| !c.is_ascii_alphanumeric()));
-                let name = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
-                Ok(Some(format!("{TRUSTED}/{name}.gpg").into()))
-            }
+            (_, None) => Ok(Some(place(entry).into())),
         }
     }
 
@@ -117,6 +111,45 @@ impl Key {
                 .output(),
         )
     }
+}
+
+/// A source's `signed-by`, or else a file that is named after the source.
+pub(super) fn place(entry: &Entry) -> String {
+    if let Some(path) = entry.option("signed-by") {
+        return path.into();
+    }
+    let uri = http::shown(&entry.uri);
+    let words = uri.split(|c: char| !c.is_ascii_alphanumeric()).skip(1);
+    let words = words.chain(entry.suite.split(|c: char| !c.is_ascii_alphanumeric()));
+    let name = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
+    format!("{TRUSTED}/{name}.gpg")
+}
+
+/// Whether a file has keys, and each is named by one of `ids`: by the end of its fingerprint, or of
+/// that of a subkey.
+pub(super) fn holds_only(step: &Step, path: &Path, ids: &[String]) -> Answer<bool> {
+    /// The digits of a short key ID.
+    const SHORTEST: usize = 8;
+    if !path.is_absolute() || !path.is_file() {
+        return Ok(false);
+    }
+    let gpg = Tool::new(step, "gpg").map_err(|_| lacking("the removal of a key without gpg"))?;
+    let home = tempfile::tempdir()?;
+    let gpg = gpg.args(["--batch", "--with-colons", "--show-keys", "--homedir"]);
+    let listing = format!("\n{}", wait(gpg.args([home.path(), path]).output())?);
+    let ids = ids
+        .iter()
+        .map(|id| id.trim_start_matches("0x").replace(' ', "").to_uppercase());
+    let ids = Vec::from_iter(ids.filter(|id| id.len() >= SHORTEST));
+    let is_named = |key: &str| {
+        let mut fingerprints = key.lines().filter_map(|line| line.strip_prefix("fpr:"));
+        fingerprints.any(|found| {
+            ids.iter()
+                .any(|id| found.trim_end_matches(':').ends_with(id))
+        })
+    };
+    let mut keys = listing.split("\npub:").skip(1).peekable();
+    Ok(keys.peek().is_some() && keys.all(is_named))
 }
 
 /// The binary form of one or more public keys.

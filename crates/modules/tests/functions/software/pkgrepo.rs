@@ -60,3 +60,32 @@ async fn a_dnf_repository_takes_any_option() {
         .await;
     assert!(!minion.path("app.repo").exists());
 }
+
+#[tokio::test]
+async fn a_key_goes_with_its_last_source_if_it_has_the_id() {
+    let gpg = r"printf 'pub:-:255\nfpr:::::::::0123456789ABCDEF:\n'";
+    let minion = Minion::with_programs(&[("apt-get", ""), ("gpg", gpg)]);
+    let line = |suite, key| {
+        let key = minion.path(key);
+        format!(
+            "deb [signed-by={}] http://apt.invalid {suite} main\n",
+            key.display()
+        )
+    };
+    minion.write(
+        "a.list",
+        line("a", "shared") + &line("b", "shared") + &line("c", "own"),
+    );
+    for (suite, key, id, stays) in [
+        ("a", "shared", "89ABCDEF", true),
+        ("b", "shared", "0x89abcdef", false),
+        ("c", "own", "AAAAAAAA", true),
+    ] {
+        minion.write(key, "key");
+        let source = format!("name: 'deb http://apt.invalid {suite} main', file: HERE/a.list");
+        let sls = format!("a: {{pkgrepo.absent: [{source}, keyid: '{id}']}}");
+        let states = minion.converge(&sls).await;
+        assert_eq!(minion.path(key).exists(), stays, "{suite}");
+        assert_eq!(states["a"]["changes"]["keyid"].is_null(), stays);
+    }
+}
