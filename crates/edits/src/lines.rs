@@ -45,7 +45,8 @@ impl Text {
         let first_end = lines
             .first()
             .map(|(_, end)| *end)
-            .filter(|end| !end.is_empty());
+            .filter(|end| !end.is_empty())
+            .or(bytes.ends_with(b"\r").then_some(&b"\r\n"[..]));
         Self {
             usual_end: first_end.unwrap_or(b"\n"),
             lines,

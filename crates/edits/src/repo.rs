@@ -35,7 +35,8 @@ pub fn set(file: &str, id: &str, key: &str, value: &str) -> Result<String, BadNa
             return Err(BadName(name.into()));
         }
     }
-    let ending = if file.contains("\r\n") { "\r\n" } else { "\n" };
+    let is_crlf = file.contains("\r\n") || file.ends_with('\r');
+    let ending = if is_crlf { "\r\n" } else { "\n" };
     let value = normalize(value).replace('\n', &format!("{ending} "));
     let line = match value.is_empty() {
         true => String::new(),

@@ -17,8 +17,8 @@ pub fn word<'a>(what: &str, text: &'a str) -> Result<&'a str, Unfit> {
 
 /// The line ending that a file uses.
 pub(crate) fn ending(text: &str) -> &'static str {
-    match text.split_once('\n') {
-        Some((first, _)) if first.ends_with('\r') => "\r\n",
+    match text.split('\n').next() {
+        Some(first) if first.ends_with('\r') => "\r\n",
         _ => "\n",
     }
 }
