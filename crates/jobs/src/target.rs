@@ -110,18 +110,13 @@ impl Test {
                 Pattern::regex_of_any_case(value, budget)
             })
             .map(Self::Grain),
-            TargetKind::Ipcidr => {
-                let subnet = text
-                    .parse()
-                    .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-                subnet.map(Self::Subnet).map_err(|_| {
-                    TargetError::new(
-                        text,
-                        0,
-                        "expected an IP address or a subnet, such as 10.0.0.0/8",
-                    )
-                })
-            }
+            TargetKind::Ipcidr => subnet(text).map(Self::Subnet).ok_or_else(|| {
+                TargetError::new(
+                    text,
+                    0,
+                    "expected an IP address or a subnet, such as 10.0.0.0/8",
+                )
+            }),
         }
     }
 
@@ -181,6 +176,19 @@ impl Test {
             Self::All(tests) | Self::Any(tests) => tests.iter().any(Self::needs_grains),
         }
     }
+}
+
+/// Reads an address, `10.0.0.0/8` or `10.0.0.0/255.0.0.0`.
+fn subnet(text: &str) -> Option<IpNet> {
+    let Some((address, mask)) = text.split_once('/') else {
+        return text.parse::<IpAddr>().ok().map(IpNet::from);
+    };
+    let with_netmask = || {
+        IpNet::with_netmask(address.parse().ok()?, IpAddr::V4(mask.parse().ok()?))
+            .ok()
+            .filter(|net| net.addr().is_ipv4())
+    };
+    text.parse().ok().or_else(with_netmask)
 }
 
 impl List {

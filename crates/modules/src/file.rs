@@ -3,8 +3,10 @@
 mod content;
 mod find;
 mod hash;
+mod lines;
 mod names;
 mod owner;
+mod paths;
 mod replace;
 mod tree;
 
@@ -45,7 +47,7 @@ pub(crate) const MODULE: Module = Module {
         replace::FUNCTIONS,
         tree::FUNCTIONS,
     ],
-    added: &[names::FUNCTIONS],
+    added: &[lines::FUNCTIONS, names::FUNCTIONS],
 };
 
 /// A path that has to be absolute. It is checked late, as Salt's message for it is no usage error.
@@ -114,7 +116,7 @@ functions!(
     ) -> Answer<Value> {
         let found = inspect(&path, follow_symlinks)?;
         let real = follow_symlinks
-            .then(|| fs::canonicalize(&path).ok())
+            .then(|| paths::destination(&path).ok())
             .flatten();
         let target = real.map_or_else(|| path::absolute(&path), Ok)?;
         let time = |seconds: i64, nanos: i64| seconds as f64 + nanos as f64 / 1e9;
@@ -161,14 +163,11 @@ functions!(
             )));
         }
         let target = if canonicalize {
-            fs::canonicalize(&path)
+            paths::destination(&path)?
         } else {
-            fs::read_link(&path)
+            fs::read_link(&path).about("follow", &path)?
         };
-        Ok(target
-            .about("follow", &path)?
-            .to_string_lossy()
-            .into_owned())
+        Ok(target.to_string_lossy().into_owned())
     }
 );
 

@@ -7,6 +7,7 @@ mod lookup;
 mod network;
 mod os;
 mod store;
+mod system;
 mod tree;
 
 use brine_protocol::{Map, Value};
@@ -29,10 +30,10 @@ pub(crate) const MODULE: Module = Module {
 type Grains = Map<String, Value>;
 
 functions!(
-    /// Returns every grain.
+    /// Returns every grain. `sanitize` hides the host's names, and the end of its serial number.
     #[read_only]
-    fn items(job: Job) -> Answer<Reply> {
-        Ok(Reply::data(Grains::clone(&job.visible_grains())))
+    fn items(job: Job, sanitize: bool) -> Answer<Reply> {
+        Ok(shown(Grains::clone(&job.visible_grains()), sanitize))
     }
 
     /// Returns the names of all grains.
@@ -48,6 +49,7 @@ functions!(
         key: String,
         #[default("")] default: Value,
         #[default(":")] delimiter: String,
+        #[default("True")] _ordered: bool,
     ) -> Answer<Reply> {
         let grains = job.visible_grains();
         Ok(Reply::data(
@@ -65,6 +67,7 @@ functions!(
         #[rest] keys: Vec<String>,
         #[default("")] default: Value,
         #[default(":")] delimiter: String,
+        #[keyword] sanitize: bool,
     ) -> Answer<Reply> {
         let grains = job.visible_grains();
         let mut found = Map::new();
@@ -75,7 +78,7 @@ functions!(
                 .clone();
             found.insert(key, value);
         }
-        Ok(Reply::data(found))
+        Ok(shown(found, sanitize))
     }
 
     /// Returns whether there is such a grain.
@@ -200,6 +203,24 @@ functions!(
         editor.write(&changes, false).map(|()| Reply::data(changes))
     }
 );
+
+fn shown(mut grains: Grains, sanitize: bool) -> Reply {
+    for (name, value) in grains.iter_mut().filter(|_| sanitize) {
+        *value = match name.as_str() {
+            "id" | "fqdn" => "MINION.DOMAINNAME".into(),
+            "host" | "localhost" | "nodename" => "MINION".into(),
+            "domain" => "DOMAINNAME".into(),
+            "serialnumber" => {
+                let mut serial: Vec<_> = plain(value).chars().collect();
+                let kept = serial.len() * 3 / 4;
+                serial[kept..].fill('X');
+                String::from_iter(serial).into()
+            }
+            _ => continue,
+        };
+    }
+    Reply::data(grains)
+}
 
 fn not_a_list(key: &str) -> Reply {
     Reply::failed(format!("The key {key} is not a valid list"))

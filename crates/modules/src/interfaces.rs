@@ -112,11 +112,19 @@ impl fmt::Display for Subnet {
 impl Parameter for Subnet {
     const EXPECTED: &'static str = "an address or a subnet, such as 10.0.0.0/8";
 
+    /// Also reads a netmask after the slash, as in `10.0.0.0/255.0.0.0`.
     fn from_value(value: Value) -> Option<Self> {
         let mut parts = value.as_str()?.splitn(2, '/');
         let ip: IpAddr = parts.next()?.parse().ok()?;
         let most = if ip.is_ipv4() { 32 } else { 128 };
-        let prefix = parts.next().map_or(Ok(most), str::parse).ok()?;
+        let of_netmask = |text: &str| {
+            let mask = text.parse::<Ipv4Addr>().ok()?.to_bits();
+            (ip.is_ipv4() && mask.leading_ones() == mask.count_ones()).then_some(mask.count_ones())
+        };
+        let prefix = match parts.next() {
+            Some(text) => text.parse().ok().or_else(|| of_netmask(text))?,
+            None => most,
+        };
         (prefix <= most).then_some(Self { ip, prefix })
     }
 }

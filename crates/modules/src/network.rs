@@ -1,18 +1,18 @@
 //! The host's interfaces and routes, and what it can reach.
 
+mod filter;
 mod sockets;
 mod subnets;
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use brine_protocol::{Map, Value};
-use glob::Pattern;
 use serde_json::json;
 use tokio::net::TcpStream;
 
-use crate::arguments::parameters;
+use self::filter::{Filter, Interfaces};
+use self::subnets::is_reserved;
 use crate::function::{Module, functions};
 use crate::interfaces::{Address, Interface, Subnet};
 use crate::job::Job;
@@ -23,16 +23,8 @@ pub(crate) const MODULE: Module = Module {
     name: "network",
     doc: "The host's interfaces and routes, and what it can reach.",
     functions: &[FUNCTIONS],
-    added: &[sockets::FUNCTIONS, subnets::FUNCTIONS],
+    added: &[filter::FUNCTIONS, sockets::FUNCTIONS, subnets::FUNCTIONS],
 };
-
-parameters!(
-    struct Filter {
-        interface: Option<Pattern>,
-        include_loopback: bool,
-        cidr: Option<Subnet>,
-    }
-);
 
 functions!(
     /// Returns each interface with `up`, `hwaddr`, and its addresses in `inet` and `inet6`.
@@ -65,15 +57,14 @@ functions!(
         Ok(named(&iface)?.hwaddr)
     }
 
-    /// Returns the IPv4 addresses, sorted. `interface` may be a glob, and `type` is `public` or
-    /// `private`.
+    /// Returns the IPv4 addresses, sorted. `interface` holds names or globs, as a list or with commas.
+    /// `type` is `public` or `private`.
     #[read_only]
     fn ip_addrs(filter: Filter, r#type: Option<String>) -> Answer<Vec<String>> {
-        let is_private = |ip: &IpAddr| matches!(ip, IpAddr::V4(ip) if ip.is_private() || ip.is_loopback() || ip.is_link_local());
         match r#type.as_deref() {
             None => filter.ips(IpAddr::is_ipv4),
-            Some("private") => filter.ips(is_private),
-            Some("public") => filter.ips(|ip| ip.is_ipv4() && !is_private(ip)),
+            Some("private") => filter.ips(|ip| ip.is_ipv4() && is_reserved(ip)),
+            Some("public") => filter.ips(|ip| ip.is_ipv4() && !is_reserved(ip)),
             Some(_) => Err(invalid("type must be public or private")),
         }
     }
@@ -92,21 +83,12 @@ functions!(
 
     /// Returns the IPv4 subnets that the host is in, other than loopback.
     #[read_only]
-    fn subnets(interfaces: Option<Pattern>) -> Answer<Vec<String>> {
+    fn subnets(interfaces: Option<Interfaces>) -> Answer<Vec<String>> {
         let filter = Filter {
             interface: interfaces,
-            include_loopback: false,
-            cidr: None,
+            ..Filter::default()
         };
-        let subnets = filter
-            .subnets()?
-            .into_iter()
-            .filter(|subnet| subnet.ip.is_ipv4());
-        Ok(Vec::from_iter(
-            subnets
-                .map(|subnet| subnet.to_string())
-                .collect::<BTreeSet<_>>(),
-        ))
+        filter.networks(IpAddr::is_ipv4)
     }
 
     /// Returns whether the host has an address in a subnet, other than on loopback.
@@ -175,7 +157,13 @@ functions!(
         #[keyword]
         #[default("5")]
         timeout: Duration,
+        #[keyword]
+        #[default("tcp")]
+        proto: String,
     ) -> Answer<Value> {
+        if proto != "tcp" {
+            return Err(invalid("proto must be tcp"));
+        }
         let port = u16::try_from(port).map_err(|_| invalid("a port is at most 65535"))?;
         let connected =
             tokio::time::timeout(timeout, TcpStream::connect((host.as_str(), port))).await;
@@ -192,35 +180,6 @@ functions!(
         Ok(json!({"result": peer.is_ok(), "comment": comment}))
     }
 );
-
-impl Filter {
-    fn subnets(&self) -> Answer<Vec<Subnet>> {
-        let mut interfaces = crate::interfaces::all()?;
-        interfaces.retain(|name, _| {
-            self.interface
-                .as_ref()
-                .is_none_or(|glob| glob.matches(name))
-        });
-        let addresses = interfaces
-            .values()
-            .flat_map(|interface| &interface.addresses);
-        Ok(addresses
-            .map(|address| address.subnet)
-            .filter(|subnet| self.include_loopback || !subnet.ip.is_loopback())
-            .filter(|subnet| self.cidr.is_none_or(|cidr| cidr.contains(subnet.ip)))
-            .collect())
-    }
-
-    fn ips(&self, wanted: impl Fn(&IpAddr) -> bool) -> Answer<Vec<String>> {
-        let ips: BTreeSet<_> = self
-            .subnets()?
-            .iter()
-            .map(|subnet| subnet.ip)
-            .filter(wanted)
-            .collect();
-        Ok(ips.iter().map(IpAddr::to_string).collect())
-    }
-}
 
 fn named(name: &str) -> Answer<Interface> {
     let mut all = crate::interfaces::all()?;

@@ -1,5 +1,6 @@
 //! Services, through systemd.
 
+mod listing;
 mod status;
 
 use std::process;
@@ -24,7 +25,7 @@ pub(crate) const MODULE: Module = Module {
           A minion that is told to stop or restart its own service returns `True` first, and a systemd timer\n\
           does it three seconds later. A restart interrupts the minion's other jobs.",
     functions: &[FUNCTIONS],
-    added: &[],
+    added: &[listing::FUNCTIONS],
 };
 
 /// Long enough for the return to reach the journal, from which a restarted minion sends it.
@@ -54,11 +55,12 @@ parameters!(
         name: Unit,
         no_block: bool,
         unmask: bool,
+        unmask_runtime: bool,
     }
 );
 
 functions!(
-    /// Starts a service. `no_block` does not wait for it, and `unmask` unmasks it first.
+    /// Starts a service. `no_block` does not wait for it, and `unmask` or `unmask_runtime` unmasks it first.
     async fn start(job: Job, action: Action) -> Answer<bool> {
         action.perform(&job, "start").await
     }
@@ -69,6 +71,7 @@ functions!(
             name,
             no_block,
             unmask: false,
+            unmask_runtime: false,
         }
         .perform(&job, "stop")
         .await
@@ -100,6 +103,7 @@ functions!(
             name,
             no_block,
             unmask: false,
+            unmask_runtime: false,
         }
         .perform(&job, "disable")
         .await
@@ -126,7 +130,8 @@ functions!(
     }
 
     /// Returns whether a service is active. For a glob, returns that for each match, by name.
-    async fn status(job: Job, name: Pattern) -> Answer<Value> {
+    /// `sig` has no effect, as in Salt under systemd.
+    async fn status(job: Job, name: Pattern, _sig: Option<String>) -> Answer<Value> {
         if !name.as_str().contains(['*', '?', '[']) {
             let unit = Unit::from_value(name.as_str().into());
             let unit = unit.ok_or_else(|| invalid(format!("'name' must be {}", Unit::EXPECTED)))?;
@@ -180,9 +185,12 @@ functions!(
         Ok(!available(job, name).await?)
     }
 
-    /// Returns whether a service is masked.
+    /// Returns whether a service is masked; with `runtime`, whether only until the next boot.
     #[read_only]
-    async fn masked(job: Job, name: Unit) -> Answer<bool> {
+    async fn masked(job: Job, name: Unit, runtime: bool) -> Answer<bool> {
+        if runtime {
+            return Ok(name.property(&job, "UnitFileState").await? == "masked-runtime");
+        }
         Ok(name.property(&job, "LoadState").await? == "masked")
     }
 
@@ -247,9 +255,15 @@ impl Action {
             name,
             no_block,
             unmask,
+            unmask_runtime,
         } = self;
         if unmask {
             name.after(systemctl(job, "unmask")?).output().await?;
+        }
+        if unmask_runtime {
+            name.after(systemctl(job, "unmask")?.args(["--runtime"]))
+                .output()
+                .await?;
         }
         // Enabling works on files, also where systemd is not running to be asked.
         if !matches!(verb, "enable" | "disable")

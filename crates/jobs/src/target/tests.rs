@@ -79,6 +79,7 @@ fn every_kind_of_target_reaches_every_tier() {
         (Grain, "branch:eu/rack7", "eu/rack7/web2"),
         (GrainPcre, "tags:(?:PROD|x)", "eu/rack7/web2"),
         (Ipcidr, "10.0.0.0/16", "db1"),
+        (Ipcidr, "10.0.0.0/255.255.0.0", "db1"),
         (Ipcidr, "fd00::1", "eu/web1"),
         (Nodegroup, "pair", "db1 eu/rack7/web2"),
         (Nodegroup, "far", "eu/rack7/web2 eu/web1"),

@@ -6,11 +6,13 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_protocol::{Map, Value};
+use brine_protocol::Value;
 use nix::unistd::{AccessFlags, User, access};
 use tokio::process::Command;
 
+use super::environment::Variables;
 use super::identity::Identity;
+use super::words;
 use crate::arguments::{Given, Mode, Parameter, parameters};
 use crate::context::SYSTEM_PATH;
 use crate::function::blocking;
@@ -63,7 +65,7 @@ parameters!(
         #[default("True")]
         pub(crate) python_shell: bool,
         #[keyword]
-        env: Vec<Variables>,
+        env: Variables,
         #[keyword]
         clean_env: bool,
         #[keyword]
@@ -134,16 +136,28 @@ impl Invocation {
             .stdin
             .as_ref()
             .map(|text| text.replace("\\n", escape));
+        let searches_output =
+            !this.settings.success_stdout.is_empty() || !this.settings.success_stderr.is_empty();
+        let is_hidden = this.settings.hide_output || matches!(keep, Keep::Neither);
         let plan = Plan {
-            keep: if this.settings.hide_output {
-                Keep::Neither
-            } else {
-                keep
+            keep: match keep {
+                Keep::Merged if searches_output => Keep::Merged,
+                _ if searches_output => Keep::Both,
+                _ if is_hidden => Keep::Neither,
+                keep => keep,
             },
             stdin: stdin.as_deref(),
             timeout: this.settings.timeout.filter(|limit| !limit.is_zero()),
         };
         let mut ended = process::run(job, command, plan).await?;
+        let holds_any =
+            |output: &str, texts: &[String]| texts.iter().any(|text| output.contains(text));
+        let shows_success = holds_any(&ended.stdout, &this.settings.success_stdout)
+            || holds_any(&ended.stderr, &this.settings.success_stderr);
+        if is_hidden {
+            ended.stdout.clear();
+            ended.stderr.clear();
+        }
         if let Some(limit) = this.settings.timeout.filter(|_| ended.timed_out) {
             let line = &this.cmd.0[..this.cmd.0.floor_char_boundary(MAX_QUOTED_BYTES)];
             let notice = format!("{line} : Timed out after {} seconds", limit.as_secs_f64());
@@ -154,12 +168,7 @@ impl Invocation {
         if this.settings.rstrip {
             ended.trim();
         }
-        let holds_any =
-            |output: &str, texts: &[String]| texts.iter().any(|text| output.contains(text));
-        if this.settings.success_retcodes.contains(&ended.retcode)
-            || holds_any(&ended.stdout, &this.settings.success_stdout)
-            || holds_any(&ended.stderr, &this.settings.success_stderr)
-        {
+        if shows_success || this.settings.success_retcodes.contains(&ended.retcode) {
             ended.retcode = 0;
         }
         let retcode = if this.settings.ignore_retcode {
@@ -188,7 +197,10 @@ impl Invocation {
             let Settings {
                 runas, umask, cwd, ..
             } = &mut self.settings;
-            *runas = runas.take().or_else(|| job.runas.clone());
+            *runas = runas
+                .take()
+                .filter(|name| !name.is_empty())
+                .or_else(|| job.runas.clone());
             *umask = umask.or(job.umask);
             if self.template.is_some() {
                 for text in [&mut self.cmd.0].into_iter().chain(cwd) {
@@ -213,7 +225,7 @@ impl Invocation {
             command = Command::new(self.shell()?);
             command.arg("-c").arg(&self.cmd.0);
         } else {
-            let words = shlex::split(&self.cmd.0).ok_or("the command has an unclosed quote")?;
+            let words = words::split(&self.cmd.0).ok_or("the command has an unclosed quote")?;
             let (program, arguments) = words.split_first().ok_or("the command is empty")?;
             command = Command::new(program);
             command.args(arguments);
@@ -239,7 +251,7 @@ impl Invocation {
         if self.settings.reset_system_locale {
             command.envs(LOCALE_VARIABLES.map(|name| (name, "C")));
         }
-        for (name, value) in self.settings.env.iter().flat_map(|variables| &variables.0) {
+        for (name, value) in &self.settings.env.0 {
             if name == "PATH" {
                 path = Some(value.clone());
             }
@@ -307,23 +319,5 @@ impl Parameter for Line {
             }
             (_, value) => Self::from_value(value),
         }
-    }
-}
-
-/// Variables to add to a command's environment.
-struct Variables(Vec<(String, String)>);
-
-impl Parameter for Variables {
-    const EXPECTED: &'static str =
-        "a mapping of names to text, such as '{NAME: value}', or a list of them";
-    const READING: Reading = Reading::Texts;
-
-    fn from_value(value: Value) -> Option<Self> {
-        let variable = |(name, value): (String, Value)| {
-            let text = Option::<String>::from_value(value)?.unwrap_or_default();
-            (!name.is_empty() && !name.contains('=')).then_some((name, text))
-        };
-        let variables = Map::from_value(value)?.into_iter().map(variable);
-        variables.collect::<Option<_>>().map(Self)
     }
 }

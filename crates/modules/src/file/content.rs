@@ -129,11 +129,7 @@ functions!(
             ));
         }
         let paths = blocking(move || {
-            let matches: Vec<_> = glob::glob(&path.to_string_lossy())
-                .into_iter()
-                .flatten()
-                .flatten()
-                .collect();
+            let matches = super::paths::expand(&path).unwrap_or_default();
             Ok(if matches.is_empty() {
                 vec![path]
             } else {

@@ -1,20 +1,29 @@
-//! Finds files by name, type, size and age.
+//! Finds files by name, type, size, age, owner and content.
+
+mod columns;
 
 use std::ffi::OsStr;
 use std::fs::{self, Metadata};
+use std::io::{BufRead, BufReader, Read};
 use std::ops::RangeInclusive;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use brine_pattern::Regexp;
+use brine_pattern::{Flags, Regexp};
 use brine_protocol::Value;
 use glob::{MatchOptions, Pattern};
 
-use super::{Absolute, kind};
+use self::columns::Columns;
+use super::{Absolute, Owner, kind, open_to_read, paths};
 use crate::arguments::{Parameter, parameters};
 use crate::function::functions;
 use crate::job::Job;
-use crate::reply::{Answer, invalid};
+use crate::reply::Answer;
+use crate::signature::Reading;
 use crate::text;
+
+/// A longer line is searched in parts.
+const MAX_LINE_BYTES: u64 = 1 << 20;
 
 parameters!(
     struct Tests {
@@ -30,6 +39,10 @@ parameters!(
         size: Option<Size>,
         #[keyword]
         mtime: Option<Age>,
+        #[keyword]
+        iregex: Option<AnyCase>,
+        #[keyword]
+        grep: Option<Regexp>,
     }
 );
 
@@ -37,12 +50,17 @@ functions!(
     /// Returns the sorted paths at and below a path or a glob that pass every test. It follows no
     /// link below the start, and passes over folders that it cannot read.
     ///
-    /// - `name`, `iname`: a glob for the name, the second in any case. `regex` matches from its start.
+    /// - `name`, `iname`: a glob for the name, the second in any case. `regex` and `iregex` match
+    ///   from its start.
     /// - `type`: any of the letters `f`, `d`, `l`, `b`, `c`, `p` and `s`.
     /// - `size`: such as `+10m` for at least, `-10m` for at most, and `10m` for that when rounded
     ///   down. The units are `b`, `k`, `m`, `g` and `t`.
     /// - `mtime`: such as `1w2d` for at least that old, and `-30m` for at most. The units are `w`,
     ///   `d`, `h`, `m` and `s`.
+    /// - `owner`, `group`: names or numbers, with commas.
+    /// - `grep`: a regular expression that a line of the file matches.
+    /// - `print`: what to return of each file, with commas: `path`, `name`, `size`, `type`, `mode`, `mtime`,
+    ///   `user`, `group` or `md5`. Several make a list.
     fn find(
         job: Job,
         path: Absolute,
@@ -51,42 +69,98 @@ functions!(
         #[default("0")]
         mindepth: u64,
         #[keyword] maxdepth: Option<u64>,
-    ) -> Answer<Vec<String>> {
-        let starts = glob::glob(&path.checked()?.to_string_lossy())
-            .map_err(|error| invalid(error.to_string()))?;
-        let mut pending: Vec<_> = starts.flatten().map(|start| (start, 0)).collect();
-        let mut paths = Vec::new();
+        #[keyword] owner: Option<String>,
+        #[keyword] group: Option<String>,
+        #[keyword]
+        #[default("path")]
+        print: Columns,
+    ) -> Answer<Vec<Value>> {
+        let uids = ids(owner, |name| Ok(Owner::find(Some(name), None)?.uid))?;
+        let gids = ids(group, |name| Ok(Owner::find(None, Some(name))?.gid))?;
+        let is_among = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
+        let starts = paths::expand(&path.checked()?)?;
+        let mut pending: Vec<_> = starts.into_iter().map(|start| (start, 0)).collect();
+        let mut rows = Vec::new();
         let mut room = job.room;
         while let Some((path, depth)) = pending.pop() {
             job.check()?;
             let found = if depth == 0 {
-                path.metadata()
+                path.metadata().or_else(|_| path.symlink_metadata())
             } else {
                 path.symlink_metadata()
             };
             let Ok(found) = found else { continue };
-            if depth >= mindepth && tests.pass(&path, &found) && tests.pass_regex(&path)? {
-                let path = path.to_string_lossy().into_owned();
+            if depth >= mindepth
+                && tests.pass(&path, &found)
+                && is_among(&uids, found.uid())
+                && is_among(&gids, found.gid())
+                && tests.pass_regex(&path)?
+                && tests.pass_grep(&job, &path, &found)?
+            {
+                let row = print.of(&job, &path, &found)?;
                 room = room
-                    .checked_sub(text::size(&path.as_str().into()))
+                    .checked_sub(text::size(&row))
                     .ok_or("more paths match than a return has room for")?;
-                paths.push(path);
+                rows.push((path.as_os_str().to_owned(), row));
             }
             if found.is_dir() && maxdepth.is_none_or(|most| depth < most) {
                 let entries = fs::read_dir(&path).into_iter().flatten().flatten();
                 pending.extend(entries.map(|entry| (entry.path(), depth + 1)));
             }
         }
-        paths.sort();
-        Ok(paths)
+        rows.sort_by(|(a, _), (b, _)| a.cmp(b));
+        Ok(rows.into_iter().map(|(_, row)| row).collect())
     }
 );
+
+/// The items of a list with commas or spaces.
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', ' ']).filter(|item| !item.is_empty())
+}
+
+fn ids(names: Option<String>, find: fn(String) -> Answer<Option<u32>>) -> Answer<Vec<u32>> {
+    let names = names.unwrap_or_default();
+    items(&names)
+        .filter_map(|name| find(name.to_owned()).transpose())
+        .collect()
+}
 
 impl Tests {
     fn pass_regex(&self, path: &Path) -> Answer<bool> {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-        let regex = self.regex.as_ref();
-        Ok(regex.map_or(Ok(true), |regex| regex.matches_start(name))?)
+        for regex in self
+            .regex
+            .iter()
+            .chain(self.iregex.iter().map(|any| &any.0))
+        {
+            if !regex.matches_start(name)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn pass_grep(&self, job: &Job, path: &Path, found: &Metadata) -> Answer<bool> {
+        let Some(regex) = &self.grep else {
+            return Ok(true);
+        };
+        let Some(Ok(file)) = found.is_file().then(|| open_to_read(path)) else {
+            return Ok(false);
+        };
+        let (mut file, mut line) = (BufReader::new(file), Vec::new());
+        while file
+            .by_ref()
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)
+            .is_ok_and(|length| length > 0)
+        {
+            job.check()?;
+            if regex.is_found(&line)? {
+                return Ok(true);
+            }
+            line.clear();
+        }
+        Ok(false)
     }
 
     fn pass(&self, path: &Path, found: &Metadata) -> bool {
@@ -129,6 +203,19 @@ impl Tests {
 struct Kinds(String);
 struct Size(RangeInclusive<u64>);
 struct Age(RangeInclusive<u64>);
+
+struct AnyCase(Regexp);
+
+impl Parameter for AnyCase {
+    const EXPECTED: &'static str = Regexp::EXPECTED;
+    const READING: Reading = Reading::Text;
+
+    fn from_value(value: Value) -> Option<Self> {
+        Regexp::new(&String::from_value(value)?, Flags::parse("IGNORECASE")?)
+            .ok()
+            .map(Self)
+    }
+}
 
 impl Parameter for Kinds {
     const EXPECTED: &'static str = "some of the letters fdlbcps";

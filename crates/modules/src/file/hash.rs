@@ -20,7 +20,7 @@ pub(crate) struct Algorithm {
 }
 
 const ALGORITHMS: [Algorithm; 6] = [
-    Algorithm::new::<md5::Md5>("md5", 32),
+    Algorithm::MD5,
     Algorithm::new::<sha1::Sha1>("sha1", 40),
     Algorithm::new::<sha2::Sha224>("sha224", 56),
     Algorithm::SHA256,
@@ -29,6 +29,7 @@ const ALGORITHMS: [Algorithm; 6] = [
 ];
 
 impl Algorithm {
+    pub(super) const MD5: Self = Self::new::<md5::Md5>("md5", 32);
     pub(crate) const SHA256: Self = Self::new::<sha2::Sha256>("sha256", 64);
 
     const fn new<D: sha2::Digest>(name: &'static str, hex_digits: usize) -> Self {
@@ -72,7 +73,12 @@ impl Parameter for Algorithm {
 
 functions!(
     /// Returns a file's digest in hex: `md5`, `sha1`, `sha224`, `sha256`, `sha384` or `sha512`.
-    fn get_hash(job: Job, path: PathBuf, #[default("sha256")] form: Algorithm) -> Answer<String> {
+    fn get_hash(
+        job: Job,
+        path: PathBuf,
+        #[default("sha256")] form: Algorithm,
+        _chunk_size: Option<u64>,
+    ) -> Answer<String> {
         form.of_path(&job, &path)
     }
 

@@ -55,7 +55,12 @@ functions!(
 
     /// Removes a file, a link, or a folder with all that it holds. Returns whether there was one.
     fn remove(path: Absolute) -> Answer<bool> {
-        remove_any(&entry(path)?)
+        let names_folder = path.0.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let path = entry(path)?;
+        if names_folder && path.is_file() {
+            return Ok(false);
+        }
+        remove_any(&path)
     }
 
     /// Removes an empty folder.
@@ -106,8 +111,13 @@ functions!(
     }
 
     /// Moves a file or a folder, into `dst` if that is a folder, and also across file systems.
-    /// Returns `result` and `comment`.
-    fn r#move(job: Job, src: Absolute, dst: Absolute) -> Answer<Value> {
+    /// `disallow_copy_and_unlink` makes the latter an error. Returns `result` and `comment`.
+    fn r#move(
+        job: Job,
+        src: Absolute,
+        dst: Absolute,
+        disallow_copy_and_unlink: bool,
+    ) -> Answer<Value> {
         let src = entry(src)?;
         let mut dst = dst.checked()?;
         let comment = format!("'{}' moved to '{}'", src.display(), dst.display());
@@ -120,6 +130,7 @@ functions!(
         match fs::rename(&src, &dst) {
             Err(error)
                 if error.kind() == ErrorKind::CrossesDevices
+                    && !disallow_copy_and_unlink
                     && !real_path(&dst)?.starts_with(real_path(&src)?) =>
             {
                 copy_tree(&job, &src, &dst, 0)?;
@@ -157,7 +168,7 @@ fn entry(path: Absolute) -> Answer<PathBuf> {
 }
 
 /// The path with all symbolic links resolved. Its last parts need not exist.
-fn real_path(path: &Path) -> Answer<PathBuf> {
+pub(super) fn real_path(path: &Path) -> Answer<PathBuf> {
     let found = path
         .ancestors()
         .find_map(|start| Some((start, fs::canonicalize(start).ok()?)));

@@ -8,8 +8,9 @@ use brine_protocol::Value;
 use nix::sys::utsname::uname;
 use nix::unistd::{Gid, Group, Uid, User};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
-use super::{Grains, hardware, network, os};
+use super::{Grains, hardware, network, os, system};
 use crate::text::read;
 
 /// Grains as they are gathered. One that cannot be found out is left out.
@@ -28,6 +29,7 @@ impl Facts {
 pub(super) fn gather(config: &MinionConfig) -> Grains {
     let mut facts = Facts::default();
     facts.set("id", config.id.as_str());
+    facts.set("server_id", server_id(config.id.as_str()));
     facts.set("brineversion", env!("CARGO_PKG_VERSION"));
     match config.masters.as_slice() {
         [master] => facts.set("master", master.host.as_str()),
@@ -58,8 +60,15 @@ pub(super) fn gather(config: &MinionConfig) -> Grains {
     }
     add_system(&mut facts);
     add_process(&mut facts);
+    system::add(&mut facts);
     hardware::add(&mut facts);
     facts.0
+}
+
+/// The number that Salt makes of an id. Trees give it to MySQL, so it must not differ.
+fn server_id(id: &str) -> u32 {
+    let [.., a, b, c, d]: [u8; 32] = Sha256::digest(id).into();
+    u32::from_be_bytes([a, b, c, d]) & 0x7fff_ffff
 }
 
 fn add_system(facts: &mut Facts) {
@@ -87,6 +96,8 @@ fn add_system(facts: &mut Facts) {
             "Permissive"
         };
         facts.set("selinux", json!({"enabled": true, "enforced": mode}));
+    } else if Path::new("/usr/sbin/selinuxenabled").exists() {
+        facts.set("selinux", json!({"enabled": false, "enforced": "Disabled"}));
     }
 }
 

@@ -1,14 +1,19 @@
 //! Installs, upgrades, removes and holds packages.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use brine_protocol::{Map, Value};
 use serde_json::json;
 
 use super::lock::when_free;
 use super::name::{Name, Names, Version, Wanted};
 use super::system::{Kind, Packages, System};
-use crate::function::functions;
+use crate::function::{blocking, functions};
 use crate::job::Job;
 use crate::reply::{Answer, invalid};
+use crate::source::{Source, Verification};
+use crate::text::rows;
 use crate::tool::Tool;
 
 /// The states of dpkg in which a package has more than config files on the host.
@@ -24,7 +29,8 @@ const PRESENT: &[&str] = &[
 functions!(
     /// Installs packages, or brings them up to date. `name` may hold several, with commas. `pkgs`
     /// is a list such as `'[vim, {nginx: 1.22.1-9}]'`. A `version` may be a downgrade. `fromrepo`
-    /// is apt's target release, or the only repository for dnf.
+    /// is apt's target release, or the only repository for dnf. `sources` names package files instead,
+    /// as `'[{app: salt://app.deb}]'`.
     async fn install(
         job: Job,
         name: Names,
@@ -38,7 +44,21 @@ functions!(
         #[default("True")]
         install_recommends: bool,
         #[keyword] only_upgrade: bool,
+        #[keyword] cache_valid_time: Option<Duration>,
+        #[keyword] sources: Vec<Map<String, Value>>,
     ) -> Answer<Value> {
+        if !sources.is_empty() {
+            let has_more =
+                !name.0.is_empty() || !pkgs.is_empty() || version.is_some() || fromrepo.is_some();
+            if has_more || reinstall || only_upgrade || !install_recommends {
+                return Err(invalid(
+                    "sources goes only with refresh, cache_valid_time and skip_verify",
+                ));
+            }
+            let files = fetch(job.clone(), sources).await?;
+            let system = super::refreshed(&job, refresh, cache_valid_time).await?;
+            return system.install_files(&files, skip_verify).await;
+        }
         if version.is_some() && (name.0.len() != 1 || !pkgs.is_empty()) {
             return Err(invalid("version goes with one name; for several, use pkgs"));
         }
@@ -54,7 +74,7 @@ functions!(
         }
         let system = System::find(&job).await?;
         let _alone = job.context.packages.lock().await;
-        if refresh {
+        if refresh && !system.is_fresh(cache_valid_time) {
             system.refresh().await?;
         }
         let is_apt = system.kind == Kind::Apt;
@@ -81,7 +101,6 @@ functions!(
                 ),
             ),
         ];
-        let source = system.pick("--target-release", "--repo");
         let tool = system
             .change(verb)?
             .args(
@@ -90,7 +109,7 @@ functions!(
                     .filter(|(is_on, _)| *is_on)
                     .map(|(_, option)| option),
             )
-            .args(fromrepo.map(|Name(name)| format!("{source}={name}")))
+            .args(system.source_option(fromrepo.as_ref()))
             .args(wanted.iter().map(|package| system.spell(package)));
         apply(&system, tool).await
     }
@@ -100,10 +119,11 @@ functions!(
         job: Job,
         #[default("True")] refresh: bool,
         dist_upgrade: bool,
+        #[keyword] cache_valid_time: Option<Duration>,
     ) -> Answer<Value> {
         let system = System::find(&job).await?;
         let _alone = job.context.packages.lock().await;
-        if refresh {
+        if refresh && !system.is_fresh(cache_valid_time) {
             system.refresh().await?;
         }
         let verb = system.pick(
@@ -142,11 +162,16 @@ functions!(
         Ok(json!({"installed": installed, "removed": removed}))
     }
 
-    /// Removes the packages that were installed for others, and that none needs now.
-    async fn autoremove(job: Job) -> Answer<Value> {
+    /// Removes the packages that were installed for others, and that none needs now. `list_only`
+    /// only returns their names, and `purge` has apt remove their config files too.
+    async fn autoremove(job: Job, list_only: bool, purge: bool) -> Answer<Value> {
         let system = System::find(&job).await?;
+        if list_only {
+            return unneeded(&system).await.map(Value::from);
+        }
         let _alone = job.context.packages.lock().await;
-        apply(&system, system.change("autoremove")?).await
+        let option = (purge && system.kind == Kind::Apt).then_some("--purge");
+        apply(&system, system.change("autoremove")?.args(option)).await
     }
 
     /// Keeps packages at their version. Returns `name`, `result`, `changes` and `comment` for each.
@@ -160,6 +185,40 @@ functions!(
         set_held(&job, &join(name, pkgs)?, false).await
     }
 );
+
+async fn fetch(job: Job, sources: Vec<Map<String, Value>>) -> Answer<Vec<PathBuf>> {
+    blocking(move || {
+        let job = job.scoped()?;
+        let fetch = |source: &Value| {
+            let url = source
+                .as_str()
+                .ok_or_else(|| invalid("sources must be a list of `name: source`"))?;
+            Source::new(url).fetch(&job, &Verification::none())
+        };
+        sources.iter().flat_map(Map::values).map(fetch).collect()
+    })
+    .await
+}
+
+async fn unneeded(system: &System<'_>) -> Answer<Vec<String>> {
+    let tool = match system.kind {
+        Kind::Apt => system.tool("apt-get")?.args(["--just-print", "autoremove"]),
+        Kind::Dnf => system.tool("dnf")?.args([
+            "-q",
+            "-y",
+            "repoquery",
+            "--unneeded",
+            "--queryformat=Remv %{name}\\n",
+        ]),
+    };
+    let name = |row: Vec<&str>| match row[..] {
+        ["Remv" | "Purg", name, ..] => Some(name.to_owned()),
+        _ => None,
+    };
+    let mut names: Vec<_> = rows(&tool.output().await?).filter_map(name).collect();
+    names.sort();
+    Ok(names)
+}
 
 fn join(Names(mut names): Names, more: Vec<Name>) -> Answer<Vec<Name>> {
     names.extend(more);

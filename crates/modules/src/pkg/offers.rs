@@ -22,8 +22,12 @@ pub(crate) struct Offer {
 
 functions!(
     /// Returns -1, 0 or 1 as the first version is older than the second, the same, or newer.
-    async fn version_cmp(job: Job, pkg1: String, pkg2: String) -> Answer<i32> {
-        Ok(System::find(&job).await?.kind.compare(&pkg1, &pkg2) as i32)
+    async fn version_cmp(job: Job, pkg1: String, pkg2: String, ignore_epoch: bool) -> Answer<i32> {
+        let [pkg1, pkg2] = [&pkg1, &pkg2].map(|version| match version.split_once(':') {
+            Some((_, rest)) if ignore_epoch => rest,
+            _ => version,
+        });
+        Ok(System::find(&job).await?.kind.compare(pkg1, pkg2) as i32)
     }
 );
 
@@ -34,7 +38,6 @@ impl System<'_> {
         names: &[Name],
         repository: Option<&Name>,
     ) -> Answer<BTreeMap<String, Offer>> {
-        let source = self.pick("--target-release", "--repo");
         let tool = match self.kind {
             Kind::Apt => self
                 .tool("apt-cache")?
@@ -44,7 +47,7 @@ impl System<'_> {
                     .args(["-q", "-y", "repoquery", "--queryformat=%{name} %{evr}\\n"])
             }
         };
-        let tool = tool.args(repository.map(|Name(name)| format!("{source}={name}")));
+        let tool = tool.args(self.source_option(repository));
         let table = tool.args(names.iter().map(|name| &name.0)).output().await?;
         let (mut offers, mut package) = (BTreeMap::<_, Offer>::new(), "");
         for row in rows(&table) {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::time::Duration;
 
 use super::lock::when_free;
 use super::name::{Name, Wanted};
@@ -156,6 +157,26 @@ impl<'a> System<'a> {
         }
     }
 
+    /// Whether apt's lists have changed within that time. dnf keeps track of that itself.
+    pub(super) fn is_fresh(&self, within: Option<Duration>) -> bool {
+        let age = || {
+            Path::new("/var/lib/apt/lists")
+                .metadata()
+                .ok()?
+                .modified()
+                .ok()?
+                .elapsed()
+                .ok()
+        };
+        self.kind == Kind::Apt && within.is_some_and(|most| age().is_some_and(|age| age < most))
+    }
+
+    /// The option that takes packages from one release or repository.
+    pub(super) fn source_option(&self, repository: Option<&Name>) -> Option<String> {
+        let option = self.pick("--target-release", "--repo");
+        repository.map(|Name(name)| format!("{option}={name}"))
+    }
+
     /// Gives what the program printed.
     pub(super) async fn refresh(&self) -> Answer<String> {
         let tool = match self.kind {
@@ -210,11 +231,17 @@ impl<'a> System<'a> {
     }
 
     /// The version that installing would bring, or nothing if that would change nothing.
-    pub(super) async fn candidate(&self, Name(name): &Name) -> Answer<String> {
+    pub(super) async fn candidate(
+        &self,
+        Name(name): &Name,
+        repository: Option<&Name>,
+    ) -> Answer<String> {
         if self.kind == Kind::Apt {
-            let tool =
-                self.tool("apt-cache")?
-                    .args(["-oAPT::Cmd::Pattern-Only=true", "policy", name]);
+            let tool = self
+                .tool("apt-cache")?
+                .args(["-oAPT::Cmd::Pattern-Only=true", "policy"])
+                .args(self.source_option(repository))
+                .args([name]);
             let policy = tool.output().await?;
             let field = |wanted| {
                 fields(&policy).find_map(|(name, value)| (name == wanted).then_some(value))
@@ -234,6 +261,7 @@ impl<'a> System<'a> {
         let tool = self
             .tool("dnf")?
             .args(query)
+            .args(self.source_option(repository))
             .args(is_installed.then_some("--upgrades"));
         let versions = tool.args([name]).output().await?;
         Ok(versions.split_whitespace().last().unwrap_or("").to_owned())
@@ -252,17 +280,22 @@ impl<'a> System<'a> {
             .stdout
             .lines()
             .filter(|line| ended.retcode == 0 && !line.contains("diversion "));
-        Ok(lines
-            .next()
-            .and_then(|line| line.split([':', ',']).next())
-            .unwrap_or("")
-            .to_owned())
+        // dpkg prints `one:amd64, two: /path`.
+        let line = lines.next().unwrap_or_default();
+        let owners = line.split_once(": ").map_or(line, |(owners, _)| owners);
+        let mut names: Vec<_> = owners
+            .split(", ")
+            .filter_map(|owner| owner.split(':').next())
+            .collect();
+        names.dedup();
+        Ok(names.join(", "))
     }
 
-    pub(super) async fn files(&self, Name(name): &Name) -> Answer<Vec<String>> {
+    pub(super) async fn files(&self, names: &[Name]) -> Answer<Vec<String>> {
         let tool = self
             .tool(self.pick("dpkg-query", "rpm"))?
-            .args([self.pick("-L", "-ql"), name]);
+            .args([self.pick("-L", "-ql")])
+            .args(names.iter().map(|name| &name.0));
         let listing = tool.output().await?;
         Ok(listing
             .lines()

@@ -1,7 +1,7 @@
 //! The host's clock.
 
 use jiff::ZonedDateTime;
-use jiff::fmt::strtime;
+use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
 
 use crate::function::functions;
 use crate::reply::Answer;
@@ -9,6 +9,7 @@ use crate::reply::Answer;
 functions!(
     /// Returns the local time in a `strftime` format.
     fn time(#[default("%A, %d. %B %Y %I:%M%p")] format: String) -> Answer<String> {
-        Ok(strtime::format(format, &ZonedDateTime::now())?)
+        let posix = Config::new().custom(PosixCustom::new());
+        Ok(BrokenDownTime::from(&ZonedDateTime::now()).to_string_with_config(&posix, format)?)
     }
 );

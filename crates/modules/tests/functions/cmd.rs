@@ -1,3 +1,5 @@
+mod arguments;
+
 use std::fs;
 use std::path::Path;
 

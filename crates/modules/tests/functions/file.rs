@@ -1,3 +1,6 @@
+mod lines;
+mod paths;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 

@@ -1,3 +1,5 @@
+mod lookup;
+
 use std::time::Duration;
 
 use serde_json::json;

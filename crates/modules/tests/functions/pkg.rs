@@ -1,3 +1,5 @@
+mod arguments;
+
 use std::path::Path;
 use std::process::Command;
 

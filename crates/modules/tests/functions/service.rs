@@ -119,3 +119,34 @@ async fn a_name_is_only_a_name_and_no_systemd_is_no_answer() {
         .refuses("service.start", json!(["web"]), "has no systemctl")
         .await;
 }
+
+#[tokio::test]
+async fn salts_further_arguments_are_taken() {
+    let minion = minion();
+    minion
+        .get("service.start", json!(["web", false, false, true]))
+        .await;
+    assert_eq!(
+        actions(&minion),
+        [
+            "systemctl unmask --runtime -- web",
+            "systemctl start -- web"
+        ]
+    );
+    assert_eq!(
+        minion.get("service.status", json!(["web", "webd"])).await,
+        true
+    );
+    assert_eq!(
+        minion.get("service.masked", json!(["web", true])).await,
+        false
+    );
+    minion.script(
+        "bin/systemctl",
+        r"printf 'dbus.service static -\nweb.service enabled -\n'",
+    );
+    assert_eq!(
+        minion.get("service.get_static", json!([])).await,
+        json!(["dbus"])
+    );
+}

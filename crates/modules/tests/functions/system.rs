@@ -1,3 +1,5 @@
+mod network;
+
 use std::net::TcpListener;
 
 use serde_json::json;
@@ -75,4 +77,13 @@ async fn a_host_to_ping_is_no_option() {
         false
     );
     assert_eq!(minion.read("log"), "ping -W2 -c4 -- -f\n");
+}
+
+#[tokio::test]
+async fn the_date_is_written_as_in_the_c_locale() {
+    let dates = Minion::new()
+        .get("status.time", json!(["%x %m/%d/%y"]))
+        .await;
+    let (short, spelt) = dates.as_str().unwrap().split_once(' ').unwrap();
+    assert_eq!(short, spelt);
 }
