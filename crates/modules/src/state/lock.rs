@@ -1,7 +1,7 @@
 //! Keeps two state runs from overlapping, in one minion or in several processes.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::time::Duration;
 
 use brine_os::files::{self, About};
@@ -39,12 +39,14 @@ fn open(job: &Job) -> Answer<Lock> {
 
 /// Describes the run that has the lock, or else takes it.
 fn try_take(Lock(file): &Lock) -> Answer<Option<String>> {
+    let mut file = file;
     match file.try_lock() {
         Ok(()) => Ok(None),
-        Err(TryLockError::WouldBlock) => Ok(Some(format!(
-            "A state run is under way {}",
-            io::read_to_string(file)?
-        ))),
+        Err(TryLockError::WouldBlock) => {
+            file.rewind()?;
+            let note = io::read_to_string(file)?;
+            Ok(Some(format!("A state run is under way {note}")))
+        }
         Err(TryLockError::Error(error)) => {
             Err(format!("cannot lock the state run: {error}").into())
         }

@@ -101,7 +101,7 @@ impl<'a> Tag<'a> {
 
     /// The name at `index`, unless it is that of the tag, an operator, an attribute or a filter.
     pub(super) fn variable(&self, index: usize) -> Option<&'a str> {
-        let name = self.words[index].name()?;
+        let name = self.words.get(index)?.name()?;
         let is_tag = index == 0 && self.name.is_some();
         (!is_tag && !self.is_member(index) && !OPERATORS.contains(&name)).then_some(name)
     }
