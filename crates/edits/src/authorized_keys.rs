@@ -101,7 +101,7 @@ fn is_type(word: &str) -> bool {
             .all(|c| c.is_ascii_alphanumeric() || "@.-".contains(c))
 }
 
-pub(crate) fn is_base64(text: &str) -> bool {
+fn is_base64(text: &str) -> bool {
     let digits = text.trim_end_matches('=');
     !digits.is_empty()
         && text.len().is_multiple_of(4)

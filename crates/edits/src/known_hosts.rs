@@ -1,6 +1,6 @@
 //! The `known_hosts` file of OpenSSH. Lines with a marker such as `@revoked` are left alone.
 
-use crate::authorized_keys::{append, is_base64};
+use crate::authorized_keys::append;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -11,7 +11,7 @@ pub struct Entry {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a host's name, the type of its key and the key in Base64 must each be one word")]
+#[error("a host's name, the type of its key and the key must each be one word")]
 pub struct EntryError;
 
 impl Entry {
@@ -19,7 +19,7 @@ impl Entry {
         let line = String::from_utf8_lossy(line);
         let mut words = line.split_ascii_whitespace().map(str::to_owned);
         let (hosts, enc, key) = (words.next()?, words.next()?, words.next()?);
-        (!hosts.starts_with(['#', '@']) && is_base64(&key)).then_some(Self { hosts, enc, key })
+        (!hosts.starts_with(['#', '@'])).then_some(Self { hosts, enc, key })
     }
 }
 
@@ -63,6 +63,18 @@ mod tests {
             replace(file, |_| true, &[]).unwrap(),
             b"@revoked a QUJD QUJD\n#a ssh-rsa QUJD\n\xff"
         );
+    }
+
+    #[test]
+    fn a_key_is_any_one_word_as_in_salt() {
+        let entry = |key: &str| Entry {
+            hosts: "a".into(),
+            enc: "ssh-rsa".into(),
+            key: key.into(),
+        };
+        let added = |key| replace(b"", |_| false, &[entry(key)]);
+        assert_eq!(added("PUBLICKEY").unwrap(), b"a ssh-rsa PUBLICKEY\n");
+        assert_eq!(added("QUJD\nb ssh-rsa QUJD"), Err(EntryError));
     }
 
     proptest! {
