@@ -1,8 +1,10 @@
-//! What travels on the bus, sealed and opened.
+//! What a minion and its master say to each other after a login.
 
 #![no_main]
 
 use brine_protocol::codec::fuzz;
+use brine_protocol::files::{Answer, Ask};
+use brine_protocol::notes::Notes;
 use brine_protocol::parts::Assembly;
 use brine_protocol::session::{Announcement, Broadcast, Down, Session, Up};
 use brine_protocol::{Address, Completion, SessionId};
@@ -29,5 +31,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         )
     });
     fuzz::<(Vec<Address>, Vec<Address>)>(bytes);
+    fuzz::<Ask>(bytes);
+    fuzz::<Answer>(bytes);
+    fuzz::<Notes>(bytes).map(|notes| notes.mine.map(|mine| mine.decode()));
+    fuzz(bytes).map(brine_render::portable::unflatten);
     brine_bus::fuzz(bytes);
 });

@@ -10,7 +10,7 @@ use crate::{Graph, Layers, graph, layer_of, reachable};
 const ROWS: Layers = &[
     &["protocol", "yaml", "pattern", "base2histogram"],
     &["edits", "render", "states", "ledger", "jobs", "access", "ca", "delivery"],
-    &["config", "os", "wire", "http", "raft", "history", "bus", "backup"],
+    &["config", "os", "wire", "http", "raft", "history", "bus", "backup", "content"],
     &["upstream", "modules", "client", "ssh", "remote", "jobflow", "daemon"],
     DAEMONS,
     &["cli", "lab", "sim", "checker", "golden"],

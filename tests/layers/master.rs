@@ -10,7 +10,7 @@ use crate::{Graph, Layers, graph, layer_of, reachable};
 const ORDER: Layers = &[
     &["cluster"],
     &["access", "events"],
-    &["minions", "branches", "ca"],
+    &["minions", "branches", "ca", "revisions"],
     &["serve"],
     &["maintenance", "restore"],
     &["startup"],

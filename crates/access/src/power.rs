@@ -17,10 +17,15 @@ pub enum Power {
     RevokeCertificates,
     ViewCluster,
     OperateCluster,
+    ReadRevisions,
+    PublishRevisions,
+    ShowPillar,
+    ShowDrift,
+    ReadMine,
 }
 
 #[rustfmt::skip]
-pub(crate) const POWERS: [(Power, &[&str]); 14] = [
+pub(crate) const POWERS: [(Power, &[&str]); 19] = [
     (Power::ListKeys, &["key.list", "key.list_all", "key.name_match", "key.finger", "key.print", "key.key_str", "key.log"]),
     (Power::AcceptKeys, &["key.accept", "key.accept_dict"]),
     (Power::AdmitBranches, &["key.admit_branch"]),
@@ -35,6 +40,11 @@ pub(crate) const POWERS: [(Power, &[&str]); 14] = [
     (Power::RevokeCertificates, &["ca.revoke", "ca.clean"]),
     (Power::ViewCluster, &["cluster.status", "cluster.tree"]),
     (Power::OperateCluster, &["cluster.operate"]),
+    (Power::ReadRevisions, &["fileserver.revisions", "fileserver.envs", "fileserver.file_list", "fileserver.dir_list", "fileserver.diff"]),
+    (Power::PublishRevisions, &["fileserver.update", "fileserver.rollback", "fileserver.drop_inherited"]),
+    (Power::ShowPillar, &["pillar.show_pillar"]),
+    (Power::ShowDrift, &["state.drift"]),
+    (Power::ReadMine, &["mine.get"]),
 ];
 
 /// The runners that are jobs, each with the function that it runs on any minion.
@@ -61,6 +71,7 @@ impl Power {
         match self {
             Self::AcceptKeys | Self::RejectKeys | Self::DeleteKeys => Some(Self::ListKeys),
             Self::SignCertificates | Self::RevokeCertificates => Some(Self::ListCertificates),
+            Self::PublishRevisions => Some(Self::ReadRevisions),
             Self::OperateCluster => Some(Self::ViewCluster),
             _ => None,
         }

@@ -44,7 +44,14 @@ fn beyond(rights: &Rights, call: &Call, minions: &[(&str, Option<Value>)]) -> Ve
     let listing = |(path, grains): &(&str, Option<Value>)| {
         let grains = (grains.as_ref()).map(|grains| Grains::new(grains.as_object().unwrap()));
         let path: FleetPath = path.parse().unwrap();
-        (path, Listing::Minion { since: 1, grains })
+        (
+            path,
+            Listing::Minion {
+                notes: Default::default(),
+                since: 1,
+                grains,
+            },
+        )
     };
     let roster: Vec<_> = minions.iter().map(listing).collect();
     let targets: Vec<_> = roster
@@ -146,7 +153,10 @@ fn powers_are_granted_apart_from_each_other_and_from_functions() {
     use Power::*;
     let powers = |grants| Vec::from_iter(rights(grants).powers);
     assert_eq!(powers("['.*']"), []);
-    assert_eq!(powers("['@runner']"), [LookUpJobs, ListJobs, WatchEvents]);
+    assert_eq!(
+        powers("['@runner']"),
+        [LookUpJobs, ListJobs, WatchEvents, ShowDrift]
+    );
     assert_eq!(powers("['@wheel']"), powers("['@key']"));
     assert_eq!(powers("[{'@wheel': [key.accept]}]"), [ListKeys, AcceptKeys]);
     assert_eq!(

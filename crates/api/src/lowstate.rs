@@ -230,7 +230,7 @@ mod tests {
             (json!({"ret": "mysql"}), "does not take \"ret\""),
             (json!({"client": "wheel"}), "client is one of"),
             (json!({"tgt": ["a", "b"]}), "tgt_type"),
-            (json!({"tgt_type": "pillar"}), "tgt_type is one of"),
+            (json!({"tgt_type": "range"}), "tgt_type is one of"),
             (
                 json!({"fun": ["a", "b"], "arg": [["x"]]}),
                 "a list for each",

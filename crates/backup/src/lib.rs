@@ -1,4 +1,4 @@
-//! The format of a backup: the root key and every record of the ledger.
+//! The format of a backup: the root key, every record of the ledger, and the blobs of some revisions.
 //!
 //! After [`MAGIC`] come frames, each behind its length as four bytes: a [`Preface`] in clear, and
 //! then [`Part`]s, each sealed with its index. A length of zero ends them, and the SHA-256 of all
@@ -8,6 +8,7 @@
 use std::io::{self, Read, Write};
 
 use brine_protocol::codec::{self, DecodeError};
+use brine_protocol::files::Piece;
 use brine_protocol::operator::{BackupHeading, StoredRecord};
 use brine_protocol::seal::{self, Purpose};
 use brine_protocol::{KdfSalt, Secret};
@@ -51,6 +52,14 @@ enum Part {
     Heading(BackupHeading),
     Records(Vec<StoredRecord>),
     End,
+    Pieces(Vec<Piece>),
+}
+
+/// What follows a backup's heading.
+#[derive(Debug)]
+pub enum Content {
+    Records(Vec<StoredRecord>),
+    Pieces(Vec<Piece>),
 }
 
 pub struct Writer<W> {
@@ -82,6 +91,10 @@ impl<W: Write> Writer<W> {
 
     pub fn records(&mut self, records: Vec<StoredRecord>) -> io::Result<()> {
         self.part(&Part::Records(records))
+    }
+
+    pub fn pieces(&mut self, pieces: Vec<Piece>) -> io::Result<()> {
+        self.part(&Part::Pieces(pieces))
     }
 
     pub fn finish(mut self) -> io::Result<W> {
@@ -186,9 +199,10 @@ impl<R: Read> Reader<R> {
     }
 
     /// `None` after the last.
-    pub fn records(&mut self) -> Result<Option<Vec<StoredRecord>>, BackupError> {
+    pub fn content(&mut self) -> Result<Option<Content>, BackupError> {
         match self.part()? {
-            Part::Records(records) => Ok(Some(records)),
+            Part::Records(records) => Ok(Some(Content::Records(records))),
+            Part::Pieces(pieces) => Ok(Some(Content::Pieces(pieces))),
             Part::End => Ok(None),
             Part::Heading(_) => Err(BackupError::Damaged),
         }
@@ -255,7 +269,10 @@ mod tests {
         let (mut reader, heading) = Reader::open(&bytes[..], "right").unwrap();
         assert_eq!(heading.root_key.expose(), &[7; 32]);
         assert_eq!(
-            [(); 3].map(|()| reader.records().unwrap()),
+            [(); 3].map(|()| reader.content().unwrap().map(|content| match content {
+                Content::Records(records) => records,
+                other => panic!("{other:?}"),
+            })),
             [Some(record(1)), Some(record(2)), None]
         );
     }

@@ -6,7 +6,7 @@ mod raw;
 mod several;
 
 use brine_client::arguments::{keyword, read_word};
-use brine_modules::Signature;
+use brine_modules::{Reading, Signature};
 use brine_protocol::Call;
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
@@ -83,9 +83,13 @@ impl Line {
             ..Call::default()
         };
         let signature = Signature::of(function);
+        // The name of a revision can look like a number, as 0714 does.
+        let takes_revision = function == "pillar.show_pillar"
+            || (function.starts_with("fileserver.") && function != "fileserver.update");
         for word in words {
             if let Some((name, value)) = keyword(word) {
-                let is_text = self.no_parse.iter().any(|listed| listed.trim() == name);
+                let is_text = self.no_parse.iter().any(|listed| listed.trim() == name)
+                    || (takes_revision && matches!(name, "revision" | "from" | "to"));
                 let value = if is_text {
                     value.into()
                 } else {
@@ -93,7 +97,10 @@ impl Line {
                 };
                 call.kwargs.insert(name.to_owned(), value);
             } else {
-                let reading = signature.positional(call.args.len());
+                let reading = match takes_revision {
+                    true => Reading::Text,
+                    false => signature.positional(call.args.len()),
+                };
                 call.args.push(read_word(word, reading));
             }
         }
@@ -149,6 +156,15 @@ mod tests {
         for wrong in ["a.a,b.b", "a.a,b.b x", "a.a,b.b , ,", "a.a, ,"] {
             assert_eq!(lists(wrong), None, "{wrong}");
         }
+    }
+
+    #[test]
+    fn a_revision_is_no_number() {
+        let call = parse(&["fileserver.diff", "0714", "to=0b11"]).unwrap();
+        assert_eq!(
+            (&call.args[0], &call.kwargs["to"]),
+            (&json!("0714"), &json!("0b11"))
+        );
     }
 
     #[test]

@@ -37,6 +37,9 @@ struct Options {
     /// How long from now the job may still start [default: the timeout, or 60 with --async]
     #[arg(long, value_name = "SECONDS", value_parser = seconds::ttl)]
     ttl: Option<Duration>,
+    /// Read this revision of files and pillar, and not the current one
+    #[arg(long, value_name = "REVISION")]
+    revision: Option<String>,
     /// Print the minions that the target matches, and run nothing
     #[arg(long)]
     preview_target: bool,
@@ -80,10 +83,13 @@ pub fn main() -> ExitCode {
 async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let master = program::connect(&options.shared.config_dir.path)?;
     let (timeout, ttl) = options.timing(master.timeout());
-    let sender = Sender {
+    let mut sender = Sender {
         ttl,
         ..Sender::new(&master, timeout, options.allow_stale)
     };
+    if let Some(name) = &options.revision {
+        sender = sender.on_revision(name.clone()).await?;
+    }
     let mut target = options.target.to_target();
     let style = options.shared.style;
     if options.preview_target {

@@ -24,9 +24,9 @@ struct Options {
     /// Print the manual of a module or function, or of all
     #[arg(short, long, visible_alias = "documentation")]
     doc: bool,
-    /// Use no master, as is always the case
-    #[arg(long = "local")]
-    _local: bool,
+    /// Read the host's own files and pillar, and not those of its masters
+    #[arg(long)]
+    local: bool,
     /// Exit with the function's retcode
     #[arg(long)]
     retcode_passthrough: bool,
@@ -45,8 +45,11 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
         Some(call) => call,
         None => Call::from_list("grains.items", &[]),
     };
-    let (Reply { value, retcode }, was_stopped) =
-        run_until_stopped(&Context::new(&config), &call).await?;
+    let context = match options.local {
+        true => Context::new(&config),
+        false => Context::new(&config).with_masters_of_config(),
+    };
+    let (Reply { value, retcode }, was_stopped) = run_until_stopped(&context, &call).await?;
     let style = options
         .shared
         .style
@@ -75,7 +78,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
 /// A command has its own process group, which a terminal's Ctrl-C does not reach by itself.
 async fn run_until_stopped(context: &Context, call: &Call) -> anyhow::Result<(Reply, bool)> {
     let mut stop = StopSignals::listen()?;
-    let mut work = pin!(brine_modules::run(context, call, None));
+    let mut work = pin!(brine_modules::run(context, call));
     tokio::select! {
         // The call must have begun, to be among those that are ended.
         biased;

@@ -67,12 +67,15 @@ enum Action {
     Remove { master: String },
     /// Raise the cluster's level, once every master runs this release; there is no way back
     Upgrade,
-    /// Write the root key and the ledger to a sealed file
+    /// Write the root key and the ledger to a sealed file, with the current revision of files and pillar
     Backup {
         file: PathBuf,
         /// Seal it under this file's first line, or that of standard input for - [default: under cluster_secret]
         #[arg(long, value_name = "FILE")]
         passphrase_file: Option<PathBuf>,
+        /// Also hold this many of the latest other revisions
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        revisions: usize,
         /// Without a quorum, back up what this master knows
         #[arg(long)]
         allow_stale: bool,
@@ -123,12 +126,14 @@ async fn run(
         Action::Backup {
             file,
             passphrase_file,
+            revisions,
             allow_stale,
         } => {
             return backup::run(
                 master,
                 &file,
                 passphrase_file.as_deref(),
+                revisions,
                 allow_stale,
                 style,
             )

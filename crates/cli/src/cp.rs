@@ -1,5 +1,6 @@
 //! `brine-cp`: copies files to minions.
 
+mod parcel;
 mod plan;
 mod transfer;
 
@@ -33,6 +34,9 @@ struct Options {
     /// How long to wait for a minion [default: the master's `timeout`, then 20 for each chunk]
     #[arg(short, long, value_name = "SECONDS", value_parser = seconds::timeout)]
     timeout: Option<Duration>,
+    /// Give every file this mode, in octal, or with `source` that of its source [default: a file that exists keeps its own]
+    #[arg(long, value_name = "MODE", value_parser = mode)]
+    mode: Option<String>,
     /// Has no effect: every copy is in chunks
     #[arg(short = 'C', long)]
     chunked: bool,
@@ -55,6 +59,14 @@ fn yield_short_flag(arg: Arg) -> Arg {
     }
 }
 
+fn mode(text: &str) -> Result<String, &'static str> {
+    let is_octal =
+        u32::from_str_radix(text, 8).is_ok_and(|bits| bits <= 0o7777) && !text.starts_with('+');
+    (is_octal || text == transfer::SOURCE)
+        .then(|| text.to_owned())
+        .ok_or("expected a mode such as 0644, or source")
+}
+
 pub fn main() -> ExitCode {
     program::command(async |options| job::explain_target(run(options).await, true))
 }
@@ -75,6 +87,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let mut transfer = Transfer::new(
         Sender::new(&master, Some(timeout), options.allow_stale),
         attendance,
+        options.mode.clone(),
     );
 
     let mut signals = StopSignals::listen()?;

@@ -3,6 +3,7 @@
 mod install;
 mod options;
 mod targets;
+mod tree;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -22,6 +23,7 @@ use serde_json::json;
 
 use self::install::Installer;
 use self::options::Options;
+use self::tree::Server;
 use crate::arguments::WordsOrCommand;
 use crate::job::{self, Report};
 use crate::{console, program};
@@ -35,7 +37,11 @@ pub fn main() -> ExitCode {
 
 enum Work<'a> {
     Raw(&'a str),
-    Call { call: &'a Call, wipe: bool },
+    Call {
+        call: &'a Call,
+        wipe: bool,
+        tree: Option<Server>,
+    },
     Install(Box<Installer>),
 }
 
@@ -77,6 +83,11 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
             Work::Call {
                 call,
                 wipe: options.wipe,
+                tree: if call.may_read_revision() {
+                    Server::open(dir).await?
+                } else {
+                    None
+                },
             }
         }
         WordsOrCommand::Words(None) => Work::Install(Box::new(Installer::new(&options).await?)),
@@ -159,14 +170,29 @@ impl Work<'_> {
                 Ok((value, ran.retcode))
             }
             Self::Install(ref installer) => Ok((installer.run(remote, program()?).await?, 0)),
-            Self::Call { call, wipe } => {
+            Self::Call {
+                call,
+                wipe,
+                ref tree,
+            } => {
                 let request = Request {
                     id: remote.id().clone(),
                     options: targets::minion_options(remote.login()),
                     wipe,
                     task: Task::Call(call.clone()),
                 };
-                match remote.ask(program()?, &request).await? {
+                let program = program()?;
+                let response = match tree.as_ref().filter(|_| program.takes_tree()) {
+                    Some(tree) => {
+                        remote
+                            .ask_and_serve(program, &request, async |ask| {
+                                tree.answer(remote.id(), ask).await
+                            })
+                            .await?
+                    }
+                    None => remote.ask(program, &request).await?,
+                };
+                match response {
                     Response::Returned(returned) => Ok((
                         returned.value().context("cannot read the return")?,
                         returned.retcode,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use brine_protocol::operator::{
-    KEEPALIVE, KeyRequest, MAX_MESSAGE_BYTES, Publish, Request, Response,
+    KEEPALIVE, KeyRequest, MAX_MESSAGE_BYTES, Publish, Request, Response, RevisionRequest,
 };
 use brine_protocol::ticket::{self, Ticket};
 use brine_protocol::{Address, Failure, FailureKind, Level, Leveled};
@@ -153,6 +153,18 @@ fn is_read_only(request: &Request) -> bool {
             | Request::ListJobs { .. }
             | Request::ActiveJobs { .. }
             | Request::Verify
+            | Request::Revisions(
+                RevisionRequest::Find { .. }
+                    | RevisionRequest::List
+                    | RevisionRequest::Drift(_)
+                    | RevisionRequest::Mine { .. }
+                    | RevisionRequest::Relay(_)
+                    | RevisionRequest::Environments { .. }
+                    | RevisionRequest::Paths { .. }
+                    | RevisionRequest::Diff { .. }
+                    | RevisionRequest::Pillar { .. }
+                    | RevisionRequest::Export { .. }
+            )
             | Request::Backup { .. }
             | Request::Events
             | Request::LogIn { .. }

@@ -2,6 +2,7 @@
 
 mod jobs;
 mod manage;
+mod revisions;
 
 use std::time::Duration;
 
@@ -37,7 +38,10 @@ impl Runner<'_> {
             "manage.status" => manage::status(self).await?,
             "manage.up" => manage::up(self).await?,
             "manage.versions" => manage::versions(self).await?,
-            _ => return Ok(None),
+            _ => match revisions::run(self).await? {
+                Some(value) => value,
+                None => return Ok(None),
+            },
         };
         Ok(Some(RunnerOutput {
             value,

@@ -17,10 +17,18 @@ const KINDS: [TargetKind; 8] = [
 
 /// Reads Salt's `tgt_type` and `tgt`.
 pub fn read_target(kind: &str, expression: &Value) -> Result<Target, String> {
+    if let (Some(is_regex), Value::String(text)) = (
+        ["pillar", "pillar_pcre"]
+            .iter()
+            .position(|name| *name == kind),
+        expression,
+    ) {
+        return Ok(of_pillar(text, is_regex == 1));
+    }
     let known = KINDS.into_iter().find(|known| known.name() == kind);
     let kind = known.ok_or_else(|| {
         format!(
-            "tgt_type is one of {}, and not {kind:?}",
+            "tgt_type is one of {}, pillar, pillar_pcre, and not {kind:?}",
             KINDS.map(TargetKind::name).join(", ")
         )
     })?;
@@ -34,6 +42,15 @@ pub fn read_target(kind: &str, expression: &Value) -> Result<Target, String> {
         }
         one => Ok(Target::new(kind, text(one))),
     }
+}
+
+/// It is a compound target, which every release can list. That has no spaces in a word.
+pub fn of_pillar(text: &str, is_regex: bool) -> Target {
+    let (letter, space) = if is_regex { ('J', r"\s") } else { ('I', "?") };
+    Target::new(
+        TargetKind::Compound,
+        format!("{letter}@{}", text.replace(char::is_whitespace, space)),
+    )
 }
 
 /// A target for these minions, and for no minion with the same id in another tier.

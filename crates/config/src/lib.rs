@@ -12,6 +12,8 @@ mod daemon;
 mod error;
 mod fallback;
 mod files;
+mod fileserver;
+mod git;
 mod includes;
 mod log_level;
 mod master;
@@ -33,11 +35,13 @@ pub use cluster::{ClusterConfig, ClusterSecret};
 pub use daemon::{Daemon, LogFormat};
 pub use error::ConfigError;
 pub use fallback::{SaltFallback, StateSource};
+pub use fileserver::{Backend, FileserverConfig};
+pub use git::{GitRefs, GitRemote};
 pub use log_level::{LogLevel, LogLevelError};
 pub use master::{KeyPolicy, MasterConfig};
 pub use minion::MinionConfig;
 pub use ssh::{SshLogin, SshRoster};
-pub use states::{Roots, StateConfig};
+pub use states::{PillarSource, Roots, StateConfig};
 pub use syndic::SyndicConfig;
 
 /// The config folder when none is named.

@@ -11,8 +11,8 @@ use crate::root_dir::RootDir;
 use crate::salt::Role;
 use crate::yaml::{Content, Node};
 use crate::{
-    AccessConfig, ApiConfig, CaConfig, ClusterConfig, ConfigError, Daemon, Loaded, SyndicConfig,
-    files,
+    AccessConfig, ApiConfig, CaConfig, ClusterConfig, ConfigError, Daemon, FileserverConfig,
+    Loaded, SyndicConfig, files,
 };
 
 const DAY: Duration = Duration::from_hours(24);
@@ -40,6 +40,7 @@ pub struct MasterConfig {
     pub access: AccessConfig,
     pub api: ApiConfig,
     pub ca: CaConfig,
+    pub fileserver: FileserverConfig,
     pub cluster: Option<ClusterConfig>,
     /// Whether branches may attach below this cluster.
     pub order_masters: bool,
@@ -105,6 +106,23 @@ impl MasterConfig {
         self.sock_dir.join("stopping")
     }
 
+    /// The folders of which no file is served to minions.
+    pub fn private_folders(&self, config_dir: &Path) -> Vec<PathBuf> {
+        [
+            &self.daemon.pki_dir,
+            &self.daemon.cachedir,
+            &self.data_dir,
+            config_dir,
+        ]
+        .map(Path::to_owned)
+        .into()
+    }
+
+    /// Where the syndic keeps the addresses of the masters above.
+    pub fn upper_masters_file(&self) -> PathBuf {
+        self.daemon.cachedir.join("upper-masters")
+    }
+
     pub fn operator_socket(&self) -> PathBuf {
         self.sock_dir.join("operator.sock")
     }
@@ -146,6 +164,7 @@ impl MasterConfig {
             access: AccessConfig::read(options, dir)?,
             api: ApiConfig::read(options, &root, dir, interface)?,
             ca: CaConfig::read(options)?,
+            fileserver: FileserverConfig::read(options, &root, dir),
             order_masters: options.flag("order_masters")?,
             syndic: SyndicConfig::read(options, &root, cluster.as_ref())?,
             nodegroups: options.get("nodegroups", nodegroups)?.unwrap_or_default(),

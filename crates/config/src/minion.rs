@@ -12,7 +12,7 @@ use crate::read::{self, Reading};
 use crate::root_dir::RootDir;
 use crate::salt::Role;
 use crate::yaml::{self, Content, Node};
-use crate::{ConfigError, Daemon, Loaded, SaltFallback, StateConfig, files};
+use crate::{ConfigError, Daemon, Loaded, MasterConfig, SaltFallback, StateConfig, files};
 
 const MAX_MASTERS: usize = 64;
 const DEFAULT_JOBS: usize = 256;
@@ -66,6 +66,33 @@ impl MinionConfig {
     /// As [`Self::load`], for a program that will reach no master.
     pub fn load_local(dir: &Path) -> Result<Loaded<Self>, ConfigError> {
         Self::load_for(dir, Use::Local)
+    }
+
+    /// For the templates of one minion's pillar, which a master renders with its own options.
+    pub fn on_master(master: &MasterConfig, dir: &Path, id: MinionId) -> Self {
+        Self {
+            daemon: master.daemon.clone(),
+            id,
+            masters: vec![Address {
+                host: "localhost".to_owned(),
+                port: master.ret_port,
+            }],
+            publish_port: None,
+            master_finger: None,
+            open_mode: false,
+            rejected_retry: false,
+            acceptance_wait_time: Duration::ZERO,
+            keysize: *MinionKey::BITS.start(),
+            key_file: None,
+            salt_fallback: None,
+            process_count_max: DEFAULT_JOBS,
+            state_dir: master.data_dir.clone(),
+            grains: Map::new(),
+            config_dir: dir.to_owned(),
+            functions_dir: dir.join("functions"),
+            max_return_bytes: USUAL_RETURN_BYTES,
+            states: master.fileserver.states.clone(),
+        }
     }
 
     fn load_for(dir: &Path, purpose: Use) -> Result<Loaded<Self>, ConfigError> {

@@ -99,6 +99,10 @@ impl Options {
         crate::yaml::to_map(&self.set)
     }
 
+    pub(crate) fn to_texts(&self) -> brine_protocol::Map<String, brine_protocol::Value> {
+        brine_yaml::to_map(&self.set, brine_yaml::Typing::Text)
+    }
+
     /// Where the option is set.
     pub(crate) fn location(&self, name: &str) -> Option<&Location> {
         self.set.get(name).map(|node| &node.location)

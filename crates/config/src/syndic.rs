@@ -11,7 +11,7 @@ use crate::{ClusterConfig, ConfigError, read};
 const MAX_MASTERS: usize = 64;
 
 /// How a cluster hangs below another.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SyndicConfig {
     /// The masters above. Never empty.
     pub masters: Vec<Address>,
@@ -20,6 +20,9 @@ pub struct SyndicConfig {
     pub finger: Option<Fingerprint>,
     /// Whether the tiers above may list and change this cluster's keys.
     pub manage_keys: bool,
+    /// Whether the tier above gets this cluster's mine, and whether minions here read the mine there.
+    pub shares_mine: bool,
+    pub reads_mine: bool,
     pub log_file: PathBuf,
 }
 
@@ -45,6 +48,8 @@ impl SyndicConfig {
             read::parsed(node, "32 pairs of hex digits, as `brine-key -F` prints")
         })?;
         let manage_keys = options.flag("syndic_manage_keys")?;
+        let shares_mine = options.flag("syndic_share_mine")?;
+        let reads_mine = options.flag("syndic_read_mine")?;
         let log_file = root.path(options, "syndic_log_file", "/var/log/brine/syndic")?;
 
         let Some((masters, location)) = masters
@@ -64,6 +69,8 @@ impl SyndicConfig {
             id,
             finger,
             manage_keys,
+            shares_mine,
+            reads_mine,
             log_file,
         }))
     }

@@ -17,6 +17,7 @@ mod uplink;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_protocol::revision::Layers;
 use brine_protocol::{Call, Jid, JobId};
 
 pub use self::exchange::{Exchange, Silent};
@@ -35,6 +36,8 @@ pub enum Event {
 
 #[derive(Debug, PartialEq)]
 pub struct Assignment {
+    /// The files and pillar that it reads, if the masters have any.
+    pub revisions: Layers,
     pub job: JobId,
     pub jid: Jid,
     pub call: Arc<Call>,

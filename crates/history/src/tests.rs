@@ -41,6 +41,7 @@ fn publish_as(who: &str, history: &History, seconds: i64) -> Arc<Job> {
         allow_stale: false,
         marked_read_only: false,
         needs: brine_protocol::Level::ONE,
+        revisions: Vec::new(),
     });
     let facts = [Fact::Published(job.clone()), Fact::Sent(vec![eu()])];
     history

@@ -2,14 +2,15 @@
 
 mod adopt;
 mod branch_keys;
+mod by_pillar;
 mod follow;
 mod publish;
 mod publisher;
 mod responder;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use brine_delivery::master::DispatchState;
@@ -20,6 +21,7 @@ use brine_protocol::{Failure, FailureKind, FleetPath, Jid, JobId, Timestamp};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub use self::by_pillar::PillarSource;
 pub use self::follow::{SURVEY_LIMIT, heading};
 pub use self::publish::{Draft, Label};
 pub use self::publisher::Publisher;
@@ -94,6 +96,7 @@ pub struct Jobs {
     links: Arc<Links>,
     settings: Settings,
     nodegroups: Mutex<Arc<Nodegroups>>,
+    pillar_source: OnceLock<Arc<dyn PillarSource>>,
     /// Held by each user but root while one of their targets is compiled or resolved.
     turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     /// Held while a job is given its jid.
@@ -114,10 +117,20 @@ impl Jobs {
             links,
             settings,
             nodegroups: Mutex::default(),
+            pillar_source: OnceLock::new(),
             turns: Mutex::default(),
             last_jid: tokio::sync::Mutex::default(),
             recorded: 0.into(),
         }
+    }
+
+    /// Without one, a target that rests on pillar is refused.
+    pub fn set_pillar_source(&self, source: Arc<dyn PillarSource>) {
+        self.pillar_source.get_or_init(|| source);
+    }
+
+    pub fn nodegroups(&self) -> Arc<Nodegroups> {
+        self.nodegroups.lock().clone()
     }
 
     pub fn set_nodegroups(&self, nodegroups: Nodegroups) {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_protocol::Matched;
+use brine_protocol::revision::Layers;
 use brine_protocol::roster::RosterEntry;
 use brine_protocol::{
     Call, Chunk, FleetPath, Jid, JobId, Level, Leveled, LogIndex, Outcome, Target, TargetRef,
@@ -70,6 +71,9 @@ pub struct Job {
     /// The person who was `who` through sudo.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sudo_user: Option<String>,
+    /// The files and pillar that its minions read, in this cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Layers,
 }
 
 impl Job {
@@ -146,11 +150,12 @@ pub struct Entry {
 impl Leveled for Job {
     fn level(&self) -> Level {
         // A master of 0.1.0 would strip the mark, and then disagree with the others on the job.
-        let mark = if self.marked_read_only || self.sudo_user.is_some() {
-            Level::TWO
-        } else {
-            Level::ONE
-        };
+        let mark =
+            if self.marked_read_only || self.sudo_user.is_some() || !self.revisions.is_empty() {
+                Level::TWO
+            } else {
+                Level::ONE
+            };
         mark.max(self.needs).max(self.target.level())
     }
 }

@@ -99,6 +99,7 @@ impl Roster {
                     listed.unwrap_or(Listing::Minion {
                         since,
                         grains: None,
+                        notes: Default::default(),
                     }),
                 ));
             }
@@ -127,6 +128,7 @@ mod tests {
 
     fn minion(since: u64) -> Listing {
         Listing::Minion {
+            notes: Default::default(),
             since,
             grains: None,
         }

@@ -4,7 +4,7 @@ mod compound;
 mod grain;
 mod pattern;
 
-use std::cell::LazyCell;
+use std::cell::{Cell, LazyCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
@@ -68,6 +68,7 @@ enum Test {
     Path(Pattern),
     List(List),
     Grain(GrainTest),
+    Pillar(GrainTest),
     Subnet(IpNet),
     Not(Box<Test>),
     All(Vec<Test>),
@@ -82,7 +83,35 @@ struct List {
 
 type LazyGrains<'a> = LazyCell<Map<String, Value>, &'a dyn Fn() -> Map<String, Value>>;
 
+/// A minion's pillar if that is known, and whether a test has needed it in vain.
+struct PillarView<'a> {
+    known: Option<&'a Map<String, Value>>,
+    was_missed: Cell<bool>,
+}
+
+impl<'a> PillarView<'a> {
+    fn of(known: Option<&'a Map<String, Value>>) -> Self {
+        Self {
+            known,
+            was_missed: false.into(),
+        }
+    }
+}
+
 impl Test {
+    fn of_pillar(
+        text: &str,
+        delimiter: &str,
+        is_regex: bool,
+        budget: &Budget,
+    ) -> Result<Self, TargetError> {
+        let pattern = |value: &str| match is_regex {
+            true => Pattern::regex_of_any_case(value, budget),
+            false => Pattern::glob_of_any_case(value, budget),
+        };
+        GrainTest::new(text, delimiter, pattern).map(Self::Pillar)
+    }
+
     fn new(
         kind: TargetKind,
         text: &str,
@@ -120,13 +149,17 @@ impl Test {
         }
     }
 
-    fn holds(&self, path: &FleetPath, grains: &LazyGrains<'_>) -> bool {
+    fn holds(&self, path: &FleetPath, grains: &LazyGrains<'_>, pillar: &PillarView<'_>) -> bool {
         match self {
             Self::Id(pattern) => pattern.matches(path.name()),
             Self::Path(pattern) => pattern.matches(path.as_str()),
             Self::List(list) => list.ids.contains(path.name()) || list.paths.contains(path),
             Self::Grain(test) if test.is_built_in() => test.holds(&grain::built_in(path)),
             Self::Grain(test) => test.holds(grains),
+            Self::Pillar(test) => {
+                pillar.was_missed.set(pillar.known.is_none());
+                pillar.known.is_some_and(|known| test.holds(known))
+            }
             Self::Subnet(subnet) => {
                 let addresses = ["ipv4", "ipv6"]
                     .iter()
@@ -136,9 +169,9 @@ impl Test {
                     .filter_map(|address| address.as_str()?.parse::<IpAddr>().ok())
                     .any(|address| subnet.contains(&address))
             }
-            Self::Not(test) => !test.holds(path, grains),
-            Self::All(tests) => tests.iter().all(|test| test.holds(path, grains)),
-            Self::Any(tests) => tests.iter().any(|test| test.holds(path, grains)),
+            Self::Not(test) => !test.holds(path, grains, pillar),
+            Self::All(tests) => tests.iter().all(|test| test.holds(path, grains, pillar)),
+            Self::Any(tests) => tests.iter().any(|test| test.holds(path, grains, pillar)),
         }
     }
 
@@ -160,10 +193,19 @@ impl Test {
                 (pattern.is_literal() || !pattern.may_start_with(branch.as_str())).then_some(false)
             }
             Self::Grain(test) => test.holds_in(branch),
-            Self::Subnet(_) => None,
+            Self::Subnet(_) | Self::Pillar(_) => None,
             Self::Not(test) => test.holds_in(branch).map(|holds| !holds),
             Self::All(tests) => settled_by(tests, false),
             Self::Any(tests) => settled_by(tests, true),
+        }
+    }
+
+    fn needs_pillar(&self) -> bool {
+        match self {
+            Self::Id(_) | Self::Path(_) | Self::List(_) | Self::Grain(_) | Self::Subnet(_) => false,
+            Self::Pillar(_) => true,
+            Self::Not(test) => test.needs_pillar(),
+            Self::All(tests) | Self::Any(tests) => tests.iter().any(Self::needs_pillar),
         }
     }
 
@@ -171,7 +213,7 @@ impl Test {
         match self {
             Self::Id(_) | Self::Path(_) | Self::List(_) => false,
             Self::Grain(test) => !test.is_built_in(),
-            Self::Subnet(_) => true,
+            Self::Subnet(_) | Self::Pillar(_) => true,
             Self::Not(test) => test.needs_grains(),
             Self::All(tests) | Self::Any(tests) => tests.iter().any(Self::needs_grains),
         }
@@ -251,7 +293,7 @@ impl Own<'_> {
     /// `kind` is the value of `match` in a top file.
     pub fn is_meant(&self, kind: &str, text: &str, delimiter: &str) -> Result<bool, TargetError> {
         let simple = |kind| Test::new(kind, text, delimiter, &Budget::default());
-        let compound = |text: &str| compound::parse_with_pillar(text, self.nodegroups, self.pillar);
+        let compound = |text: &str| compound::parse(text, ":", self.nodegroups, true);
         let test = match kind {
             "glob" => simple(TargetKind::Glob),
             "pcre" => simple(TargetKind::Pcre),
@@ -262,27 +304,17 @@ impl Own<'_> {
             "compound" => compound(text),
             "nodegroup" => compound(&format!("N@{text}")),
             "pillar" | "pillar_pcre" => {
-                return pillar_holds(text, delimiter, kind == "pillar_pcre", self.pillar);
+                Test::of_pillar(text, delimiter, kind == "pillar_pcre", &Budget::default())
             }
             _ => Err(TargetError::new(kind, 0, "there is no such kind of target")),
         }?;
         let grains = || self.grains.clone();
-        Ok(test.holds(self.id, &LazyCell::new(&grains)))
+        Ok(test.holds(
+            self.id,
+            &LazyCell::new(&grains),
+            &PillarView::of(Some(self.pillar)),
+        ))
     }
-}
-
-fn pillar_holds(
-    text: &str,
-    delimiter: &str,
-    is_regex: bool,
-    pillar: &Map<String, Value>,
-) -> Result<bool, TargetError> {
-    let budget = Budget::default();
-    let pattern = |value: &str| match is_regex {
-        true => Pattern::regex_of_any_case(value, &budget),
-        false => Pattern::glob_of_any_case(value, &budget),
-    };
-    Ok(GrainTest::new(text, delimiter, pattern)?.holds(pillar))
 }
 
 /// A target that is well formed.
@@ -290,15 +322,33 @@ fn pillar_holds(
 pub struct Matcher(Test);
 
 impl Matcher {
+    /// It refuses a target that rests on pillar.
     pub fn new(target: &Target, nodegroups: &Nodegroups) -> Result<Self, TargetError> {
+        Self::read(target, nodegroups, false)
+    }
+
+    /// See [`Self::decide`].
+    pub fn with_pillar(target: &Target, nodegroups: &Nodegroups) -> Result<Self, TargetError> {
+        Self::read(target, nodegroups, true)
+    }
+
+    fn read(
+        target: &Target,
+        nodegroups: &Nodegroups,
+        takes_pillar: bool,
+    ) -> Result<Self, TargetError> {
         let Target {
             kind,
             expression,
             delimiter,
         } = target;
         match kind {
-            TargetKind::Compound => compound::parse(expression, delimiter, nodegroups),
-            TargetKind::Nodegroup => compound::nodegroup(expression, delimiter, nodegroups),
+            TargetKind::Compound => {
+                compound::parse(expression, delimiter, nodegroups, takes_pillar)
+            }
+            TargetKind::Nodegroup => {
+                compound::nodegroup(expression, delimiter, nodegroups, takes_pillar)
+            }
             _ => Test::new(*kind, expression, delimiter, &Budget::default()),
         }
         .map(Self)
@@ -310,16 +360,43 @@ impl Matcher {
     }
 
     pub fn matches(&self, minion: &FleetPath, grains: Option<&Grains>) -> bool {
-        let decode = || grains.map(Grains::decode).unwrap_or_default();
-        self.0.holds(minion, &LazyCell::new(&decode))
+        self.decide(minion, grains, None) == Some(true)
+    }
+
+    pub fn needs_pillar(&self) -> bool {
+        self.0.needs_pillar()
+    }
+
+    /// `None` if it cannot tell without the minion's pillar.
+    pub fn decide(
+        &self,
+        minion: &FleetPath,
+        grains: Option<&Grains>,
+        pillar: Option<&Map<String, Value>>,
+    ) -> Option<bool> {
+        let (decode, pillar) = (
+            || grains.map(Grains::decode).unwrap_or_default(),
+            PillarView::of(pillar),
+        );
+        let holds = self.0.holds(minion, &LazyCell::new(&decode), &pillar);
+        (!pillar.was_missed.get()).then_some(holds)
     }
 
     pub fn resolve(&self, roster: &[(FleetPath, Listing)]) -> Matched {
+        self.resolve_with(roster, &HashSet::new())
+    }
+
+    /// `by_pillar` holds the minions that are meant, of those for which that took their pillar.
+    pub fn resolve_with(
+        &self,
+        roster: &[(FleetPath, Listing)],
+        by_pillar: &HashSet<FleetPath>,
+    ) -> Matched {
         let mut matched = Matched::default();
         for (path, listing) in roster {
             match listing {
-                Listing::Minion { since, grains } => {
-                    if self.matches(path, grains.as_ref()) {
+                Listing::Minion { since, grains, .. } => {
+                    if by_pillar.contains(path) || self.matches(path, grains.as_ref()) {
                         matched.targets.push((path.clone(), *since).into());
                     }
                 }

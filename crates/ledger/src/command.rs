@@ -7,11 +7,14 @@ use std::collections::BTreeMap;
 
 use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::keys::{ImportedKey, KeyAction, KeyRef};
+use brine_protocol::revision::{Layers, Publication, RevisionId};
 use brine_protocol::{
     Epoch, Fingerprint, FleetPath, KdfSalt, Level, Leveled, MinionPublicKey, NodeId, RequestId,
     Timestamp, TokenId, VerifyingKey,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::Activation;
 
 /// The members of a cluster, each with its name.
 pub type Masters = BTreeMap<NodeId, String>;
@@ -109,6 +112,20 @@ pub enum Action {
     RecordRemoval {
         node: NodeId,
     },
+    /// Proposed only once a majority of the masters hold all of the revision.
+    PublishRevision {
+        publication: Publication,
+        activation: Activation,
+    },
+    /// Records what is current above, once a majority holds it, unless `in_place_of` is outdated.
+    InheritRevisions {
+        layers: Layers,
+        in_place_of: Layers,
+    },
+    /// Makes a kept revision current.
+    ActivateRevision {
+        revision: RevisionId,
+    },
 }
 
 impl Leveled for Action {
@@ -125,7 +142,11 @@ impl Leveled for Action {
             | Self::PinUplink { .. }
             | Self::LogOut { .. } => Level::ONE,
             Self::Ca(order) => order.action.level(),
-            Self::RecordJoin { .. } | Self::RecordRemoval { .. } => Level::TWO,
+            Self::RecordJoin { .. }
+            | Self::RecordRemoval { .. }
+            | Self::PublishRevision { .. }
+            | Self::ActivateRevision { .. }
+            | Self::InheritRevisions { .. } => Level::TWO,
             Self::Found { level, .. } => *level,
             Self::RaiseLevel { to, .. } => Level::TWO.max(*to),
         }

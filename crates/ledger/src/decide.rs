@@ -57,6 +57,20 @@ impl Ledger {
                 let name = self.masters().get(node)?.clone();
                 (vec![Event::MasterRemoved { node: *node, name }], Vec::new())
             }
+            Action::PublishRevision {
+                publication,
+                activation,
+            } => (
+                self.revisions().publish(publication, *activation)?,
+                Vec::new(),
+            ),
+            Action::InheritRevisions {
+                layers,
+                in_place_of,
+            } => (self.revisions().inherit(layers, in_place_of)?, Vec::new()),
+            Action::ActivateRevision { revision } => {
+                (self.revisions().activate(*revision)?, Vec::new())
+            }
             Action::Request { id, key, verdict } => (self.request(id, key, *verdict)?, Vec::new()),
             Action::Change { action, keys } => self.change(*action, keys),
             Action::Import { keys } => self.import_all(keys),

@@ -13,12 +13,14 @@ mod decide;
 mod import;
 mod logouts;
 mod record;
+mod revisions;
 mod state;
 
 pub use command::{Action, Command, Masters, Origin, PolicyDecision};
 pub use decide::{MAX_DENIALS, MAX_UNACCEPTED};
 pub use logouts::Logouts;
 pub use record::{Event, Receipt, Record, Refusal};
+pub use revisions::{Activation, Deed, KEPT_REVISIONS, Kept, Revisions};
 pub use state::{Key, Ledger, Standing};
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use brine_protocol::branch::SealedUplinkKey;
 use brine_protocol::ca::Certname;
 use brine_protocol::keys::{KeyRef, KeyState};
+use brine_protocol::revision::{Layers, Publication, RevisionId};
 use brine_protocol::{
     Epoch, Fingerprint, FleetPath, KdfSalt, Level, Leveled, MinionPublicKey, NodeId, Timestamp,
     TokenId, VerifyingKey,
@@ -95,6 +96,12 @@ pub enum Event {
         node: NodeId,
         name: String,
     },
+    RevisionPublished(Publication),
+    RevisionsInherited(Layers),
+    /// Jobs read it from here on.
+    RevisionActivated {
+        revision: RevisionId,
+    },
 }
 
 impl Leveled for Event {
@@ -113,7 +120,11 @@ impl Leveled for Event {
             | Self::UplinkPinned { .. }
             | Self::LoggedOut { .. } => Level::ONE,
             Self::Ca(event) => event.level(),
-            Self::MasterJoined { .. } | Self::MasterRemoved { .. } => Level::TWO,
+            Self::MasterJoined { .. }
+            | Self::MasterRemoved { .. }
+            | Self::RevisionPublished(_)
+            | Self::RevisionActivated { .. }
+            | Self::RevisionsInherited(_) => Level::TWO,
             Self::ClusterFounded { level, .. } => *level,
             Self::LevelRaised { level, .. } => Level::TWO.max(*level),
         }
@@ -188,6 +199,9 @@ impl Event {
             Self::LevelRaised { .. } => "LevelRaised",
             Self::MasterJoined { .. } => "MasterJoined",
             Self::MasterRemoved { .. } => "MasterRemoved",
+            Self::RevisionPublished(_) => "RevisionPublished",
+            Self::RevisionActivated { .. } => "RevisionActivated",
+            Self::RevisionsInherited(_) => "RevisionsInherited",
             Self::Ca(event) => event.name(),
         }
     }
@@ -230,6 +244,9 @@ impl Event {
             | Self::LevelRaised { .. }
             | Self::MasterJoined { .. }
             | Self::MasterRemoved { .. }
+            | Self::RevisionPublished(_)
+            | Self::RevisionActivated { .. }
+            | Self::RevisionsInherited(_)
             | Self::ClusterRestored => None,
         }
     }

@@ -13,7 +13,7 @@ use brine_protocol::codec;
 use sha2::{Digest, Sha256};
 
 use crate::ca::Ca;
-use crate::{Event, Logouts, Masters, Receipt, Record};
+use crate::{Event, Logouts, Masters, Receipt, Record, Revisions};
 
 /// How many commands are remembered, to recognise a retry. Retries end within seconds.
 const REMEMBERED_REQUESTS: usize = 100_000;
@@ -37,6 +37,7 @@ pub struct Ledger {
     uplink_pin: Option<VerifyingKey>,
     logouts: Logouts,
     ca: Ca,
+    revisions: Revisions,
     index: LogIndex,
     receipts: HashMap<RequestId, Receipt>,
     receipt_order: VecDeque<RequestId>,
@@ -175,6 +176,13 @@ impl Ledger {
                 Event::MasterDrained { node, .. } => drop(self.drained.insert(*node)),
                 Event::MasterUndrained { node, .. } => drop(self.drained.remove(node)),
                 Event::Ca(event) => self.ca.apply(event),
+                Event::RevisionPublished(publication) => {
+                    self.revisions.note_published(publication, &record.origin)
+                }
+                Event::RevisionActivated { revision } => {
+                    self.revisions.note_activated(*revision, &record.origin)
+                }
+                Event::RevisionsInherited(layers) => self.revisions.note_inherited(layers),
                 Event::ClusterRestored => self.drained.clear(),
                 Event::UplinkKeyMade { sealed, .. } => self.uplink_key = Some(sealed.clone()),
                 Event::UplinkPinned { key } => self.uplink_pin = Some(*key),
@@ -301,6 +309,7 @@ impl Ledger {
             uplink_pin,
             logouts,
             ca,
+            revisions,
             index,
             receipts: _,
             receipt_order,
@@ -336,7 +345,7 @@ impl Ledger {
             digest.update(codec::encode(&(id, keys, denials)));
         }
         if !level.is_one() {
-            digest.update(codec::encode(&(level, masters)));
+            digest.update(codec::encode(&(level, masters, revisions)));
         }
         digest.finalize().into()
     }
@@ -347,6 +356,10 @@ impl Ledger {
 
     pub fn ca(&self) -> &Ca {
         &self.ca
+    }
+
+    pub fn revisions(&self) -> &Revisions {
+        &self.revisions
     }
 
     pub fn logouts(&self) -> &Logouts {

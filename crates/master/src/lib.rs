@@ -4,7 +4,7 @@
 //!
 //! 1. [`cluster`]: Raft and the ledger, the root key, the stores, and calls to other masters.
 //! 2. [`access`] and [`events`]: who may do what, and the live stream of events.
-//! 3. [`minions`], [`branches`] and [`ca`]: each with a handle of that name.
+//! 3. [`minions`], [`branches`], [`ca`] and [`revisions`]: each with a handle of that name.
 //! 4. [`serve`]: the listeners. Only here are all handles together, as `Master`.
 //! 5. [`maintenance`] and [`restore`].
 //! 6. [`startup`], which wires them up.
@@ -19,6 +19,7 @@ mod events;
 mod maintenance;
 mod minions;
 mod restore;
+mod revisions;
 mod serve;
 mod startup;
 

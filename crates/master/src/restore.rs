@@ -6,7 +6,7 @@ use std::io::BufReader;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use brine_backup::{Reader, SealedUnder};
+use brine_backup::{Content, Reader, SealedUnder};
 use brine_config::MasterConfig;
 use brine_ledger::{Action, Command, Origin};
 use brine_os::files::About;
@@ -18,6 +18,7 @@ use crate::cluster::formation::Formation;
 use crate::cluster::replica::Replica;
 use crate::cluster::root_key::RootKey;
 use crate::cluster::{contact, storage};
+use crate::revisions;
 
 /// Returns a report for the operator.
 pub(crate) async fn restore(
@@ -48,9 +49,14 @@ pub(crate) async fn restore(
     drop(fs::remove_dir_all(&staging));
     brine_os::files::closed_folder(&staging)?;
     let store = Store::open(&staging)?;
-    while let Some(records) = reader.records().with_context(unusable)? {
-        store.import(records)?;
+    let mut blobs = revisions::open_store(config)?.intake();
+    while let Some(content) = reader.content().with_context(unusable)? {
+        match content {
+            Content::Records(records) => store.import(records)?,
+            Content::Pieces(pieces) => pieces.iter().try_for_each(|piece| blobs.take(piece))?,
+        }
     }
+    blobs.commit()?;
     let summary = start_anew(
         &store,
         "brine-master --restore",

@@ -1,10 +1,13 @@
 //! The listeners: for minions and syndics, operators, other masters, and monitoring.
 
+mod files;
 pub(crate) mod listen;
 pub(crate) mod login;
 pub(crate) mod metrics;
+mod mine;
 pub(crate) mod operator;
 pub(crate) mod peers;
+mod pushed;
 mod report;
 mod uplink;
 
@@ -23,6 +26,8 @@ use crate::cluster::Cluster;
 use crate::cluster::formation::Intent;
 use crate::events::Events;
 use crate::minions::Minions;
+use crate::revisions::Revisions;
+use crate::revisions::turns::Turns;
 
 /// Every part of a running master. A listener hands each request on to the part that it is for.
 pub(crate) struct Master {
@@ -35,6 +40,11 @@ pub(crate) struct Master {
     pub(crate) minions: Arc<Minions>,
     pub(crate) branches: Branches,
     pub(crate) ca: Arc<Ca>,
+    pub(crate) revisions: Arc<Revisions>,
+    /// The connections for files that each minion and branch has.
+    pub(crate) file_turns: Turns,
+    /// Each minion has one question to the mine at a time.
+    pub(crate) mine_turns: Turns,
     /// The live links to the tier above, of the syndics beside this master.
     pub(crate) uplinks: AtomicUsize,
     /// Why the last reload of the config failed, if it did.

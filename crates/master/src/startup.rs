@@ -136,7 +136,15 @@ pub(crate) async fn run(
             master,
             inbox,
             claims,
-        } = assemble(config, access, formation, RunningBus::of(&bus), &stage).await?;
+        } = assemble(
+            config,
+            &config_dir,
+            access,
+            formation,
+            RunningBus::of(&bus),
+            &stage,
+        )
+        .await?;
         stage.send_replace(Stage::CatchingUp(master.clone()));
         let cluster = master.cluster.clone();
         let mut parts = Parts::new();
@@ -227,5 +235,8 @@ async fn serve(master: &Arc<Master>, stage: &watch::Sender<Stage>) -> anyhow::Re
     files::create(&marker, &[], Readers::Owner)?;
     stage.send_replace(Stage::Serving(master.clone()));
     tracing::info!("serving as {}", cluster.name());
-    maintenance::run(cluster, &master.feeds, &master.jobs, &master.minions).await
+    tokio::select! {
+        failure = maintenance::run(cluster, &master.feeds, &master.jobs, &master.minions) => failure,
+        failure = master.revisions.clone().run() => failure,
+    }
 }

@@ -32,20 +32,16 @@ impl Diskless {
     pub async fn run(self) -> anyhow::Result<()> {
         let config = self.config;
         let settings = Settings {
-            id: config.id.clone().into(),
-            key: self.key,
-            masters: config.masters.clone(),
-            publish_port: config.publish_port,
             trust: Trust::Pinned {
                 file: self.pin_file,
                 finger: config.master_finger,
             },
             masters_file: None,
-            longest_pause: config.acceptance_wait_time,
-            rejected_retry: config.rejected_retry,
+            ..Settings::of_minion(&config, self.key)
         };
         let (outbox, (sender, events)) = (Arc::new(Outbox::default()), mpsc::channel(EVENT_QUEUE));
-        let context = Arc::new(Context::new(&config));
+        let upstream = Upstream::new(settings, outbox.clone(), sender);
+        let context = Arc::new(Context::new(&config).with_masters(upstream.files()));
         let runner = runner::resume(
             context,
             Journal::DISKLESS,
@@ -55,7 +51,7 @@ impl Diskless {
         )?;
         outbox.set_grains(self.grains);
         tokio::select! {
-            rejected = Upstream::new(settings, outbox, sender).run() => Err(rejected.into()),
+            rejected = upstream.run() => Err(rejected.into()),
             () = runner::run(runner, events) => anyhow::bail!("the connection to the masters ended"),
         }
     }

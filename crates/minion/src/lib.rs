@@ -1,5 +1,6 @@
 //! The daemon that runs jobs.
 
+mod chores;
 mod diskless;
 mod journal;
 mod runner;
@@ -16,7 +17,7 @@ use brine_os::process::{self, StopSignals};
 use brine_os::{log, minion_key};
 use brine_protocol::MinionKey;
 use brine_protocol::roster::Grains;
-use brine_upstream::{Settings, Trust, Upstream};
+use brine_upstream::{Settings, Upstream};
 use tokio::sync::{Semaphore, mpsc};
 
 pub use self::diskless::Diskless;
@@ -56,29 +57,15 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
 
 async fn serve(config: MinionConfig, borrowed_key: Option<MinionKey>) -> anyhow::Result<ExitCode> {
     log::on_hang_up(|| ())?;
-    let context = Arc::new(Context::new(&config));
-    let pki_dir = &config.daemon.pki_dir;
-    let trust = if config.open_mode {
+    if config.open_mode {
         tracing::warn!("OPEN MODE: this minion obeys ANY master that it reaches");
-        Trust::Anyone
-    } else {
-        Trust::Pinned {
-            file: pki_dir.join(minion_key::PIN_FILE),
-            finger: config.master_finger,
-        }
-    };
-    let settings = Settings {
-        id: config.id.clone().into(),
-        key: borrowed_key
-            .map_or_else(|| minion_key::load_or_generate(pki_dir, config.keysize), Ok)?,
-        masters: config.masters.clone(),
-        publish_port: config.publish_port,
-        trust,
-        masters_file: Some(config.daemon.cachedir.join("masters")),
-        longest_pause: config.acceptance_wait_time,
-        rejected_retry: config.rejected_retry,
-    };
+    }
+    let generate = || minion_key::load_or_generate(&config.daemon.pki_dir, config.keysize);
+    let settings = Settings::of_minion(&config, borrowed_key.map_or_else(generate, Ok)?);
+
     let (outbox, (sender, events)) = (Arc::new(Outbox::default()), mpsc::channel(EVENT_QUEUE));
+    let upstream = Upstream::new(settings, outbox.clone(), sender);
+    let context = Arc::new(Context::new(&config).with_masters(upstream.files()));
     let journal = Journal::open(config.state_dir.join("jobs"))?;
     let slots = Arc::new(Semaphore::new(config.process_count_max));
     let runner = runner::resume(context.clone(), journal, outbox.clone(), slots, &config)?;
@@ -92,7 +79,8 @@ async fn serve(config: MinionConfig, borrowed_key: Option<MinionKey>) -> anyhow:
 
     let mut stop = StopSignals::listen()?;
     tokio::select! {
-        rejected = Upstream::new(settings, outbox.clone(), sender).run() => {
+        never = chores::run(&context, &config, upstream.welcomes()) => match never {},
+        rejected = upstream.run() => {
             tracing::error!("{rejected}");
             Ok(ExitCode::from(REJECTED))
         }

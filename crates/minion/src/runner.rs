@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_config::MinionConfig;
-use brine_delivery::minion::{ChunkFile, Event, Host, JournalEntry, Outbox, Runner};
+use brine_delivery::minion::{Assignment, ChunkFile, Event, Host, JournalEntry, Outbox, Runner};
 use brine_modules::Context;
 use brine_os::process::uptime;
-use brine_protocol::{Call, Jid, JobId, Return};
+use brine_protocol::{Call, JobId, Return};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{interval, timeout};
 
@@ -74,8 +74,14 @@ impl Host for Machine {
         timeout(patience, slots).await.ok()?.ok()
     }
 
-    async fn call(&self, call: &Call, jid: Jid, limit: usize) -> Return {
-        let reply = brine_modules::run(&self.context, call, Some(jid)).await;
+    async fn call(&self, assignment: &Assignment, limit: usize) -> Return {
+        let Assignment {
+            call,
+            jid,
+            revisions,
+            ..
+        } = assignment;
+        let reply = brine_modules::run_job(&self.context, call, *jid, revisions.clone()).await;
         let limit = limit.min(self.max_return_bytes);
         Return::new(&reply.value, reply.retcode, limit)
     }

@@ -4,14 +4,17 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use brine_config::MinionConfig;
 use brine_protocol::{Map, Value};
+use brine_upstream::FileMasters;
 use nix::sys::signal::Signal;
 
 use crate::grains::Store;
 use crate::job::Registry;
 use crate::process::is_program;
+use crate::scope::{OnMaster, Origin, Relay};
 
 /// Searched after `PATH`, which under cron or in a container often lacks them.
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -24,21 +27,70 @@ pub struct Context {
     pub(crate) jobs: Arc<Registry>,
     /// Held while packages change, so that each job reports only its own changes.
     pub(crate) packages: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) origin: Origin,
+    pub(crate) has_seen_revision: Arc<AtomicBool>,
     search_path: Arc<[PathBuf]>,
 }
 
 impl Context {
+    /// Its jobs read this host's own files and pillar.
     pub fn new(config: &MinionConfig) -> Self {
         let config = Arc::new(config.clone());
+        Self::of(config.clone(), Store::new(config), Origin::Host)
+    }
+
+    pub(crate) fn on_master(
+        config: MinionConfig,
+        grains: Map<String, Value>,
+        master: OnMaster,
+    ) -> Self {
+        let config = Arc::new(config);
+        Self::of(
+            config.clone(),
+            Store::given(config, grains),
+            Origin::Master(master.into()),
+        )
+    }
+
+    fn of(config: Arc<MinionConfig>, grains: Store, origin: Origin) -> Self {
         let path = env::var_os("PATH").unwrap_or_default();
         let folders = env::split_paths(&path).chain(env::split_paths(SYSTEM_PATH));
         Self {
-            grains: Arc::new(Store::new(config.clone())),
+            grains: Arc::new(grains),
+            origin,
+            has_seen_revision: Arc::default(),
             jobs: Arc::default(),
             packages: Arc::default(),
             search_path: folders.filter(|folder| folder.is_absolute()).collect(),
             config,
         }
+    }
+
+    /// Its jobs read the revisions that they name, unless the config has `file_client: local`.
+    pub fn with_masters(self, masters: Arc<FileMasters>) -> Self {
+        self.unless_local(Origin::Daemon(masters))
+    }
+
+    /// As [`Self::with_masters`], for calls that are no jobs. They read the current revision.
+    pub fn with_masters_of_config(self) -> Self {
+        self.unless_local(Origin::Command)
+    }
+
+    /// Its calls read what `relay` serves, unless the config has `file_client: local`.
+    pub fn with_relay(self, relay: Arc<dyn Relay>) -> Self {
+        self.unless_local(Origin::Relay(relay))
+    }
+
+    /// Whether any of its jobs has named a revision.
+    pub fn has_seen_revision(&self) -> bool {
+        self.has_seen_revision.load(Ordering::Relaxed)
+    }
+
+    fn unless_local(mut self, origin: Origin) -> Self {
+        if !self.config.states.is_local {
+            self.origin = origin;
+        }
+        self
     }
 
     /// Looks for programs such as `systemctl` only in `folders`, and not on `PATH`.
@@ -65,7 +117,7 @@ impl Context {
 
     /// Whether states and pillar are Salt's, as they were for every minion of release 0.1.0 with
     /// `salt_call_fallback`.
-    pub(crate) fn leaves_states_to_salt(&self) -> bool {
+    pub fn leaves_states_to_salt(&self) -> bool {
         self.config.salt_fallback.is_some() && !self.config.states.is_native
     }
 

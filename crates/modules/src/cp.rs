@@ -1,6 +1,7 @@
 //! Receives files in chunks.
 
 mod leftovers;
+mod masters;
 mod tree;
 
 use std::fs::{self, File};
@@ -30,7 +31,7 @@ pub(crate) const MODULE: Module = Module {
           SHA-256 are right. A destination that exists keeps its owner, and a link to a file stays a link.\n\
           The start of any transfer removes the files of those that have had no chunk for an hour.",
     functions: &[FUNCTIONS],
-    added: &[tree::FUNCTIONS],
+    added: &[masters::FUNCTIONS, tree::FUNCTIONS],
 };
 
 /// Starts the name of the file in which chunks collect.
@@ -44,10 +45,20 @@ parameters!(
     }
 );
 
+parameters!(
+    #[derive(Clone, Copy)]
+    struct Modes {
+        #[keyword]
+        mode: Option<Mode>,
+        #[keyword]
+        new_mode: Option<Mode>,
+    }
+);
+
 functions!(
     /// Takes the bytes at `offset`, as `data` in base64: at most 3,000,000 of them, so that the call
     /// fits its limit. The last chunk also carries `size` and `sha256`, and may carry `mode`;
-    /// without one, a new file gets 0644. `makedirs` makes missing folders.
+    /// without one, a file keeps its own, and a new one gets `new_mode` or 0644. `makedirs` makes missing folders.
     ///
     /// Returns the number of bytes that it holds, or for the last chunk the file's path. Any chunk
     /// may be sent again. One that would leave a gap is refused, and the transfer can go on; a
@@ -59,7 +70,7 @@ functions!(
         data: String,
         #[keyword] size: Option<u64>,
         #[keyword] sha256: Option<String>,
-        #[keyword] mode: Option<Mode>,
+        modes: Modes,
         #[keyword] makedirs: bool,
     ) -> Answer<Value> {
         let data = BASE64_STANDARD
@@ -67,7 +78,7 @@ functions!(
             .map_err(|error| invalid(format!("data is not base64: {error}")))?;
         let end = match (size, sha256) {
             (Some(size), Some(sha256)) => Some((size, sha256.to_ascii_lowercase())),
-            (None, None) if mode.is_none() => None,
+            (None, None) if modes.mode.or(modes.new_mode).is_none() => None,
             _ => {
                 return Err(invalid(
                     "the last chunk needs both size and sha256, and only it takes a mode",
@@ -107,7 +118,7 @@ functions!(
         let outcome = match (written, end) {
             (Ok(()), None) => return Ok(held.max(offset + data.len() as u64).into()),
             (Ok(()), Some((size, sha256))) => verify(&job, &file, size, &sha256).and_then(|()| {
-                Ok(install(&file, &partial, &target, mode).about("write", &target)?)
+                Ok(install(&file, &partial, &target, modes).about("write", &target)?)
             }),
             (Err(error), _) => Err(error.into()),
         };
@@ -177,9 +188,9 @@ fn verify(job: &Job, file: &File, size: u64, sha256: &str) -> Answer<()> {
     }
 }
 
-fn install(file: &File, partial: &Path, target: &Path, mode: Option<Mode>) -> io::Result<()> {
+fn install(file: &File, partial: &Path, target: &Path, modes: Modes) -> io::Result<()> {
     let old = target.metadata().ok();
-    let mode = mode
+    let mode = (modes.mode.or(modes.new_mode.filter(|_| old.is_none())))
         .map(|Mode(bits)| bits)
         .or(old.as_ref().map(MetadataExt::mode));
     staged::dress(file, old.as_ref(), mode.unwrap_or(0o644))?;

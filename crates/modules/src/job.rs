@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use brine_protocol::revision::Layers;
 use brine_protocol::{Call, Jid, Value};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -16,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::arguments::Mode;
 use crate::reply::{Answer, Reply};
-use crate::scope::Scope;
+use crate::scope::{JobTree, Scope};
 use crate::{Context, text};
 
 /// How long the processes of an ended job have to tidy up, before they are killed.
@@ -38,6 +39,7 @@ pub(crate) struct Job {
     pub(crate) jid: Option<Jid>,
     /// The most bytes of text that its result may hold.
     pub(crate) room: usize,
+    pub(crate) tree: Arc<JobTree>,
     /// The tree and the pillar, once a template or a state run has settled them.
     pub(crate) scope: Option<Arc<Scope>>,
     /// The state that it is applying.
@@ -66,11 +68,17 @@ struct Control {
 }
 
 impl Job {
-    pub(crate) fn start(context: &Context, call: &Call, jid: Option<Jid>) -> (Self, Listed) {
+    pub(crate) fn start(
+        context: &Context,
+        call: &Call,
+        jid: Option<Jid>,
+        revisions: Option<Layers>,
+    ) -> (Self, Listed) {
         let job = Self {
             context: context.clone(),
             jid,
             room: context.config.max_return_bytes.saturating_sub(text::MARGIN),
+            tree: JobTree::of(revisions),
             scope: None,
             task: None,
             is_in_run: false,
@@ -115,10 +123,12 @@ impl Job {
 
     /// Waits on a thread that may block, unless the job is ended first.
     pub(crate) fn pause(&self, time: Duration) -> Answer<()> {
-        let mut changes = self.control.subscribe();
-        let ended = changes.wait_for(|control| control.ended_by.is_some() || control.is_dropped);
-        crate::function::wait(async { _ = timeout(time, ended).await });
+        _ = self.patience().wait(async { sleep(time).await });
         self.check()
+    }
+
+    pub(crate) fn patience(&self) -> Patience {
+        Patience(self.control.clone())
     }
 
     /// Names a process group that signals go to.
@@ -206,6 +216,21 @@ impl Job {
             }
         }
         signal
+    }
+}
+
+/// Lets a thread that may block wait for as long as its job lasts.
+pub(crate) struct Patience(watch::Sender<Control>);
+
+impl Patience {
+    pub(crate) fn wait<T>(&self, work: impl Future<Output = T>) -> Answer<T> {
+        let mut changes = self.0.subscribe();
+        crate::function::wait(async {
+            tokio::select! {
+                done = work => Ok(done),
+                _ = changes.wait_for(|control| control.ended_by.is_some() || control.is_dropped) => Err("the job was ended".into()),
+            }
+        })
     }
 }
 

@@ -30,6 +30,7 @@ mod key;
 mod kmod;
 mod mount;
 mod network;
+mod on_master;
 mod pip;
 mod pkg;
 mod process;
@@ -57,21 +58,41 @@ mod timezone;
 mod tool;
 mod user;
 
+use brine_protocol::revision::Layers;
 use brine_protocol::{Call, Jid, Map};
 
 pub use crate::context::Context;
 use crate::job::Job;
+pub use crate::on_master::{PillarJob, RenderedPillar};
 pub use crate::reply::Reply;
+pub use crate::scope::Relay;
 pub use crate::signature::{Reading, Signature};
 
 /// The most functions in one job.
 const MAX_PARTS: usize = 64;
 
-/// Runs a call, as the job `jid` if it is one. Whatever goes wrong is a non-zero retcode.
+/// Runs a call that is no job. Whatever goes wrong is a non-zero retcode.
 ///
 /// Dropping the future leaves a command that it started running, and stops any other work.
-pub async fn run(context: &Context, call: &Call, jid: Option<Jid>) -> Reply {
-    let (job, _listed) = Job::start(context, call, jid);
+pub async fn run(context: &Context, call: &Call) -> Reply {
+    run_as(context, call, None, None).await
+}
+
+/// As [`run`], for a job that reads these revisions.
+pub async fn run_job(context: &Context, call: &Call, jid: Jid, revisions: Layers) -> Reply {
+    context
+        .has_seen_revision
+        .fetch_or(!revisions.is_empty(), std::sync::atomic::Ordering::Relaxed);
+    run_as(context, call, Some(jid), Some(revisions)).await
+}
+
+async fn run_as(
+    context: &Context,
+    call: &Call,
+    jid: Option<Jid>,
+    revisions: Option<Layers>,
+) -> Reply {
+    let (job, _listed) = Job::start(context, call, jid, revisions);
     let work = async {
         if call.function.split(',').count() > MAX_PARTS {
             return Reply::failed(format!("ERROR: a job calls at most {MAX_PARTS} functions"));

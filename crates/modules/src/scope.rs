@@ -1,12 +1,17 @@
 //! What the templates and states of one job see: the tree, the pillar, grains and options.
 
 mod files;
+mod folders;
 mod grains;
+mod held;
 mod host;
+mod line;
 mod options;
+mod origin;
 mod pillar;
 mod render;
 mod salt;
+mod served;
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -19,7 +24,10 @@ use brine_render::{Data, Jinja, to_json};
 use parking_lot::Mutex;
 
 pub(crate) use self::files::{Files, text_of};
-pub(crate) use self::pillar::PillarFaults;
+pub use self::line::Relay;
+pub(crate) use self::line::{Line, misfit};
+pub(crate) use self::origin::{JobTree, OnMaster, Origin};
+pub(crate) use self::pillar::{PillarFaults, merge_layers};
 pub(crate) use self::render::{Engine, SlsTree, Variables};
 pub(crate) use self::salt::PYTHON_FOLDERS;
 use crate::job::Job;
@@ -39,7 +47,8 @@ pub(crate) struct Choices {
 
 /// Each part is made when it is first asked for, and then stays the same.
 pub(crate) struct Scope {
-    pub(crate) files: Arc<Files>,
+    /// `None` for the job's tree.
+    files: Option<Arc<Files>>,
     pub(crate) saltenv: Option<String>,
     pub(crate) pillarenv: Option<String>,
     pub(crate) overlay: Option<Data>,
@@ -71,11 +80,15 @@ impl Job {
         }
     }
 
+    pub(crate) fn is_on_master(&self) -> bool {
+        matches!(self.context.origin, Origin::Master(_))
+    }
+
     pub(crate) fn in_new_scope(&self, choices: Choices) -> Answer<Scoped> {
         let config = &self.context.config.states;
         if self.context.leaves_states_to_salt() {
             return Err(lacking("states of its own until `native_states` is set"));
-        } else if let Some(fault) = &config.fault {
+        } else if let Some(fault) = config.fault.as_ref().filter(|_| !self.is_on_master()) {
             return Err(fault.clone().into());
         } else if choices
             .overlay
@@ -84,12 +97,12 @@ impl Job {
         {
             return Err(invalid("Pillar data must be formatted as a dictionary"));
         }
-        Ok(Scoped::new(self, Files::new(&config.file_roots), choices))
+        Ok(Scoped::new(self, None, choices))
     }
 }
 
 impl Scoped {
-    fn new(job: &Job, files: Files, choices: Choices) -> Self {
+    fn new(job: &Job, files: Option<Files>, choices: Choices) -> Self {
         let config = &job.context.config.states;
         let saltenv = choices.saltenv.or_else(|| config.saltenv.clone());
         let follows = saltenv.clone().filter(|_| config.pillarenv_from_saltenv);
@@ -101,7 +114,7 @@ impl Scoped {
         let is_test = job.scope.as_ref().is_some_and(|outer| outer.is_test)
             || choices.is_test.unwrap_or(config.is_test);
         let scope = Arc::new(Scope {
-            files: Arc::new(files),
+            files: files.map(Arc::new),
             options: options::gather(job, saltenv.as_deref(), pillarenv.as_deref(), is_test),
             saltenv,
             pillarenv,
@@ -121,6 +134,11 @@ impl Scoped {
     pub(crate) fn with_job(&self, job: Job) -> Self {
         let scope = self.scope.clone();
         Self { job, scope }
+    }
+
+    /// For a thread that may block.
+    pub(crate) fn files(&self) -> Answer<Arc<Files>> {
+        self.scope.files.clone().map_or_else(|| self.tree(), Ok)
     }
 
     pub(crate) fn config(&self) -> &StateConfig {
@@ -165,11 +183,19 @@ impl Scoped {
             Some(Value::Object(pillar)) => pillar,
             _ => Map::new(),
         };
+        let id = match (id, &self.context.origin) {
+            (None, Origin::Master(master)) => master.minion.clone(),
+            _ => id.unwrap_or(config.id.as_str()).parse()?,
+        };
+        let mut nodegroups = config.states.tree.nodegroups.clone();
+        if may_need_pillar {
+            nodegroups.extend(self.files()?.options.nodegroups.clone());
+        }
         let own = Own {
-            id: &id.unwrap_or(config.id.as_str()).parse()?,
+            id: &id,
             grains: &self.job.context.grains.current(),
             pillar: &pillar,
-            nodegroups: &config.states.nodegroups,
+            nodegroups: &nodegroups,
         };
         // As in Salt, a target that cannot be read means nobody, so it stops no other host's run.
         Ok(own

@@ -3,6 +3,8 @@
 mod download;
 mod lend;
 
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use brine_protocol::Value;
@@ -91,7 +93,7 @@ impl Source {
     pub(crate) fn first<'a>(job: &Scoped, sources: &'a [Self]) -> Answer<&'a Self> {
         for (source, place) in sources.iter().zip(1..) {
             let is_online = || place == sources.len() || !http::is_missing(&source.url);
-            if (source.is_remote() && is_online()) || source.local(job)?.is_some() {
+            if (source.is_remote() && is_online()) || source.mode(job)?.is_some() {
                 return Ok(source);
             }
         }
@@ -158,9 +160,24 @@ impl Source {
     pub(crate) fn local(&self, job: &Scoped) -> Answer<Option<PathBuf>> {
         Ok(match self.place()? {
             Place::Tree { path, environment } => {
-                job.scope.files.find(job.environment(environment), path)
+                job.files()?.find(job.environment(environment), path)?
             }
             Place::Local(path) => path.is_file().then(|| path.to_owned()),
+            Place::Web => None,
+        })
+    }
+
+    /// Its mode, if it is in the tree or on this host and exists. Nothing is fetched for that.
+    pub(crate) fn mode(&self, job: &Scoped) -> Answer<Option<u32>> {
+        Ok(match self.place()? {
+            Place::Tree { path, environment } => {
+                job.files()?.mode(job.environment(environment), path)
+            }
+            Place::Local(path) => path
+                .metadata()
+                .ok()
+                .filter(Metadata::is_file)
+                .map(|found| found.mode() & 0o7777),
             Place::Web => None,
         })
     }

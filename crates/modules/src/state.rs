@@ -4,6 +4,7 @@ mod check;
 mod compile;
 mod conditions;
 mod driver;
+mod last_run;
 mod lock;
 mod turn;
 
@@ -174,7 +175,8 @@ functions!(
     /// Returns whether the tree has an SLS file of each name.
     fn sls_exists(job: Job, mods: Vec<String>, options: Options) -> Answer<bool> {
         let job = options.scope(&job)?;
-        let has = |path: String| job.scope.files.find(job.environment(None), &path).is_some();
+        let files = job.files()?;
+        let has = |path: String| files.has_file(job.environment(None), &path);
         let mut stems = compile::split(&mods).map(|name| name.replace('.', "/"));
         Ok(stems.all(|stem| has(format!("{stem}.sls")) || has(format!("{stem}/init.sls"))))
     }
@@ -220,10 +222,14 @@ impl Options {
 
     /// With `only`, just the states of that ID and what they wait for.
     fn apply(&self, job: &Job, selection: Selection, only: Option<&str>) -> Answer<Reply> {
+        let is_highstate = matches!(selection, Selection::Top);
         self.scope(job)?.deeper(|job| {
+            // A run that was refused the lock has applied nothing, and neither has a dry one.
+            let mut counts = false;
             let run = || {
                 // Taken before anything is rendered, so that templates see the host as the last run left it.
                 let _alone = lock::take(job, self.queue.unwrap_or(job.config().queues))?;
+                counts = !job.is_in_run && !job.scope.is_test;
                 let mut inside = Job::clone(job);
                 inside.is_in_run = true;
                 let job = &job.with_job(inside);
@@ -234,10 +240,15 @@ impl Options {
                 Ok(driver::run(
                     job,
                     plan,
-                    self.failhard.unwrap_or(job.config().fails_hard),
+                    self.failhard
+                        .unwrap_or(job.config().tree.fails_hard || job.files()?.options.fails_hard),
                 )?)
             };
-            Stopped::reply(run())
+            let reply = Stopped::reply(run())?;
+            if counts {
+                last_run::post(job, &reply, is_highstate);
+            }
+            Ok(reply)
         })
     }
 }

@@ -13,6 +13,7 @@ use zeroize::Zeroizing;
 
 use crate::operator::{KeyRequest, Response};
 use crate::parts::{InParts, Part};
+use crate::revision::Layers;
 use crate::roster::Listing;
 use crate::seal::{self, Purpose};
 use crate::{
@@ -30,6 +31,10 @@ pub const MAX_QUESTIONS: usize = 8192;
 pub type QuestionId = u64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all that are queued are questions"
+)]
 pub enum Down {
     Pulse {
         clock: Timestamp,
@@ -126,6 +131,9 @@ pub struct Relayed {
     /// See [`crate::access::Identity::sudo_user`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sudo_user: Option<String>,
+    /// The files and pillar that it reads above.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Layers,
 }
 
 impl InParts for Down {
@@ -179,7 +187,9 @@ impl Leveled for Question {
     fn level(&self) -> Level {
         match self {
             Self::Follow(relayed)
-                if !relayed.held_chunks.is_empty() || relayed.sudo_user.is_some() =>
+                if !relayed.held_chunks.is_empty()
+                    || relayed.sudo_user.is_some()
+                    || !relayed.revisions.is_empty() =>
             {
                 relayed.needs.max(relayed.target.level()).max(Level::TWO)
             }

@@ -154,6 +154,7 @@ impl Call {
         }
         let (name, position) = match self.function.split_once('.') {
             Some(("cp", "recv_chunk")) => ("data", Some(4)),
+            Some(("cp", "recv_parcel")) => ("parcel", Some(3)),
             Some(("cp", "recv")) => ("files", Some(0)),
             Some(("cp", "recv_chunked")) => ("chunk", Some(1)),
             Some(("cmd", "script" | "script_retcode" | "exec_code" | "exec_code_all")) => {
@@ -178,6 +179,31 @@ impl Call {
                 .map(|(key, value)| (key.clone(), shown(key == name || key == "pillar", value)))
                 .collect(),
         }
+    }
+
+    /// Whether it is likely to read the masters' files or pillar.
+    pub fn may_read_revision(&self) -> bool {
+        fn names_tree(value: &Value) -> bool {
+            match value {
+                Value::String(text) => text.starts_with("salt://"),
+                Value::Array(items) => items.iter().any(names_tree),
+                Value::Object(entries) => {
+                    entries.contains_key("template") || entries.values().any(names_tree)
+                }
+                _ => false,
+            }
+        }
+        let reads = |function: &str| match function.split_once('.') {
+            Some(("cp", name)) => !name.starts_with("recv") && !["abort", "push"].contains(&name),
+            Some((module, _)) => [
+                "config", "defaults", "match", "mine", "pillar", "slsutil", "state",
+            ]
+            .contains(&module),
+            None => false,
+        };
+        self.function.split(',').any(reads)
+            || self.kwargs.contains_key("template")
+            || self.args.iter().chain(self.kwargs.values()).any(names_tree)
     }
 
     /// Whether every release knows that running it twice is harmless, so that neither side need

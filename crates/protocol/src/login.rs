@@ -159,6 +159,9 @@ pub struct Grant {
     /// The highest level that the master understands.
     #[serde(default, skip_serializing_if = "Level::is_one")]
     pub level: Level,
+    /// Whether the cluster serves files and pillar.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_revision: bool,
 }
 
 impl Leveled for Hello {

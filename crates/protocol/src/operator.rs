@@ -5,16 +5,20 @@
 //! [`KEEPALIVE`], so a longer silence means that it hangs.
 
 mod levels;
+mod revisions;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::revisions::{Exported, FolderState, RevisionRequest};
 use crate::access::{Backend, Denial, Login, Token};
 use crate::branch::UplinkKey;
 use crate::ca::{CaRequest, CaResponse, Certname};
+use crate::files::{Answer, Piece};
 use crate::keys::{ImportedKey, KeyAction, KeyRef};
+use crate::revision::{Layers, RevisionId};
 use crate::ticket::Ticket;
 use crate::{
     Call, Chunk, Epoch, Failure, Fingerprint, FleetPath, Jid, JobId, Level, LogIndex, Matched,
@@ -45,6 +49,7 @@ pub enum Request {
     },
     /// Answered by [`Response::Ca`].
     Ca(CaRequest),
+    Revisions(RevisionRequest),
     /// Answered by [`Response::Status`], with or without a quorum.
     Status,
     /// Answered by [`Response::Tree`].
@@ -178,6 +183,12 @@ pub enum Response {
     Verified(Vec<(String, Result<Replay, String>)>),
     Backup(BackupHeading),
     Records(Vec<StoredRecord>),
+    /// What a function of `brine-run` returns.
+    Document(Value),
+    Revision(RevisionId),
+    Exported(Exported),
+    Pieces(Vec<Piece>),
+    Relayed(Answer),
     Uplink {
         key: UplinkKey,
         pin: Option<VerifyingKey>,
@@ -270,6 +281,9 @@ pub struct ClusterStatus {
     /// Each accepted branch directly below, and its live links at all masters.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub branches: Vec<(FleetPath, usize)>,
+    /// The current revisions, as applied on the master that was asked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Layers,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -317,6 +331,9 @@ pub struct Health {
     pub quorum_latency: Option<Duration>,
     /// When it last sent a whole backup.
     pub last_backup: Option<Timestamp>,
+    /// `None` while the cluster has no revision of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folders: Option<FolderState>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -334,6 +351,9 @@ pub struct Publish {
     /// The level that the cluster, and each branch and minion, must have to run the job as meant.
     #[serde(default, skip_serializing_if = "Level::is_one")]
     pub needs: Level,
+    /// The revision to read in place of the current one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<RevisionId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use sha2::{Digest, Sha256};
 
+use crate::notes::Notes;
 use crate::{Fingerprint, FleetPath, Level, Leveled, LogIndex, Map, Value, codec};
 
 /// A minion's grains. They stay encoded, which takes a fifth of the memory.
@@ -45,6 +46,8 @@ pub enum Listing {
         /// accepted under the same id later is not meant.
         since: LogIndex,
         grains: Option<Grains>,
+        #[serde(default, skip_serializing_if = "Notes::is_empty")]
+        notes: Notes,
     },
     Branch(BranchListing),
 }
@@ -63,6 +66,7 @@ impl Leveled for Listing {
     fn level(&self) -> Level {
         use BranchListing::*;
         match self {
+            Self::Minion { notes, .. } if !notes.is_empty() => Level::TWO,
             Self::Minion { .. } | Self::Branch(Unheard | Cluster(_) | Refused) => Level::ONE,
         }
     }
@@ -72,11 +76,10 @@ impl Listing {
     /// Roughly the bytes that it takes in a message.
     pub fn size(&self) -> usize {
         match self {
-            Self::Minion {
-                grains: Some(grains),
-                ..
-            } => 64 + grains.size(),
-            _ => 64,
+            Self::Minion { grains, notes, .. } => {
+                64 + grains.as_ref().map_or(0, Grains::size) + notes.size()
+            }
+            Self::Branch(_) => 64,
         }
     }
 }

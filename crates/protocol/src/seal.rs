@@ -8,6 +8,7 @@ use aes_gcm::aead::{Aead, Payload};
 use aes_gcm::{Aes256Gcm, KeyInit, Nonce};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use crate::codec::{self, DecodeError};
@@ -37,6 +38,10 @@ pub enum Purpose {
     Up(SessionId),
     Down(SessionId),
     Broadcast(Epoch),
+    /// The files of a revision's pillar.
+    Pillar,
+    /// A minion's pillar, as a branch keeps it.
+    KeptPillar,
 }
 
 fn cipher(key: &Secret, salt: &[u8]) -> Aes256Gcm {
@@ -60,8 +65,24 @@ pub fn seal_leveled<T: Serialize + Leveled>(
     )
 }
 
+/// As [`seal_leveled`], but equal messages give equal bytes. The salt is a keyed hash of the message,
+/// so different messages still share no key, and only the holder of `key` can test a guess.
+pub fn seal_repeatably<T: Serialize + Leveled>(
+    key: &Secret,
+    purpose: Purpose,
+    message: &T,
+) -> Vec<u8> {
+    let msg = Zeroizing::new(codec::encode_leveled(message));
+    let digest = Sha256::new_with_prefix(codec::encode(&purpose)).chain_update(&*msg);
+    let salt = key.derive("brine repeatable salt", &digest.finalize());
+    seal_salted(key, purpose, &msg, *salt.expose())
+}
+
 fn seal_encoded(key: &Secret, purpose: Purpose, msg: &[u8]) -> Vec<u8> {
-    let salt = KdfSalt::random().0;
+    seal_salted(key, purpose, msg, KdfSalt::random().0)
+}
+
+fn seal_salted(key: &Secret, purpose: Purpose, msg: &[u8], salt: [u8; 32]) -> Vec<u8> {
     let aad = &codec::encode(&purpose);
     let ciphertext = cipher(key, &salt)
         .encrypt(&Nonce::default(), Payload { msg, aad })

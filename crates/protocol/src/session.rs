@@ -8,6 +8,7 @@ use serde_bytes::ByteBuf;
 
 use crate::codec::{self, DecodeError};
 use crate::parts::{Part, Position};
+use crate::revision::Layers;
 use crate::roster::{Grains, GrainsDigest};
 use crate::seal::{self, Purpose};
 use crate::{
@@ -154,6 +155,9 @@ pub struct Order {
     /// The level that the minion must have to run the job as meant.
     #[serde(default, skip_serializing_if = "Level::is_one")]
     pub needs: Level,
+    /// The files and pillar that it reads. A minion of level 1 reads none, and ignores this.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Layers,
 }
 
 impl Order {
@@ -315,6 +319,7 @@ mod tests {
             deadline: Timestamp::now(),
             marked_read_only: false,
             needs: Level::ONE,
+            revisions: Vec::new(),
         };
         let announcement = Announcement { order, attached: 1 };
         let from =

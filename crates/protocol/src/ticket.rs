@@ -43,6 +43,7 @@ fn digest(publish: &Publish) -> [u8; 32] {
         call,
         allow_stale,
         needs,
+        revision,
         ttl: _,
         timeout: _,
     } = publish;
@@ -50,6 +51,9 @@ fn digest(publish: &Publish) -> [u8; 32] {
     // A master of 0.1.0 must come to the same digest for the jobs that it can carry on.
     if !needs.is_one() {
         digest.update([needs.0]);
+    }
+    if let Some(revision) = revision {
+        digest.update(revision.0);
     }
     digest.finalize().into()
 }

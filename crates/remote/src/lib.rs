@@ -4,6 +4,7 @@
 
 mod install;
 pub mod message;
+mod relay;
 
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
@@ -18,7 +19,9 @@ use brine_protocol::{Call, Map, MinionId, Return, Value, codec};
 use brine_yaml::{Emitter, Quoting};
 use sha2::{Digest, Sha256};
 
-use self::message::{MARK, MAX_REQUEST_BYTES, MAX_RESULT_BYTES, Request, Response, Task};
+use self::message::{
+    MARK, MAX_REQUEST_BYTES, MAX_RESULT_BYTES, Request, Response, SERVED, TAKES_SERVED, Task,
+};
 
 const OWN_FILE: &str = "/proc/self/exe";
 
@@ -42,13 +45,25 @@ fn serve() -> anyhow::Result<()> {
     writeln!(output, "\n{MARK}ready {sum}")?;
     output.flush()?;
 
-    let mut request = Vec::new();
+    drop(output);
+
+    let mut request = vec![0];
     io::stdin()
-        .take(MAX_REQUEST_BYTES as u64)
-        .read_to_end(&mut request)?;
+        .read_exact(&mut request)
+        .context("cannot read the request")?;
+    let is_served = request == [SERVED];
+    if is_served {
+        request = relay::read_frame().context(TAKES_SERVED)?;
+    } else {
+        io::stdin()
+            .take(MAX_REQUEST_BYTES as u64)
+            .read_to_end(&mut request)?;
+    }
     let request = codec::decode(&request).context("cannot read the request")?;
-    let response = answer(request).unwrap_or_else(|error| Response::Failed(format!("{error:#}")));
+    let response =
+        answer(request, is_served).unwrap_or_else(|error| Response::Failed(format!("{error:#}")));
     let response = codec::encode(&response);
+    let mut output = io::stdout().lock();
     output.write_all(&u32::try_from(response.len())?.to_be_bytes())?;
     output.write_all(&response)?;
     Ok(output.flush()?)
@@ -69,17 +84,24 @@ fn own_sum() -> io::Result<impl AsRef<[u8]>> {
 fn answer(
     Request {
         id,
-        options,
+        mut options,
         wipe,
         task,
     }: Request,
+    is_served: bool,
 ) -> anyhow::Result<Response> {
     let name = hex::encode(&Sha256::digest(id.as_str())[..16]);
     let config_dir = env::current_dir()?.join(format!("config-{name}"));
     env::set_current_dir("/")?;
     let response = match task {
         Task::Call(call) => {
-            run(&config_dir, &config_text(&id, options), &call).map(Response::Returned)
+            // The usual folder is for root alone.
+            if !nix::unistd::Uid::effective().is_root() && !options.contains_key("root_dir") {
+                options
+                    .entry("cachedir")
+                    .or_insert(config_dir.join("cache").to_string_lossy().into());
+            }
+            run(&config_dir, &config_text(&id, options), &call, is_served).map(Response::Returned)
         }
         Task::Install { root, minion } => {
             install::run(&root, &id, options, minion.as_deref().map(Vec::as_slice))
@@ -93,7 +115,7 @@ fn answer(
     response
 }
 
-fn run(config_dir: &Path, config: &str, call: &Call) -> anyhow::Result<Return> {
+fn run(config_dir: &Path, config: &str, call: &Call, is_served: bool) -> anyhow::Result<Return> {
     files::private_folder(config_dir)?;
     update(&config_dir.join("minion"), config, Readers::Owner)?;
     let config = MinionConfig::load_local(config_dir)
@@ -102,7 +124,11 @@ fn run(config_dir: &Path, config: &str, call: &Call) -> anyhow::Result<Return> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let reply = runtime.block_on(brine_modules::run(&Context::new(&config), call, None));
+    let context = match is_served {
+        true => Context::new(&config).with_relay(std::sync::Arc::new(relay::Stdio)),
+        false => Context::new(&config),
+    };
+    let reply = runtime.block_on(brine_modules::run(&context, call));
     runtime.shutdown_background();
     let limit = config.max_return_bytes.min(MAX_RESULT_BYTES);
     Ok(Return::new(&reply.value, reply.retcode, limit))

@@ -2,6 +2,10 @@
 //!
 //! The program greets with a line. It then reads one [`Request`], to the end of its input, and
 //! writes one [`Response`] after four bytes that give its length.
+//!
+//! A request for which files and pillar are served starts with [`SERVED`] and its length instead, and
+//! the input stays open. Before its response, the program may then write asks, each after its length
+//! with the bit [`ASKS`], and read the answer to each after its length.
 
 use std::path::PathBuf;
 
@@ -11,6 +15,13 @@ use serde_bytes::ByteBuf;
 
 /// Starts each line that is meant for `brine-ssh`, among whatever a login script prints.
 pub const MARK: &str = "brine-ssh/1 ";
+
+/// No encoded request starts with this byte.
+pub const SERVED: u8 = 0;
+pub const ASKS: u32 = 1 << 31;
+
+/// A program whose bytes hold this text takes [`SERVED`]. That of 0.1.0 would wait for the input's end.
+pub const TAKES_SERVED: &str = "cannot read the request that files and pillar are served for";
 
 /// Room for a copy of `brine-minion`, also of a build that is not optimised.
 pub const MAX_REQUEST_BYTES: usize = 256 << 20;

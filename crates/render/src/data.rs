@@ -168,6 +168,10 @@ impl Dict {
         self.keeps_order.load(Ordering::Relaxed)
     }
 
+    pub(crate) fn set_keeps_order(&self, keeps_order: bool) {
+        self.keeps_order.store(keeps_order, Ordering::Relaxed);
+    }
+
     pub fn of(value: &Data) -> Option<&Self> {
         value.downcast_object_ref()
     }
@@ -320,9 +324,7 @@ pub fn copy(value: &Data) -> Data {
         let entries = mapping.entries().into_iter();
         let copied = dict(entries.map(|(key, value)| (key, copy(&value))));
         if let Some(copied) = Dict::of(&copied) {
-            copied
-                .keeps_order
-                .store(mapping.keeps_order(), Ordering::Relaxed);
+            copied.set_keeps_order(mapping.keeps_order());
         }
         copied
     } else if let Some(original) = List::of(value) {

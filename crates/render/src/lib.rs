@@ -10,6 +10,7 @@ mod jinja;
 pub mod json;
 pub mod merge;
 mod pipeline;
+pub mod portable;
 pub mod python;
 pub mod yaml;
 

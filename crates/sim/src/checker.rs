@@ -179,6 +179,7 @@ pub(crate) fn submitted(publish: &Publish, world: &World, is_last: bool) {
         timeout,
         allow_stale,
         needs,
+        revision: _,
     } = publish;
     note!(
         "job {} is {} {:?} on {}: ttl {ttl:?}, timeout {timeout:?}, stale {allow_stale}, level {needs}",

@@ -70,6 +70,7 @@ pub(crate) fn plain_job(number: u8) -> Publish {
         timeout: Some(Duration::from_secs(5)),
         allow_stale: false,
         needs: Level::ONE,
+        revision: None,
     }
 }
 
@@ -113,6 +114,7 @@ pub(crate) fn any_job(world: &World, number: u8) -> Publish {
         timeout: dice::percent(85).then(|| dice::millis(200..=5_000)),
         allow_stale: dice::percent(8),
         needs,
+        revision: None,
     }
 }
 

@@ -8,8 +8,9 @@ mod session;
 use std::cell::Cell;
 
 use brine_config::SshLogin;
+use brine_protocol::files::{Answer, Ask, MAX_ASK_BYTES};
 use brine_protocol::{MinionId, codec};
-use brine_remote::message::{MAX_REQUEST_BYTES, MAX_RESULT_BYTES, Request, Response};
+use brine_remote::message::{ASKS, MAX_REQUEST_BYTES, MAX_RESULT_BYTES, Request, Response, SERVED};
 use tokio::io::AsyncReadExt;
 
 pub use self::openssh::{HostKeys, OpenSsh, socket_folder};
@@ -73,6 +74,30 @@ impl<'a> Remote<'a> {
 
     /// Has `program` serve a request. It travels on standard input, and on no command line.
     pub async fn ask(&self, program: &Program, request: &Request) -> Result<Response, Failure> {
+        self.exchange(
+            program,
+            request,
+            None::<fn(Ask) -> std::future::Pending<Answer>>,
+        )
+        .await
+    }
+
+    /// As [`Self::ask`], and `serve` answers what the program asks meanwhile.
+    pub async fn ask_and_serve(
+        &self,
+        program: &Program,
+        request: &Request,
+        serve: impl AsyncFn(Ask) -> Answer,
+    ) -> Result<Response, Failure> {
+        self.exchange(program, request, Some(serve)).await
+    }
+
+    async fn exchange(
+        &self,
+        program: &Program,
+        request: &Request,
+        serve: Option<impl AsyncFn(Ask) -> Answer>,
+    ) -> Result<Response, Failure> {
         let request = codec::encode(request);
         if request.len() > MAX_REQUEST_BYTES {
             return Err(Failure::NotSent(format!(
@@ -84,9 +109,29 @@ impl<'a> Remote<'a> {
             .map_err(Failure::NotSent)?;
         self.was_sent.set(true);
         let exchange = async {
-            session.send(&request).await?;
-            session.end_input();
-            let length = session.output.read_u32().await? as usize;
+            let framed = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+            if serve.is_some() {
+                session
+                    .send(&[&[SERVED], &framed(&request)[..]].concat())
+                    .await?;
+            } else {
+                session.send(&request).await?;
+                session.end_input();
+            }
+            let mut length = session.output.read_u32().await?;
+            while let Some(serve) = serve.as_ref().filter(|_| length & ASKS != 0) {
+                let mut ask = Vec::new();
+                (&mut session.output)
+                    .take(u64::from(length & !ASKS).min(MAX_ASK_BYTES as u64))
+                    .read_to_end(&mut ask)
+                    .await?;
+                let answer = serve(codec::decode(&ask).map_err(std::io::Error::other)?).await;
+                session
+                    .send(&framed(&codec::encode_leveled(&answer)))
+                    .await?;
+                length = session.output.read_u32().await?;
+            }
+            let length = length as usize;
             if length > MAX_RESULT_BYTES + (64 << 10) {
                 return Err(std::io::Error::other("the answer is too large"));
             }

@@ -1,9 +1,11 @@
 //! The program that is copied to hosts.
 
+use std::cell::OnceCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use brine_os::files::{About, FileError};
+use brine_remote::message::TAKES_SERVED;
 use sha2::{Digest, Sha256};
 
 /// ELF's numbers for machines, and how `uname -m` starts on each.
@@ -23,6 +25,7 @@ pub struct Program {
     pub(crate) bytes: Vec<u8>,
     /// Its SHA-256, in hex.
     pub(crate) sum: String,
+    takes_tree: OnceCell<bool>,
 }
 
 impl Program {
@@ -32,7 +35,15 @@ impl Program {
             path: path.to_owned(),
             sum: hex::encode(Sha256::digest(&bytes)),
             bytes,
+            takes_tree: OnceCell::new(),
         })
+    }
+
+    /// Whether it can ask for files and pillar.
+    pub fn takes_tree(&self) -> bool {
+        *self
+            .takes_tree
+            .get_or_init(|| String::from_utf8_lossy(&self.bytes).contains(TAKES_SERVED))
     }
 
     pub fn path(&self) -> &Path {

@@ -63,7 +63,7 @@ async fn serve(config: &MasterConfig, syndic: &SyndicConfig) -> Infallible {
             match lower.credentials().await {
                 Ok((key, pin)) => {
                     break (
-                        key,
+                        key.into(),
                         Trust::Given {
                             pin,
                             finger: syndic.finger,
@@ -85,7 +85,7 @@ async fn serve(config: &MasterConfig, syndic: &SyndicConfig) -> Infallible {
         trust,
         masters: syndic.masters.clone(),
         publish_port: None,
-        masters_file: Some(config.daemon.cachedir.join("upper-masters")),
+        masters_file: Some(config.upper_masters_file()),
         longest_pause: LONGEST_PAUSE,
         rejected_retry: true,
     });

@@ -96,6 +96,7 @@ impl Connection {
             outbox,
             events,
             dialer,
+            ..
         } = upstream;
         // The first heartbeat follows these on one connection, so they are live when it arrives.
         let mut direct = self

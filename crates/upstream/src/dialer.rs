@@ -2,10 +2,13 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use brine_config::MinionConfig;
 use brine_os::log::{Chain, Repeats};
+use brine_os::minion_key;
 use brine_protocol::login::{Instance, Wait};
 use brine_protocol::{Address, Fingerprint, FleetPath, MinionKey, VerifyingKey};
 use brine_wire::WireError;
@@ -17,10 +20,11 @@ use crate::login::{self, Admission, Conversation, LoginError, Purpose, Turn};
 use crate::masters::Masters;
 use crate::race;
 
+#[derive(Clone)]
 pub struct Settings {
     /// A minion, or a branch.
     pub id: FleetPath,
-    pub key: MinionKey,
+    pub key: Arc<MinionKey>,
     pub masters: Vec<Address>,
     /// Where the bus is found when a port forward hides the port that its master announces.
     pub publish_port: Option<u16>,
@@ -32,7 +36,31 @@ pub struct Settings {
     pub rejected_retry: bool,
 }
 
+impl Settings {
+    pub fn of_minion(config: &MinionConfig, key: MinionKey) -> Self {
+        let pinned = Trust::Pinned {
+            file: config.daemon.pki_dir.join(minion_key::PIN_FILE),
+            finger: config.master_finger,
+        };
+        Self {
+            id: config.id.clone().into(),
+            key: key.into(),
+            masters: config.masters.clone(),
+            publish_port: config.publish_port,
+            trust: if config.open_mode {
+                Trust::Anyone
+            } else {
+                pinned
+            },
+            masters_file: Some(config.daemon.cachedir.join("masters")),
+            longest_pause: config.acceptance_wait_time,
+            rejected_retry: config.rejected_retry,
+        }
+    }
+}
+
 /// Which cluster to believe. A `finger` overrules a pin; with neither, it is the first that is met.
+#[derive(Clone)]
 pub enum Trust {
     Pinned {
         file: PathBuf,

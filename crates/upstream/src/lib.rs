@@ -3,6 +3,7 @@
 mod backoff;
 mod connection;
 mod dialer;
+mod files;
 mod login;
 mod masters;
 mod pin;
@@ -12,14 +13,15 @@ use std::sync::Arc;
 
 use brine_delivery::minion::{Event, Outbox};
 use brine_os::log::Chain;
-use brine_protocol::FleetPath;
 use brine_protocol::session::Dismissal;
+use brine_protocol::{FleetPath, Level};
 use brine_wire::WireError;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use self::connection::{Connection, Ended};
 pub use self::dialer::{Dialer, Settings, Trust};
+pub use self::files::{FileClient, FileMasters, FilesError};
 pub use self::login::{Admission, Conversation, LoginError};
 
 #[derive(Debug, thiserror::Error)]
@@ -33,9 +35,18 @@ pub struct Rejected {
     id: FleetPath,
 }
 
+/// What a master has said of itself at a login.
+#[derive(Clone, Copy)]
+pub struct Welcome {
+    pub level: Level,
+    pub has_revision: bool,
+}
+
 /// A minion's connection to whichever master serves it.
 pub struct Upstream {
     dialer: Dialer,
+    files: Arc<FileMasters>,
+    welcomes: watch::Sender<Option<Welcome>>,
     outbox: Arc<Outbox>,
     events: mpsc::Sender<Event>,
 }
@@ -43,10 +54,22 @@ pub struct Upstream {
 impl Upstream {
     pub fn new(settings: Settings, outbox: Arc<Outbox>, events: mpsc::Sender<Event>) -> Self {
         Self {
+            welcomes: watch::Sender::default(),
+            files: FileMasters::new(settings.clone()),
             dialer: Dialer::new(settings),
             outbox,
             events,
         }
+    }
+
+    /// For the minion's jobs, which ask the master that it is attached to first.
+    pub fn files(&self) -> Arc<FileMasters> {
+        self.files.clone()
+    }
+
+    /// Gives the last login, once there has been one.
+    pub fn welcomes(&self) -> watch::Receiver<Option<Welcome>> {
+        self.welcomes.subscribe()
     }
 
     /// Stays attached to some master for as long as the key is not rejected.
@@ -107,6 +130,11 @@ impl Upstream {
             Connection::open(at, self.dialer.settings.publish_port, &grant, &self.outbox).await?;
         tracing::info!("logged in at {at}, in epoch {}", grant.aes_key.epoch);
         self.dialer.succeeded();
+        self.files.prefer(at);
+        self.welcomes.send_replace(Some(Welcome {
+            level: grant.level,
+            has_revision: grant.has_revision,
+        }));
 
         let Err(ended) = connection.serve(self, at, grant.heartbeat).await;
         Ok(ended)

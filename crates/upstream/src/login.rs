@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use brine_protocol::login::{Grant, Hello, Instance, KEEPALIVE, Reply, Wait};
+use brine_protocol::login::{self, Grant, Hello, Instance, KEEPALIVE, Reply, Wait};
 use brine_protocol::{KeyError, VerifyingKey};
 use brine_wire::WireError;
 use brine_wire::nats::BusConnectError;
@@ -74,7 +74,7 @@ impl Conversation {
     ) -> Result<Self, LoginError> {
         let trust = |key| settings.trust.check(key).map_err(LoginError::Pin);
         let (mut channel, binding, cluster_key) =
-            tls::connect_to_log_in(stream, patience, trust).await?;
+            tls::connect_to_log_in(stream, login::PROTOCOL, patience, trust).await?;
         let mut hello = Hello::new(
             settings.id.clone(),
             &settings.key,

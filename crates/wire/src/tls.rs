@@ -176,11 +176,12 @@ impl LoginServer {
 /// `patience` is for a master that has taken the connection.
 pub async fn connect_to_log_in<E: From<WireError>>(
     stream: TcpStream,
+    protocol: &str,
     patience: Duration,
     trust: impl FnOnce(VerifyingKey) -> Result<(), E>,
 ) -> Result<(TlsChannel, ChannelBinding, VerifyingKey), E> {
     let config = client_builder().with_no_client_auth();
-    let stream = WireError::within(patience, dial(stream, config, login::PROTOCOL)).await?;
+    let stream = WireError::within(patience, dial(stream, config, protocol)).await?;
     let key = peer_key(stream.get_ref().1)?;
     trust(key)?;
     let (channel, binding) = login_channel(stream)?;

@@ -9,7 +9,9 @@ use brine_backup::{SealedUnder, Writer};
 use brine_client::{Connection, Error};
 use brine_config::MasterConfig;
 use brine_os::files::{self, About, Readers};
-use brine_protocol::operator::{Request, Response};
+use brine_protocol::Level;
+use brine_protocol::operator::{Exported, Request, Response, RevisionRequest};
+use brine_protocol::revision::Digest;
 use serde_json::json;
 
 use crate::output::Style;
@@ -22,6 +24,7 @@ pub(super) async fn run(
     master: &Connection,
     file: &Path,
     passphrase_file: Option<&Path>,
+    more_revisions: usize,
     allow_stale: bool,
     style: Style,
 ) -> anyhow::Result<ExitCode> {
@@ -43,7 +46,7 @@ pub(super) async fn run(
         return Err(Error::Unexpected.into());
     };
     let taken = heading.taken;
-    let mut index = 0;
+    let (mut index, mut level) = (0, Level::ONE);
     let mut writer = Writer::new(BufWriter::new(staged.file()), under, password, heading)
         .about("write", file)?;
     while let Some(response) = responses.next().await? {
@@ -51,7 +54,32 @@ pub(super) async fn run(
             return Err(Error::Unexpected.into());
         };
         index = records.last().map_or(index, |record| record.index);
+        level = level.max(Level(
+            records
+                .iter()
+                .filter_map(|record| record.bytes.first().copied())
+                .max()
+                .unwrap_or(1),
+        ));
         writer.records(records).about("write", file)?;
+    }
+    let mut revisions = Vec::new();
+    // A cluster at level 1 has no revisions, and its masters may not know the request.
+    if !level.is_one() {
+        let export = RevisionRequest::Export {
+            index,
+            more: more_revisions,
+        };
+        let mut responses = master.ask(&Request::Revisions(export)).await?;
+        while let Some(response) = responses.next().await? {
+            match response {
+                Response::Exported(Exported(all)) => {
+                    revisions.extend(all.iter().map(Digest::short))
+                }
+                Response::Pieces(pieces) => writer.pieces(pieces).about("write", file)?,
+                _ => return Err(Error::Unexpected.into()),
+            }
+        }
     }
     writer
         .finish()
@@ -59,12 +87,16 @@ pub(super) async fn run(
         .about("write", file)?;
     staged.commit()?;
 
-    let document = json!({ "file": file.to_string_lossy(), "index": index, "taken": taken.to_string(), "sealed_under": under.to_string() });
+    let document = json!({ "file": file.to_string_lossy(), "index": index, "taken": taken.to_string(), "sealed_under": under.to_string(), "revisions": revisions });
+    let also = match revisions.join(", ") {
+        none if none.is_empty() => none,
+        some => format!("It holds these revisions: {some}.\n"),
+    };
     super::show(
         style,
         &document,
         &format!(
-            "Wrote the ledger up to entry {index} to {}, sealed under the {under}.\n",
+            "Wrote the ledger up to entry {index} to {}, sealed under the {under}.\n{also}",
             file.display()
         ),
     )

@@ -1,6 +1,7 @@
 //! The cluster's status, for people and for scripts.
 
-use brine_protocol::operator::{ClusterStatus, Health, MasterStatus, Role};
+use brine_protocol::operator::{ClusterStatus, FolderState, Health, MasterStatus, Role};
+use brine_protocol::revision::Digest;
 use brine_protocol::{Level, Timestamp, Value};
 use serde_json::json;
 
@@ -24,6 +25,7 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
             "unfit": health.and_then(|health| health.unfit.as_ref()),
             "failed_returns": health.map(|health| health.failed_returns),
             "quorum_latency_ms": latency_ms(master),
+        "folders": health.and_then(|health| health.folders),
         })
     });
     json!({
@@ -37,6 +39,7 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
         "branches": Value::from_iter(cluster.branches.iter().map(|(path, links)| json!({"name": path.name(), "links": links}))),
         "uplinks": uplinks(cluster),
         "last_backup": last_backup(cluster).map(|time| time.to_string()),
+    "revisions": Value::from_iter(cluster.revisions.iter().map(Digest::short)),
     })
 }
 
@@ -71,7 +74,7 @@ fn last_backup(cluster: &ClusterStatus) -> Option<Timestamp> {
         .max()
 }
 
-/// The lines on the tiers and the backup, where there are any.
+/// The lines on the tiers, the revision and the backup, where there are any.
 fn surroundings(cluster: &ClusterStatus) -> Vec<String> {
     let links = |count: usize| format!("{count} link{}", if count == 1 { "" } else { "s" });
     let branches = cluster
@@ -87,7 +90,24 @@ fn surroundings(cluster: &ClusterStatus) -> Vec<String> {
             / 3600.0;
         format!("Last backup: {hours:.1} hours ago")
     });
-    branches.chain(uplink).chain(backup).collect()
+    let revision = (!cluster.revisions.is_empty())
+        .then(|| format!("Revision: {}", Digest::joined(&cluster.revisions)));
+    let lacks_folders = |master: &&MasterStatus| {
+        health(master).is_some_and(|health| health.folders == Some(FolderState::Missing))
+    };
+    let bare = cluster.masters.iter().filter(lacks_folders);
+    let bare = bare.map(|master| {
+        format!(
+            "{} has no folders of its own, and serves the cluster's revision.",
+            master.address
+        )
+    });
+    branches
+        .chain(uplink)
+        .chain(revision)
+        .chain(bare)
+        .chain(backup)
+        .collect()
 }
 
 pub(super) fn layout(cluster: &ClusterStatus) -> String {
@@ -207,6 +227,7 @@ mod tests {
                 master("b", Role::Learner, None),
             ],
             warnings: vec!["Key policies differ.".into()],
+            revisions: Vec::new(),
             branches: vec![("eu/".parse().unwrap(), 2)],
         }
     }
@@ -254,13 +275,13 @@ Warning: Key policies differ.
             "masters": [
                 {"address": "a", "role": "follower", "reachable": true, "drained": false, "applied_index": 41,
                  "aes_epoch": 3, "minions_connected": 2, "version": "0.2.0", "highest_level": 2,
-                 "unfit": null, "failed_returns": 7, "quorum_latency_ms": 1.5},
+                 "unfit": null, "failed_returns": 7, "quorum_latency_ms": 1.5, "folders": null},
                 {"address": "b", "role": "learner", "reachable": false, "drained": false, "applied_index": null,
                  "aes_epoch": null, "minions_connected": null, "version": null, "highest_level": null,
-                 "unfit": null, "failed_returns": null, "quorum_latency_ms": null},
+                 "unfit": null, "failed_returns": null, "quorum_latency_ms": null, "folders": null},
             ],
             "warnings": ["Key policies differ."],
-            "branches": [{"name": "eu", "links": 2}], "uplinks": 1, "last_backup": null,
+            "branches": [{"name": "eu", "links": 2}], "uplinks": 1, "last_backup": null, "revisions": [],
         });
         assert_eq!(document(&without_quorum()), expected);
     }

@@ -1,20 +1,21 @@
-//! Sends files a chunk at a time, each as one job for all minions that have not failed.
+//! Sends files, as a parcel or a chunk at a time, each as one job for all minions that have not failed.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use brine_client::Error;
 use brine_client::job::{Attendance, Labels, MinionResult, Sender};
 use brine_client::target::exactly;
 use brine_protocol::{Call, Map, TargetRef, Value};
 use serde_json::json;
 use sha2::{Digest, Sha256};
+use tokio::time::sleep;
 
+use super::parcel::{self, Reader};
 use super::plan::Item;
 use crate::console;
 
@@ -24,6 +25,12 @@ const CHUNK_BYTES: (u64, u64, u64) = (16 << 10, 64 << 10, 1 << 20);
 /// Each chunk is sized to take this part of the timeout, at the pace of the one before.
 const PART_OF_TIMEOUT: u32 = 5;
 
+const CANCEL_POLL: Duration = Duration::from_millis(50);
+
+/// The value of `--mode` that stands for the mode of each source.
+pub(super) const SOURCE: &str = "source";
+const NEW_MODE: &str = "new_mode";
+
 pub(super) struct Transfer<'a> {
     sender: Sender<'a>,
     labels: Labels,
@@ -31,6 +38,7 @@ pub(super) struct Transfer<'a> {
     targets: Vec<TargetRef>,
     absent: Vec<MinionResult>,
     chunk_bytes: u64,
+    mode: Option<String>,
     /// For each minion and path, true or what went wrong.
     results: BTreeMap<String, Map<String, Value>>,
 }
@@ -43,6 +51,7 @@ impl<'a> Transfer<'a> {
             present,
             absent,
         }: Attendance,
+        mode: Option<String>,
     ) -> Self {
         Self {
             sender,
@@ -50,6 +59,7 @@ impl<'a> Transfer<'a> {
             targets: present,
             absent,
             chunk_bytes: CHUNK_BYTES.1,
+            mode,
             results: BTreeMap::new(),
         }
     }
@@ -100,7 +110,8 @@ impl<'a> Transfer<'a> {
         Ok(())
     }
 
-    /// Returns the answers to the last chunk.
+    /// Returns the answers of those that have the file. A large one goes as a parcel, and then in
+    /// chunks to any minion that could not fetch that.
     async fn copy(
         &mut self,
         source: &Path,
@@ -108,42 +119,91 @@ impl<'a> Transfer<'a> {
         which: &[Value],
         is_cancelled: &Cell<bool>,
     ) -> anyhow::Result<Vec<MinionResult>> {
-        let unreadable = || format!("cannot read {}", source.display());
-        let file = File::open(source).with_context(unreadable)?;
-        let version = || {
-            file.metadata()
-                .and_then(|found| Ok((found.len(), found.modified()?)))
+        let is_large = source
+            .metadata()
+            .is_ok_and(|found| found.len() >= CHUNK_BYTES.1);
+        let parcel = match is_large && !self.sender.allow_stale {
+            true => parcel::leave(self.sender.master, source, is_cancelled).await?,
+            false => None,
         };
-        let first_version = version()?;
+        let (mut arrivals, mut done) = (Vec::new(), Vec::new());
+        if let Some(parcel) = parcel {
+            let mut call = self.call("cp.recv_parcel", item, which, true);
+            call.args.push(parcel.to_string().into());
+            let cancelled = async {
+                while !is_cancelled.get() {
+                    sleep(CANCEL_POLL).await;
+                }
+            };
+            let mut answers = tokio::select! {
+                answers = self.gather(call) => match answers {
+                    Err(Error::Denied(_)) => Vec::new(),
+                    answers => answers?,
+                },
+                () = cancelled => bail!("the copy was cancelled"),
+            };
+            // One that is silent may still be at work on it.
+            answers.retain(|answer| answer.succeeded() || answer.retcode.is_err());
+            let settled = HashSet::<_>::from_iter(answers.iter().map(|answer| &answer.minion));
+            let (settled, rest) = std::mem::take(&mut self.targets)
+                .into_iter()
+                .partition(|target| settled.contains(&target.path));
+            self.targets = settled;
+            arrivals = self.sort_out(answers, &item.path());
+            done = std::mem::replace(&mut self.targets, rest);
+        }
+        let more = match self.targets.is_empty() {
+            true => Ok(Vec::new()),
+            false => self.copy_in_chunks(source, item, which, is_cancelled).await,
+        };
+        self.targets.extend(done);
+        self.targets.sort();
+        arrivals.extend(more?);
+        Ok(arrivals)
+    }
+
+    /// The call that `is_last` for a file also says what mode it gets.
+    fn call(&self, function: &str, item: &Item, which: &[Value], is_last: bool) -> Call {
+        let mut call = Call::from_list(function, which);
+        call.kwargs
+            .insert("makedirs".into(), item.dest.ends_with('/').into());
+        let (name, mode) = match self.mode.as_deref() {
+            None => (NEW_MODE, &*item.mode),
+            Some(SOURCE) => ("mode", &*item.mode),
+            Some(mode) => ("mode", mode),
+        };
+        call.kwargs
+            .extend(is_last.then(|| (name.to_owned(), mode.into())));
+        call
+    }
+
+    /// Returns the answers to the last chunk.
+    async fn copy_in_chunks(
+        &mut self,
+        source: &Path,
+        item: &Item,
+        which: &[Value],
+        is_cancelled: &Cell<bool>,
+    ) -> anyhow::Result<Vec<MinionResult>> {
+        let mut reader = Reader::open(source)?;
         let mut digest = Sha256::new();
         let mut offset = 0;
         loop {
             ensure!(!is_cancelled.get(), "the copy was cancelled");
-            let mut bytes = Vec::new();
-            let length = (&file)
-                .take(self.chunk_bytes)
-                .read_to_end(&mut bytes)
-                .with_context(unreadable)? as u64;
-            ensure!(
-                version()? == first_version,
-                "{} changed while it was copied",
-                source.display()
-            );
+            let bytes = reader.next(self.chunk_bytes)?;
+            let length = bytes.len() as u64;
+            let is_last = length < self.chunk_bytes;
             digest.update(&bytes);
-            let mut call = Call::from_list("cp.recv_chunk", which);
+            let mut call = self.call("cp.recv_chunk", item, which, is_last);
             call.args
                 .extend([offset.into(), BASE64_STANDARD.encode(bytes).into()]);
-            call.kwargs
-                .insert("makedirs".into(), item.dest.ends_with('/').into());
             offset += length;
-            let is_last = length < self.chunk_bytes;
             if is_last {
                 call.kwargs.insert("size".into(), offset.into());
                 call.kwargs.insert(
                     "sha256".into(),
                     hex::encode(digest.clone().finalize()).into(),
                 );
-                call.kwargs.insert("mode".into(), item.mode.as_str().into());
             }
             let started = Instant::now();
             let answers = self.send(call, &item.path()).await?;
@@ -157,17 +217,50 @@ impl<'a> Transfer<'a> {
 
     /// Returns the answers of those that succeeded. The others get nothing more.
     async fn send(&mut self, call: Call, path: &str) -> anyhow::Result<Vec<MinionResult>> {
-        let (same, mut answers) = self
-            .sender
-            .confirm(self.targets.clone(), &self.labels)
-            .await?;
-        if !same.is_empty() {
-            answers.extend(
-                self.sender
-                    .gather(exactly(same.iter().map(|target| &target.path)), call)
-                    .await?,
-            );
+        let mut answers = self.gather(call.clone()).await?;
+        // A minion of 0.1.0 cannot keep a file's mode, and gives it that of the source.
+        let is_old = |answer: &mut MinionResult| {
+            !answer.succeeded()
+                && answer
+                    .value
+                    .as_str()
+                    .is_some_and(|said| said.contains(NEW_MODE))
+        };
+        let old =
+            HashSet::<_>::from_iter(answers.extract_if(.., is_old).map(|answer| answer.minion));
+        if !old.is_empty() {
+            let mut call = call;
+            let mode = call.kwargs.shift_remove(NEW_MODE);
+            call.kwargs
+                .extend(mode.map(|mode| ("mode".to_owned(), mode)));
+            let targets = self
+                .targets
+                .iter()
+                .filter(|target| old.contains(&target.path));
+            answers.extend(self.gather_from(targets.cloned().collect(), call).await?);
         }
+        Ok(self.sort_out(answers, path))
+    }
+
+    async fn gather(&self, call: Call) -> Result<Vec<MinionResult>, Error> {
+        self.gather_from(self.targets.clone(), call).await
+    }
+
+    async fn gather_from(
+        &self,
+        targets: Vec<TargetRef>,
+        call: Call,
+    ) -> Result<Vec<MinionResult>, Error> {
+        let (same, mut answers) = self.sender.confirm(targets, &self.labels).await?;
+        if !same.is_empty() {
+            let target = exactly(same.iter().map(|target| &target.path));
+            answers.extend(self.sender.gather(target, call).await?);
+        }
+        Ok(answers)
+    }
+
+    /// Keeps the targets that have succeeded, and returns their answers.
+    fn sort_out(&mut self, answers: Vec<MinionResult>, path: &str) -> Vec<MinionResult> {
         let mut answers: BTreeMap<_, _> = answers
             .into_iter()
             .map(|result| (result.minion.clone(), result))
@@ -187,7 +280,7 @@ impl<'a> Transfer<'a> {
                 ),
             }
         }
-        Ok(succeeded)
+        succeeded
     }
 
     /// Removes the partial file from the minions of `starters` that have dropped out. It waits for

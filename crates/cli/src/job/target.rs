@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use brine_client::Error;
+use brine_client::target::of_pillar;
 use brine_protocol::operator::TargetFault;
 use brine_protocol::{Target, TargetKind};
 use clap::Args;
@@ -28,6 +29,12 @@ pub(crate) struct Targeting {
     /// Read the target as GRAIN:REGEX
     #[arg(short = 'P', long, group = "kind")]
     grain_pcre: bool,
+    /// Read the target as KEY:GLOB of the pillar, such as role:db
+    #[arg(short = 'I', long, group = "kind")]
+    pillar: bool,
+    /// Read the target as KEY:REGEX of the pillar
+    #[arg(short = 'J', long, group = "kind")]
+    pillar_pcre: bool,
     /// Read the target as an IP address or a subnet
     #[arg(short = 'S', long, group = "kind")]
     ipcidr: bool,
@@ -44,6 +51,13 @@ pub(crate) struct Targeting {
 
 impl Targeting {
     pub(crate) fn to_target(&self) -> Target {
+        if self.pillar || self.pillar_pcre {
+            let delimiter = self.delimiter.clone();
+            return Target {
+                delimiter,
+                ..of_pillar(&self.target, self.pillar_pcre)
+            };
+        }
         let kinds = [
             (self.list, TargetKind::List),
             (self.pcre, TargetKind::Pcre),

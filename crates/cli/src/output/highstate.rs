@@ -266,6 +266,12 @@ impl Writer<'_, '_> {
             CYAN,
             &format!("Total run time: {time:>0$.3} {unit}", digits + 6),
         );
+        if let Some(revision) = states
+            .first()
+            .and_then(|state| state.fields["__revision__"].as_str())
+        {
+            self.line(CYAN, &format!("Revision: {revision}"));
+        }
     }
 }
 

@@ -5,6 +5,38 @@ use brine_protocol::Value;
 
 const MANUALS: &[(&str, &str)] = &[
     (
+        "fileserver.diff",
+        "fileserver.diff [from=REVISION] [to=REVISION]\n\nWhat differs between two revisions; by default, between the current one and the one before. Of pillar it names only the files.",
+    ),
+    (
+        "fileserver.dir_list",
+        "fileserver.dir_list [saltenv=base] [revision=REVISION]\n\nThe folders that minions are served.",
+    ),
+    (
+        "fileserver.drop_inherited",
+        "fileserver.drop_inherited\n\nStops serving the files and pillar of a tier above that is gone.",
+    ),
+    (
+        "fileserver.envs",
+        "fileserver.envs [revision=REVISION]\n\nThe environments that minions are served.",
+    ),
+    (
+        "fileserver.file_list",
+        "fileserver.file_list [saltenv=base] [revision=REVISION]\n\nThe files that minions are served.",
+    ),
+    (
+        "fileserver.revisions",
+        "fileserver.revisions\n\nThe revisions that are kept, the oldest first: who published each, when, and from which commits.",
+    ),
+    (
+        "fileserver.rollback",
+        "fileserver.rollback [REVISION]\n\nMakes a kept revision current; by default, the one before.",
+    ),
+    (
+        "fileserver.update",
+        "fileserver.update [activate=True]\n\nPublishes this master's folders and repositories. With activate=False, the revision is only staged.",
+    ),
+    (
         "jobs.active",
         "jobs.active\n\nThe jobs that are running now, and on which minions.",
     ),
@@ -39,6 +71,18 @@ const MANUALS: &[(&str, &str)] = &[
     (
         "manage.versions",
         "manage.versions [tgt='*'] [tgt_type=glob] [timeout=SECONDS]\n\nThe minions' versions, grouped by how they compare with the master's.",
+    ),
+    (
+        "mine.get",
+        "mine.get TARGET FUNCTION [tgt_type=glob]\n\nWhat the minions that match have put into the mine.",
+    ),
+    (
+        "pillar.show_pillar",
+        "pillar.show_pillar MINION [saltenv=NAME] [pillarenv=NAME] [revision=REVISION] [GRAIN=VALUE]...\n\nThe pillar that this cluster renders for a minion, with nothing hidden.",
+    ),
+    (
+        "state.drift",
+        "state.drift [tgt='*'] [tgt_type=glob]\n\nFor each minion, the revision that it last applied, when, and how that went.",
     ),
     (
         "state.event",

@@ -17,7 +17,14 @@ pub(super) fn resolve(roster: &SshRoster, target: &Target) -> Result<Matched, Er
         let grains = matcher
             .needs_grains()
             .then(|| Grains::new(&known_grains(login)));
-        (id.clone().into(), Listing::Minion { since: 0, grains })
+        (
+            id.clone().into(),
+            Listing::Minion {
+                notes: Default::default(),
+                since: 0,
+                grains,
+            },
+        )
     });
     Ok(matcher.resolve(&listings.collect::<Vec<_>>()))
 }

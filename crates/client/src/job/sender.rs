@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use brine_protocol::operator::{MAX_TTL, Publish, Request, Response};
+use brine_protocol::operator::{MAX_TTL, Publish, Request, Response, RevisionRequest};
+use brine_protocol::revision::RevisionId;
 use brine_protocol::{Call, FleetPath, JobId, Level, Matched, Target, TargetRef};
 
 use super::{Heading, Labels, MinionResult, OutcomeStream};
@@ -19,6 +20,8 @@ pub struct Sender<'a> {
     pub timeout: Duration,
     pub ttl: Duration,
     pub allow_stale: bool,
+    /// In place of the current one.
+    pub revision: Option<RevisionId>,
 }
 
 /// The minions that a target means, split by whether they answer a ping.
@@ -39,6 +42,22 @@ impl<'a> Sender<'a> {
             timeout,
             ttl: timeout.min(MAX_TTL),
             allow_stale,
+            revision: None,
+        }
+    }
+
+    /// Has its jobs read the revision whose digest starts with `name`.
+    pub async fn on_revision(self, name: String) -> Result<Self, Error> {
+        match self
+            .master
+            .ask_one(&Request::Revisions(RevisionRequest::Find { name }))
+            .await?
+        {
+            Some(Response::Revision(revision)) => Ok(Self {
+                revision: Some(revision),
+                ..self
+            }),
+            _ => Err(Error::Unexpected),
         }
     }
 
@@ -68,7 +87,8 @@ impl<'a> Sender<'a> {
             ttl: self.ttl,
             timeout: waits.then_some(self.timeout),
             allow_stale: self.allow_stale,
-            needs: Level::ONE,
+            needs: self.revision.map_or(Level::ONE, |_| Level::TWO),
+            revision: self.revision,
         };
         OutcomeStream::publish(self.master, publish).await
     }

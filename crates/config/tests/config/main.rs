@@ -1,6 +1,7 @@
 //! Loads config folders as the daemons do.
 
 mod files;
+mod fileserver;
 mod includes;
 mod master;
 mod minion;

@@ -50,10 +50,10 @@ fn a_production_master_loads_and_stays_out_of_salts_folders() {
     assert_eq!(config.daemon.cachedir, defaults.daemon.cachedir);
     assert_eq!(config.daemon.log_file, defaults.daemon.log_file);
     assert_eq!(config.sock_dir, defaults.sock_dir);
-    assert_eq!(loaded.warnings.len(), 12, "{:#?}", loaded.warnings);
+    assert_eq!(loaded.warnings.len(), 10, "{:#?}", loaded.warnings);
     for expected in [
         "master, line 6: pki_dir: this path is Salt's, so /etc/brine/pki/master is used",
-        "master, line 10: Salt's option `file_roots` is ignored",
+        "master, line 17: Salt's option `reactor` is ignored",
         "master, line 24: Salt's option `peer` is ignored: nobody gets the access that it grants",
     ] {
         assert!(loaded.warnings.contains(&expected.to_owned()), "{expected}");
@@ -94,7 +94,7 @@ fn no_option_of_salts_is_taken_for_a_slip() {
         folder.master().unwrap().warnings,
         folder.minion().unwrap().warnings,
     ] {
-        assert!(warnings.len() > 500);
+        assert!(warnings.len() > 400);
         let is_known = |said: &String| {
             said.contains("Salt's option") || said.ends_with("so it protects nothing")
         };

@@ -213,6 +213,7 @@ impl Delivery {
             deadline: self.deadline,
             marked_read_only: self.job.marked_read_only,
             needs: self.job.needs,
+            revisions: self.job.revisions.clone(),
         }
     }
 

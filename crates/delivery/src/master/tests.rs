@@ -175,6 +175,7 @@ impl Bench {
             allow_stale: false,
             marked_read_only: false,
             needs: Level::ONE,
+            revisions: Vec::new(),
         };
         change(&mut job);
         let id = job.id;

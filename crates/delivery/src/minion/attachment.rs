@@ -142,6 +142,7 @@ impl Attachment {
             jid,
             call,
             deadline,
+            revisions,
             ..
         } = order;
         let Some(start_by) = clock.local_deadline(deadline, now) else {
@@ -153,6 +154,7 @@ impl Attachment {
             jid,
             call,
             is_read_only,
+            revisions,
             start_by,
         }))
     }

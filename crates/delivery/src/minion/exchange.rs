@@ -213,6 +213,7 @@ mod tests {
             },
             masters: Vec::new(),
             heartbeat: HEARTBEAT,
+            has_revision: false,
             level,
         }
     }
@@ -255,6 +256,7 @@ mod tests {
                 deadline: clock.plus(HEARTBEAT),
                 marked_read_only,
                 needs: Level::ONE,
+                revisions: Vec::new(),
             }));
             assert!(
                 matches!(&events[..], [Event::Job(job)] if job.is_read_only == marked_read_only)

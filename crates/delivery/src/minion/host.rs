@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use brine_protocol::{Call, Jid, JobId, Return};
+use brine_protocol::{Call, JobId, Return};
 
-use super::JournalEntry;
+use super::{Assignment, JournalEntry};
 
 /// The chunks of one large return, which take no memory while they wait to be sent.
 pub trait ChunkFile: Send {
@@ -33,7 +33,7 @@ pub trait Host: Send + Sync + 'static {
     ) -> impl Future<Output = Option<Self::Slot>> + Send;
 
     /// Runs a function. A result of over `limit` bytes becomes a failure.
-    fn call(&self, call: &Call, jid: Jid, limit: usize) -> impl Future<Output = Return> + Send;
+    fn call(&self, assignment: &Assignment, limit: usize) -> impl Future<Output = Return> + Send;
 
     /// Replaces the job's entry. The new one survives a power cut once this returns.
     fn write_entry(

@@ -80,13 +80,13 @@ impl<H: Host> Runner<H> {
     }
 
     /// A job past the limit is left unanswered, and the master sends it again.
-    fn read(&self, Assignment { job, jid, call, .. }: Assignment) {
+    fn read(&self, assignment: Assignment) {
         let Ok(permit) = self.readers.clone().try_acquire_owned() else {
             return;
         };
         let worker = self.worker.clone();
         self.worker.host.spawn(async move {
-            worker.read(job, jid, &call).await;
+            worker.read(&assignment).await;
             drop(permit);
         });
     }

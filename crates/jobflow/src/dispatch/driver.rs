@@ -239,6 +239,7 @@ impl Driver {
         let Standing::Accepted { since } = ledger.standing(&login.minion, key) else {
             return None;
         };
+        let has_revision = !ledger.revisions().layers().is_empty();
         drop(ledger);
 
         let session = SessionId::random();
@@ -257,6 +258,7 @@ impl Driver {
             masters,
             heartbeat: self.heartbeat,
             level: Level::HIGHEST,
+            has_revision,
         })
     }
 
@@ -356,9 +358,14 @@ async fn write(feeds: Arc<Feeds>, batch: Batch) -> Result<Written, FeedError> {
         .grains
         .into_iter()
         .filter_map(|(minion, (since, grains))| {
+            let notes = match feeds.roster().read().get(minion.as_str(), since) {
+                Some(Listing::Minion { notes, .. }) => notes.clone(),
+                _ => Default::default(),
+            };
             let listing = Listing::Minion {
                 since,
                 grains: Some(grains),
+                notes,
             };
             feeds.revision(&minion, Some(&listing), since)
         });

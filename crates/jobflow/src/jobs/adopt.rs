@@ -128,6 +128,7 @@ impl Jobs {
             marked_read_only: relayed.marked_read_only
                 && relayed.call.gets_read_only_mark(roster.level),
             needs: relayed.needs,
+            revisions: self.layers_for(&relayed.call, None, &relayed.revisions),
             sudo_user: relayed
                 .sudo_user
                 .as_deref()

@@ -7,6 +7,7 @@ use std::time::Duration;
 use brine_access::Power;
 use brine_jobs::{Body, Fact, Job, Matcher};
 use brine_protocol::operator::{MAX_TTL, Publish, Response};
+use brine_protocol::revision::{Layers, RevisionId};
 use brine_protocol::roster::{BranchListing, Listing};
 use brine_protocol::{
     Call, Failure, FailureKind, FleetPath, Jid, Level, Leveled, LogIndex, MAX_CALL_BYTES, Matched,
@@ -14,7 +15,7 @@ use brine_protocol::{
 };
 
 use super::branch_keys::BranchKeys;
-use super::{JobError, Jobs, Publisher, Responder, heading};
+use super::{JobError, Jobs, Publisher, Responder, by_pillar, heading};
 use crate::feeds::{MAJORITY_LIMIT, Scope, Trouble};
 
 const CONTACT_POLL: Duration = Duration::from_millis(100);
@@ -116,12 +117,37 @@ impl Jobs {
             marked_read_only: publish.call.gets_read_only_mark(level),
             needs: publish.needs,
             sudo_user: sudo_user.filter(|_| !level.is_one()),
+            revisions: self.layers_for(&publish.call, publish.revision, &[]),
         };
         self.check_limits(&job, is_unlimited).await?;
         Ok(Draft {
             job: Arc::new(job),
             published_at: self.feeds.tasks.now(),
         })
+    }
+
+    /// The revisions that a job reads. The ledger gives those that are not named.
+    pub(super) fn layers_for(
+        &self,
+        call: &Call,
+        own: Option<RevisionId>,
+        above: &[RevisionId],
+    ) -> Layers {
+        let ledger = self.feeds.cluster.ledger().read();
+        if call.is_read_only() || ledger.level().is_one() {
+            return Layers::new();
+        }
+        let known = ledger.revisions();
+        let above = if above.is_empty() {
+            known.inherited()
+        } else {
+            above
+        };
+        own.or(known.current())
+            .iter()
+            .chain(above)
+            .copied()
+            .collect()
     }
 
     /// Records the job, and sends its heading. With a `timeout`, its outcomes follow.
@@ -185,13 +211,31 @@ impl Jobs {
         allow_stale: bool,
         responder: &Responder,
     ) -> Result<Resolved, JobError> {
-        let (expression, nodegroups) = (target.clone(), self.nodegroups.lock().clone());
-        let compile = move || Matcher::new(&expression, &nodegroups);
+        let (expression, nodegroups) = (target.clone(), self.nodegroups());
+        let read = if self.pillar_source.get().is_some() {
+            Matcher::with_pillar
+        } else {
+            Matcher::new
+        };
+        let compile = move || read(&expression, &nodegroups);
         let matcher = match target.kind {
             TargetKind::Glob | TargetKind::List => compile(),
             _ => self.compute_for(&*publisher, compile).await?,
         };
         let matcher = matcher.map_err(|error| JobError::BadTarget(error.into()))?;
+        let pillar = self.pillar_source.get().filter(|_| matcher.needs_pillar());
+        if let Some(source) = pillar {
+            // Globs would let a user find out a secret letter by letter. A nodegroup is root's own.
+            if target.kind != TargetKind::Nodegroup && !publisher.rights().has(Power::ShowPillar) {
+                return Err(publisher
+                    .deny(&format!(
+                        "a target that rests on pillar needs the grant {}",
+                        Power::ShowPillar.grant()
+                    ))
+                    .into());
+            }
+            source.refresh().await;
+        }
         let cluster = &self.feeds.cluster;
         // Revoked rests on this: a minion whose delete has returned is not among the targets.
         cluster.require_current(allow_stale).await?;
@@ -213,13 +257,17 @@ impl Jobs {
                 responder.tell(Response::Notice(notice)).await?;
             }
         }
+        let by_pillar = match pillar {
+            Some(source) => by_pillar::meant(&**source, &matcher, &roster.listings).await?,
+            None => Default::default(),
+        };
         let branches = call
             .is_none()
             .then(|| BranchKeys::new(&cluster.ledger().read(), &roster.listings));
         let call = call.filter(|_| !publisher.rights().is_unlimited()).cloned();
         let user = publisher.clone();
         let check = self.compute_for(&*user, move || {
-            let mut matched = matcher.resolve(&roster.listings);
+            let mut matched = matcher.resolve_with(&roster.listings, &by_pillar);
             branches.inspect(|branches| branches.fold_into(&mut matched.targets));
             let allowed =
                 publisher.check_targets(call.as_ref(), &matched.targets, &roster.listings);

@@ -273,6 +273,11 @@ impl Relay {
             marked_read_only: job.marked_read_only,
             needs: job.needs,
             held_chunks: BTreeMap::new(),
+            revisions: if self.link.level().is_one() {
+                Vec::new()
+            } else {
+                job.revisions.clone()
+            },
             sudo_user: job
                 .sudo_user
                 .clone()

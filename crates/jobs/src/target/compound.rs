@@ -1,6 +1,6 @@
 //! Compound targets and nodegroups: words joined by `and`, `or`, `not` and parentheses.
 
-use brine_protocol::{Map, TargetKind, Value};
+use brine_protocol::TargetKind;
 
 use super::{Budget, Nodegroups, TargetError, Test};
 
@@ -20,40 +20,30 @@ struct Context<'a> {
     depth: usize,
     terms: usize,
     budget: Budget,
-    /// The minion's pillar, if the target is read on a minion.
-    pillar: Option<&'a Map<String, Value>>,
+    takes_pillar: bool,
 }
 
 pub(super) fn parse(
     text: &str,
     delimiter: &str,
     nodegroups: &Nodegroups,
+    takes_pillar: bool,
 ) -> Result<Test, TargetError> {
     let words: Vec<_> = text.split_whitespace().collect();
-    Context::new(delimiter, nodegroups).parse(&words)
-}
-
-/// As [`parse`], and settles each `I@` and `J@` at once.
-pub(super) fn parse_with_pillar(
-    text: &str,
-    nodegroups: &Nodegroups,
-    pillar: &Map<String, Value>,
-) -> Result<Test, TargetError> {
-    let mut context = Context::new(":", nodegroups);
-    context.pillar = Some(pillar);
-    context.parse(&text.split_whitespace().collect::<Vec<_>>())
+    Context::new(delimiter, nodegroups, takes_pillar).parse(&words)
 }
 
 pub(super) fn nodegroup(
     name: &str,
     delimiter: &str,
     nodegroups: &Nodegroups,
+    takes_pillar: bool,
 ) -> Result<Test, TargetError> {
-    Context::new(delimiter, nodegroups).nodegroup(name)
+    Context::new(delimiter, nodegroups, takes_pillar).nodegroup(name)
 }
 
 impl<'a> Context<'a> {
-    fn new(delimiter: &'a str, nodegroups: &'a Nodegroups) -> Self {
+    fn new(delimiter: &'a str, nodegroups: &'a Nodegroups, takes_pillar: bool) -> Self {
         Self {
             delimiter,
             nodegroups,
@@ -61,7 +51,7 @@ impl<'a> Context<'a> {
             depth: 0,
             terms: 0,
             budget: Budget::default(),
-            pillar: None,
+            takes_pillar,
         }
     }
 
@@ -122,14 +112,20 @@ impl<'a> Context<'a> {
             ("P", _) if has_delimiter => {
                 Test::new(TargetKind::GrainPcre, text, delimiter, &self.budget)
             }
-            ("I" | "J", _) if let Some(pillar) = self.pillar.filter(|_| delimiter.len() < 2) => {
-                let delimiter = if has_delimiter { delimiter } else { ":" };
-                let is_regex = letter == "J";
-                // Neither has a part: all of nothing holds, and any of nothing does not.
-                super::pillar_holds(text, delimiter, is_regex, pillar).map(|holds| match holds {
-                    true => Test::All(Vec::new()),
-                    false => Test::Any(Vec::new()),
-                })
+            ("I" | "J", _) if self.takes_pillar && (has_delimiter || delimiter.is_empty()) => {
+                let delimiter = if has_delimiter {
+                    delimiter
+                } else {
+                    self.delimiter
+                };
+                Test::of_pillar(text, delimiter, letter == "J", &self.budget)
+            }
+            ("I" | "J", "") => {
+                return Err(TargetError::new(
+                    word,
+                    0,
+                    format!("pillar cannot be matched here, so there are no {letter}@ targets"),
+                ));
             }
             ("E", "") => Test::new(TargetKind::Pcre, text, "", &self.budget),
             ("L", "") => Test::new(TargetKind::List, text, "", &self.budget),
@@ -140,7 +136,9 @@ impl<'a> Context<'a> {
                 return Err(TargetError::new(
                     word,
                     0,
-                    format!("Brine has no {letter}@ targets; it has E@, G@, L@, N@, P@ and S@"),
+                    format!(
+                        "Brine has no {letter}@ targets; it has E@, G@, I@, J@, L@, N@, P@ and S@"
+                    ),
                 ));
             }
             _ if word.starts_with('(') || word.ends_with(')') => {

@@ -22,6 +22,7 @@ fn roster() -> Vec<(FleetPath, Listing)> {
         ("web1", json!({"role": "web", "ipv4": ["10.1.0.1"]})),
     ];
     let listing = |grains: serde_json::Value| Listing::Minion {
+        notes: Default::default(),
         since: 1,
         grains: grains.as_object().map(Grains::new),
     };

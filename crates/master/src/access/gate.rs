@@ -2,10 +2,11 @@
 
 use brine_access::Power;
 use brine_jobflow::jobs::Publisher;
+use brine_protocol::Call;
 use brine_protocol::access::Denial;
 use brine_protocol::ca::CaRequest;
 use brine_protocol::keys::{KeyAction, KeyState};
-use brine_protocol::operator::{KeyRequest, Request};
+use brine_protocol::operator::{KeyRequest, Request, RevisionRequest};
 
 use super::Principal;
 
@@ -32,6 +33,28 @@ impl Principal {
             Request::Status | Request::Tree { .. } => self.require(Power::ViewCluster),
             Request::Operate { .. } | Request::Upgrade { .. } | Request::Verify => {
                 self.require(Power::OperateCluster)
+            }
+            Request::Revisions(request) => match request {
+                RevisionRequest::Update { .. }
+                | RevisionRequest::Rollback { .. }
+                | RevisionRequest::DropInherited => self.require(Power::PublishRevisions),
+                RevisionRequest::Find { .. }
+                | RevisionRequest::List
+                | RevisionRequest::Environments { .. }
+                | RevisionRequest::Paths { .. }
+                | RevisionRequest::Diff { .. } => self.require(Power::ReadRevisions),
+                RevisionRequest::Pillar { .. } => self.require(Power::ShowPillar),
+                RevisionRequest::Drift(_) => self.require(Power::ShowDrift),
+                RevisionRequest::Mine { .. } => self.require(Power::ReadMine),
+                RevisionRequest::LeavePart(_) | RevisionRequest::MakeParcel(_) => {
+                    self.check_call(&Call::from_list("cp.recv_parcel", &[]))
+                }
+                RevisionRequest::Export { .. } | RevisionRequest::Relay(_) => self.require_owner(),
+            },
+            // To choose a revision is as good as to publish it for those minions.
+            Request::Publish(publish) if publish.revision.is_some() => {
+                self.require(Power::PublishRevisions)?;
+                self.check_call(&publish.call)
             }
             Request::Publish(publish) => self.check_call(&publish.call),
             Request::Resolve { .. } if self.rights.may_publish() => Ok(()),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use brine_protocol::notes::Notes;
 use brine_protocol::roster::{BranchListing, Grains, Listing};
 use brine_protocol::{Fingerprint, FleetPath, MAX_TIERS};
 
@@ -59,8 +60,9 @@ impl Offer {
         for (path, listing) in changes {
             let path = path.under(&self.branch).map_err(|_| Unfit::TooDeep)?;
             let is_sound = match &listing {
-                Some(Listing::Minion { grains, .. }) => {
+                Some(Listing::Minion { grains, notes, .. }) => {
                     !path.is_branch()
+                        && notes.size() <= Notes::MAX_BYTES
                         && grains
                             .as_ref()
                             .is_none_or(|grains| grains.size() <= Grains::MAX_BYTES)
@@ -131,6 +133,7 @@ mod tests {
     fn an_offer_stays_in_its_branch_and_cannot_hold_this_cluster() {
         let mut offer = Offer::new(path("eu/"), cluster(2));
         let minion = Some(Listing::Minion {
+            notes: Default::default(),
             since: 1,
             grains: None,
         });

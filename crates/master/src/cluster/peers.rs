@@ -11,8 +11,10 @@ use brine_jobflow::feeds::{Pull, Pulled};
 use brine_jobflow::jobs::{SURVEY_LIMIT, Work};
 use brine_jobflow::links::AskError;
 use brine_protocol::branch::Question;
+use brine_protocol::files::{Piece, Push, Wanted};
 use brine_protocol::membership::Member;
 use brine_protocol::operator::{self, Health, MasterReport, Replay};
+use brine_protocol::revision::RevisionId;
 use brine_protocol::{FleetPath, JobId, Level, Leveled, LogIndex, NodeId};
 use brine_wire::tls::PeerTls;
 use brine_wire::{Pool, WireError};
@@ -42,6 +44,23 @@ pub(crate) enum Request {
     /// Puts a question to a branch that is linked there.
     Branch(FleetPath, Box<Question>),
     Pull(Pull),
+    /// Copies a revision from the other masters, and from this one first.
+    Hold(RevisionId, Option<NodeId>),
+    FetchFromAbove(RevisionId),
+    /// Answered by as many pieces as that master has in a row, up to a few megabytes.
+    Blobs(Wanted),
+    /// Copies the roster from this master. It and the next are answered by [`Response::Done`].
+    PullRoster(NodeId),
+    Push(FleetPath, Push),
+}
+
+/// How far a master is with a revision.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Holding {
+    /// All of it is on its disk.
+    Whole,
+    Copying,
+    Failed(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +72,9 @@ pub(crate) enum Response {
     Replay(Result<Replay, String>),
     Branch(Result<Vec<operator::Response>, AskError>),
     Pulled(Pulled),
+    Holding(Holding),
+    Pieces(Vec<Piece>),
+    Done,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,6 +97,7 @@ impl Leveled for Envelope {
         match &self.1 {
             Branch(_, question) => question.level(),
             Pull(pull) => pull.level(),
+            Hold(..) | FetchFromAbove(_) | Blobs(_) | PullRoster(_) | Push(..) => Level::TWO,
             Report | Work(_) | OpenJobs | Rivals(_) | Replay(_) => Level::ONE,
         }
     }
@@ -86,6 +109,7 @@ impl Leveled for Response {
             Self::Branch(Ok(responses)) => Level::of_all(responses),
             Self::Branch(Err(error)) => error.level(),
             Self::Pulled(pulled) => pulled.level(),
+            Self::Holding(_) | Self::Pieces(_) | Self::Done => Level::TWO,
             Self::Report(_)
             | Self::Work(_)
             | Self::OpenJobs(_)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use brine_ledger::{Ledger, Record};
+use brine_ledger::{Ledger, Record, Revisions};
 use brine_protocol::operator::{Replay, StoredRecord};
 use brine_protocol::{LogIndex, Timestamp, codec};
 use sha2::{Digest, Sha256};
@@ -60,14 +60,28 @@ impl Cluster {
 
     /// The ledger before the first command that was made after `time`.
     pub(crate) async fn ledger_at(&self, time: Timestamp) -> anyhow::Result<Ledger> {
+        self.rebuild(self.node.applied_index(), Some(time)).await
+    }
+
+    /// The revisions once the record at `index` was applied.
+    pub(crate) async fn revisions_at(&self, index: LogIndex) -> anyhow::Result<Revisions> {
+        let unchanged = Some(self.read())
+            .filter(|ledger| ledger.index() == index)
+            .map(|ledger| ledger.revisions().clone());
+        match unchanged {
+            Some(revisions) => Ok(revisions),
+            None => Ok(self.rebuild(index, None).await?.revisions().clone()),
+        }
+    }
+
+    async fn rebuild(&self, last: LogIndex, until: Option<Timestamp>) -> anyhow::Result<Ledger> {
         let store = self.node.store().clone();
-        let last = self.node.applied_index();
         spawn_blocking(move || {
             let mut ledger = Ledger::default();
             for stored in store.all_records(last) {
                 let stored = stored?;
                 let record: Record = codec::decode(&stored.bytes)?;
-                if record.origin.at > time {
+                if until.is_some_and(|time| record.origin.at > time) {
                     break;
                 }
                 ledger.apply(stored.index, &record);

@@ -129,6 +129,11 @@ impl RootKey {
         self.secret.derive("brine ledger secrets", &[])
     }
 
+    /// Seals pillar on a master's disk.
+    pub(crate) fn pillar_key(&self) -> Secret {
+        self.secret.derive("brine pillar", &[])
+    }
+
     pub(crate) fn aes_key(&self, ledger: &Ledger) -> AesKey {
         AesKey {
             epoch: ledger.epoch(),

@@ -26,7 +26,7 @@ use tokio::time::{sleep, timeout};
 
 use self::limiter::HandshakeLimiter;
 use self::requests::KeyRequests;
-use super::{listen, operator};
+use super::{files, listen, operator};
 use crate::cluster::ClusterView;
 use crate::serve::{Master, Stage};
 
@@ -92,7 +92,8 @@ impl LoginListener {
             let (channel, _) = WireError::within(HANDSHAKE_LIMIT, tls.accept(caller)).await?;
             return Box::pin(operator::serve_ticket(master, channel)).await;
         }
-        if !caller.choose(login::PROTOCOL) {
+        let wants_files = caller.choose(brine_protocol::files::PROTOCOL);
+        if !wants_files && !caller.choose(login::PROTOCOL) {
             return Err(WireError::Protocol);
         }
         let turn = tokio::select! {
@@ -107,6 +108,10 @@ impl LoginListener {
         };
         let (mut channel, binding, hello) = turn.pass(Box::pin(handshake)).await?;
 
+        if wants_files {
+            let caller = hello.verify(&binding).map_err(|_| WireError::Protocol)?;
+            return Box::pin(files::serve(master, caller, channel)).await;
+        }
         let level = hello.level;
         let last = match hello.verify(&binding) {
             Err(error) => Err(format!("the key is refused: {error}")),

@@ -7,6 +7,7 @@ pub(crate) mod keys;
 mod ledger;
 mod membership;
 mod publish;
+mod revisions;
 mod status;
 pub(crate) mod tree;
 
@@ -274,6 +275,7 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
     match request {
         Request::Keys { branch, request } => keys::answer(master, operator, branch, request).await,
         Request::Ca(request) => ca::answer(&master.ca, name, responder, request).await,
+        Request::Revisions(request) => revisions::answer(master, operator, request).await,
         Request::Tree { allow_stale } => tree::answer(master, operator, allow_stale).await,
         Request::Publish(publish) => publish::publish(master, operator, publish).await,
         Request::Resolve {
@@ -293,7 +295,7 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
                 .tell(Response::Upgraded(cluster.raise_level(name, to).await?))
                 .await
         }
-        Request::Verify => ledger::verify(cluster, operator).await,
+        Request::Verify => ledger::verify(master, operator).await,
         Request::Backup { allow_stale } => ledger::back_up(cluster, operator, allow_stale).await,
         Request::Events => {
             let guest = (!principal.is_owner()).then(|| name.clone());

@@ -3,19 +3,23 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use brine_jobflow::feeds::{MAJORITY_LIMIT, Scope};
 use brine_os::log::Chain;
 use brine_wire::WireError;
 use brine_wire::open_files::Reserve;
 use brine_wire::tls::{HANDSHAKE_LIMIT, IncomingTls};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
+use tokio::task::block_in_place;
 
-use super::{Master, Stage, listen};
+use super::{Master, Stage, listen, pushed};
 use crate::cluster::ClusterView;
 use crate::cluster::formation::Formation;
 use crate::cluster::peers::{Envelope, PROTOCOL, Request, Response};
+use crate::revisions::Route;
 
 const MAX_CONNECTIONS: usize = 4096;
+const PIECES_BYTES: usize = 4 << 20;
 
 pub(crate) async fn listen(
     listener: TcpListener,
@@ -71,13 +75,48 @@ async fn answer(master: &Master, Envelope(to, request): Envelope) -> Option<Resp
     if to != master.cluster.id() {
         return None;
     }
+    let holdings = &master.revisions.holdings;
     Some(match request {
         Request::Report => Response::Report(master.report()),
         Request::Work(job) => Response::Work(master.jobs.work_on(job).await),
         Request::Rivals(claims) => Response::Rivals(master.minions.rivals_here(claims).await),
         Request::Replay(index) => {
-            let replay = master.cluster.replay(index).await;
+            let replay = master.verify(index).await;
             Response::Replay(replay.map_err(|error| format!("{error:#}")))
+        }
+        Request::Hold(revision, from) => {
+            Response::Holding(holdings.copy(revision, Route::Peers(from)).state().await)
+        }
+        Request::FetchFromAbove(revision) => {
+            Response::Holding(holdings.copy(revision, Route::Above).state().await)
+        }
+        Request::Blobs(mut wanted) => {
+            let pieces = block_in_place(|| holdings.store.pieces(&mut wanted, PIECES_BYTES));
+            Response::Pieces(
+                pieces
+                    .inspect_err(|error| tracing::error!("{}", Chain(error)))
+                    .ok()?,
+            )
+        }
+        Request::PullRoster(from) => {
+            let from = master.cluster.view().member(from)?.clone();
+            let pulled = master
+                .feeds
+                .pull_all_from(&from, Scope::Roster, MAJORITY_LIMIT)
+                .await;
+            pulled.ok()?.then_some(Response::Done)?
+        }
+        Request::Push(minion, push) => {
+            let written = block_in_place(|| pushed::write(&master.cluster.config, &minion, &push));
+            written
+                .inspect_err(|error| {
+                    tracing::warn!(
+                        "cannot keep a file of {minion}: {}",
+                        format!("{error:#}").escape_debug()
+                    )
+                })
+                .ok()?;
+            Response::Done
         }
         Request::OpenJobs => Response::OpenJobs(master.jobs.open_jobs().await),
         Request::Branch(branch, question) => {

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering;
 
-use brine_protocol::FleetPath;
 use brine_protocol::membership::Member;
-use brine_protocol::operator::Health;
+use brine_protocol::operator::{Health, Replay};
+use brine_protocol::{FleetPath, LogIndex};
 
 use super::Master;
 use crate::ca;
@@ -37,6 +37,14 @@ impl Master {
         report
     }
 
+    /// Replays the events up to `index`, and reads the files of its revisions.
+    pub(super) async fn verify(&self, index: LogIndex) -> anyhow::Result<Replay> {
+        let replay = self.cluster.replay(index).await?;
+        let holdings = self.revisions.holdings.clone();
+        tokio::task::spawn_blocking(move || holdings.verify()).await??;
+        Ok(replay)
+    }
+
     pub(super) fn health(&self) -> Health {
         let (config, condition) = (&self.cluster.config, self.cluster.condition.lock().clone());
         Health {
@@ -48,6 +56,7 @@ impl Master {
             failed_returns: self.minions.dispatch.failures(),
             quorum_latency: condition.quorum_latency,
             last_backup: storage::last_backup(config),
+            folders: self.revisions.folders.state(),
         }
     }
 
@@ -104,6 +113,7 @@ impl Master {
                 "its job history is above job_history_bytes, because of the running jobs of {hoarders}"
             ));
         }
+        troubles.extend(self.revisions.troubles());
         troubles.extend(self.minions.bus_exposure());
         troubles.extend(ca::upkeep::trouble(&self.ca));
         if !cluster.node.store().has_caught_up().unwrap_or(false) {

@@ -5,7 +5,7 @@ mod roster;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, ensure};
 use brine_jobflow::links::{LinkEnded, Outlet};
@@ -17,7 +17,7 @@ use brine_protocol::parts::Assembly;
 use brine_protocol::{Level, MinionKey, RequestId, VerifyingKey};
 use brine_wire::{Channel, Receiving, WireError};
 use tokio::net::UnixStream;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use self::roster::Upward;
@@ -73,12 +73,12 @@ struct Uplink {
 /// The way up, and the upper cluster's level.
 struct UpOutlet {
     outlet: Outlet<Up>,
-    level: AtomicU8,
+    level: watch::Sender<Level>,
 }
 
 impl UpOutlet {
     fn level(&self) -> Level {
-        Level(self.level.load(Ordering::Relaxed))
+        *self.level.borrow()
     }
 
     async fn send(&self, message: Up) -> Result<(), LinkEnded> {
@@ -107,6 +107,12 @@ pub(crate) async fn serve(
     mut channel: Channel<UnixStream>,
     manage_keys: bool,
 ) -> Result<(), WireError> {
+    master.revisions.above.read_options_again();
+    let shares_mine = master
+        .revisions
+        .above
+        .options()
+        .is_some_and(|syndic| syndic.shares_mine);
     brine_wire::unix::keep_queue_short(channel.stream())?;
     channel
         .send(&Up::Open {
@@ -117,11 +123,16 @@ pub(crate) async fn serve(
         .await?;
     let (mut sending, receiving) = channel.split();
     let (outlet, mut queue) = Outlet::new(QUEUE);
-    let level = Level::ONE.0.into();
+    let level = watch::Sender::default();
     let outlet = Arc::new(UpOutlet { outlet, level });
     let (pulses, mut answered) = mpsc::channel(1);
     let uplink = Arc::new(Uplink {
-        roster: Upward::new(master.cluster.clone(), master.feeds.clone(), outlet.clone()),
+        roster: Upward::new(
+            master.cluster.clone(),
+            master.feeds.clone(),
+            outlet.clone(),
+            shares_mine,
+        ),
         master,
         outlet,
         manage_keys,
@@ -179,7 +190,9 @@ impl Uplink {
                 Down::Pulse {
                     clock: echo, level, ..
                 } => {
-                    self.outlet.level.store(level.0, Ordering::Relaxed);
+                    self.outlet
+                        .level
+                        .send_if_modified(|known| std::mem::replace(known, level) != level);
                     let has_quorum = self.master.cluster.has_quorum();
                     drop(pulses.try_send(Up::Pulse {
                         echo,
@@ -227,6 +240,9 @@ impl Uplink {
         let master = &self.master;
         match question {
             Question::Follow(relayed) => {
+                if relayed.call.may_read_revision() {
+                    master.revisions.folders.look().await;
+                }
                 let (principal, responder) = (&*operator.principal, &operator.responder);
                 Ok(master
                     .jobs

@@ -1,5 +1,6 @@
 //! Opens the stores, finds the cluster if this master has none, starts Raft, and builds the parts.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use brine_config::MasterConfig;
@@ -22,6 +23,7 @@ use crate::cluster::root_key::RootKey;
 use crate::cluster::{Cluster, contact, storage};
 use crate::events::Events;
 use crate::minions::{Claims, Minions, RunningBus};
+use crate::revisions::Revisions;
 use crate::serve::{Master, Stage};
 
 /// For a master alone, where no node can lag.
@@ -36,6 +38,7 @@ pub(super) struct Assembled {
 
 pub(super) async fn assemble(
     config: MasterConfig,
+    config_dir: &Path,
     access: Arc<Access>,
     formation: Option<Arc<Formation>>,
     bus: RunningBus,
@@ -72,10 +75,18 @@ pub(super) async fn assemble(
     let (minions, claims) = Minions::new(cluster.clone(), feeds.clone(), dispatch.clone(), bus);
     let jobs = Jobs::new(feeds.clone(), dispatch, links.clone(), settings);
     jobs.set_nodegroups(config.nodegroups.clone());
+    let revisions = Arc::new(Revisions::open(
+        cluster.clone(),
+        std::path::absolute(config_dir)?,
+    )?);
+    jobs.set_pillar_source(revisions.clone());
     let master = Master {
         jobs,
         branches: Branches::new(cluster.clone(), feeds.clone(), links),
         ca: Arc::new(Ca::new(cluster.clone(), access.clone(), policy.clone())),
+        revisions,
+        mine_turns: Default::default(),
+        file_turns: Default::default(),
         cluster,
         access,
         policy,

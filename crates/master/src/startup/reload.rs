@@ -1,4 +1,4 @@
-//! Reads grants, nodegroups and key policies again, at SIGHUP. All other options need a restart.
+//! Reads grants, nodegroups, key policies and the options of revisions again, at SIGHUP. All other options need a restart.
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -20,7 +20,7 @@ pub(super) async fn when_asked(master: &Master, config_dir: &Path, asked: &Notif
         match &failure {
             Some(failure) => tracing::error!("{failure}"),
             None => tracing::warn!(
-                "reloaded the grants, nodegroups and key policies; other options need a restart"
+                "reloaded the grants, nodegroups, key policies and the options of files and pillar; other options need a restart"
             ),
         }
         *master.reload_failure.lock() = failure;
@@ -40,6 +40,8 @@ fn reload(master: &Master, config_dir: &Path) -> anyhow::Result<()> {
     }
     master.access.replace(lists);
     master.jobs.set_nodegroups(config.nodegroups);
+    master.revisions.folders.reconfigure(config.fileserver);
+    master.revisions.above.reconfigure(config.syndic);
     master.policy.replace(config.policy);
     Ok(())
 }

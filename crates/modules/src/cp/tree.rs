@@ -97,8 +97,10 @@ functions!(
         let dest = dest
             .checked()?
             .join(Path::new(folder).file_name().unwrap_or_default());
-        let entries = job.scope.files.list(environment, folder)?.into_iter();
-        let files = entries.filter(|(_, entry)| !entry.is_folder);
+        let tree = job.files()?;
+        let entries = tree.list(environment, folder)?;
+        tree.fetch(entries.values())?;
+        let files = entries.into_iter().filter(|(_, entry)| !entry.is_folder);
         files
             .map(|(name, entry)| install(&job, open_to_read(&entry.path)?, &dest.join(name), true))
             .collect()
@@ -164,10 +166,7 @@ fn list(
     wants_folders: bool,
 ) -> Answer<Vec<String>> {
     let job = job.scoped()?;
-    let mut entries = job
-        .scope
-        .files
-        .list(job.environment(saltenv.as_deref()), "")?;
+    let mut entries = job.files()?.list(job.environment(saltenv.as_deref()), "")?;
     entries.retain(|name, entry| {
         entry.is_folder == wants_folders && name.starts_with(prefix.trim_matches('/'))
     });

@@ -75,7 +75,7 @@ functions!(
             ("yaml", yaml::load),
         ] {
             let path = format!("{formula}/defaults.{ending}");
-            if let Some(text) = job.scope.files.text(job.environment(None), &path)? {
+            if let Some(text) = job.files()?.text(job.environment(None), &path)? {
                 all = load(&path, &text)?;
             }
         }

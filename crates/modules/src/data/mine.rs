@@ -1,68 +1,262 @@
-//! The mine of a minion that has only its own files.
+//! The mine: what minions share with each other.
 
-use brine_render::{Arguments, Data, Dict, dict, items, python};
+use std::collections::BTreeMap;
+
+use brine_protocol::files::{self, Ask, by_id};
+use brine_protocol::notes::{MineEntry, MineQuery, Post};
+use brine_protocol::{Map, Target, TargetKind, Value, codec};
+use brine_render::{Arguments, Data, Dict, dict, items, python, to_json};
 
 use super::entries;
 use crate::dispatch;
 use crate::function::{Module, functions};
 use crate::job::Job;
-use crate::reply::{Answer, Live, lacking};
+use crate::reply::{Answer, Reply, invalid};
+use crate::scope::{Scoped, misfit};
 
 pub(crate) const MODULE: Module = Module {
     name: "mine",
-    doc: "What minions share with each other. Masters keep no mine, so this works only with\n\
-          `file_client: local`, where a minion is alone in its mine, as in Salt.",
+    doc: "[What minions share with each other](mine.md). With `file_client: local` or `--local`, a minion is\n\
+          alone in its mine, as in Salt.",
     functions: &[],
     added: &[FUNCTIONS],
 };
 
 functions!(
-    /// If the target means this minion and `mine_functions` has `fun`, calls that, and returns the
-    /// result under the minion's id. `mine_functions` may be an option or in the pillar.
+    /// Returns what each minion that matches has put into the mine under `fun`, by its id. For a list of names, or
+    /// several with commas between them, it returns that under each name.
     fn get(
         job: Job,
-        tgt: String,
-        fun: String,
+        tgt: Value,
+        fun: Value,
         #[default("glob")] tgt_type: String,
         exclude_minion: bool,
         #[keyword] expr_form: Option<String>,
-    ) -> Answer<Live> {
-        let job = job.scoped()?;
-        // An empty answer in place of a fleet's would quietly write a config without its peers.
-        if job
-            .config()
-            .written
-            .get("file_client")
-            .is_none_or(|client| client != "local")
-        {
-            return Err(lacking("the mine, except with `file_client: local`"));
-        }
-        let declared = |place: &Data| Dict::of(&Dict::of(place)?.get("mine_functions")?)?.get(&fun);
-        let is_meant = job.is_meant(None, &expr_form.unwrap_or(tgt_type), &tgt, ":")?;
-        let found = declared(job.options()).or(declared(&job.pillar()?));
-        let Some(declaration) = found.filter(|_| is_meant && !exclude_minion) else {
-            return Ok(Live(dict::<Data, Data>([])));
+    ) -> Answer<Reply> {
+        let (job, target) = (job.scoped()?, target(&expr_form.unwrap_or(tgt_type), &tgt)?);
+        let names = match &fun {
+            Value::Array(names) => Vec::from_iter(
+                names
+                    .iter()
+                    .map(|name| crate::text::plain(name).into_owned()),
+            ),
+            one => crate::text::plain(one)
+                .split(',')
+                .map(str::to_owned)
+                .collect(),
         };
-        let (mut function, mut arguments) = (fun, Arguments::default());
-        for item in items(&declaration).unwrap_or_else(|| vec![declaration]) {
-            arguments
-                .positional
-                .extend(Dict::of(&item).is_none().then(|| item.clone()));
-            for (name, value) in entries(Some(&item)) {
-                match &*python::str(&name) {
-                    "mine_function" => function = python::str(&value),
-                    "allow_tgt" | "allow_tgt_type" => {}
-                    name => arguments.named.push((name.to_owned(), value)),
-                }
+        let mut all = Map::new();
+        for name in &names {
+            let found = find(&job, &target, name, exclude_minion)?;
+            if names.len() == 1 && !fun.is_array() {
+                return Ok(Reply::data(found));
+            } else if !found.is_empty() {
+                all.insert(name.clone(), found.into());
             }
         }
-        let called = job.deeper(|job| dispatch::call_here(job, &function, arguments));
-        // As in Salt, a function that fails has put nothing into the mine.
-        let called = called
-            .inspect_err(|_| tracing::warn!("the mine function {function:?} has failed"))
-            .ok();
-        Ok(Live(dict(called.map(|called| {
-            (job.context.config.id.as_str(), called.value)
-        }))))
+        Ok(Reply::data(all))
+    }
+
+    /// Calls each of `mine_functions`, and puts the results into the mine. Those are the minion's option
+    /// and its pillar of that name, unless they are given. With `clear`, all other entries go.
+    fn update(job: Job, clear: bool, mine_functions: Option<Data>) -> Answer<bool> {
+        let job = job.scoped()?;
+        let all = match mine_functions {
+            Some(given) => Declaration::all(&given)?,
+            None => declared(&job)?,
+        };
+        // As in Salt, a function that fails leaves its last result in the mine.
+        let called = all
+            .into_iter()
+            .filter_map(|(name, one)| Some((name, Some(one.entry(one.call_or_warn(&job)?)))));
+        match BTreeMap::from_iter(called) {
+            none if none.is_empty() && !clear => Ok(true),
+            entries => post(&job, clear, entries),
+        }
+    }
+
+    /// Calls the function `name`, or else `mine_function`, and puts the result into the mine under `name`. Further
+    /// arguments are the function's, except for `allow_tgt` and `allow_tgt_type`.
+    fn send(
+        job: Job,
+        name: String,
+        #[rest] args: Vec<Data>,
+        #[keywords] keywords: Data,
+    ) -> Answer<bool> {
+        let job = job.scoped()?;
+        let mut declaration = Declaration::read(&name, &keywords)?;
+        declaration.positional = args;
+        let entry = declaration.entry(declaration.call(&job)?);
+        post(&job, false, [(name, Some(entry))].into())
+    }
+
+    /// Takes one of this minion's entries out of the mine.
+    fn delete(job: Job, fun: String) -> Answer<bool> {
+        post(&job.scoped()?, false, [(fun, None)].into())
+    }
+
+    /// Takes all of this minion's entries out of the mine.
+    fn flush(job: Job) -> Answer<bool> {
+        post(&job.scoped()?, true, BTreeMap::new())
+    }
+
+    /// Returns the names in `mine_functions`, each with its function.
+    fn valid(job: Job) -> Answer<Reply> {
+        let all = declared(&job.scoped()?)?.into_iter();
+        Ok(Reply::data(Value::from_iter(
+            all.map(|(name, one)| (name, one.function)),
+        )))
     }
 );
+
+fn find(
+    job: &Scoped,
+    target: &Target,
+    fun: &str,
+    exclude_minion: bool,
+) -> Answer<Map<String, Value>> {
+    let id = &job.context.config.id;
+    let mut found = match job.line()? {
+        Some(line) => {
+            let query = MineQuery {
+                reader: id.clone().into(),
+                target: target.clone(),
+                function: fun.to_owned(),
+            };
+            let files::Answer::Mine(values) = line.ask(&Ask::Mine(query))? else {
+                return Err(misfit());
+            };
+            by_id(
+                values
+                    .into_iter()
+                    .filter(|(path, _)| !exclude_minion || path != id.as_str())
+                    .collect(),
+            )
+        }
+        None if job.is_on_master() => {
+            return Err("a template of pillar cannot read the mine".into());
+        }
+        None if exclude_minion
+            || !job.is_meant(None, target.kind.name(), &target.expression, ":")? =>
+        {
+            Map::new()
+        }
+        None => {
+            let own = declared(job)?
+                .remove(fun)
+                .and_then(|one| one.call_or_warn(job));
+            Map::from_iter(own.map(|value| (id.as_str().to_owned(), value)))
+        }
+    };
+    found.sort_keys();
+    Ok(found)
+}
+
+fn target(kind: &str, expression: &Value) -> Answer<Target> {
+    use TargetKind::*;
+    let kinds = [
+        Glob, List, Pcre, Grain, GrainPcre, Ipcidr, Nodegroup, Compound,
+    ];
+    let kind = kinds.into_iter().find(|known| known.name() == kind);
+    let kind = kind.ok_or_else(|| invalid("the type of a target is glob, list, pcre, grain, grain_pcre, ipcidr, nodegroup or compound"))?;
+    let text = |value| crate::text::plain(value).into_owned();
+    Ok(Target::new(
+        kind,
+        match expression {
+            Value::Array(ids) => ids.iter().map(|id| text(id) + ",").collect(),
+            one => text(one),
+        },
+    ))
+}
+
+fn post(job: &Scoped, clears: bool, entries: BTreeMap<String, Option<MineEntry>>) -> Answer<bool> {
+    if let Some(line) = job.line()? {
+        line.ask(&Ask::Post(Post::Mine { clears, entries }))?;
+    }
+    Ok(true)
+}
+
+/// The pillar's win over the config's.
+fn declared(job: &Scoped) -> Answer<BTreeMap<String, Declaration>> {
+    let mut all = BTreeMap::new();
+    for place in [job.options().clone(), job.pillar()?] {
+        if let Some(functions) = Dict::of(&place).and_then(|place| place.get("mine_functions")) {
+            all.extend(Declaration::all(&functions)?);
+        }
+    }
+    Ok(all)
+}
+
+struct Declaration {
+    function: String,
+    positional: Vec<Data>,
+    named: Vec<(String, Data)>,
+    readers: Option<Target>,
+}
+
+impl Declaration {
+    fn all(functions: &Data) -> Answer<BTreeMap<String, Self>> {
+        let named = entries(Some(functions)).into_iter().map(|(name, given)| {
+            let name = python::str(&name);
+            Ok((name.clone(), Self::read(&name, &given)?))
+        });
+        named.collect()
+    }
+
+    /// `given` is a mapping of keywords, or a list of such mappings and of arguments.
+    fn read(name: &str, given: &Data) -> Answer<Self> {
+        let (keywords, positional): (Vec<_>, _) = items(given)
+            .unwrap_or_else(|| Vec::from_iter(given.is_true().then(|| given.clone())))
+            .into_iter()
+            .partition(|item| Dict::of(item).is_some());
+        let all = dict(keywords.iter().flat_map(|item| entries(Some(item))));
+        let take = |name: &str| {
+            Dict::of(&all)?
+                .remove(name)
+                .filter(|value| !value.is_none())
+        };
+        let function = take("mine_function").map_or(name.to_owned(), |named| python::str(&named));
+        let kind = take("allow_tgt_type").map_or("glob".into(), |kind| python::str(&kind));
+        let readers = take("allow_tgt")
+            .map(|allowed| target(&kind, &to_json(&allowed)))
+            .transpose()?;
+        let named = entries(Some(&all))
+            .into_iter()
+            .map(|(name, value)| (python::str(&name), value));
+        Ok(Self {
+            function,
+            positional,
+            named: named.collect(),
+            readers,
+        })
+    }
+
+    fn call(&self, job: &Scoped) -> Answer<Value> {
+        let arguments = Arguments {
+            positional: self.positional.clone(),
+            named: self.named.clone(),
+        };
+        Ok(to_json(
+            &job.deeper(|job| dispatch::call_here(job, &self.function, arguments))?
+                .value,
+        ))
+    }
+
+    /// The cause is not logged, as it may quote an argument from the pillar.
+    fn call_or_warn(&self, job: &Scoped) -> Option<Value> {
+        let warn = |_: &_| {
+            tracing::warn!(
+                "the mine function {:?} has failed; `mine.send` shows why",
+                self.function
+            )
+        };
+        self.call(job).inspect_err(warn).ok()
+    }
+
+    fn entry(&self, value: Value) -> MineEntry {
+        MineEntry {
+            value: codec::encode(&value).into(),
+            readers: self.readers.clone(),
+        }
+    }
+}

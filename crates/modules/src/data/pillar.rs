@@ -14,7 +14,7 @@ use crate::scope::Choices;
 
 pub(crate) const MODULE: Module = Module {
     name: "pillar",
-    doc: "The minion's [pillar](states.md#pillar), compiled from `pillar_roots` for each job. A value that\n\
+    doc: "The minion's [pillar](states.md#pillar), which is rendered for each job. A value that\n\
           is not empty, false or zero is shown as stars, unless `unmask` is set or `pillar_mask_output` is\n\
           off. Templates and states always get the values.",
     functions: &[],
@@ -111,7 +111,7 @@ functions!(
     ) -> Answer<Live> {
         let config = &job.context.config.states;
         view.show(&job, |pillar| {
-            let joins_lists = merge_nested_lists.unwrap_or(config.merges_lists);
+            let joins_lists = merge_nested_lists.unwrap_or(config.pillar.merges_lists);
             Ok(match (key.look_up(pillar, &delimiter), default.0) {
                 (Some(found), Some(default)) if merge => merged(&default, found, joins_lists)?,
                 (Some(found), _) => found,

@@ -194,18 +194,15 @@ functions!(
     fn file_exists(job: Job, path: String, saltenv: Option<String>) -> Answer<bool> {
         let job = job.scoped()?;
         Ok(job
-            .scope
-            .files
-            .find(job.environment(saltenv.as_deref()), &path)
-            .is_some())
+            .files()?
+            .has_file(job.environment(saltenv.as_deref()), &path))
     }
 
     /// Returns whether the tree has a folder.
     fn dir_exists(job: Job, path: String, saltenv: Option<String>) -> Answer<bool> {
         let job = job.scoped()?;
         Ok(job
-            .scope
-            .files
+            .files()?
             .has_folder(job.environment(saltenv.as_deref()), &path))
     }
 

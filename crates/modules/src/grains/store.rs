@@ -26,6 +26,8 @@ pub(crate) struct Store {
     config: Arc<MinionConfig>,
     state: Mutex<State>,
     change: Notify,
+    /// Whether they are those of another host, and so never change.
+    is_given: bool,
 }
 
 struct State {
@@ -60,11 +62,21 @@ impl Store {
             config,
             state: Mutex::new(state),
             change: Notify::new(),
+            is_given: false,
         }
+    }
+
+    pub(crate) fn given(config: Arc<MinionConfig>, grains: Grains) -> Self {
+        let mut store = Self::new(config);
+        (store.is_given, store.state.get_mut().all) = (true, grains.into());
+        store
     }
 
     pub(crate) fn current(&self) -> Arc<Grains> {
         let mut state = self.state.lock();
+        if self.is_given {
+            return state.all.clone();
+        }
         if state.stamp != stamp(&self.config)
             && let Err(error) = self.reload(&mut state)
         {
@@ -92,11 +104,17 @@ impl Store {
     }
 
     pub(crate) fn refresh(&self) -> Answer<()> {
+        if self.is_given {
+            return Ok(());
+        }
         self.reload(&mut self.state.lock())
     }
 
     /// Waits until no other job or process is changing the grains.
     pub(super) fn edit(&self) -> Answer<Editor<'_>> {
+        if self.is_given {
+            return Err("a template of pillar cannot change a minion's grains".into());
+        }
         let folder = &self.config.config_dir;
         let opened = fs::create_dir_all(folder).and_then(|()| File::open(folder));
         let lock = opened.about("open", folder)?;

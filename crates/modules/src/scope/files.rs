@@ -1,89 +1,149 @@
-//! The folders of `file_roots` or `pillar_roots`, seen as one tree for each environment.
+//! The files of states or of pillar, seen as one tree for each environment.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use brine_config::Roots;
-use brine_os::files::About;
+use brine_protocol::revision::{Digest, RevisionId, TreeOptions};
 
+use super::folders::Folders;
+use super::held::Held;
+use super::served::Served;
 use crate::file::read_whole;
 use crate::reply::Answer;
 
-/// Stands for the name of any environment that is not configured.
-const ANY: &str = "__env__";
+pub(crate) struct Files {
+    pub(super) place: Place,
+    pub(crate) options: TreeOptions,
+}
 
-/// The most files and folders in one listing, and how deeply they may nest.
-const MAX_ENTRIES: usize = 1_000_000;
-const MAX_DEPTH: usize = 100;
-
-pub(crate) struct Files(Roots);
+pub(super) enum Place {
+    /// On this host.
+    Folders(Folders),
+    /// At the masters.
+    Served(Arc<Served>),
+    /// The pillar of a revision, in a master's memory.
+    Held(Held),
+}
 
 pub(crate) struct Entry {
+    /// Where its content is, once [`Files::fetch`] has returned.
     pub(crate) path: PathBuf,
     pub(crate) is_folder: bool,
+    pub(crate) size: u64,
+    pub(crate) mode: u32,
+    /// Where it leads, if it is a symbolic link.
+    pub(crate) link: Option<PathBuf>,
+    pub(super) blob: Option<(RevisionId, Digest)>,
 }
 
 impl Files {
-    pub(crate) fn new(roots: &Roots) -> Self {
-        Self(roots.clone())
-    }
-
-    pub(crate) fn environments(&self) -> Vec<String> {
-        let names = self.0.iter().map(|(name, _)| name);
-        names.filter(|name| *name != ANY).cloned().collect()
-    }
-
-    fn folders(&self, environment: &str) -> Vec<PathBuf> {
-        let of = |wanted| self.0.iter().find(|(name, _)| name == wanted);
-        let fill = |folder: &PathBuf| folder.to_string_lossy().replace(ANY, environment).into();
-        match (of(environment), of(ANY)) {
-            (Some((_, folders)), _) => folders.clone(),
-            (None, Some((_, folders))) if is_inside(environment) => {
-                folders.iter().map(fill).collect()
-            }
-            _ => Vec::new(),
+    pub(crate) fn on_host(roots: &brine_config::Roots, options: &TreeOptions) -> Self {
+        Self {
+            place: Place::Folders(Folders(roots.clone())),
+            options: options.clone(),
         }
     }
 
-    fn candidates(&self, environment: &str, path: &str) -> impl Iterator<Item = PathBuf> {
-        let path = path.trim_start_matches('/');
-        let folders = self.folders(environment).into_iter();
-        folders
-            .filter(move |_| is_inside(path))
-            .map(move |folder| folder.join(path))
+    pub(crate) fn served(&self) -> Option<&Served> {
+        match &self.place {
+            Place::Served(served) => Some(served),
+            Place::Folders(_) | Place::Held(_) => None,
+        }
     }
 
-    /// The file in the first folder that has it. No path leads out of the folders, but a link may.
-    pub(crate) fn find(&self, environment: &str, path: &str) -> Option<PathBuf> {
-        self.candidates(environment, path)
-            .find(|path| path.is_file())
+    pub(crate) fn environments(&self) -> Vec<String> {
+        match &self.place {
+            Place::Folders(folders) => folders.environments(),
+            Place::Served(served) => served.environments(),
+            Place::Held(held) => held.environments(),
+        }
+    }
+
+    /// The mode of a file, if there is one. Nothing is fetched for that.
+    pub(crate) fn mode(&self, environment: &str, path: &str) -> Option<u32> {
+        match &self.place {
+            Place::Folders(folders) => {
+                Some(folders.find(environment, path)?.metadata().ok()?.mode() & 0o7777)
+            }
+            Place::Served(served) => Some(served.file(environment, path)?.1.mode),
+            Place::Held(held) => held.bytes(environment, path).map(|_| 0o600),
+        }
+    }
+
+    pub(crate) fn has_file(&self, environment: &str, path: &str) -> bool {
+        self.mode(environment, path).is_some()
     }
 
     pub(crate) fn has_folder(&self, environment: &str, path: &str) -> bool {
-        self.candidates(environment, path).any(|path| path.is_dir())
+        match &self.place {
+            Place::Folders(folders) => folders.has_folder(environment, path),
+            Place::Served(served) => served.has_folder(environment, path),
+            Place::Held(held) => held.below(environment, path).next().is_some(),
+        }
+    }
+
+    /// A file on this host with that content, which is only to be read.
+    pub(crate) fn find(&self, environment: &str, path: &str) -> Answer<Option<PathBuf>> {
+        match &self.place {
+            Place::Folders(folders) => Ok(folders.find(environment, path)),
+            Place::Served(served) => served.find(environment, path),
+            Place::Held(held) => held.find(environment, path),
+        }
+    }
+
+    /// What messages and templates call a file.
+    pub(crate) fn shown(&self, environment: &str, path: &str) -> String {
+        match &self.place {
+            Place::Folders(folders) => folders
+                .find(environment, path)
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned(),
+            Place::Served(_) | Place::Held(_) => path.to_owned(),
+        }
     }
 
     pub(crate) fn text(&self, environment: &str, path: &str) -> Answer<Option<String>> {
-        self.find(environment, path)
-            .map(|path| text_of(&path))
+        let bytes = match &self.place {
+            Place::Folders(folders) => folders
+                .find(environment, path)
+                .map(|path| read_whole(&path)),
+            Place::Served(served) => served
+                .blob(environment, path)?
+                .map(|path| read_whole(&path)),
+            Place::Held(held) => held
+                .bytes(environment, path)
+                .map(|bytes| Ok(bytes.to_vec())),
+        };
+        bytes
+            .map(|bytes| decode(&bytes?, || self.shown(environment, path)))
             .transpose()
     }
 
     /// All that is below a folder, by its path from there.
     pub(crate) fn list(&self, environment: &str, folder: &str) -> Answer<BTreeMap<String, Entry>> {
-        let mut entries = BTreeMap::new();
-        for start in self
-            .candidates(environment, folder)
-            .filter(|path| path.is_dir())
-        {
-            walk(&start, "", &mut Vec::new(), &mut entries)?;
+        match &self.place {
+            Place::Folders(folders) => folders.list(environment, folder),
+            Place::Served(served) => Ok(served.list(environment, folder)),
+            Place::Held(held) => held.list(environment, folder),
         }
-        Ok(entries)
+    }
+
+    /// Brings the content of these to this host, all at once.
+    pub(crate) fn fetch<'a>(&self, entries: impl IntoIterator<Item = &'a Entry>) -> Answer<()> {
+        let blobs = entries.into_iter().filter_map(|entry| entry.blob);
+        self.served().map_or(Ok(()), |served| served.fetch(blobs))
     }
 
     pub(crate) fn file_names(&self, environment: &str) -> Answer<Vec<String>> {
+        if let Place::Held(held) = &self.place {
+            return Ok(held
+                .below(environment, "")
+                .map(|(name, _)| name.to_owned())
+                .collect());
+        }
         let entries = self.list(environment, "")?.into_iter();
         Ok(entries
             .filter(|(_, entry)| !entry.is_folder)
@@ -93,68 +153,20 @@ impl Files {
 }
 
 pub(crate) fn text_of(path: &Path) -> Answer<String> {
-    let decoded = brine_protocol::text::decode(&read_whole(path)?);
-    let broken = decoded
-        .text
-        .lines()
-        .position(|line| line.contains(char::REPLACEMENT_CHARACTER));
+    decode(&read_whole(path)?, || path.display().to_string())
+}
+
+fn decode(bytes: &[u8], name: impl FnOnce() -> String) -> Answer<String> {
+    let decoded = brine_protocol::text::decode(bytes);
+    let mut lines = decoded.text.lines();
+    let broken = lines.position(|line| line.contains(char::REPLACEMENT_CHARACTER));
     match broken.filter(|_| decoded.has_errors) {
         Some(index) => Err(format!(
             "{}, line {}: this is not UTF-8; save the file as UTF-8",
-            path.display(),
+            name(),
             index + 1
         )
         .into()),
         None => Ok(decoded.text.to_string()),
     }
-}
-
-fn is_inside(path: &str) -> bool {
-    let step = |depth: usize, part| match part {
-        Component::Normal(_) => Some(depth + 1),
-        Component::CurDir => Some(depth),
-        Component::ParentDir => depth.checked_sub(1),
-        Component::RootDir | Component::Prefix(_) => None,
-    };
-    Path::new(path).components().try_fold(0, step).is_some()
-}
-
-/// Follows links, except to a folder that it is already in. `open` names those by device and inode.
-fn walk(
-    folder: &Path,
-    prefix: &str,
-    open: &mut Vec<(u64, u64)>,
-    entries: &mut BTreeMap<String, Entry>,
-) -> Answer<()> {
-    let found = folder.metadata().about("list", folder)?;
-    if open.contains(&(found.dev(), found.ino())) {
-        return Ok(());
-    } else if open.len() > MAX_DEPTH || entries.len() > MAX_ENTRIES {
-        return Err(format!(
-            "a tree has at most {MAX_ENTRIES} files, {MAX_DEPTH} folders deep; see {}",
-            folder.display()
-        )
-        .into());
-    }
-    open.push((found.dev(), found.ino()));
-    for child in fs::read_dir(folder).about("list", folder)? {
-        let child = child.about("list", folder)?;
-        let name = format!("{prefix}{}", child.file_name().to_string_lossy());
-        let path = child.path();
-        let kind = child.file_type().ok().filter(|kind| !kind.is_symlink());
-        let kind = kind.or_else(|| Some(path.metadata().ok()?.file_type()));
-        let Some(kind) = kind.filter(|kind| (kind.is_dir() || kind.is_file()) && name != ".git")
-        else {
-            continue;
-        };
-        if kind.is_dir() {
-            walk(&path, &format!("{name}/"), open, entries)?;
-        }
-        entries.entry(name).or_insert(Entry {
-            path,
-            is_folder: kind.is_dir(),
-        });
-    }
-    open.pop();
-    Ok(())
 }

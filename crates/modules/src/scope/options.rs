@@ -23,13 +23,13 @@ pub(super) fn gather(
         "conf_file": config.config_dir.join("minion").to_string_lossy(),
         "config_dir": config.config_dir.to_string_lossy(),
         "failhard": false,
-        "file_client": "local",
+        "file_client": if job.may_be_served() { "remote" } else { "local" },
         "file_roots": roots(&config.states.file_roots),
         "hash_type": "sha256",
         "master": "salt",
         "pillar_roots": roots(&config.states.pillar_roots),
         "pki_dir": config.daemon.pki_dir.to_string_lossy(),
-        "renderer": config.states.renderer,
+        "renderer": config.states.tree.renderer,
         "root_dir": "/",
         "user": "root",
     });
@@ -43,7 +43,12 @@ pub(super) fn gather(
         "salt-call"
     }
     .into();
-    options["__role"] = "minion".into();
+    options["__role"] = if job.is_on_master() {
+        "master"
+    } else {
+        "minion"
+    }
+    .into();
     options["id"] = config.id.as_str().into();
     options["saltenv"] = saltenv.into();
     options["pillarenv"] = pillarenv.into();

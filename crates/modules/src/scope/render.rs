@@ -10,7 +10,8 @@ use brine_render::{Data, Error, Host, Jinja, Pipeline, Syntax, dict, from_json, 
 use brine_states::{Tree, path_variables};
 use tokio::runtime::Handle;
 
-use super::Scoped;
+use super::pillar::HIDDEN;
+use super::{Files, Scoped};
 use crate::arguments::Parameter;
 use crate::reply::{Answer, Failure, lacking};
 
@@ -75,11 +76,11 @@ impl Scoped {
         let key = (environment.to_owned(), is_for_sls);
         let mut known = self.scope.jinja.lock();
         if !known.contains_key(&key) {
+            let (files, environment) = (self.files()?, environment.to_owned());
             let syntax = Syntax {
-                options: self.config().jinja[usize::from(is_for_sls)].clone(),
-                allows_undefined: self.config().allows_undefined,
+                options: files.options.jinja[usize::from(is_for_sls)].clone(),
+                allows_undefined: files.options.allows_undefined,
             };
-            let (files, environment) = (self.scope.files.clone(), environment.to_owned());
             let load =
                 move |path: &str| files.text(&environment, path).map_err(|error| said(&error));
             known.insert(key.clone(), Arc::new(Jinja::new(syntax, Arc::new(load))?));
@@ -154,11 +155,12 @@ impl Scoped {
         path: &str,
         mut more: Variables,
     ) -> Answer<Option<Data>> {
-        let Some(real) = self.scope.files.find(environment, path) else {
+        let files = self.files()?;
+        let Some(text) = files.text(environment, path)? else {
             return Ok(None);
         };
-        let (text, default) = (super::files::text_of(&real)?, &self.config().renderer);
-        more.push(("tplpath".into(), real.to_string_lossy().into()));
+        let default = &files.options.renderer;
+        more.push(("tplpath".into(), files.shown(environment, path).into()));
         if Pipeline::of(&text, default).is_ok() || self.context.config.salt_fallback.is_none() {
             return self
                 .render_data(environment, path, &text, default, more)
@@ -168,6 +170,7 @@ impl Scoped {
                 "only Salt has its renderer, and `pillar=` cannot be passed on to that".into(),
             );
         }
+        let real = files.find(environment, path)?.unwrap_or_default();
         let mut call = Call::from_list("slsutil.renderer", &[real.to_string_lossy().into()]);
         let sls = more.iter().filter(|(name, _)| name.as_str() == Some("sls"));
         call.kwargs
@@ -186,14 +189,19 @@ pub(super) fn said(failure: &Failure) -> String {
 /// A scope's files, for the compilers of states and pillar.
 pub(crate) struct SlsTree<'a> {
     scoped: &'a Scoped,
+    files: Arc<Files>,
     /// The first failure of a method that cannot report one.
     failure: RefCell<Option<Failure>>,
 }
 
 impl<'a> SlsTree<'a> {
-    pub(crate) fn new(scoped: &'a Scoped) -> Self {
-        let failure = RefCell::default();
-        Self { scoped, failure }
+    pub(crate) fn new(scoped: &'a Scoped) -> Answer<Self> {
+        let (files, failure) = (scoped.files()?, RefCell::default());
+        Ok(Self {
+            scoped,
+            files,
+            failure,
+        })
     }
 
     /// Fails if a listing or a target could not be read. What was compiled is then not to be used.
@@ -211,11 +219,11 @@ impl<'a> SlsTree<'a> {
 
 impl Tree for SlsTree<'_> {
     fn environments(&self) -> Vec<String> {
-        self.scoped.scope.files.environments()
+        self.files.environments()
     }
 
     fn files(&self, environment: &str) -> Vec<String> {
-        self.or_default(self.scoped.scope.files.file_names(environment))
+        self.or_default(self.files.file_names(environment))
     }
 
     fn render(
@@ -229,7 +237,14 @@ impl Tree for SlsTree<'_> {
             Ok(error) => *error,
             Err(failure) => Error::new(said(&failure)),
         };
-        rendered.map_err(explain).transpose()
+        let hide = |error: Error| match self.scoped.hides_causes() {
+            true => Error {
+                cause: HIDDEN.into(),
+                ..error.without_source()
+            },
+            false => error,
+        };
+        rendered.map_err(explain).map_err(hide).transpose()
     }
 
     fn is_targeted(&self, kind: &str, expression: &str) -> bool {

@@ -30,7 +30,7 @@ pub(super) struct Knowledge {
 impl Scoped {
     pub(crate) fn ask_salt(&self, call: &Call) -> Answer<Reply> {
         let mut has_synced = self.scope.salt.has_synced.lock();
-        let files = &self.scope.files;
+        let files = self.files()?;
         let has_python = |environment: &String| {
             PYTHON_FOLDERS
                 .iter()

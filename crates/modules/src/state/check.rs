@@ -22,7 +22,7 @@ const MAX_PLACES: usize = 10;
 const MAX_TEMPLATE_BYTES: u64 = 4 << 20;
 
 functions!(
-    /// Reads every file of `file_roots` and `pillar_roots`, and returns what they use that Brine
+    /// Reads every file of the tree, and of a pillar that is on this host, and returns what they use that Brine
     /// lacks: `states`, `arguments`, `values`, `functions`, `filters`, `renderers` and the tree's own `python`,
     /// each with up to ten places. The retcode is 1 if anything is lacking.
     ///
@@ -41,24 +41,39 @@ functions!(
             roots.any(|root| path.starts_with(root)) || path.iter().any(|part| part == "pillar")
         };
         let mut count = 0;
-        for files in [&config.file_roots, &config.pillar_roots].map(Files::new) {
+        let tree = job.tree()?;
+        // The masters' pillar is not for a minion to read.
+        let pillar =
+            (tree.served().is_none()).then(|| Files::on_host(&config.pillar_roots, &config.tree));
+        for files in [&*tree].into_iter().chain(&pillar) {
             for environment in saltenv
                 .clone()
                 .map_or_else(|| files.environments(), |only| vec![only])
             {
-                for (name, entry) in files.list(&environment, "")? {
+                let mut entries = files.list(&environment, "")?;
+                entries.retain(|_, entry| !entry.is_folder);
+                count += entries.len();
+                entries.retain(|name, entry| {
+                    entry.size <= MAX_TEMPLATE_BYTES
+                        && !name.ends_with(".md")
+                        && !name.ends_with(".rst")
+                });
+                files.fetch(entries.values())?;
+                for (name, entry) in entries {
                     job.check()?;
                     let (shown, folder) = (
-                        entry.path.display(),
+                        files.shown(&environment, &name),
                         name.split('/').next().unwrap_or_default(),
                     );
-                    count += usize::from(!entry.is_folder);
                     if PYTHON_FOLDERS.contains(&folder) && name.ends_with(".py") {
-                        note("python", folder.to_owned(), shown.to_string());
-                    } else if let Some(text) = template(&entry.path) {
-                        for (line, need) in
-                            needs(&name, &text, &config.renderer, is_pillar(&entry.path))
-                        {
+                        note("python", folder.to_owned(), shown);
+                    } else if let Ok(text) = text_of(&entry.path) {
+                        for (line, need) in needs(
+                            &name,
+                            &text,
+                            &files.options.renderer,
+                            is_pillar(shown.as_ref()),
+                        ) {
                             if let Some((kind, name)) = unmet(&job, need) {
                                 note(kind, name, format!("{shown}:{line}"));
                             }
@@ -79,16 +94,6 @@ functions!(
         Ok(Reply::new(report, retcode))
     }
 );
-
-fn template(path: &Path) -> Option<String> {
-    let is_prose = path
-        .extension()
-        .is_some_and(|ending| ending == "md" || ending == "rst");
-    let is_small = path
-        .metadata()
-        .is_ok_and(|found| found.is_file() && found.len() <= MAX_TEMPLATE_BYTES);
-    (is_small && !is_prose).then(|| text_of(path).ok())?
-}
 
 fn unmet(job: &Job, need: Need) -> Option<(&'static str, String)> {
     let config = &job.context.config;

@@ -67,12 +67,13 @@ pub(super) fn split(mods: &[String]) -> impl Iterator<Item = &str> {
 
 pub(super) fn top(job: &Scoped) -> Result<Matches, Stopped> {
     job.pillar()?;
+    let files = job.files()?;
     let options = top::Options {
-        file: &job.config().top_file,
+        file: &files.options.top_file,
         environment: job.scope.saltenv.as_deref(),
-        keeps_apart: job.config().keeps_tops_apart,
+        keeps_apart: files.options.keeps_tops_apart,
     };
-    let tree = SlsTree::new(job);
+    let tree = SlsTree::new(job)?;
     let matches = top::states(&tree, options);
     tree.finish()?;
     Ok(matches?)
@@ -85,7 +86,7 @@ pub(super) fn gather(
 ) -> Result<Gathered, Stopped> {
     // No state runs on a pillar with a fault, even if it reads none of it.
     job.pillar()?;
-    let (tree, environment) = (SlsTree::new(job), job.environment(None));
+    let (tree, environment) = (SlsTree::new(job)?, job.environment(None));
     let gathered = match selection {
         Selection::Top => match top(job)? {
             matches if matches.is_empty() => return Err(Stopped::NoMatch),
@@ -101,7 +102,7 @@ pub(super) fn gather(
                 environment,
                 "the template",
                 &text,
-                &job.config().renderer,
+                &job.files()?.options.renderer,
                 Vec::new(),
             )?;
             Gathered::of(&tree, environment, "", &data)

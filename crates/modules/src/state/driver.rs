@@ -5,6 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Instant;
 
+use brine_protocol::revision::Digest;
 use brine_protocol::{Map, Value};
 use brine_states::{Finished, Next, Outcome, Plan, Run, State};
 use jiff::ZonedDateTime;
@@ -45,7 +46,15 @@ pub(super) fn run(job: &Scoped, plan: Plan, fails_hard: bool) -> Answer<Reply> {
             run.finish(number, outcome);
         }
     })?;
-    Ok(report(run.into_report(), timings, start, job.room))
+    let revisions = job.tree()?.served().map(|served| served.revisions());
+    let revision = revisions.map(|layers| Digest::joined(&layers));
+    Ok(report(
+        run.into_report(),
+        timings,
+        start,
+        revision,
+        job.room,
+    ))
 }
 
 fn clock() -> String {
@@ -79,6 +88,7 @@ fn report(
     all: Vec<Finished>,
     mut timings: HashMap<usize, Timing>,
     mut last_start: String,
+    revision: Option<String>,
     room: usize,
 ) -> Reply {
     let has_failed = all.iter().any(|finished| finished.outcome.has_failed());
@@ -102,6 +112,9 @@ fn report(
         entry["start_time"] = start.into();
         entry["duration"] = duration.into();
         entry["__id__"] = state.id.as_str().into();
+        if let Some(revision) = &revision {
+            entry["__revision__"] = revision.as_str().into();
+        }
         states.insert(tag, entry);
     }
     let share = room / states.len().max(1);

@@ -166,7 +166,7 @@ async fn concurrent_writers_lose_nothing() {
             load(minion.folder.path()),
             crate::to_call("grains.append", json!(["n", number]), json!({})),
         );
-        writers.spawn(async move { brine_modules::run(&context, &call, None).await.retcode });
+        writers.spawn(async move { brine_modules::run(&context, &call).await.retcode });
     }
     assert_eq!(writers.join_all().await, [0; 8]);
     assert_eq!(

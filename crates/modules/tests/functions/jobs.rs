@@ -1,7 +1,7 @@
 use std::fs;
 use std::time::Duration;
 
-use brine_modules::{Reply, run};
+use brine_modules::{Reply, run_job};
 use brine_protocol::{Call, Value, codec};
 use serde_json::json;
 use tokio::task::JoinHandle;
@@ -12,7 +12,10 @@ const JID: &str = "20260131120000123400";
 
 async fn start(minion: &Minion, call: Call) -> JoinHandle<Reply> {
     let context = minion.context.clone();
-    let job = tokio::spawn(async move { run(&context, &call, JID.parse().ok()).await });
+    let job =
+        tokio::spawn(
+            async move { run_job(&context, &call, JID.parse().unwrap(), Vec::new()).await },
+        );
     until(async || minion.get("saltutil.running", json!([])).await != json!([])).await;
     job
 }
@@ -49,10 +52,9 @@ fn assert_gone(pid: &str) {
 
 async fn several(minion: &Minion, parts: &[(&str, Value)]) -> Reply {
     let part = |(name, args): &(&str, Value)| Call::from_list(name, args.as_array().unwrap());
-    run(
+    brine_modules::run(
         &minion.context,
         &Call::several(&Vec::from_iter(parts.iter().map(part))),
-        None,
     )
     .await
 }

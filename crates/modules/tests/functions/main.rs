@@ -156,7 +156,7 @@ impl Minion {
     }
 
     async fn call(&self, function: &str, args: Value, kwargs: Value) -> (Value, i32) {
-        let reply = brine_modules::run(&self.context, &to_call(function, args, kwargs), None).await;
+        let reply = brine_modules::run(&self.context, &to_call(function, args, kwargs)).await;
         (reply.value, reply.retcode)
     }
 }

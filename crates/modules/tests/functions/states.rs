@@ -104,11 +104,7 @@ async fn options_that_release_0_1_0_ignored_stop_states_but_not_the_minion() {
     minion.configure("ext_pillar: [vault: secret/app]");
     assert_eq!(minion.get("test.ping", json!([])).await, true);
     minion
-        .refuses(
-            "state.apply",
-            json!([]),
-            "ext_pillar: Brine does not have this",
-        )
+        .refuses("state.apply", json!([]), "ext_pillar: Brine has cmd_yaml")
         .await;
 }
 

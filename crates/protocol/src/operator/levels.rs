@@ -26,7 +26,7 @@ impl Leveled for Request {
             | Self::LogIn { .. }
             | Self::LogOut(_)
             | Self::CheckToken(_) => Level::ONE,
-            Self::Upgrade { .. } => Level::TWO,
+            Self::Upgrade { .. } | Self::Revisions(_) => Level::TWO,
         }
     }
 }
@@ -46,7 +46,8 @@ impl Leveled for KeyRequest {
 
 impl Leveled for Publish {
     fn level(&self) -> Level {
-        self.needs.max(self.target.level())
+        let chosen = self.revision.map_or(Level::ONE, |_| Level::TWO);
+        self.needs.max(self.target.level()).max(chosen)
     }
 }
 
@@ -82,7 +83,13 @@ impl Leveled for Response {
             | Self::Done
             | Self::Failed(_)
             | Self::Denied(_) => Level::ONE,
-            Self::Upgraded(_) | Self::Error(_) => Level::TWO,
+            Self::Upgraded(_)
+            | Self::Error(_)
+            | Self::Document(_)
+            | Self::Revision(_)
+            | Self::Exported(_)
+            | Self::Pieces(_)
+            | Self::Relayed(_) => Level::TWO,
         }
     }
 }

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_delivery::minion::{ChunkFile, Host, JournalEntry};
-use brine_protocol::{CHUNK_BYTES, Call, Jid, JobId, Return};
+use brine_delivery::minion::{Assignment, ChunkFile, Host, JournalEntry};
+use brine_protocol::{CHUNK_BYTES, Call, JobId, Return};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Minion;
@@ -64,7 +64,7 @@ impl Host for SimulatedHost {
             .ok()
     }
 
-    async fn call(&self, call: &Call, _: Jid, limit: usize) -> Return {
+    async fn call(&self, Assignment { call, .. }: &Assignment, limit: usize) -> Return {
         let task = Task::of(call);
         checker::started(task.job, &self.minion.path);
         executor::sleep(task.duration).await;

@@ -220,6 +220,7 @@ fn list(paths: &[String]) -> Target {
 async fn ping(master: &Connection, target: Target) -> anyhow::Result<Outcomes> {
     let publish = Publish {
         needs: brine_protocol::Level::ONE,
+        revision: None,
         job: JobId::random(),
         target,
         call: Call {

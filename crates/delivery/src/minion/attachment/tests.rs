@@ -35,6 +35,7 @@ impl Master {
             },
             masters: Vec::new(),
             heartbeat: seconds(5),
+            has_revision: false,
             level: brine_protocol::Level::HIGHEST,
         };
         let mut minion = Attachment::new(&grant, seconds(0));
@@ -61,6 +62,7 @@ impl Master {
             deadline: START.plus(seconds(deadline)),
             marked_read_only: false,
             needs: brine_protocol::Level::ONE,
+            revisions: Vec::new(),
         };
         Broadcast::new(
             &Announcement { order, attached },

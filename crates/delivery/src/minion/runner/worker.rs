@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_protocol::{Call, Completion, Jid, JobId, MAX_WHOLE_RETURN_BYTES, Return};
+use brine_protocol::{Completion, JobId, MAX_WHOLE_RETURN_BYTES, Return};
 
 use crate::minion::{Assignment, Host, JournalEntry, Outbox, Stage};
 
@@ -15,10 +15,10 @@ pub(super) struct Worker<H> {
 
 impl<H: Host> Worker<H> {
     /// Runs a read-only job.
-    pub(super) async fn read(&self, job: JobId, jid: Jid, call: &Call) {
-        let returned = self.host.call(call, jid, MAX_WHOLE_RETURN_BYTES).await;
+    pub(super) async fn read(&self, assignment: &Assignment) {
+        let returned = self.host.call(assignment, MAX_WHOLE_RETURN_BYTES).await;
         self.outbox
-            .complete_once(job, Completion::Returned(returned));
+            .complete_once(assignment.job, Completion::Returned(returned));
     }
 
     /// Runs a job with side effects.
@@ -76,7 +76,7 @@ impl<H: Host> Worker<H> {
             return Err("its deadline passed".into());
         }
         tracing::info!("running {} as job {jid}", call.function.escape_debug());
-        Ok(self.host.call(call, jid, usize::MAX).await)
+        Ok(self.host.call(assignment, usize::MAX).await)
     }
 
     async fn record(&self, job: JobId, deadline: Duration, stage: Stage) -> Result<(), H::Error> {

@@ -11,6 +11,7 @@ use super::Operator;
 use crate::cluster::master_name;
 use crate::cluster::peers::{Request, Response as Answer};
 use crate::cluster::{Cluster, ClusterView, storage};
+use crate::serve::Master;
 
 /// How long a master has to replay its events.
 const REPLAY_LIMIT: Duration = Duration::from_secs(600);
@@ -41,13 +42,14 @@ pub(super) async fn back_up(
     Ok(())
 }
 
-pub(super) async fn verify(cluster: &Cluster, operator: &Operator) -> anyhow::Result<()> {
+pub(super) async fn verify(master: &Master, operator: &Operator) -> anyhow::Result<()> {
+    let cluster = &master.cluster;
     cluster.require_current(false).await?;
     let (index, view) = (cluster.read().index(), cluster.view());
     let replays = view.members.iter().map(async |member| {
         let replay = if member.id == cluster.node.id() {
-            cluster
-                .replay(index)
+            master
+                .verify(index)
                 .await
                 .map_err(|error| format!("{error:#}"))
         } else {

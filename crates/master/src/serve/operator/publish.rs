@@ -22,6 +22,13 @@ pub(super) async fn publish(
         ..
     } = operator;
     let (cluster, jobs) = (&master.cluster, &master.jobs);
+    if let Some(revision) = publish.revision {
+        master.revisions.find(Some(&revision.to_string()))?;
+    } else if publish.call.may_read_revision()
+        && let Some(notice) = master.revisions.folders.look().await
+    {
+        responder.tell(Response::Notice(notice)).await?;
+    }
     let draft = match jobs
         .draft(
             principal.clone(),

@@ -29,6 +29,7 @@ pub(super) async fn of(stage: &Stage) -> ClusterStatus {
             masters: Vec::new(),
             warnings: Vec::new(),
             branches: Vec::new(),
+            revisions: Vec::new(),
         },
     };
     status
@@ -89,6 +90,7 @@ async fn gather(master: &Master) -> ClusterStatus {
         masters: view.members.iter().zip(reports).map(row).collect(),
         warnings,
         branches,
+        revisions: master.cluster.read().revisions().layers(),
     }
 }
 

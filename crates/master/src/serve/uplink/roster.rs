@@ -25,6 +25,7 @@ pub(super) struct Upward {
     cluster: Arc<Cluster>,
     feeds: Arc<Feeds>,
     outgoing: Arc<UpOutlet>,
+    shares_mine: bool,
     /// `None` until the roster here is known to be current.
     told: Mutex<Option<Told>>,
 }
@@ -39,11 +40,17 @@ struct Told {
 }
 
 impl Upward {
-    pub(super) fn new(cluster: Arc<Cluster>, feeds: Arc<Feeds>, outgoing: Arc<UpOutlet>) -> Self {
+    pub(super) fn new(
+        cluster: Arc<Cluster>,
+        feeds: Arc<Feeds>,
+        outgoing: Arc<UpOutlet>,
+        shares_mine: bool,
+    ) -> Self {
         Self {
             cluster,
             feeds,
             outgoing,
+            shares_mine,
             told: Mutex::default(),
         }
     }
@@ -61,6 +68,7 @@ impl Upward {
             sleep(RETRY_PAUSE).await;
         }
         *self.told.lock().await = Some(Told::default());
+        let mut levels = self.outgoing.level.subscribe();
         let (mut keys, mut notes) = (self.cluster.ledger().watch(), self.feeds.roster().watch());
         loop {
             let started = Instant::now();
@@ -69,6 +77,7 @@ impl Upward {
             tokio::select! {
                 _ = keys.changed() => {}
                 _ = notes.changed() => {}
+                _ = levels.changed() => {}
             }
         }
     }
@@ -78,7 +87,14 @@ impl Upward {
         let Some(told) = &mut *self.told.lock().await else {
             return;
         };
-        let now: BTreeMap<_, _> = self.feeds.whole_roster().listings.into_iter().collect();
+        let mut now: BTreeMap<_, _> = self.feeds.whole_roster().listings.into_iter().collect();
+        let knows_notes = !self.outgoing.level().is_one();
+        for listing in now.values_mut() {
+            if let Listing::Minion { notes, .. } = listing {
+                notes.mine.take_if(|_| !(knows_notes && self.shares_mine));
+                notes.last_run.take_if(|_| !knows_notes);
+            }
+        }
         let gone = told
             .listings
             .keys()

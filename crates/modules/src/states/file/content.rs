@@ -62,9 +62,8 @@ impl Parameter for FileMode {
 }
 
 impl FileMode {
-    pub(super) fn given(self, source: Option<&Path>) -> Option<Mode> {
-        self.0
-            .or_else(|| Some(Mode(source?.metadata().ok()?.mode() & 0o7777)))
+    pub(super) fn given(self, source: Option<u32>) -> Option<Mode> {
+        self.0.or(source.map(Mode))
     }
 }
 

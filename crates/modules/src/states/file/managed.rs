@@ -1,6 +1,6 @@
 //! States that give a file its whole content.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use brine_protocol::{Map, Value};
 use brine_render::merge::{self, Strategy};
@@ -147,9 +147,10 @@ functions!(
                     .template
                     .map(|_| variables(Some(source)))
                     .transpose()?;
-                let (content, fetched) = from_source(&step, source, &check, &real, variables)?;
+                let content = from_source(&step, source, &check, &real, variables)?;
+                let of_source = source.mode(&step.scoped)?;
                 wanted.mode = mode
-                    .and_then(|mode| mode.given(fetched.as_deref()))
+                    .and_then(|mode| mode.given(of_source))
                     .or(usual_if(!exists));
                 content
             }
@@ -252,7 +253,7 @@ fn from_source(
     check: &Verification,
     path: &Path,
     variables: Option<Variables>,
-) -> Answer<(Option<Content>, Option<PathBuf>)> {
+) -> Answer<Option<Content>> {
     let digest = source.digest(&step.scoped, check)?;
     let has_digest = digest
         .as_ref()
@@ -260,14 +261,14 @@ fn from_source(
     if (has_digest && variables.is_none())
         || (source.is_remote() && step.is_test() && !path.exists())
     {
-        return Ok((None, None));
+        return Ok(None);
     }
     let fetched = source.fetch_as(&step.scoped, digest.as_ref(), check)?;
     let content = match variables {
         Some(variables) => Content::Bytes(source.render(&step.scoped, &fetched, variables)?),
-        None => Content::File(fetched.clone()),
+        None => Content::File(fetched),
     };
-    Ok((Some(content), Some(fetched)))
+    Ok(Some(content))
 }
 
 impl Templating {

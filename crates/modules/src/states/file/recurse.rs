@@ -50,7 +50,7 @@ functions!(
         #[keyword] _sym_mode: Option<Mode>,
         #[keyword] _keep_source: bool,
     ) -> Answer<Outcome> {
-        let (root, tree) = (name.followed()?, &step.scoped.scope.files);
+        let (root, tree) = (name.followed()?, step.scoped.files()?);
         let places = source
             .iter()
             .map(|one| one.in_tree(&step.scoped))
@@ -74,18 +74,32 @@ functions!(
         };
         let made_root = copy.folder(&root)?;
         let mut links: Vec<PathBuf> = Vec::new();
-        for (relative, entry) in tree.list(environment, folder)? {
-            let path = root.join(&relative);
-            let is_link = keep_symlinks && entry.path.is_symlink();
+        let mut chosen = Vec::new();
+        for (relative, mut entry) in tree.list(environment, folder)? {
+            entry.link.take_if(|_| !keep_symlinks);
+            let is_link = entry.link.is_some();
             if maxdepth.is_some_and(|most| relative.matches('/').count() > most as usize)
                 || (entry.is_folder && !include_empty && !is_link)
-                || links.iter().any(|link| path.starts_with(link))
+                || links
+                    .iter()
+                    .any(|link| Path::new(&relative).starts_with(link))
                 || excluded.matches(&relative)?
                 || !(included.0.is_empty() || included.matches(&relative)?)
             {
                 continue;
             }
+            links.extend(is_link.then(|| relative.clone().into()));
+            chosen.push((relative, entry));
+        }
+        tree.fetch(
+            chosen
+                .iter()
+                .map(|(_, entry)| entry)
+                .filter(|entry| entry.link.is_none()),
+        )?;
+        for (relative, entry) in chosen {
             step.check()?;
+            let path = root.join(&relative);
             let parents: Vec<_> = path
                 .ancestors()
                 .skip(1)
@@ -95,15 +109,14 @@ functions!(
                 .into_iter()
                 .rev()
                 .try_for_each(|parent| copy.folder(parent).map(drop))?;
-            let changes = if is_link {
-                links.push(path.clone());
-                copy.link(&path, &entry.path.read_link()?)?
+            let changes = if let Some(target) = &entry.link {
+                copy.link(&path, target)?
             } else if entry.is_folder {
                 copy.folder(&path)?;
                 continue;
             } else {
                 let (real, exists) = (follow(&path)?, path.exists());
-                let mode = file_mode.and_then(|mode| mode.given(Some(&entry.path)));
+                let mode = file_mode.and_then(|mode| mode.given(Some(entry.mode)));
                 let content = match templating.template {
                     _ if exists && !replace => None,
                     Some(_) => {
