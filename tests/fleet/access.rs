@@ -68,6 +68,7 @@ fn is_denied(responses: &[Response]) -> bool {
 fn publish(target: &str, function: &str) -> Publish {
     Publish {
         needs: brine_protocol::Level::ONE,
+        revision: None,
         job: JobId::random(),
         target: Target::new(TargetKind::Glob, target),
         call: Call::from_list(function, &[]),

@@ -55,9 +55,20 @@ fn files_and_folders_arrive_whole_and_failures_are_named() -> Result {
         (Some(0), json!({"up": {text(&out.join("odd")): true}}))
     );
 
+    let mode = || out.join("odd").metadata().unwrap().permissions().mode() & 0o777;
+    fs::set_permissions(out.join("odd"), Permissions::from_mode(0o640))?;
+    for (more, expected) in [
+        (&[][..], 0o640),
+        (&["--mode=604"], 0o604),
+        (&["--mode=source"], 0o700),
+    ] {
+        let ran = copy(&[more, &[PATIENT, "up", text(&odd), text(&out)]].concat())?;
+        assert_eq!((ran.code, mode()), (Some(0), expected), "{ran:?}");
+    }
+
     let jobs = || {
         lab.masters[0]
-            .query("brine-run", &["jobs.list_jobs", "cp.recv_chunk"])
+            .query("brine-run", &["jobs.list_jobs", "cp.recv_*"])
             .as_object()
             .unwrap()
             .len()
@@ -65,7 +76,10 @@ fn files_and_folders_arrive_whole_and_failures_are_named() -> Result {
     let (before, nowhere) = (jobs(), lab.file("no/such/folder"));
     let ran = copy(&[PATIENT, "up", text(&odd), text(&nowhere)])?;
     assert!(ran.json()["up"][text(&nowhere)].is_string(), "{ran:?}");
-    assert_eq!((ran.code, jobs() - before), (Some(1), 1));
+    // After the parcel, one chunk is tried, as the minion may be of a release that has no parcels.
+    assert_eq!((ran.code, jobs() - before), (Some(1), 2));
+    let ran = copy(&[PATIENT, "up", text(&odd), text(&lab.file("other"))])?;
+    assert_eq!((ran.code, jobs() - before), (Some(0), 3));
     Ok(())
 }
 
@@ -73,7 +87,7 @@ fn files_and_folders_arrive_whole_and_failures_are_named() -> Result {
 fn a_cancelled_copy_leaves_the_old_file_and_nothing_else() -> Result {
     let lab = Lab::start(1, &["web"])?;
     let (source, out) = (lab.file("huge"), lab.file("out"));
-    File::create(&source)?.set_len(8 << 30)?;
+    File::create(&source)?.set_len(1 << 30)?;
     fs::create_dir(&out)?;
     fs::write(out.join("huge"), "old")?;
     let command = lab.masters[0]

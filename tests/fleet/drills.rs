@@ -62,7 +62,8 @@ fn passes_with(name: &str, options: &[&str], promises: &[&str]) -> Result<Value>
     assert_eq!((ran.code, &report["passed"]), (Some(0), &Value::Bool(true)));
     // The upgrade drill does not judge Live, which the old release does not promise.
     let live = (name != "upgrade").then_some(&"live");
-    for promise in ALWAYS.iter().chain(promises).chain(live) {
+    let always = ALWAYS.iter().chain(&["one_revision", "secret"]);
+    for promise in always.chain(promises).chain(live) {
         assert_eq!(standing(&report, promise), Some("held"), "{promise}");
     }
     Ok(report)

@@ -28,8 +28,13 @@ pub(crate) fn key_of(minion: &Daemon) -> Result<MinionKey> {
 /// The master's first reply to a login.
 pub(crate) async fn knock(master: Ipv4Addr, id: &str, key: &MinionKey) -> Result<Reply> {
     let stream = tokio::net::TcpStream::connect(SocketAddr::from((master, 4506))).await?;
-    let (mut channel, binding, _) =
-        tls::connect_to_log_in::<WireError>(stream, PATIENCE, |_| Ok(())).await?;
+    let (mut channel, binding, _) = tls::connect_to_log_in::<WireError>(
+        stream,
+        brine_protocol::login::PROTOCOL,
+        PATIENCE,
+        |_| Ok(()),
+    )
+    .await?;
     channel
         .send(&Hello::new(id.parse()?, key, &binding, false, 0)?)
         .await?;

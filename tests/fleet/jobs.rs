@@ -21,6 +21,7 @@ use crate::lab::{Lab, PATIENT, cause, each, finish};
 fn command(target: &str, function: &str, argument: &str) -> Publish {
     Publish {
         needs: brine_protocol::Level::ONE,
+        revision: None,
         job: JobId::random(),
         target: Target::new(TargetKind::Glob, target),
         call: Call::from_list(function, &[argument.into()]),

@@ -39,6 +39,7 @@ fn job_of_level_2(lab: &Lab) -> Vec<u8> {
             timeout: Some(Duration::from_secs(15)),
             allow_stale: false,
             needs: Level::TWO,
+            revision: None,
         }),
         None,
     )

@@ -28,6 +28,7 @@ mod policy;
 mod programs;
 mod promises;
 mod restore;
+mod revisions;
 mod rotation;
 mod salt;
 mod ssh;

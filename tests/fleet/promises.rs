@@ -319,6 +319,7 @@ async fn confined() -> Result {
     let order = Order {
         marked_read_only: false,
         needs: brine_protocol::Level::ONE,
+        revisions: Vec::new(),
         job: JobId::random(),
         jid: Jid::next(now, 0, None),
         call: Arc::new(call),

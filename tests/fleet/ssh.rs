@@ -22,6 +22,33 @@ fn one_host() -> Result<Sshd> {
     Ok(sshd)
 }
 
+#[test]
+fn states_are_served_from_the_folders_and_each_host_gets_its_own_pillar() -> Result {
+    let sshd = Sshd::start()?;
+    sshd.roster(json!({"web1": {}, "web2": {}}))?;
+    for (path, text) in [
+        ("salt/top.sls", "base: {'*': [words]}"),
+        ("salt/words.sls", crate::revisions::WORDS),
+        ("salt/word", "file"),
+        ("pillar/top.sls", "base: {web1: [one], web2: [two]}"),
+        ("pillar/one.sls", "word: one"),
+        ("pillar/two.sls", "word: two"),
+    ] {
+        let path = sshd.file(path);
+        fs::create_dir_all(path.with_file_name(""))?;
+        fs::write(path, text)?;
+    }
+    let mut config = fs::read_to_string(sshd.file("master")).unwrap_or_default();
+    config += "\nfile_roots: {base: [salt]}\npillar_roots: {base: [pillar]}\n";
+    fs::write(sshd.file("master"), config)?;
+    let ran = sshd.run(&["*", "state.apply", "queue=True"])?;
+    assert_eq!(
+        crate::revisions::last_names(&ran),
+        json!({"web1": "file:one", "web2": "file:two"})
+    );
+    Ok(())
+}
+
 #[track_caller]
 fn assert_pings(ran: Ran, hosts: &[&str]) {
     assert_eq!(

@@ -8,7 +8,8 @@ use brine_lab::Ran;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::lab::{Lab, PATIENT, programs};
+use crate::lab::{Lab, PATIENT, each, programs};
+use crate::revisions::{apply, write_words};
 
 struct Swarm(Child);
 
@@ -70,15 +71,18 @@ fn a_swarm_runs_jobs_and_keeps_its_keys() -> Result {
     ];
     let text = format!("{}x", " ".repeat(299_999));
     assert!(lab.masters[0].query("brine", &job) == json!({"ant-00001": text, "ant-00006": text}));
+
+    // All at once, from one master.
+    write_words(&lab.masters[0], "one")?;
+    assert_eq!(apply(&lab, 0, &["queue=True"])?, each(&ids, "one:one"));
     Ok(())
 }
 
 #[test]
 fn a_tiny_bench_measures_its_rows_and_names_a_missing_baseline() -> Result {
     let folder = tempfile::tempdir()?;
-    let rows = "ping-few accept list ping rotate failover memory tiers cmd delete-all replay soak";
-    let sizes =
-        "--minions=6 --real-minions=2 --branches=2 --events=24 --repeats=1 --soak-seconds=0";
+    let rows = "ping-few accept list highstate recurse edit pillar ping rotate failover memory tiers cmd delete-all replay soak";
+    let sizes = "--minions=6 --real-minions=2 --branches=2 --files=3 --events=24 --repeats=1 --soak-seconds=0";
     let mut bench = brine_lab(folder.path());
     bench
         .arg("bench")
@@ -102,7 +106,7 @@ fn a_tiny_bench_measures_its_rows_and_names_a_missing_baseline() -> Result {
         ran.stdout
             .contains("ping-few: salt-master is not installed")
     );
-    assert!(lines[3]["target"]["ratio"].is_number());
+    assert!(lines[7]["target"]["ratio"].is_number());
     assert!(fs::read_to_string(folder.path().join("all.svg"))?.contains("6 on three masters"));
 
     let again = Ran::from(

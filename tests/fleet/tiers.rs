@@ -3,6 +3,7 @@
 mod batches;
 mod faults;
 mod keys;
+mod revisions;
 
 use std::ops::{Deref, DerefMut};
 

@@ -3,6 +3,7 @@
 mod jobs;
 mod keys;
 mod ledger;
+mod revisions;
 mod service;
 
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ pub enum Promise {
     Accounted,
     Kept,
     Confined,
+    OneRevision,
+    Secret,
     Live,
     Upgradable,
     Recovers,
@@ -34,8 +37,8 @@ type Judge = fn(&History, &mut Check);
 
 /// Each promise's name, what its check counts, and the check.
 #[rustfmt::skip]
-const CHECKS: [(Promise, &str, &str, Judge); 15] = [
-    (Promise::Durable, "Durable", "changes reported as done before a fault", ledger::durable),
+const CHECKS: [(Promise, &str, &str, Judge); 17] = [
+    (Promise::Durable, "Durable", "changes reported as done before a fault", durable),
     (Promise::Linearizable, "Linearizable", "answers of brine-key", keys::linearizable),
     (Promise::AnyMaster, "Any master", "logins at a chosen master", |_, _| {}),
     (Promise::Revoked, "Revoked", "jobs aimed at a revoked minion", keys::revoked),
@@ -44,6 +47,8 @@ const CHECKS: [(Promise, &str, &str, Judge); 15] = [
     (Promise::Accounted, "Accounted", "outcomes", jobs::accounted),
     (Promise::Kept, "Kept", "jobs looked up after a fault", jobs::kept),
     (Promise::Confined, "Confined", "jobs that left a minion out", jobs::confined),
+    (Promise::OneRevision, "One revision", "state runs of minions", revisions::one_revision),
+    (Promise::Secret, "Secret", "pillars and searches for their values", revisions::secret),
     (Promise::Live, "Live", "services that a master owed through a fault", service::live),
     (Promise::Upgradable, "Upgradable", "checks of mixed releases", |_, _| {}),
     (Promise::Recovers, "Recovers", "returns to service", |_, _| {}),
@@ -51,6 +56,11 @@ const CHECKS: [(Promise, &str, &str, Judge); 15] = [
     (Promise::SteadyLeader, "Steady leader", "looks at the leader", service::steady_leader),
     (Promise::NoFailedCommand, "No failed command", "commands", service::no_failed_command),
 ];
+
+fn durable(history: &History, check: &mut Check) {
+    ledger::durable(history, check);
+    revisions::durable(history, check);
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

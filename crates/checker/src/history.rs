@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Act, Command, Job, Promise};
+use crate::{Act, Command, Job, Promise, StateRun, Update};
 
 /// Microseconds on one monotonic clock, from the start of the drill.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,6 +58,8 @@ pub struct History {
     /// When the machine that ran the drill had kept the drill itself waiting.
     pub stalls: Vec<Time>,
     pub runs: Vec<Run>,
+    pub updates: Vec<Update>,
+    pub state_runs: Vec<StateRun>,
     pub logins: Vec<Login>,
     pub faults: Vec<Fault>,
     pub spans: Vec<Span>,

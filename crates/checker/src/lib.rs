@@ -12,6 +12,7 @@ mod model;
 mod page;
 mod recovery;
 mod report;
+mod revision;
 #[cfg(test)]
 mod tests;
 
@@ -24,3 +25,4 @@ pub use self::live::Waits;
 pub use self::model::{Action, KeyState};
 pub use self::recovery::Recovery;
 pub use self::report::Report;
+pub use self::revision::{Reading, StateRun, Update};

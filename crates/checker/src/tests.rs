@@ -2,6 +2,7 @@
 
 mod generated;
 mod live;
+mod revisions;
 mod wrong;
 
 use crate::*;

@@ -14,6 +14,7 @@ mod salt;
 mod sheet;
 mod small;
 mod soak;
+mod states;
 mod table;
 mod tiers;
 mod usage;
@@ -73,6 +74,10 @@ struct Sizes {
     /// Branches, for `tiers`
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=10))]
     branches: u32,
+    /// Files, for `recurse`
+    #[arg(long, value_name = "N", default_value_t = 5000, value_parser = value_parser!(u32).range(1..=500_000))]
+    #[serde(default)]
+    files: u32,
     /// Events in the ledger, for `replay`
     #[arg(long, value_name = "N", default_value_t = 1_000_000)]
     events: u32,
@@ -112,8 +117,17 @@ type Scene = (
 const SCENES: &[Scene] = &[
     (
         small::brine,
-        &["ping-few", "accept", "minion-memory", "master-memory"],
+        &[
+            "ping-few",
+            "accept",
+            "minion-memory",
+            "master-memory",
+            "highstate",
+            "recurse",
+        ],
     ),
+    (states::edit, &["edit", "ping deep"]),
+    (states::pillar, &["pillar"]),
     (election::brine, &["election"]),
     (election::etcd, &["etcd election"]),
     (
@@ -147,6 +161,9 @@ const SCENES: &[Scene] = &[
             "salt accept",
             "salt minion-memory",
             "salt master-memory",
+            "salt highstate",
+            "salt recurse",
+            "salt pillar",
         ],
     ),
     (salt::list, &["salt list"]),

@@ -133,6 +133,11 @@ impl Daemon {
         write_private(&self.dir.join(format!("{}.d/extra.conf", self.kind)), yaml)
     }
 
+    /// Writes files below `srv`, where a master has its `salt` and `pillar` folders.
+    pub fn serve(&self, files: &[(&str, &str)]) -> anyhow::Result<()> {
+        write_files(&self.dir.join("srv"), files)
+    }
+
     pub fn pki_dir(&self) -> PathBuf {
         self.dir.join("etc/brine/pki").join(self.kind)
     }
@@ -269,4 +274,16 @@ fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
         .open(path);
     file.and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Each appears whole, as a master may look at any moment.
+pub(crate) fn write_files(folder: &Path, files: &[(&str, &str)]) -> anyhow::Result<()> {
+    let partial = folder.join("partial");
+    for (path, text) in files {
+        let path = folder.join(path);
+        fs::create_dir_all(path.with_file_name(""))?;
+        fs::write(&partial, text)?;
+        fs::rename(&partial, path)?;
+    }
+    Ok(())
 }

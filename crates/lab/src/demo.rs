@@ -145,6 +145,29 @@ fn second_tier(top: &Fleet, mut eu: Fleet) -> anyhow::Result<()> {
     ping(master, &[&MINIONS[..3], &LOWER].concat())?;
     show(master, "brine-cluster", &["tree"])?;
 
+    heading(
+        "A state and its pillar are saved on one master at the top, and applied in the branch",
+    )?;
+    let (motd, srv) = (eu.minions[0].dir.join("motd"), master.dir.join("srv"));
+    let state = format!(
+        "motd:\n  file.managed:\n    - name: {}\n    - contents: Run by {{{{ pillar.team }}}}\n",
+        json!(motd)
+    );
+    let files = [
+        ("salt/motd.sls", state.as_str()),
+        ("pillar/top.sls", "base:\n  'cache*': [team]\n"),
+        ("pillar/team.sls", "team: ops\n"),
+    ];
+    master.serve(&files)?;
+    for (path, text) in files {
+        write!(stdout(), "$ cat {}\n{text}", srv.join(path).display())?;
+    }
+    show(master, "brine", &[LOWER[0], "state.apply", "motd"])?;
+    ensure!(
+        std::fs::read_to_string(motd)? == "Run by ops\n",
+        "the state was not applied"
+    );
+
     heading("The syndic is killed. Its minions are named, and the job fails")?;
     writeln!(
         stdout(),

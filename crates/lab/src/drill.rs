@@ -13,6 +13,7 @@ mod looks;
 mod operator;
 mod releases;
 mod rounds;
+mod states;
 mod testbed;
 mod upgrade;
 mod watch;

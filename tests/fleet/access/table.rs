@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use brine_protocol::access::{Backend, Token};
 use brine_protocol::ca::{CaKey, CaRequest, SigningTerms};
 use brine_protocol::keys::{KeyAction, KeyRef, KeyState};
-use brine_protocol::operator::{KeyRequest, Operation, Request};
+use brine_protocol::operator::{KeyRequest, Operation, Request, RevisionRequest};
 use brine_protocol::{MinionPublicKey, RequestId, SigningKey, Target, TargetKind};
 
 use super::{ask_as, exchange, is_denied, log_in, publish};
@@ -37,12 +37,20 @@ const GRANTS: &[(&str, &[&str])] = &[
     ("{'@cluster': [status]}", &["{'@cluster': [operate]}"]),
     ("{'@cluster': [operate]}", &[]),
     ("{'@ca': [list]}", &["{'@ca': [sign]}", "{'@ca': [revoke]}"]),
+    (
+        "{'@fileserver': [revisions]}",
+        &["{'@fileserver': [update]}"],
+    ),
+    ("{'@fileserver': [update]}", &[]),
+    ("{'@pillar': [show_pillar]}", &[]),
+    ("{'@state': [drift]}", &[]),
+    ("{'@mine': [get]}", &[]),
     ("{'@ca': [sign]}", &[]),
     ("{'@ca': [revoke]}", &[]),
 ];
 
 /// The number of kinds that [`kind`] tells apart.
-const KINDS: usize = 35;
+const KINDS: usize = 42;
 
 /// A new kind of request does not compile until it is here, and then fails until it has a row.
 fn kind(request: &Request) -> usize {
@@ -52,7 +60,22 @@ fn kind(request: &Request) -> usize {
             KeyRequest::Change { .. } => 1,
             KeyRequest::Rotate { .. } => 2,
             KeyRequest::Log { .. } => 3,
-            KeyRequest::Import { .. } | KeyRequest::PreviewImport { .. } => KINDS - 1,
+            KeyRequest::Import { .. } | KeyRequest::PreviewImport { .. } => 34,
+        },
+        Request::Revisions(request) => match request {
+            RevisionRequest::Update { .. }
+            | RevisionRequest::Rollback { .. }
+            | RevisionRequest::DropInherited => 35,
+            RevisionRequest::Find { .. }
+            | RevisionRequest::List
+            | RevisionRequest::Environments { .. }
+            | RevisionRequest::Paths { .. }
+            | RevisionRequest::Diff { .. } => 36,
+            RevisionRequest::Pillar { .. } => 37,
+            RevisionRequest::Export { .. } | RevisionRequest::Relay(_) => 38,
+            RevisionRequest::Drift(_) => 39,
+            RevisionRequest::Mine { .. } => 40,
+            RevisionRequest::LeavePart(_) | RevisionRequest::MakeParcel(_) => 41,
         },
         Request::Status => 4,
         Request::Tree { .. } => 5,
@@ -132,6 +155,18 @@ fn rows(token: &Token) -> Result<Vec<(&'static str, Request)>> {
         ("{'@ca': [revoke]}", Request::Ca(CaRequest::Clean("web1".parse()?))),
         (OWNER, Request::Ca(CaRequest::Import { key: CaKey(String::new().into()), bundle: String::new(), crls: String::new() })),
         (OWNER, Request::Ca(CaRequest::Adopt(String::new()))),
+        ("{'@fileserver': [update]}", Request::Revisions(RevisionRequest::Update { activates: false })),
+        ("{'@fileserver': [update]}", Request::Revisions(RevisionRequest::Rollback { to: None })),
+        ("{'@fileserver': [update]}", Request::Revisions(RevisionRequest::DropInherited)),
+        ("{'@fileserver': [revisions]}", Request::Revisions(RevisionRequest::List)),
+        ("{'@fileserver': [revisions]}", Request::Revisions(RevisionRequest::Diff { from: None, to: None })),
+        ("{'@pillar': [show_pillar]}", Request::Revisions(RevisionRequest::Pillar { revision: None, minion: "web1".into(), saltenv: None, pillarenv: None, grains: Default::default() })),
+        (OWNER, Request::Revisions(RevisionRequest::Export { index: 1, more: 0 })),
+        ("{'@state': [drift]}", Request::Revisions(RevisionRequest::Drift(Target::new(TargetKind::Glob, "*")))),
+        ("{'@mine': [get]}", Request::Revisions(RevisionRequest::Mine { target: Target::new(TargetKind::Glob, "*"), function: "f".into() })),
+        ("'.*'", Request::Revisions(RevisionRequest::LeavePart(Default::default()))),
+        ("'.*'", Request::Revisions(RevisionRequest::MakeParcel(Vec::new()))),
+        (OWNER, Request::Revisions(RevisionRequest::Relay(brine_protocol::files::Ask::Current.into()))),
         (OWNER, Request::Backup { allow_stale }),
         (OWNER, Request::UplinkKey),
         (OWNER, Request::PinUplink { key, replace: true }),

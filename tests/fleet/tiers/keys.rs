@@ -132,6 +132,7 @@ async fn confined_holds_for_a_branch() -> Result {
     let key = MinionKey::generate(2048)?;
     let (mut link, binding, cluster) = tls::connect_to_log_in::<WireError>(
         tokio::net::TcpStream::connect((top.address(0), 4506)).await?,
+        brine_protocol::login::PROTOCOL,
         tls::HANDSHAKE_LIMIT,
         |_| Ok(()),
     )
@@ -149,6 +150,7 @@ async fn confined_holds_for_a_branch() -> Result {
     let changes = vec![(
         "own".parse()?,
         Some(Listing::Minion {
+            notes: Default::default(),
             since: 1,
             grains: None,
         }),

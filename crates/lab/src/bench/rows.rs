@@ -14,7 +14,7 @@ pub(super) enum Unit {
 pub(super) struct Row {
     /// Also the name of its series.
     pub(super) name: &'static str,
-    /// `{few}`, `{many}`, `{branches}`, `{all}`, `{events}` and `{soak}` stand for the sizes.
+    /// `{few}`, `{many}`, `{branches}`, `{all}`, `{files}`, `{events}` and `{soak}` stand for the sizes.
     pub(super) work: &'static str,
     pub(super) unit: Unit,
     /// The series that it is compared with, and the most that it may be as a multiple of that.
@@ -51,6 +51,14 @@ pub(super) const ROWS: &[Row] = {
             .at_most(1.0 / 10.0, "salt minion-memory"),
         Row::new("master-memory", Bytes, "Master's and bus's memory, {few} minions")
             .at_most(1.0 / 4.0, "salt master-memory"),
+        Row::new("highstate", Seconds, "No-change highstate of 200 states, {few} real minions")
+            .at_most(1.0 / 30.0, "salt highstate"),
+        Row::new("recurse", Seconds, "file.recurse of {files} unchanged files")
+            .at_most(1.0 / 50.0, "salt recurse"),
+        Row::new("edit", Seconds, "An edit, until applied two tiers down")
+            .at_most(10.0, "ping deep"),
+        Row::new("pillar", Seconds, "Master's CPU for a pillar of 20 files, each of {many}")
+            .at_most(1.0 / 50.0, "salt pillar"),
         Row::new("ping", Seconds, "'*' test.ping, {many} on three masters")
             .at_most(2.0, "floor ping"),
         Row::new("rotate", Seconds, "Delete one of {many}, until the rest answer")

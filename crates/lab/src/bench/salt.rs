@@ -57,12 +57,10 @@ impl Salt {
 
 pub(super) fn fleet(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
     let address = Fleet::new(bench.programs, folder).address(0);
-    let salt = Salt::configure(
-        bench,
-        folder.join("master"),
-        "master",
-        &format!("interface: {address}"),
-    )?;
+    let srv = folder.join("srv");
+    let [files, pillar] = ["salt", "pillar"].map(|name| json!({"base": [srv.join(name)]}));
+    let options = format!("interface: {address}\nfile_roots: {files}\npillar_roots: {pillar}");
+    let salt = Salt::configure(bench, folder.join("master"), "master", &options)?;
     bench
         .sheet
         .say(output(salt.command("salt", &["--version"]))?.trim());
@@ -84,11 +82,14 @@ pub(super) fn fleet(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
         ],
         key: &|args| salt.command("salt-key", args),
         job: &|args| salt.command("salt", args),
+        srv,
         master: master.pid(),
         minions: minions.iter().map(Group::pid).collect(),
         repeats: bench.sizes.slow_repeats(),
     };
-    contestant.play(bench)
+    contestant.play(bench)?;
+    contestant.render_pillar(bench, "salt pillar")?;
+    contestant.apply_states(bench, ["salt highstate", "salt recurse"])
 }
 
 /// Salt keeps a file for each key, and lists them without a master.

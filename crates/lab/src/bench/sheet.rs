@@ -229,11 +229,12 @@ impl Sheet {
 }
 
 fn describe(row: &Row, sizes: &Sizes) -> String {
-    let numbers: [(_, u64); 6] = [
+    let numbers: [(_, u64); 7] = [
         ("{few}", sizes.real_minions.into()),
         ("{many}", sizes.minions.into()),
         ("{branches}", sizes.branches.into()),
         ("{all}", (sizes.minions * sizes.branches).into()),
+        ("{files}", sizes.files.into()),
         ("{events}", sizes.events.into()),
         ("{soak}", sizes.soak_seconds),
     ];
@@ -262,6 +263,7 @@ mod tests {
             minions: 2,
             real_minions: 1,
             branches: 1,
+            files: 0,
             events: 0,
             repeats: 1,
             soak_seconds: 0,

@@ -1,6 +1,6 @@
 //! One master and a few real minions. Brine and Salt are put through the same commands.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ pub(super) struct Contestant<'a> {
     pub(super) series: [&'static str; 4],
     pub(super) key: &'a dyn Fn(&[&str]) -> Command,
     pub(super) job: &'a dyn Fn(&[&str]) -> Command,
+    /// The folder that holds the master's `salt` and `pillar`.
+    pub(super) srv: PathBuf,
     pub(super) master: u32,
     pub(super) minions: Vec<u32>,
     pub(super) repeats: u32,
@@ -42,11 +44,13 @@ pub(super) fn brine(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
         series: ["ping-few", "accept", "minion-memory", "master-memory"],
         key: &|args| master.command("brine-key", args),
         job: &|args| master.command("brine", args),
+        srv: master.dir.join("srv"),
         master: master.pid().unwrap_or_default(),
         minions: fleet.minions.iter().filter_map(Daemon::pid).collect(),
         repeats: bench.sizes.repeats,
     };
-    contestant.play(bench)
+    contestant.play(bench)?;
+    contestant.apply_states(bench, ["highstate", "recurse"])
 }
 
 impl Contestant<'_> {

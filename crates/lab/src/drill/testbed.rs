@@ -16,6 +16,7 @@ use super::certificates::Certificates;
 use super::daemons::{Daemons, Layout};
 use super::operator::{Operator, Order};
 use super::releases::Programs;
+use super::states::States;
 use super::watch::Watch;
 use super::workload::{self, Workers};
 use super::{final_checks, looks, say};
@@ -86,9 +87,13 @@ impl Testbed {
         self.watch.read();
         let (workers, rng) = (&mut self.workload, &mut self.rng);
         workload::start(workers, &self.operator, self.layout.is_patient, rng);
-        // The old release does not promise Live.
+        // The old release does not promise Live, and has no revisions.
+        let mut states = None;
         if !self.layout.starts_old {
             looks::start(workers, &self.operator);
+            states
+                .insert(States::new(&self.operator)?)
+                .start(workers, rng);
         }
         let certificates = (self.layout.has_ca)
             .then(|| Certificates::start(workers, &self.operator, rng))
@@ -100,6 +105,10 @@ impl Testbed {
         self.workload = Workers::default();
         self.finish_commands();
         certificates.inspect(|certificates| certificates.check());
+        let steady = self.daemons.steady();
+        states
+            .map(|states| states.check(self, &steady))
+            .transpose()?;
         final_checks::run(self)
     }
 

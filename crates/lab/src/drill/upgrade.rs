@@ -10,6 +10,7 @@ use self::restarts::{restart_below, restart_master, restart_minion};
 use super::branch::BranchLayout;
 use super::releases::Release::{New, Old};
 use super::rounds::WARM_UP;
+use super::states::States;
 use super::testbed::Testbed;
 
 /// It has three masters, so that it keeps its quorum while one of them restarts.
@@ -102,6 +103,10 @@ fn raise_the_level(testbed: &mut Testbed) -> anyhow::Result<()> {
     membership::refuse_old_master(testbed, 5)?;
     checks::every_command(testbed)?;
     testbed.hold(WARM_UP)?;
+    let is_new =
+        |id: &String| !OLD_MINIONS.contains(&id.as_str()) && !id.starts_with(OLD_BRANCH.name);
+    let upgraded = Vec::from_iter(testbed.daemons.steady().into_iter().filter(is_new));
+    States::new(&testbed.operator)?.check(testbed, &upgraded)?;
     checks::newly_read_only_function(testbed)
 }
 
