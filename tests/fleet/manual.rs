@@ -107,6 +107,13 @@ fn the_first_state_of_the_manual_writes_its_file() -> Result {
 }
 
 #[test]
+fn the_first_revision_of_the_manual_is_rolled_back() -> Result {
+    let printed = paste(include_str!("../../docs/revisions.md"), "127.0.0.")?;
+    assert_eq!(printed, ["Hello\nOops\nHello\n"]);
+    Ok(())
+}
+
+#[test]
 fn the_tutorial_leads_from_one_master_to_a_killed_leader() -> Result {
     let printed = paste(include_str!("../../docs/tutorial.md"), "127.0.10.")?;
     let step_with = |words| printed.iter().find(|step| step.contains(words)).unwrap();
