@@ -48,6 +48,12 @@ fn the_mine_is_the_same_at_every_master_and_loses_a_deleted_minion() -> Result {
         lab.masters[2].query("brine-run", &["mine.get", "*", "word"])
             == json!({"a": "one", "b": "three"})
     })?;
+    let by_pillar = ["mine.get", "role:db", "word", "tgt_type=pillar"];
+    let call = |more: &[&str]| lab.minions[1].run("brine-call", &[more, &by_pillar].concat());
+    assert_eq!(
+        (call(&[])?.code, call(&["--local"])?.code),
+        (Some(1), Some(0))
+    );
     lab.key(1, &["-d", "a"])?;
     assert_eq!(get(&lab, "word")?, each(&["b", "c"], json!({"b": "three"})));
     Ok(())

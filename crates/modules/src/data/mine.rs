@@ -33,7 +33,7 @@ functions!(
         exclude_minion: bool,
         #[keyword] expr_form: Option<String>,
     ) -> Answer<Reply> {
-        let (job, target) = (job.scoped()?, target(&expr_form.unwrap_or(tgt_type), &tgt)?);
+        let (job, kind) = (job.scoped()?, expr_form.unwrap_or(tgt_type));
         let names = match &fun {
             Value::Array(names) => Vec::from_iter(
                 names
@@ -47,7 +47,7 @@ functions!(
         };
         let mut all = Map::new();
         for name in &names {
-            let found = find(&job, &target, name, exclude_minion)?;
+            let found = find(&job, &kind, &tgt, name, exclude_minion)?;
             if names.len() == 1 && !fun.is_array() {
                 return Ok(Reply::data(found));
             } else if !found.is_empty() {
@@ -111,7 +111,8 @@ functions!(
 
 fn find(
     job: &Scoped,
-    target: &Target,
+    kind: &str,
+    tgt: &Value,
     fun: &str,
     exclude_minion: bool,
 ) -> Answer<Map<String, Value>> {
@@ -120,7 +121,7 @@ fn find(
         Some(line) => {
             let query = MineQuery {
                 reader: id.clone().into(),
-                target: target.clone(),
+                target: target(kind, tgt)?,
                 function: fun.to_owned(),
             };
             let files::Answer::Mine(values) = line.ask(&Ask::Mine(query))? else {
@@ -136,11 +137,7 @@ fn find(
         None if job.is_on_master() => {
             return Err("a template of pillar cannot read the mine".into());
         }
-        None if exclude_minion
-            || !job.is_meant(None, target.kind.name(), &target.expression, ":")? =>
-        {
-            Map::new()
-        }
+        None if exclude_minion || !job.is_meant(None, kind, &expression(tgt), ":")? => Map::new(),
         None => {
             let own = declared(job)?
                 .remove(fun)
@@ -152,21 +149,23 @@ fn find(
     Ok(found)
 }
 
-fn target(kind: &str, expression: &Value) -> Answer<Target> {
+/// For the masters. One by pillar would let a minion guess at the pillar of others.
+fn target(kind: &str, tgt: &Value) -> Answer<Target> {
     use TargetKind::*;
     let kinds = [
         Glob, List, Pcre, Grain, GrainPcre, Ipcidr, Nodegroup, Compound,
     ];
     let kind = kinds.into_iter().find(|known| known.name() == kind);
-    let kind = kind.ok_or_else(|| invalid("the type of a target is glob, list, pcre, grain, grain_pcre, ipcidr, nodegroup or compound"))?;
+    let kind = kind.ok_or_else(|| invalid("the masters' mine takes a target of the type glob, list, pcre, grain, grain_pcre, ipcidr, nodegroup or compound"))?;
+    Ok(Target::new(kind, expression(tgt)))
+}
+
+fn expression(tgt: &Value) -> String {
     let text = |value| crate::text::plain(value).into_owned();
-    Ok(Target::new(
-        kind,
-        match expression {
-            Value::Array(ids) => ids.iter().map(|id| text(id) + ",").collect(),
-            one => text(one),
-        },
-    ))
+    match tgt {
+        Value::Array(ids) => ids.iter().map(|id| text(id) + ",").collect(),
+        one => text(one),
+    }
 }
 
 fn post(job: &Scoped, clears: bool, entries: BTreeMap<String, Option<MineEntry>>) -> Answer<bool> {
