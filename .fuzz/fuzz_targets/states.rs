@@ -32,13 +32,24 @@ impl Tree for Files<'_> {
 libfuzzer_sys::fuzz_target!(|text: &str| {
     brine_states::needs("a.sls", text, "jinja|yaml", false);
     let tree = Files(text.rsplit('\x0c').collect());
-    let top = top::Options { file: NAMES[0], environment: None, keeps_apart: false };
-    let options = pillar::Options { top, strategy: Default::default(), joins_lists: true, includes_win: false };
+    let top = top::Options {
+        file: NAMES[0],
+        environment: None,
+        keeps_apart: false,
+    };
+    let options = pillar::Options {
+        top,
+        strategy: Default::default(),
+        joins_lists: true,
+        includes_win: false,
+    };
     _ = pillar::compile(&tree, options);
     _ = top::states(&tree, top);
 
     let everything = top::Matches::from([("base".into(), vec!["top".into()])]);
-    let plan = brine_states::gather(&tree, &everything).and_then(Declarations::new).and_then(Plan::new);
+    let plan = brine_states::gather(&tree, &everything)
+        .and_then(Declarations::new)
+        .and_then(Plan::new);
     let Ok(plan) = plan else {
         return;
     };
@@ -46,7 +57,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut run = Run::new(plan, true, false);
     loop {
         match run.next() {
-            Next::Apply(task) => run.finish(task.number, Outcome::pending("").with("changed", true)),
+            Next::Apply(task) => {
+                run.finish(task.number, Outcome::pending("").with("changed", true))
+            }
             Next::Wait => panic!("the run waits, but nothing is running"),
             Next::Done => break,
         }

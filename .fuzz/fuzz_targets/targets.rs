@@ -20,6 +20,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let roster = [(
         path,
         Listing::Minion {
+            notes: Default::default(),
             since: 1,
             grains: None,
         },
