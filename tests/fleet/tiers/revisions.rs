@@ -50,10 +50,6 @@ fn a_tree_at_the_top_is_applied_two_tiers_down_and_also_while_the_top_is_gone() 
         top.job(0, &[PATIENT, "c", "site.run"])?.json(),
         json!({"c": 42})
     );
-    assert_eq!(
-        run(&rack.masters[0], &["pillar.show_pillar", "c"])?,
-        json!({"word": "eu/rack/c"})
-    );
 
     // A branch's own files come first.
     write(&rack.masters[0], &[("salt/word", "own")])?;
@@ -73,6 +69,10 @@ fn a_tree_at_the_top_is_applied_two_tiers_down_and_also_while_the_top_is_gone() 
             "word",
             "words.sls"
         ])
+    );
+    assert_eq!(
+        run(&rack.masters[0], &["pillar.show_pillar", "c"])?,
+        json!({"word": "eu/rack/c"})
     );
     let in_eu = json!({"b": "one:eu/b", "c": "own:eu/rack/c"});
     assert_eq!(apply(&eu, 1, &[])?, in_eu);
