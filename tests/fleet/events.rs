@@ -33,7 +33,7 @@ fn events(listener: Child) -> Result<Vec<(String, Value)>> {
 #[test]
 fn any_master_shows_the_events_of_the_whole_cluster_once() -> Result {
     let mut lab = Lab::start(3, &[])?;
-    let listener = listen(&lab, 2, &["count=7"])?;
+    let listener = listen(&lab, 2, &["salt/[ajk]*", "count=7"])?;
     let of_keys = listen(&lab, 1, &["salt/k*", "count=2"])?;
     lab.enrol("web", 0, "minions_pre")?;
     lab.key(1, &["-a", "web"])?;

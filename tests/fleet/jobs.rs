@@ -22,6 +22,8 @@ fn command(target: &str, function: &str, argument: &str) -> Publish {
     Publish {
         needs: brine_protocol::Level::ONE,
         revision: None,
+        metadata: None,
+        wave_of: None,
         job: JobId::random(),
         target: Target::new(TargetKind::Glob, target),
         call: Call::from_list(function, &[argument.into()]),

@@ -40,6 +40,8 @@ fn job_of_level_2(lab: &Lab) -> Vec<u8> {
             allow_stale: false,
             needs: Level::TWO,
             revision: None,
+            metadata: None,
+            wave_of: None,
         }),
         None,
     )

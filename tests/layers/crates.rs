@@ -9,7 +9,7 @@ use crate::{Graph, Layers, graph, layer_of, reachable};
 #[rustfmt::skip]
 const ROWS: Layers = &[
     &["protocol", "yaml", "pattern", "base2histogram"],
-    &["edits", "render", "states", "ledger", "jobs", "access", "ca", "delivery"],
+    &["edits", "render", "states", "ledger", "jobs", "access", "ca", "delivery", "schedule"],
     &["config", "os", "wire", "http", "raft", "history", "bus", "backup", "content"],
     &["upstream", "modules", "client", "ssh", "remote", "jobflow", "daemon"],
     DAEMONS,

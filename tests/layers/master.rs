@@ -11,6 +11,7 @@ const ORDER: Layers = &[
     &["cluster"],
     &["access", "events"],
     &["minions", "branches", "ca", "revisions"],
+    &["automation"],
     &["serve"],
     &["maintenance", "restore"],
     &["startup"],

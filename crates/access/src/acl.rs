@@ -6,6 +6,7 @@ use brine_jobs::{Glob, Matcher, Nodegroups};
 use brine_protocol::access::{AclEntry, Backend, Grant, Identity};
 use brine_protocol::{Target, TargetKind, Value};
 
+use crate::Power;
 use crate::Rights;
 use crate::power::{POWERS, PROBES, name_within};
 use crate::rule::{Limits, Rule, Whole};
@@ -157,7 +158,15 @@ fn compile(grant: &Grant, nodegroups: &Nodegroups) -> Result<Rights, String> {
                     functions.is_none() || patterns.iter().any(|pattern| pattern.matches(name))
                 })
             };
-            for (power, _) in POWERS.iter().filter(|(_, names)| names.iter().any(holds)) {
+            let spells_out = |function: &&str| {
+                name_within(module, function)
+                    .is_some_and(|name| functions.iter().flatten().any(|written| written == name))
+            };
+            let is_given = |(power, names): &&(Power, &[&str])| match power.must_be_named() {
+                true => names.iter().any(spells_out),
+                false => names.iter().any(holds),
+            };
+            for (power, _) in POWERS.iter().filter(is_given) {
                 rights.powers.insert(*power);
                 rights.powers.extend(power.implies());
             }

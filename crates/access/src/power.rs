@@ -22,18 +22,23 @@ pub enum Power {
     ShowPillar,
     ShowDrift,
     ReadMine,
+    ControlJobs,
+    Orchestrate,
+    FireEvents,
+    ViewAutomation,
+    ViewMinions,
 }
 
 #[rustfmt::skip]
-pub(crate) const POWERS: [(Power, &[&str]); 19] = [
+pub(crate) const POWERS: [(Power, &[&str]); 24] = [
     (Power::ListKeys, &["key.list", "key.list_all", "key.name_match", "key.finger", "key.print", "key.key_str", "key.log"]),
     (Power::AcceptKeys, &["key.accept", "key.accept_dict"]),
     (Power::AdmitBranches, &["key.admit_branch"]),
     (Power::RejectKeys, &["key.reject", "key.reject_dict"]),
     (Power::DeleteKeys, &["key.delete", "key.delete_dict"]),
     (Power::RotateAesKey, &["key.rotate"]),
-    (Power::LookUpJobs, &["jobs.lookup_jid", "jobs.list_job", "jobs.print_job"]),
-    (Power::ListJobs, &["jobs.list_jobs", "jobs.active"]),
+    (Power::LookUpJobs, &["jobs.lookup_jid", "jobs.list_job", "jobs.print_job", "jobs.attach", "jobs.exit_success"]),
+    (Power::ListJobs, &["jobs.list_jobs", "jobs.active", "jobs.last_run"]),
     (Power::WatchEvents, &["state.event"]),
     (Power::ListCertificates, &["ca.list", "ca.inventory"]),
     (Power::SignCertificates, &["ca.sign", "ca.generate"]),
@@ -45,6 +50,11 @@ pub(crate) const POWERS: [(Power, &[&str]); 19] = [
     (Power::ShowPillar, &["pillar.show_pillar"]),
     (Power::ShowDrift, &["state.drift"]),
     (Power::ReadMine, &["mine.get"]),
+    (Power::ControlJobs, &["jobs.cancel", "jobs.pause", "jobs.resume"]),
+    (Power::Orchestrate, &["state.orchestrate", "state.orch"]),
+    (Power::FireEvents, &["event.send"]),
+    (Power::ViewAutomation, &["reactor.list", "reactor.test", "schedule.list"]),
+    (Power::ViewMinions, &["cache.grains", "manage.alived", "manage.present", "manage.not_alived", "manage.not_present", "manage.last_seen"]),
 ];
 
 /// The runners that are jobs, each with the function that it runs on any minion.
@@ -65,6 +75,12 @@ impl Power {
             .collect()
     }
 
+    /// Whether only a grant that spells out one of its functions gives it. `'@jobs'` and `'@runner'`
+    /// changed nothing in release 0.1.0, and an upgrade must not widen them to that.
+    pub(crate) fn must_be_named(self) -> bool {
+        matches!(self, Self::ControlJobs | Self::Orchestrate)
+    }
+
     /// The power to change keys or certificates includes the power to list them, since a command
     /// chooses what to change from a listing.
     pub(crate) fn implies(self) -> Option<Self> {
@@ -73,6 +89,7 @@ impl Power {
             Self::SignCertificates | Self::RevokeCertificates => Some(Self::ListCertificates),
             Self::PublishRevisions => Some(Self::ReadRevisions),
             Self::OperateCluster => Some(Self::ViewCluster),
+            Self::ControlJobs => Some(Self::LookUpJobs),
             _ => None,
         }
     }

@@ -2,6 +2,7 @@
 
 use brine_client::ErrorKind;
 use brine_http::StatusCode;
+use brine_protocol::event::depth;
 use brine_protocol::{Map, Value, text};
 
 use crate::error::ApiError;
@@ -66,15 +67,6 @@ fn json(bytes: &[u8]) -> Result<Vec<Fields>, ApiError> {
                 "the body is one object, or a list of 1 to {MAX_LOWSTATES}"
             ))
         })
-}
-
-fn depth(value: &Value) -> usize {
-    let below = match value {
-        Value::Array(items) => items.iter().map(depth).max(),
-        Value::Object(fields) => fields.values().map(depth).max(),
-        _ => None,
-    };
-    below.map_or(0, |depth| depth + 1)
 }
 
 /// Python's clients send a jid as a number. It has over 64 bits, and would be rounded to a float.

@@ -1,13 +1,12 @@
 //! Carries a lowstate out, and gives the result in Salt's shape.
 
 mod local;
-pub(crate) mod wheel;
 
 use std::time::Duration;
 
 use brine_client::runner::Runner;
-use brine_client::{Connection, Error};
-use brine_protocol::{Call, Jid, Timestamp, Value};
+use brine_client::{Connection, Error, wheel};
+use brine_protocol::{Call, Jid, RequestId, Timestamp, Value};
 use serde_json::json;
 
 use crate::lowstate::Lowstate;
@@ -33,7 +32,7 @@ pub(crate) async fn carry_out(
             value => value,
         },
         Lowstate::Wheel(call) => {
-            let value = wheel::call(master, &call).await?;
+            let value = wheel::call(master, &call, RequestId::random()).await?;
             envelope("wheel", format!("wheel.{}", call.function), value)
         }
     };
@@ -52,12 +51,11 @@ pub(crate) async fn runner(
         timeout,
         allow_stale: false,
     };
-    let output = runner.run().await?.ok_or_else(|| not_available(call))?;
+    let output = runner
+        .run()
+        .await?
+        .ok_or_else(|| Error::not_available(call))?;
     Ok(output.value)
-}
-
-fn not_available(call: &Call) -> Error {
-    Error::Invalid(format!("'{}' is not available.", call.function))
 }
 
 /// The jid is only a label: these calls are no jobs, and cannot be looked up.

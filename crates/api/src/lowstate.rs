@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use brine_client::arguments::flag;
 use brine_client::arguments::read_list;
 use brine_client::batch::Batch;
 use brine_client::seconds;
 use brine_client::target::read_target;
+use brine_protocol::event::depth;
+use brine_protocol::work::{MAX_METADATA_BYTES, MAX_METADATA_DEPTH};
 use brine_protocol::{Call, Target, Value};
 
 use crate::body::Fields;
@@ -13,11 +16,10 @@ use crate::body::Fields;
 pub(crate) const CLIENTS: [&str; 5] = ["local", "local_async", "local_batch", "runner", "wheel"];
 
 /// These fields change how Salt works inside or what it prints, and not what runs where.
-const IGNORED: [&str; 9] = [
+const IGNORED: [&str; 8] = [
     "expect_minions",
     "gather_job_timeout",
     "http_timeout",
-    "metadata",
     "print_event",
     "queue_timeout",
     "show_jid",
@@ -45,6 +47,7 @@ pub(crate) struct Job {
     pub(crate) call: Call,
     /// `None` for the master's.
     pub(crate) timeout: Option<Duration>,
+    pub(crate) metadata: Option<Value>,
 }
 
 type Reading<T> = Result<T, String>;
@@ -59,14 +62,20 @@ impl Lowstate {
             .filter(|client| enabled.contains(&client.as_str()));
         let client = client.ok_or_else(|| format!("client is one of: {}", enabled.join(", ")))?;
         let full_return = rest.flag("full_return")?;
+        // Release 0.1.0 took any, and ignored it.
+        let metadata = rest.0.shift_remove("metadata").filter(|given| {
+            given.is_object()
+                && given.to_string().len() <= MAX_METADATA_BYTES / 2
+                && depth(given) <= MAX_METADATA_DEPTH
+        });
         let timeout = rest.seconds("timeout")?;
         let lowstate = match client.as_str() {
             "local" => Self::Local {
-                job: rest.job(timeout)?,
+                job: rest.job(timeout, metadata)?,
                 full_return,
             },
-            "local_async" => Self::LocalAsync(rest.job(timeout)?),
-            "local_batch" => Self::LocalBatch(rest.job(timeout)?, rest.batch()?),
+            "local_async" => Self::LocalAsync(rest.job(timeout, metadata)?),
+            "local_batch" => Self::LocalBatch(rest.job(timeout, metadata)?, rest.batch()?),
             "runner" => Self::Runner {
                 call: rest.call_on_master()?,
                 timeout,
@@ -106,7 +115,7 @@ impl Rest {
             .map_err(|cause| format!("{name}: {cause}"))
     }
 
-    fn job(&mut self, timeout: Option<Duration>) -> Reading<Job> {
+    fn job(&mut self, timeout: Option<Duration>, metadata: Option<Value>) -> Reading<Job> {
         let expression = self.0.shift_remove("tgt").ok_or("tgt is missing")?;
         let kind = self.text("tgt_type")?.or(self.text("expr_form")?);
         let mut target = read_target(kind.as_deref().unwrap_or("glob"), &expression)?;
@@ -121,6 +130,7 @@ impl Rest {
             target,
             call,
             timeout,
+            metadata,
         })
     }
 
@@ -181,16 +191,6 @@ impl Rest {
         let mut call = self.call(true)?;
         call.kwargs.append(&mut self.0);
         Ok(call)
-    }
-}
-
-/// Reads a boolean, also from the text that a form gives.
-pub(crate) fn flag(name: &str, value: Option<&Value>) -> Reading<bool> {
-    let text = value.map(|value| value.to_string().to_ascii_lowercase());
-    match text.as_deref().map(|text| text.trim_matches('"')) {
-        Some("true" | "1") => Ok(true),
-        None | Some("false" | "0" | "null") => Ok(false),
-        Some(_) => Err(format!("{name} is true or false")),
     }
 }
 

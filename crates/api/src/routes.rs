@@ -1,12 +1,13 @@
 //! The routes of Salt's `rest_cherrypy`.
 
 mod credentials;
+mod events;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_access::{Shares, Throttle};
-use brine_client::events::{Event, Heard, Listener};
+use brine_client::wheel;
 use brine_client::{Connection, ErrorKind};
 use brine_config::{ApiTls, MasterConfig};
 use brine_http::header::{ACCEPT, CONTENT_TYPE};
@@ -15,12 +16,11 @@ use brine_protocol::access::Token;
 use brine_protocol::operator::Request;
 use brine_protocol::{Call, Value};
 use brine_yaml::Emitter;
-use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::body::{self, Fields};
-use crate::clients::{self, wheel};
+use crate::clients;
 use crate::error::ApiError;
 use crate::login::{Logins, Proof};
 use crate::lowstate::{CLIENTS, Lowstate};
@@ -169,7 +169,8 @@ impl Exchange<'_> {
                 };
                 json!({ "return": keys? })
             }
-            ("GET", ["events"]) => return events(&client).await,
+            ("GET", ["events"]) => return self.events(&client).await,
+            ("POST", ["hook", path @ ..]) => self.hook(&client, path, body).await?,
             ("POST", ["logout"]) => {
                 self.api.master.ask_one(&Request::LogOut(token)).await?;
                 json!({ "return": "Your token has been cleared" })
@@ -278,26 +279,4 @@ impl Exchange<'_> {
 
 fn no_credentials() -> ApiError {
     ApiError::unauthorized("this route needs a token, which /login gives")
-}
-
-/// Server-sent events, until the token or the master ends.
-async fn events(client: &Connection) -> Result<Response, ApiError> {
-    let listener = Listener::start(client).await?;
-    let pages = stream::unfold(listener, async |mut listener| {
-        let frame = |(tag, data): (String, Value)| {
-            format!(
-                "tag: {tag}\ndata: {}\n\n",
-                json!({ "tag": tag, "data": data })
-            )
-        };
-        let page = match listener.next().await.ok()? {
-            Heard::Events(events) => events.into_iter().map(Event::unpack).map(frame).collect(),
-            Heard::Notice(sentence) => {
-                frame(("brine/notice".into(), json!({ "message": sentence })))
-            }
-        };
-        Some((page, listener))
-    });
-    let start = stream::iter(["retry: 400\n".to_owned()]);
-    Ok(brine_http::stream("text/event-stream", start.chain(pages)))
 }

@@ -1,6 +1,7 @@
 //! `brine`: runs a function on minions.
 
 mod batch;
+mod gates;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -10,7 +11,8 @@ use anyhow::{bail, ensure};
 use brine_client::batch::Size;
 use brine_client::job::{ASYNC_TTL, Attendance, Labels, Sender};
 use brine_client::seconds;
-use brine_client::target::exactly;
+use brine_client::work;
+use brine_protocol::Value;
 use brine_protocol::operator::MAX_TTL;
 use brine_protocol::{Call, Target};
 use clap::{Arg, Parser};
@@ -40,6 +42,9 @@ struct Options {
     /// Read this revision of files and pillar, and not the current one
     #[arg(long, value_name = "REVISION")]
     revision: Option<String>,
+    /// A mapping to store with the job, such as '{ticket: OPS-12}'
+    #[arg(long, value_name = "YAML", value_parser = job::read_metadata)]
+    metadata: Option<Value>,
     /// Print the minions that the target matches, and run nothing
     #[arg(long)]
     preview_target: bool,
@@ -61,6 +66,8 @@ struct Options {
     allow_stale: bool,
     #[command(flatten)]
     shared: Shared,
+    #[command(flatten)]
+    gating: gates::Gating,
 }
 
 fn all_for_doc(arg: Arg) -> Arg {
@@ -85,6 +92,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let (timeout, ttl) = options.timing(master.timeout());
     let mut sender = Sender {
         ttl,
+        metadata: options.metadata.as_ref(),
         ..Sender::new(&master, timeout, options.allow_stale)
     };
     if let Some(name) = &options.revision {
@@ -111,7 +119,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let style = style.for_function(&call.function);
     let mut report = Report::new(options.display, style, options.doc);
     let size = options.batch_size(sender, &target).await?;
-    if size.is_some() || options.subset.is_some() {
+    if (size.is_some() && !options.detach) || options.subset.is_some() {
         let Some(attendance) = options.choose(sender, &target).await? else {
             let code = job::no_match()?;
             if size.is_some() && report.is_streamed() {
@@ -119,12 +127,20 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
             }
             return Ok(code);
         };
-        if let Some(size) = size {
+        if let Some(size) = size.filter(|_| !options.detach) {
             let batch = options.batching.of_size(size);
             return batch::run(batch, sender, attendance, &call, &mut report).await;
         }
-        target = exactly(attendance.present.iter().map(|target| &target.path));
+        target = attendance.target;
     }
+    if let Some(size) = size {
+        let gates = options.gating.with(options.batching.of_size(size));
+        return match work::start_rollout(sender, target, call, gates).await? {
+            Some(jid) => job::announce_detached(jid),
+            None => job::no_match(),
+        };
+    }
+    let cancels = job::cancel_advice(&call);
     let mut ctrl_c = job::listen_for_ctrl_c()?;
     let published = tokio::select! {
         published = sender.publish(target, call, !options.detach) => published?,
@@ -134,10 +150,13 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
         return job::no_match();
     };
     if options.detach {
-        console::print(&format!("Executed command with job ID: {}\n", heading.jid))?;
-        return Ok(ExitCode::SUCCESS);
+        return job::announce_detached(heading.jid);
     }
-    job::follow(&heading, stream, &mut ctrl_c, &mut report).await
+    let code = job::follow(&heading, stream, &mut ctrl_c, &mut report).await;
+    cancels
+        .filter(|_| report.has_missing())
+        .inspect(|advice| console::note(advice));
+    code
 }
 
 impl Options {
@@ -167,7 +186,10 @@ impl Options {
         let mut attendance = sender.ping_targets(target).await?;
         if let (
             Some(Attendance {
-                present, absent, ..
+                target,
+                present,
+                absent,
+                ..
             }),
             Some(count),
         ) = (&mut attendance, self.subset)
@@ -186,6 +208,7 @@ impl Options {
             present.shuffle(&mut rand::rng());
             present.truncate(count.get());
             absent.clear();
+            *target = Target::exactly(present.iter().map(|target| &target.path));
         }
         Ok(attendance)
     }

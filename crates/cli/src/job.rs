@@ -7,7 +7,10 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use brine_client::Error;
+use brine_client::arguments::{read_word, text};
 use brine_client::job::{Heading, OutcomeStream, Tally, lookup_command};
+use brine_modules::Reading;
+use brine_protocol::{Call, Jid, Value};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub(crate) use self::report::{Display, Report};
@@ -22,6 +25,25 @@ enum Cut {
 
 pub(crate) fn listen_for_ctrl_c() -> anyhow::Result<Signal> {
     signal(SignalKind::interrupt()).context("cannot listen for Ctrl-C")
+}
+
+pub(crate) fn read_metadata(text: &str) -> Result<Value, &'static str> {
+    Some(read_word(text.trim(), Reading::Yaml))
+        .filter(Value::is_object)
+        .ok_or("expected a mapping, such as '{ticket: OPS-12}'")
+}
+
+pub(crate) fn announce_detached(jid: Jid) -> anyhow::Result<ExitCode> {
+    console::print(&format!("Executed command with job ID: {jid}\n"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What to say if this call is meant to end a job, and does not reach every target.
+pub(crate) fn cancel_advice(call: &Call) -> Option<String> {
+    let jid = call.args.first().or(call.kwargs.get("jid")).map(text)?;
+    matches!(&*call.function, "saltutil.kill_job" | "saltutil.term_job").then(|| {
+format!("A minion that was not reached may still start job {jid}. To prevent that: brine-run jobs.cancel {jid} kill=True")
+})
 }
 
 /// Prints every outcome. Succeeds only if every target returned with retcode 0.
@@ -54,6 +76,21 @@ pub(crate) async fn follow(
     report.add(tally.unsettled(), None)?;
     report.finish()?;
     conclude(heading, &tally, cut, report)
+}
+
+/// Prints every outcome until the stream ends. A rollout's ends only after its last gate.
+pub(crate) async fn follow_to_end(
+    heading: &Heading,
+    mut stream: OutcomeStream,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let mut tally = Tally::new(heading.clone());
+    report.expect(heading.targets);
+    while let Some(outcomes) = stream.next().await? {
+        report.add(tally.record(outcomes).results, None)?;
+    }
+    report.add(tally.unsettled(), None)?;
+    report.finish()
 }
 
 fn conclude(

@@ -1,5 +1,6 @@
 //! `brine-run`: functions that run on the master.
 
+mod attach;
 mod events;
 
 mod manual;
@@ -7,12 +8,17 @@ mod manual;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use brine_client::arguments::bind;
+use brine_client::runner::read_jid;
 use brine_client::runner::{Runner, RunnerOutput};
 use brine_client::seconds;
+use brine_client::{Error, work};
+use brine_protocol::Value;
 use clap::Parser;
 
 use crate::arguments::{OptionalWords, needed_unless};
 use crate::job;
+use crate::program::UsageError;
 use crate::program::{self, Shared};
 
 /// Runs a function on the master, such as manage.up, jobs.lookup_jid JID or state.event
@@ -27,6 +33,12 @@ struct Options {
     /// How long the manage functions wait for a minion [default: the master's `timeout`]
     #[arg(short, long, value_name = "SECONDS", value_parser = seconds::timeout)]
     timeout: Option<Duration>,
+    /// Print the jid of an orchestration, and do not wait for it
+    #[arg(long = "async")]
+    detach: bool,
+    /// A mapping to store with an orchestration, such as '{ticket: OPS-12}'
+    #[arg(long, value_name = "YAML", value_parser = job::read_metadata)]
+    metadata: Option<Value>,
     /// Answer without a quorum, from what this master knows
     #[arg(long)]
     allow_stale: bool,
@@ -43,6 +55,8 @@ async fn run(
         words,
         doc,
         timeout,
+        detach,
+        metadata,
         allow_stale,
         shared,
     }: Options,
@@ -55,7 +69,24 @@ async fn run(
     };
     let master = program::connect(&shared.config_dir.path)?;
     let style = shared.style;
-    if call.function == "state.event" {
+    if matches!(
+        &*call.function,
+        "state.orchestrate" | "state.orch" | "state.sls"
+    ) {
+        let jid = work::start_orchestration(&master, &call, metadata).await?;
+        return if detach {
+            job::announce_detached(jid)
+        } else {
+            attach::follow(&master, jid, style).await
+        };
+    } else if detach || metadata.is_some() {
+        return Err(
+            UsageError("only state.orchestrate takes --async and --metadata".into()).into(),
+        );
+    } else if call.function == "jobs.attach" {
+        let [jid] = bind(&call, ["jid"]).map_err(Error::from)?;
+        return attach::follow(&master, read_jid(&call, jid)?, style).await;
+    } else if call.function == "state.event" {
         events::follow(&master, &call, style).await?;
         return Ok(ExitCode::SUCCESS);
     }

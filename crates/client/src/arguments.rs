@@ -120,6 +120,16 @@ pub fn bind<'a, const N: usize>(
     }))
 }
 
+/// Reads a boolean, also from the text that a form gives.
+pub fn flag(name: &str, value: Option<&Value>) -> Result<bool, String> {
+    let text = value.map(|value| value.to_string().to_ascii_lowercase());
+    match text.as_deref().map(|text| text.trim_matches('"')) {
+        Some("true" | "1") => Ok(true),
+        None | Some("false" | "0" | "null") => Ok(false),
+        Some(_) => Err(format!("{name} is true or false")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

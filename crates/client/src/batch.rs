@@ -12,7 +12,8 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until};
 
 use self::wave::{Step, Wave};
-pub use self::window::Size;
+pub use brine_protocol::work::Size;
+
 use self::window::Window;
 use crate::job::{Attendance, Labels, MinionResult, Sender, lookup_command};
 use crate::{Error, ErrorKind};
@@ -107,10 +108,17 @@ pub async fn run<O: Observer>(
     cancelled: impl Future<Output = ()>,
 ) -> Result<Ending, O::Error> {
     let Attendance {
+        target,
         labels,
         present,
         absent,
     } = attendance;
+    // The record ends when this is dropped.
+    let record = crate::work::record_batch(sender, target, call).await;
+    let sender = Sender {
+        wave_of: record.as_ref().map(|(id, _)| *id),
+        ..sender
+    };
     let mut cancelled = std::pin::pin!(cancelled);
     observer.add(absent, None)?;
     let start = Instant::now();

@@ -8,6 +8,8 @@ use std::time::Duration;
 use brine_config::MasterConfig;
 use brine_protocol::access::Token;
 use brine_protocol::operator::{ClusterStatus, MAX_MESSAGE_BYTES, Request, Response};
+use brine_protocol::work::WorkRequest;
+use brine_protocol::{FleetPath, Value};
 use brine_wire::{Channel, WireError};
 use tokio::net::UnixStream;
 
@@ -25,6 +27,8 @@ const RESTART_POLL: Duration = Duration::from_millis(50);
 pub struct Connection {
     /// With a token, requests have its user's rights, and not those of this process.
     token: Option<Token>,
+    /// The branch that answers in this cluster's place.
+    branch: Option<FleetPath>,
     sudo_user: Option<String>,
     socket: PathBuf,
     stopping_marker: PathBuf,
@@ -43,6 +47,7 @@ impl Connection {
         Self {
             token: None,
             sudo_user: None,
+            branch: None,
             socket: config.operator_socket(),
             stopping_marker: config.stopping_marker(),
             config_dir: config_dir.to_owned(),
@@ -55,6 +60,14 @@ impl Connection {
     pub fn acting_for(&self, token: Token) -> Self {
         Self {
             token: Some(token),
+            ..self.clone()
+        }
+    }
+
+    /// A connection whose lookups are answered by a branch.
+    pub fn in_branch(&self, branch: FleetPath) -> Self {
+        Self {
+            branch: Some(branch),
             ..self.clone()
         }
     }
@@ -79,6 +92,11 @@ impl Connection {
 
     /// If this fails, the master did not get the whole request, and will not act on it.
     pub async fn ask(&self, request: &Request) -> Result<Responses, Error> {
+        let below = self.branch.clone().map(|branch| Request::InBranch {
+            branch,
+            request: request.clone().into(),
+        });
+        let request = below.as_ref().unwrap_or(request);
         let channel = self.send(request).await.map_err(Error::Unavailable)?;
         Ok(Responses::local(channel, request, self.on_notice.clone()))
     }
@@ -86,6 +104,14 @@ impl Connection {
     /// For a request whose answer is one response. `None` if the master is done without any.
     pub async fn ask_one(&self, request: &Request) -> Result<Option<Response>, Error> {
         self.ask(request).await?.next().await
+    }
+
+    /// For a request that is answered by a document.
+    pub(crate) async fn document(&self, request: WorkRequest) -> Result<Value, Error> {
+        match self.ask_one(&Request::Work(request)).await? {
+            Some(Response::Document(value)) => Ok(value),
+            _ => Err(Error::Unexpected),
+        }
     }
 
     /// Works with or without a quorum.
@@ -163,6 +189,7 @@ mod tests {
         let master = Connection {
             token: None,
             sudo_user: None,
+            branch: None,
             socket,
             stopping_marker: PathBuf::new(),
             config_dir: "conf".into(),

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use brine_protocol::Call;
 use brine_protocol::access::Denial;
 use brine_protocol::operator::TargetFault;
 use brine_protocol::{Failure, FailureKind, Jid};
@@ -126,6 +127,10 @@ impl Error {
     /// A failure that has no kind.
     pub fn other(message: impl Into<String>) -> Self {
         Self::Failed(FailureKind::Other.because(message))
+    }
+
+    pub fn not_available(call: &Call) -> Self {
+        Self::Invalid(format!("'{}' is not available.", call.function))
     }
 
     pub fn kind(&self) -> ErrorKind {

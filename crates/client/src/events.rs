@@ -2,6 +2,7 @@
 
 use brine_protocol::Value;
 use brine_protocol::operator::{self, Request, Response};
+use brine_protocol::work::WorkRequest;
 
 use crate::{Connection, Error, Responses};
 
@@ -16,9 +17,21 @@ pub enum Heard {
 pub struct Event(operator::Event);
 
 impl Listener {
-    /// Hears every event that happens after this has returned.
-    pub async fn start(master: &Connection) -> Result<Self, Error> {
-        let mut responses = master.ask(&Request::Events).await?;
+    /// Hears every event that happens after this has returned, or else all after `cursor`. With a cursor,
+    /// which may be `now`, each event has its own.
+    pub async fn start(master: &Connection, cursor: Option<&str>) -> Result<Self, Error> {
+        let request = match cursor {
+            None => Request::Events,
+            Some("now") => Request::Work(WorkRequest::Events { after: None }),
+            Some(cursor) => Request::Work(WorkRequest::Events {
+                after: Some(
+                    cursor
+                        .parse()
+                        .map_err(|cause: &str| Error::Invalid(cause.into()))?,
+                ),
+            }),
+        };
+        let mut responses = master.ask(&request).await?;
         responses.next().await?;
         Ok(Self(responses))
     }
@@ -34,7 +47,17 @@ impl Listener {
     }
 }
 
+impl From<operator::Event> for Event {
+    fn from(event: operator::Event) -> Self {
+        Self(event)
+    }
+}
+
 impl Event {
+    pub fn cursor(&self) -> Option<String> {
+        self.0.cursor.as_ref().map(ToString::to_string)
+    }
+
     pub fn tag(&self) -> &str {
         &self.0.tag
     }
@@ -45,6 +68,7 @@ impl Event {
             tag,
             mut data,
             returned,
+            ..
         } = self.0;
         if let (Some(returned), Some(field)) = (returned, data.get_mut("return")) {
             *field = returned

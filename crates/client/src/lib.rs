@@ -16,6 +16,8 @@ mod responses;
 pub mod runner;
 pub mod seconds;
 pub mod target;
+pub mod wheel;
+pub mod work;
 
 pub use connection::Connection;
 pub use error::{ConnectionError, Error, ErrorKind};

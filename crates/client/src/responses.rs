@@ -6,6 +6,7 @@ use brine_protocol::operator::{
     KEEPALIVE, KeyRequest, MAX_MESSAGE_BYTES, Publish, Request, Response, RevisionRequest,
 };
 use brine_protocol::ticket::{self, Ticket};
+use brine_protocol::work::WorkRequest;
 use brine_protocol::{Address, Failure, FailureKind, Level, Leveled};
 use brine_wire::tls::{self, TlsChannel};
 use brine_wire::{Channel, WireError};
@@ -139,37 +140,40 @@ fn classify(message: String, request_level: Level) -> Failure {
 
 /// Whether the request can safely be sent twice. One that is not listed counts as a change.
 fn is_read_only(request: &Request) -> bool {
-    matches!(
-        request,
-        Request::Keys {
-            request: KeyRequest::List { .. }
-                | KeyRequest::Log { .. }
-                | KeyRequest::PreviewImport { .. },
-            ..
-        } | Request::Status
-            | Request::Tree { .. }
-            | Request::Resolve { .. }
-            | Request::LookupJob { .. }
-            | Request::ListJobs { .. }
-            | Request::ActiveJobs { .. }
-            | Request::Verify
-            | Request::Revisions(
-                RevisionRequest::Find { .. }
-                    | RevisionRequest::List
-                    | RevisionRequest::Drift(_)
-                    | RevisionRequest::Mine { .. }
-                    | RevisionRequest::Relay(_)
-                    | RevisionRequest::Environments { .. }
-                    | RevisionRequest::Paths { .. }
-                    | RevisionRequest::Diff { .. }
-                    | RevisionRequest::Pillar { .. }
-                    | RevisionRequest::Export { .. }
-            )
-            | Request::Backup { .. }
-            | Request::Events
-            | Request::LogIn { .. }
-            | Request::CheckToken(_)
-    )
+    request.is_lookup()
+        || matches!(
+            request,
+            Request::Keys {
+                request: KeyRequest::List { .. }
+                    | KeyRequest::Log { .. }
+                    | KeyRequest::PreviewImport { .. },
+                ..
+            } | Request::Status
+                | Request::Tree { .. }
+                | Request::Resolve { .. }
+                | Request::Work(
+                    WorkRequest::Attach(_)
+                        | WorkRequest::Events { .. }
+                        | WorkRequest::TryReactors { .. }
+                )
+                | Request::Verify
+                | Request::Revisions(
+                    RevisionRequest::Find { .. }
+                        | RevisionRequest::List
+                        | RevisionRequest::Drift(_)
+                        | RevisionRequest::Mine { .. }
+                        | RevisionRequest::Relay(_)
+                        | RevisionRequest::Environments { .. }
+                        | RevisionRequest::Paths { .. }
+                        | RevisionRequest::Diff { .. }
+                        | RevisionRequest::Pillar { .. }
+                        | RevisionRequest::Export { .. }
+                )
+                | Request::Backup { .. }
+                | Request::Events
+                | Request::LogIn { .. }
+                | Request::CheckToken(_)
+        )
 }
 
 #[cfg(test)]

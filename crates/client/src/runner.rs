@@ -3,12 +3,29 @@
 mod jobs;
 mod manage;
 mod revisions;
+mod search;
+mod work;
 
 use std::time::Duration;
 
 use brine_protocol::{Call, Value};
 
+pub use self::jobs::read_jid;
+use crate::arguments::text;
 use crate::{Connection, Error};
+
+/// The functions that a branch answers if they are given `branch=PATH`.
+const IN_BRANCHES: [&str; 9] = [
+    "jobs.active",
+    "jobs.exit_success",
+    "jobs.last_run",
+    "jobs.list_job",
+    "jobs.list_jobs",
+    "jobs.lookup_jid",
+    "jobs.print_job",
+    "reactor.list",
+    "schedule.list",
+];
 
 /// One call of a function, and what it works with.
 pub struct Runner<'a> {
@@ -28,10 +45,33 @@ pub struct RunnerOutput {
 impl Runner<'_> {
     /// `None` if there is no such function.
     pub async fn run(&self) -> Result<Option<RunnerOutput>, Error> {
+        let mut call = self.call.clone();
+        let branch = IN_BRANCHES
+            .contains(&call.function.as_str())
+            .then(|| call.kwargs.shift_remove("branch"))
+            .flatten();
+        let Some(branch) = branch else {
+            return self.run_here().await;
+        };
+        let path = format!("{}/", text(&branch).trim_matches('/'))
+            .parse()
+            .map_err(|cause| Error::Invalid(format!("branch: {cause}")))?;
+        Runner {
+            master: &self.master.in_branch(path),
+            call: &call,
+            ..*self
+        }
+        .run_here()
+        .await
+    }
+
+    async fn run_here(&self) -> Result<Option<RunnerOutput>, Error> {
         let value = match self.call.function.as_str() {
             "jobs.active" => jobs::active(self).await?,
             "jobs.list_job" => jobs::list_job(self).await?,
-            "jobs.list_jobs" => jobs::list_jobs(self).await?,
+            "jobs.list_jobs" => search::list_jobs(self).await?,
+            "jobs.last_run" => search::last_run(self).await?,
+            "jobs.exit_success" => jobs::exit_success(self).await?,
             "jobs.lookup_jid" => return jobs::lookup_jid(self).await.map(Some),
             "jobs.print_job" => jobs::print_job(self).await?,
             "manage.down" => manage::down(self).await?,
@@ -40,6 +80,7 @@ impl Runner<'_> {
             "manage.versions" => manage::versions(self).await?,
             _ => match revisions::run(self).await? {
                 Some(value) => value,
+                None if let Some(value) = work::run(self).await? => value,
                 None => return Ok(None),
             },
         };

@@ -1,6 +1,6 @@
 //! Makes targets.
 
-use brine_protocol::{FleetPath, Target, TargetKind, Value};
+use brine_protocol::{Target, TargetKind, Value};
 
 use crate::arguments::text;
 
@@ -51,11 +51,4 @@ pub fn of_pillar(text: &str, is_regex: bool) -> Target {
         TargetKind::Compound,
         format!("{letter}@{}", text.replace(char::is_whitespace, space)),
     )
-}
-
-/// A target for these minions, and for no minion with the same id in another tier.
-pub fn exactly<'a>(minions: impl IntoIterator<Item = &'a FleetPath>) -> Target {
-    // Every id ends in a comma: in a list without any, a space in an id would separate two.
-    let entries = minions.into_iter().map(|minion| format!("/{minion},"));
-    Target::new(TargetKind::List, entries.collect::<String>())
 }

@@ -6,6 +6,7 @@
 mod access;
 mod acl;
 mod api;
+mod automation;
 mod ca;
 mod cluster;
 mod daemon;
@@ -30,6 +31,7 @@ mod yaml;
 
 pub use access::AccessConfig;
 pub use api::{ApiConfig, ApiTls};
+pub use automation::AutomationConfig;
 pub use ca::CaConfig;
 pub use cluster::{ClusterConfig, ClusterSecret};
 pub use daemon::{Daemon, LogFormat};

@@ -3,6 +3,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::AutomationConfig;
 use crate::error::ErrorAt;
 use crate::includes::Skips;
 use crate::options::Options;
@@ -41,6 +42,7 @@ pub struct MasterConfig {
     pub api: ApiConfig,
     pub ca: CaConfig,
     pub fileserver: FileserverConfig,
+    pub automation: AutomationConfig,
     pub cluster: Option<ClusterConfig>,
     /// Whether branches may attach below this cluster.
     pub order_masters: bool,
@@ -165,6 +167,7 @@ impl MasterConfig {
             api: ApiConfig::read(options, &root, dir, interface)?,
             ca: CaConfig::read(options)?,
             fileserver: FileserverConfig::read(options, &root, dir),
+            automation: AutomationConfig::read(options),
             order_masters: options.flag("order_masters")?,
             syndic: SyndicConfig::read(options, &root, cluster.as_ref())?,
             nodegroups: options.get("nodegroups", nodegroups)?.unwrap_or_default(),

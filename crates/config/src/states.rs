@@ -158,7 +158,9 @@ impl StateConfig {
         config.mine_interval = interval
             .unwrap_or(Some(Duration::from_hours(1)))
             .filter(|_| has_mine);
-        read.get("mine_functions", |_| Ok(()));
+        for name in ["mine_functions", "schedule", "beacons"] {
+            read.get(name, |_| Ok(()));
+        }
         let names = read
             .get("sls_list", crate::fileserver::texts)
             .filter(|names| !names.is_empty());
@@ -276,7 +278,7 @@ fn ext_pillar(node: &Node, role: Role, written: &Map<String, Value>) -> Reading<
     items.iter().map(source).collect()
 }
 
-fn mapping(node: &Node) -> Reading<Map<String, Value>> {
+pub(crate) fn mapping(node: &Node) -> Reading<Map<String, Value>> {
     match &node.content {
         Content::Mapping(mapping) => Ok(yaml::to_map(mapping)),
         _ => Err("expected indented `name: value` lines".into()),

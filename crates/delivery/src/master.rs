@@ -252,6 +252,37 @@ impl DispatchState {
         }
     }
 
+    /// The job, and each step of it, is not sent from here on.
+    pub fn cancel(&mut self, cancelled: JobId, now: Timestamp) {
+        for delivery in self.deliveries.values_mut() {
+            if delivery.job.own_and_outer_ids().any(|id| id == cancelled) {
+                delivery.close(now);
+            }
+        }
+    }
+
+    /// As [`Self::cancel`], for one job if `is_cancelled` holds for it.
+    pub fn cancel_if(
+        &mut self,
+        job: JobId,
+        is_cancelled: impl FnOnce(&Job) -> bool,
+        now: Timestamp,
+    ) {
+        if let Some(delivery) = self.deliveries.get_mut(&job)
+            && is_cancelled(&delivery.job)
+        {
+            delivery.close(now);
+        }
+    }
+
+    /// As [`Self::learn`], for a job that is not to be sent. Its returns are still taken.
+    pub fn learn_cancelled(&mut self, job: Arc<Job>, published_at: Timestamp, now: Timestamp) {
+        let known = self.deliveries.entry(job.id);
+        known
+            .or_insert_with(|| Delivery::new(job, published_at, now))
+            .close(now);
+    }
+
     /// Whether this master may yet send the job, and it has side effects.
     pub fn may_start(&self, job: JobId, now: Timestamp) -> bool {
         let delivery = self.deliveries.get(&job);
@@ -312,6 +343,19 @@ impl DispatchState {
                 .for_each(|minion| self.confirm_chunk(job, minion, index)),
             Step::Confirm => minions.iter().for_each(|minion| self.confirm(job, minion)),
         }
+    }
+
+    /// Each attached minion, and the number of its process.
+    pub fn instances(&mut self) -> Vec<(FleetPath, Instance)> {
+        self.sessions
+            .attached()
+            .map(|peer| (peer.minion.clone(), peer.instance))
+            .collect()
+    }
+
+    /// Differs whenever [`Self::instances`] does.
+    pub fn attachment_version(&self) -> (u64, usize) {
+        (self.sessions.last_serial(), self.attached())
     }
 
     pub fn running(&mut self, job: JobId) -> Vec<FleetPath> {

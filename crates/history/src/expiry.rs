@@ -10,7 +10,7 @@ use brine_protocol::{JobId, Timestamp};
 use crate::key::{self, Header, JobRow};
 use crate::store::Result;
 use crate::write::pointer;
-use crate::{Batch, Body, Entry, Fact, History, Lane};
+use crate::{Batch, Body, Entry, Fact, History};
 
 /// When a job is dropped early, for its size, this much time after its publication counts as
 /// forgotten too. Its ticket was issued a little later, and by another clock, and must not pass for
@@ -47,6 +47,7 @@ impl History {
         let is_spared =
             |row: &JobRow| match activity(row.job, row.appended_at, row.ttl.unwrap_or_default()) {
                 Activity::Running => Ok(true),
+                _ if self.is_open(row.job)? || self.is_open(self.outermost(row.job)?)? => Ok(true),
                 Activity::Unknown => self.awaits_a_recipient(row.job),
                 Activity::Ended => Ok(false),
             };
@@ -57,7 +58,9 @@ impl History {
             if !is_older(row.appended_at, keep.max(row.ttl.unwrap_or_default())) {
                 break;
             }
-            if !is_spared(&row)? {
+            // The age of a record and of its steps counts from its end.
+            let ended_at = self.ended_at(self.outermost(row.job)?)?;
+            if ended_at.is_none_or(|then| is_older(then, keep)) && !is_spared(&row)? {
                 self.drop_row(&row_key, &row, Duration::ZERO)?;
             }
         }
@@ -108,7 +111,7 @@ impl History {
                     let completed = heard.into_iter().filter(|(_, outcome)| outcome.is_final());
                     done.extend(completed.map(|(minion, _)| minion));
                 }
-                Fact::Published(_) | Fact::Chunk(..) | Fact::Outdated(_) => {}
+                _ => {}
             }
         }
         Ok(!sent.is_subset(&done))
@@ -191,12 +194,18 @@ impl History {
             for index in indexes {
                 batch.insert(key::of_job(&index, job), None);
             }
-            if entry.lane == Lane::Bulk {
-                batch.insert(key::numbered(&key::bulk_of(job), entry.feed), None);
-            }
+
             batch.insert(pointer(&entry), None);
             batch.insert(location.to_vec(), None);
             header.bytes = header.bytes.saturating_sub(bytes.len() as u64);
+        }
+        for index in [key::steps(job), key::bulk_of(job)] {
+            for row in self.scan_all(&index) {
+                batch.insert(row?.0.into(), None);
+            }
+        }
+        for index in [key::OPEN, key::ENDED, key::CANCELLED] {
+            batch.insert(key::of_job(index, job), None);
         }
         batch.insert(key::published(job), None);
         Ok(())

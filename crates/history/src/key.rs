@@ -132,3 +132,22 @@ pub(crate) fn number_of(key: &[u8]) -> u64 {
     key.last_chunk()
         .map_or(0, |number| u64::from_be_bytes(*number))
 }
+
+/// Holds an `Entry`.
+pub(crate) fn register(name: &str) -> Vec<u8> {
+    [b"r", name.as_bytes()].concat()
+}
+
+/// Followed by an arrival's number, this holds the id of one of the record's steps.
+pub(crate) fn steps(record: JobId) -> Vec<u8> {
+    of_job(b"k", record)
+}
+
+/// Followed by the id of a record that the cluster drives, this holds that id and who started it.
+pub(crate) const OPEN: &[u8] = b"w";
+
+/// Followed by a record's id, this holds when it ended.
+pub(crate) const ENDED: &[u8] = b"z";
+
+/// Followed by a job's id, this holds that id, and the feed and the number of an entry that cancels it.
+pub(crate) const CANCELLED: &[u8] = b"x";

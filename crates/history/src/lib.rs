@@ -9,6 +9,7 @@ mod expiry;
 mod key;
 mod read;
 mod store;
+mod work;
 mod write;
 
 use brine_jobs::{Body, Cursors, Entry, Fact, FeedId, Job, Lane};

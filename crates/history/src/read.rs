@@ -41,7 +41,7 @@ impl Page {
             .into_iter()
             .filter_map(|entry| match entry.body {
                 Body::Fact(_, fact) => Some(fact),
-                Body::Roster(_) => None,
+                Body::Roster(_) | Body::Register(_) => None,
             })
     }
 }
@@ -151,13 +151,19 @@ impl History {
         })
     }
 
-    /// The job with this jid. If one from the tier above shares it, this cluster's own is returned.
-    pub fn job_labelled(&self, jid: Jid) -> Result<Option<(Arc<Job>, Timestamp)>> {
+    /// The jobs with this jid, this cluster's own first. The waves of a batch run above share one.
+    pub fn jobs_labelled(&self, jid: Jid) -> Result<Vec<(Arc<Job>, Timestamp)>> {
         let mut jobs = Vec::new();
         for id in self.ids_under(&key::jid(jid))? {
             jobs.extend(self.job(id)?);
         }
-        Ok(jobs.into_iter().min_by_key(|(job, _)| job.slack.is_some()))
+        jobs.sort_by_key(|(job, _)| job.slack.is_some());
+        Ok(jobs)
+    }
+
+    /// The job with this jid. If one from the tier above shares it, this cluster's own is returned.
+    pub fn job_labelled(&self, jid: Jid) -> Result<Option<(Arc<Job>, Timestamp)>> {
+        Ok(self.jobs_labelled(jid)?.into_iter().next())
     }
 
     /// In the order of their jids.

@@ -1,8 +1,8 @@
 //! Adds entries, and keeps the indexes in step with them.
 
-use brine_protocol::roster::RosterEntry;
 use brine_protocol::{JobId, Timestamp, codec};
 
+use crate::Job;
 use crate::key::{self, Header, JobRow};
 use crate::store::Result;
 use crate::{Batch, Body, Entry, Fact, History, Lane};
@@ -89,8 +89,9 @@ impl Writing<'_> {
 
         let bytes = codec::encode_leveled(entry);
         let location = match &entry.body {
-            Body::Roster(new) if !self.replace_older(new)? => return Ok(false),
+            new if !self.replace_older(new)? => return Ok(false),
             Body::Roster(new) => key::roster_entry(&new.path),
+            Body::Register(new) => key::register(&new.name),
             Body::Fact(job, fact) => {
                 self.header.bytes += bytes.len() as u64;
                 self.index(entry, *job, fact)?
@@ -101,11 +102,21 @@ impl Writing<'_> {
         Ok(true)
     }
 
-    /// Takes the roster entry that `new` replaces out of its feed. Returns false if the held one is
-    /// at least as new.
-    fn replace_older(&mut self, new: &RosterEntry) -> Result<bool> {
-        if let Some(held) = self.entry(&key::roster_entry(&new.path))? {
-            if matches!(&held.body, Body::Roster(held) if held.version >= new.version) {
+    /// Takes the roster entry or the register that `new` replaces out of its feed. Returns false if
+    /// the held one is at least as new.
+    fn replace_older(&mut self, new: &Body) -> Result<bool> {
+        let location = match new {
+            Body::Roster(new) => key::roster_entry(&new.path),
+            Body::Register(new) => key::register(&new.name),
+            Body::Fact(..) => return Ok(true),
+        };
+        if let Some(held) = self.entry(&location)? {
+            let is_outdated = match (&held.body, new) {
+                (Body::Roster(held), Body::Roster(new)) => held.version >= new.version,
+                (Body::Register(held), Body::Register(new)) => held.version >= new.version,
+                _ => false,
+            };
+            if is_outdated {
                 return Ok(false);
             }
             self.rows.insert(pointer(&held), None);
@@ -135,7 +146,12 @@ impl Writing<'_> {
                 if rival.is_none_or(|rival| entry.feed < rival.feed) {
                     self.put(key::published(job), location.clone());
                 }
-                self.put(key::of_job(&key::jid(new.jid), job), codec::encode(&job));
+                if !new.lineage.is_wave {
+                    self.put(key::of_job(&key::jid(new.jid), job), codec::encode(&job));
+                }
+                if published.is_none() {
+                    self.index_work(entry, new)?;
+                }
                 ttl = Some(new.ttl);
             }
             Fact::Sent(recipients) => {
@@ -159,7 +175,22 @@ impl Writing<'_> {
             Fact::Chunk(minion, chunk) => {
                 location = key::numbered(&key::chunk(job, minion, chunk.index), arrival)
             }
-            Fact::Heard(_) | Fact::Outdated(_) => {}
+            Fact::Cancelled(_) => self.put(
+                key::of_job(key::CANCELLED, job),
+                codec::encode(&(job, entry.feed, entry.number)),
+            ),
+            Fact::Ended => {
+                self.put(
+                    key::of_job(key::ENDED, job),
+                    codec::encode(&entry.appended_at),
+                );
+                self.rows.insert(key::of_job(key::OPEN, job), None);
+            }
+            Fact::Heard(_)
+            | Fact::Outdated(_)
+            | Fact::Paused(..)
+            | Fact::Log(_)
+            | Fact::Event(_) => {}
         }
         // Every job needs a row by which it expires, also one whose publication is lost.
         if published.is_none() {
@@ -173,6 +204,38 @@ impl Writing<'_> {
             );
         }
         Ok(location)
+    }
+
+    fn index_work(&mut self, entry: &Entry, job: &Job) -> Result<()> {
+        if let Some(record) = job.lineage.within.last() {
+            self.put(
+                key::numbered(&key::steps(*record), self.header.arrivals),
+                codec::encode(&job.id),
+            );
+        }
+        // Whoever fetches all of a record gets the publications of its steps too.
+        for record in job
+            .lineage
+            .within
+            .iter()
+            .filter(|_| entry.lane == Lane::Bulk)
+        {
+            self.put(
+                key::numbered(&key::bulk_of(*record), entry.feed),
+                codec::encode(&entry.number),
+            );
+        }
+        let is_driven = job
+            .plan
+            .as_ref()
+            .is_some_and(|plan| plan.starter().is_some());
+        if is_driven && self.get(&key::of_job(key::ENDED, job.id))?.is_none() {
+            self.put(
+                key::of_job(key::OPEN, job.id),
+                codec::encode(&(job.id, &job.who)),
+            );
+        }
+        Ok(())
     }
 
     fn put(&mut self, key: Vec<u8>, value: Vec<u8>) {

@@ -35,6 +35,9 @@ pub trait Cluster: Send + Sync + 'static {
     /// The AES key of the epoch that `ledger` is in.
     fn aes_key(&self, ledger: &Ledger) -> AesKey;
 
+    /// The identity that every master gives to what `name` names, and that nobody else can guess.
+    fn derive_id(&self, name: &[u8]) -> JobId;
+
     fn view(&self) -> View {
         self.views().borrow().clone()
     }

@@ -60,6 +60,7 @@ enum Input {
         reply: oneshot::Sender<Option<Grant>>,
     },
     Job(Arc<Job>, Timestamp),
+    Cancel(JobId),
     Work(Box<dyn FnOnce(&mut DispatchState) + Send>),
 }
 
@@ -175,6 +176,10 @@ impl Subscriber for Dispatch {
         match fact {
             // A job must not be dropped, so its writer waits for room. This fails only while the
             // master stops, and the next start reads the job from disk.
+            Fact::Published(job) if job.plan.is_some() => {}
+            Fact::Cancelled(_) => {
+                let _ = self.inputs.blocking_send(Input::Cancel(id));
+            }
             Fact::Published(job) => {
                 let _ = self
                     .inputs
@@ -187,7 +192,7 @@ impl Subscriber for Dispatch {
                 let work = Box::new(move |state: &mut DispatchState| state.heard(id, minions));
                 let _ = self.inputs.try_send(Input::Work(work));
             }
-            Fact::Sent(_) | Fact::Chunk(..) | Fact::Settled(_) | Fact::Outdated(_) => {}
+            _ => {}
         }
     }
 }

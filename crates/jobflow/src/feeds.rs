@@ -4,26 +4,30 @@
 //! so it is also the acknowledgement by which a master knows when a majority has its entries.
 
 mod answer;
+mod cancels;
 mod contact;
 mod lanes;
 mod pull;
 mod roster;
+mod tail;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use brine_history::{History, HistoryError};
-use brine_jobs::{Body, Cursors, Entry, Fact, Job, Lane};
-use brine_protocol::{Failure, JobId, Level, NodeId, Timestamp};
+use brine_jobs::{Body, Cursors, Entry, Fact, FeedId, Job, Lane};
+use brine_protocol::{Failure, FailureKind, JobId, Level, NodeId, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 pub use self::answer::{Pull, Pulled, Scope};
+use self::cancels::Cancels;
 use self::contact::Contacts;
 pub use self::contact::Trouble;
 use self::lanes::Sorter;
 pub use self::pull::MAJORITY_LIMIT;
 pub use self::roster::{SharedRoster, WholeRoster};
+pub use self::tail::TailPage;
 use crate::waiters::{Waiter, Waiters};
 use crate::{Cluster, Peers, TaskLost, Tasks};
 
@@ -65,6 +69,9 @@ pub struct Feeds {
     copies: watch::Sender<HashMap<NodeId, Cursors>>,
     contacts: Mutex<Contacts>,
     sorter: Mutex<Sorter>,
+    cancels: watch::Sender<Cancels>,
+    /// Changes when a record is published.
+    pub(crate) records: watch::Sender<()>,
     backlogs: Mutex<BTreeMap<(NodeId, Lane), PageSize>>,
 }
 
@@ -119,6 +126,10 @@ impl Feeds {
         subscribers: Vec<Arc<dyn Subscriber>>,
     ) -> Result<Arc<Self>, HistoryError> {
         history.begin(tasks.now())?;
+        let mut cancels = Cancels::default();
+        for (job, feed, number) in history.cancels()? {
+            cancels.note(job, Some((feed, number)), tasks.now());
+        }
         Ok(Arc::new(Self {
             tasks,
             cluster,
@@ -133,6 +144,8 @@ impl Feeds {
             copies: watch::Sender::default(),
             contacts: Mutex::default(),
             sorter: Mutex::default(),
+            cancels: watch::Sender::new(cancels),
+            records: watch::Sender::default(),
             backlogs: Mutex::default(),
         }))
     }
@@ -179,6 +192,30 @@ impl Feeds {
         self.by_job.subscribe(job)
     }
 
+    /// Whether this master has heard that the job is cancelled, or a record that it is a step of.
+    pub fn is_cancelled(&self, job: &Job) -> bool {
+        job.own_and_outer_ids()
+            .any(|id| self.cancels.borrow().holds(id))
+    }
+
+    pub async fn cancelled(&self, job: &Job) {
+        let mut cancels = self.cancels.subscribe();
+        let _ = cancels
+            .wait_for(|cancels| job.own_and_outer_ids().any(|id| cancels.holds(id)))
+            .await;
+    }
+
+    /// An entry that cancels a job is noted before it is written, so that no acknowledgement can show
+    /// it as held and leave it unnamed.
+    fn note_cancel(&self, job: JobId, entry: Option<(FeedId, u64)>) {
+        self.cancels
+            .send_modify(|cancels| cancels.note(job, entry, self.tasks.now()));
+    }
+
+    pub(crate) fn own_feed(&self) -> FeedId {
+        self.history.own_feed()
+    }
+
     /// Appends to this master's feed, and returns how far a master must have come to hold it.
     pub async fn append(
         self: &Arc<Self>,
@@ -199,6 +236,11 @@ impl Feeds {
         let needed = Level::of_all(&bodies);
         let level = self.cluster.level();
         Failure::unless_cluster_has(needed, level).map_err(FeedError::AboveLevel)?;
+        for body in &bodies {
+            if let Body::Fact(job, Fact::Cancelled(_)) = body {
+                self.note_cancel(*job, Some((self.own_feed(), u64::MAX)));
+            }
+        }
         let bodies = self.sorter.lock().sort(bodies, level);
         self.write(move |history| history.append(bodies, durable, at))
             .await
@@ -225,7 +267,15 @@ impl Feeds {
         for entry in entries {
             match entry.body {
                 Body::Roster(listing) => listings.push(listing),
+                Body::Register(_) => {}
                 Body::Fact(job, fact) => {
+                    match &fact {
+                        Fact::Cancelled(_) => {
+                            self.note_cancel(job, Some((entry.feed, entry.number)))
+                        }
+                        Fact::Published(job) if job.plan.is_some() => self.records.send_replace(()),
+                        _ => {}
+                    }
                     end.insert(entry.feed, entry.number);
                     facts.push((job, fact, entry.appended_at));
                 }
@@ -233,6 +283,11 @@ impl Feeds {
         }
         self.roster.apply(listings);
         self.by_job.wake(facts.iter().map(|(job, ..)| job));
+        self.by_job
+            .wake(facts.iter().filter_map(|(_, fact, _)| match fact {
+                Fact::Published(job) => job.lineage.within.last(),
+                _ => None,
+            }));
         for (job, fact, appended_at) in &facts {
             for subscriber in &self.subscribers {
                 subscriber.stored(*job, fact, *appended_at);
@@ -274,6 +329,31 @@ impl Feeds {
                 copies.get(&id).and_then(|cursors| cursors.get(feed)) >= Some(number)
             };
             id == self.cluster.id() || end.iter().all(holds)
+        })
+    }
+
+    /// Waits until that master has come as far as `end`.
+    pub(crate) async fn stored_at(&self, member: NodeId, end: &Cursors) {
+        let holds = |held: &Cursors| {
+            end.iter()
+                .all(|(feed, number)| held.get(feed) >= Some(number))
+        };
+        let _ = self
+            .copies
+            .subscribe()
+            .wait_for(|copies| copies.get(&member).is_some_and(holds))
+            .await;
+    }
+
+    /// As [`Self::stored_on_majority`], but fails after [`MAJORITY_LIMIT`]. They may yet store it then.
+    pub async fn require_stored(&self, end: &Cursors) -> Result<(), Failure> {
+        let stored = self
+            .tasks
+            .timeout(MAJORITY_LIMIT, self.stored_on_majority(end))
+            .await;
+        stored.ok_or_else(|| {
+            FailureKind::OutcomeUnknown
+                .because("the quorum was lost meanwhile, and this may still take effect")
         })
     }
 

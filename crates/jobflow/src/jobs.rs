@@ -3,10 +3,14 @@
 mod adopt;
 mod branch_keys;
 mod by_pillar;
+mod cancel;
 mod follow;
 mod publish;
 mod publisher;
+mod resolve;
 mod responder;
+mod step;
+mod waves;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use brine_delivery::master::DispatchState;
-use brine_jobs::Nodegroups;
+use brine_jobs::{Job, Nodegroups};
 use brine_protocol::access::Denial;
 use brine_protocol::operator::{Response, TargetFault};
 use brine_protocol::{Failure, FailureKind, FleetPath, Jid, JobId, Timestamp};
@@ -26,6 +30,7 @@ pub use self::follow::{SURVEY_LIMIT, heading};
 pub use self::publish::{Draft, Label};
 pub use self::publisher::Publisher;
 pub use self::responder::{HungUp, Responder};
+pub use self::step::{Current, Kind, Step};
 use crate::feeds::Scope;
 use crate::{Dispatch, FeedError, Feeds, Links, TaskLost};
 
@@ -88,10 +93,13 @@ pub struct Work {
     /// A master of 0.1.0 does not say, and comes to no harm by ignoring it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_start: bool,
+    /// Whether it is a record that has not ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_open: bool,
 }
 
 pub struct Jobs {
-    feeds: Arc<Feeds>,
+    pub(crate) feeds: Arc<Feeds>,
     dispatch: Arc<Dispatch>,
     links: Arc<Links>,
     settings: Settings,
@@ -168,6 +176,11 @@ impl Jobs {
         let (running, may_start) = self.dispatch.with_state(look).await.unwrap_or_default();
         work.running.extend(running);
         work.may_start = may_start;
+        work.is_open = self
+            .feeds
+            .with_history(move |history| history.is_open(job))
+            .await
+            .unwrap_or(true);
         work
     }
 
@@ -176,6 +189,15 @@ impl Jobs {
         let mut jobs = self.dispatch.open_jobs().await;
         jobs.extend(self.links.followed_jobs(self.feeds.tasks.now()));
         jobs
+    }
+
+    /// The jobs and the records that a record has started, as far as they are here.
+    pub async fn steps_of(&self, record: JobId) -> Result<Vec<Arc<Job>>, FeedError> {
+        let steps = self
+            .feeds
+            .with_history(move |history| history.steps_of(record, &mut 0))
+            .await?;
+        Ok(steps.into_iter().map(|(step, _)| step).collect())
     }
 
     /// Fetches what a majority holds of `scope`, unless there is none and the operator can do without.
@@ -190,7 +212,7 @@ impl Jobs {
     }
 
     /// Whether a job that was published at `then` or later may have run and left the history.
-    async fn may_be_forgotten(&self, then: Timestamp) -> Result<bool, FeedError> {
+    pub async fn may_be_forgotten(&self, then: Timestamp) -> Result<bool, FeedError> {
         let until = self
             .feeds
             .with_history(|history| Ok(history.forgotten_until()))

@@ -16,6 +16,7 @@ pub mod feeds;
 pub mod jobs;
 pub mod links;
 mod pace;
+pub mod records;
 mod runtime;
 mod waiters;
 

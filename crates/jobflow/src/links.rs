@@ -105,6 +105,9 @@ impl Links {
 impl Subscriber for Links {
     fn stored(&self, _: JobId, fact: &Fact, appended_at: Timestamp) {
         let Fact::Published(job) = fact else { return };
+        if job.plan.is_some() {
+            return;
+        }
         for link in self.0.lock().iter() {
             if !job.targets_in(&link.branch).is_empty() {
                 // If the queue is full, the link finds the job at its next look at the history.

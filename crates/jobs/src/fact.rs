@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_protocol::Matched;
+use brine_protocol::Value;
+use brine_protocol::event::StoredEvent;
 use brine_protocol::revision::Layers;
 use brine_protocol::roster::RosterEntry;
 use brine_protocol::{
@@ -15,6 +17,8 @@ use brine_protocol::{
     Timestamp,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::{Lineage, LogEntry, Plan};
 
 /// Random for each run of a master, so that a lost tail of one can never be written anew.
 pub type FeedId = u64;
@@ -74,6 +78,13 @@ pub struct Job {
     /// The files and pillar that its minions read, in this cluster.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub revisions: Layers,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Value>,
+    #[serde(default, skip_serializing_if = "Lineage::is_empty")]
+    pub lineage: Lineage,
+    /// With a plan, its ttl is zero.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Arc<Plan>>,
 }
 
 impl Job {
@@ -85,6 +96,15 @@ impl Job {
     /// Whether running it twice is harmless, so that nobody need write to disk first.
     pub fn is_read_only(&self) -> bool {
         self.marked_read_only || self.call.is_read_only()
+    }
+
+    pub fn is_orchestration(&self) -> bool {
+        matches!(self.plan.as_deref(), Some(Plan::Orchestration { .. }))
+    }
+
+    /// The job and the records that it is a step of.
+    pub fn own_and_outer_ids(&self) -> impl Iterator<Item = JobId> {
+        self.lineage.within.iter().copied().chain([self.id])
     }
 
     /// The index at which the key was accepted that the job is meant for, if the minion is a target.
@@ -121,6 +141,15 @@ pub enum Fact {
     /// These minions and branches were not sent the job, as their level is below what it needs.
     /// One that is upgraded before the deadline still gets it.
     Outdated(Vec<(FleetPath, Level)>),
+    /// By this operator. No master that knows of it sends the job, or a step of it.
+    Cancelled(String),
+    /// Whether a record is paused. The one with the highest count holds.
+    Paused(u64, bool),
+    Log(LogEntry),
+    /// A record takes no further step.
+    Ended,
+    /// It stands by itself, and the id is the event's.
+    Event(Arc<StoredEvent>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,6 +158,18 @@ pub enum Body {
     /// Kept until a newer one replaces it.
     #[serde(rename = "Note")]
     Roster(RosterEntry),
+    Register(Register),
+}
+
+/// A value under a name, such as how far the reactor has come. It is kept until a newer one replaces it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Register {
+    pub name: String,
+    /// A count, and its writer's feed to break a tie.
+    pub version: (u64, FeedId),
+    #[serde(with = "serde_bytes")]
+    pub value: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -150,12 +191,17 @@ pub struct Entry {
 impl Leveled for Job {
     fn level(&self) -> Level {
         // A master of 0.1.0 would strip the mark, and then disagree with the others on the job.
-        let mark =
-            if self.marked_read_only || self.sudo_user.is_some() || !self.revisions.is_empty() {
-                Level::TWO
-            } else {
-                Level::ONE
-            };
+        let mark = if self.marked_read_only
+            || self.sudo_user.is_some()
+            || !self.revisions.is_empty()
+            || self.metadata.is_some()
+            || !self.lineage.is_empty()
+            || self.plan.is_some()
+        {
+            Level::TWO
+        } else {
+            Level::ONE
+        };
         mark.max(self.needs).max(self.target.level())
     }
 }
@@ -164,11 +210,17 @@ impl Leveled for Body {
     fn level(&self) -> Level {
         match self {
             Self::Roster(entry) => entry.listing.level(),
+            Self::Register(_) => Level::TWO,
             Self::Fact(_, fact) => match fact {
                 Fact::Published(job) => job.level(),
                 Fact::Heard(heard) => Level::of_all(heard.iter().map(|(_, outcome)| outcome)),
                 Fact::Sent(_) | Fact::Chunk(..) | Fact::Settled(_) => Level::ONE,
-                Fact::Outdated(_) => Level::TWO,
+                Fact::Outdated(_)
+                | Fact::Cancelled(_)
+                | Fact::Paused(..)
+                | Fact::Log(_)
+                | Fact::Ended
+                | Fact::Event(_) => Level::TWO,
             },
         }
     }

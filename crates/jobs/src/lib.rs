@@ -3,10 +3,15 @@
 
 mod account;
 mod fact;
+mod log;
+mod record;
+pub mod rollout;
 mod roster;
 mod target;
 
 pub use account::{Account, Survey, Timeouts};
-pub use fact::{Body, Cursors, Entry, Fact, FeedId, Job, Lane};
+pub use fact::{Body, Cursors, Entry, Fact, FeedId, Job, Lane, Register};
+pub use log::{Ballot, Log, LogEntry};
+pub use record::{Lineage, Plan, RolloutPlan};
 pub use roster::Roster;
-pub use target::{Glob, Matcher, Nodegroups, Own, TargetError};
+pub use target::{Glob, Matcher, Nodegroups, Own, TargetError, group_of};

@@ -281,6 +281,21 @@ impl List {
     }
 }
 
+/// The value of a grain such as `rack` or `location:row`, as text. The grain `branch` is known of every minion.
+pub fn group_of(minion: &FleetPath, grains: Option<&Grains>, grain: &str) -> Option<String> {
+    let mut all = grains.map(Grains::decode).unwrap_or_default();
+    all.extend(grain::built_in(minion));
+    let all = Value::from(all);
+    match grain
+        .split(':')
+        .try_fold(&all, |value, name| value.get(name))?
+    {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()),
+        other => Some(other.to_string()),
+    }
+}
+
 /// What a minion knows of itself, for the targets of top files.
 pub struct Own<'a> {
     pub id: &'a FleetPath,

@@ -20,6 +20,7 @@ use brine_config::MasterConfig;
 pub(crate) use brine_jobflow::Cluster as ClusterView;
 use brine_jobflow::SharedLedger;
 use brine_ledger::{Action, Command, Ledger, Origin, Receipt};
+use brine_protocol::JobId;
 use brine_protocol::ca::CaRefusal;
 use brine_protocol::membership::{Contact, View};
 use brine_protocol::session::AesKey;
@@ -116,6 +117,11 @@ impl ClusterView for Cluster {
             && !self.has_trouble()
             && !self.is_leaving.load(Ordering::Relaxed)
             && !self.is_drained()
+    }
+
+    fn derive_id(&self, name: &[u8]) -> JobId {
+        let key = self.root.secret().derive("brine derived ids", name);
+        JobId(key.expose().first_chunk().copied().unwrap_or_default())
     }
 
     fn aes_key(&self, ledger: &Ledger) -> AesKey {

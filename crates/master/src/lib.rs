@@ -3,15 +3,17 @@
 //! Its modules stand in layers, and each imports only from those before it:
 //!
 //! 1. [`cluster`]: Raft and the ledger, the root key, the stores, and calls to other masters.
-//! 2. [`access`] and [`events`]: who may do what, and the live stream of events.
+//! 2. [`access`] and [`events`]: who may do what, and the cluster's events.
 //! 3. [`minions`], [`branches`], [`ca`] and [`revisions`]: each with a handle of that name.
-//! 4. [`serve`]: the listeners. Only here are all handles together, as `Master`.
-//! 5. [`maintenance`] and [`restore`].
-//! 6. [`startup`], which wires them up.
+//! 4. [`automation`]: orchestrations, the reactor, the schedule and presence.
+//! 5. [`serve`]: the listeners. Only here are all handles together, as `Master`.
+//! 6. [`maintenance`] and [`restore`].
+//! 7. [`startup`], which wires them up.
 //!
 //! The work on jobs is in `brine-jobflow`, where the simulation can run it.
 
 mod access;
+mod automation;
 mod branches;
 mod ca;
 mod cluster;
@@ -109,3 +111,5 @@ pub fn fuzz(bytes: &[u8]) {
 
 #[cfg(fuzzing)]
 pub use access::policy::fuzz as fuzz_name_list;
+#[cfg(fuzzing)]
+pub use automation::fuzz as fuzz_actions;

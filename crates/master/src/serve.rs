@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 
 use crate::access::Access;
 use crate::access::policy::Policy;
+use crate::automation::Automation;
 use crate::branches::Branches;
 use crate::ca::Ca;
 use crate::cluster::Cluster;
@@ -36,7 +37,8 @@ pub(crate) struct Master {
     pub(crate) policy: Arc<Policy>,
     pub(crate) events: Arc<Events>,
     pub(crate) feeds: Arc<Feeds>,
-    pub(crate) jobs: Jobs,
+    pub(crate) jobs: Arc<Jobs>,
+    pub(crate) automation: Arc<Automation>,
     pub(crate) minions: Arc<Minions>,
     pub(crate) branches: Branches,
     pub(crate) ca: Arc<Ca>,

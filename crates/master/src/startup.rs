@@ -233,10 +233,12 @@ async fn serve(master: &Arc<Master>, stage: &watch::Sender<Stage>) -> anyhow::Re
     }
     let marker = RootKey::used_marker(&cluster.config.daemon.pki_dir);
     files::create(&marker, &[], Readers::Owner)?;
+    let start = master.events.now();
     stage.send_replace(Stage::Serving(master.clone()));
     tracing::info!("serving as {}", cluster.name());
     tokio::select! {
-        failure = maintenance::run(cluster, &master.feeds, &master.jobs, &master.minions) => failure,
-        failure = master.revisions.clone().run() => failure,
-    }
+            failure = maintenance::run(cluster, &master.feeds, &master.jobs, &master.minions) => failure,
+            failure = master.revisions.clone().run() => failure,
+    failure = master.automation.clone().run(start) => failure,
+        }
 }

@@ -1,5 +1,6 @@
 //! The daemon that runs jobs.
 
+mod automation;
 mod chores;
 mod diskless;
 mod journal;
@@ -80,6 +81,7 @@ async fn serve(config: MinionConfig, borrowed_key: Option<MinionKey>) -> anyhow:
     let mut stop = StopSignals::listen()?;
     tokio::select! {
         never = chores::run(&context, &config, upstream.welcomes()) => match never {},
+        never = automation::run(&context, &config, upstream.files(), upstream.welcomes()) => match never {},
         rejected = upstream.run() => {
             tracing::error!("{rejected}");
             Ok(ExitCode::from(REJECTED))
@@ -104,4 +106,5 @@ async fn report_grains(context: &Context, outbox: &Outbox) {
 #[cfg(fuzzing)]
 pub fn fuzz(bytes: &[u8]) {
     brine_protocol::codec::fuzz::<brine_delivery::minion::JournalEntry>(bytes);
+    automation::fuzz(bytes);
 }

@@ -9,6 +9,7 @@ pub(crate) struct Catalog(pub(crate) &'static [Module]);
 pub(crate) const FUNCTIONS: Catalog = Catalog(&[
     crate::alternatives::MODULE,
     crate::archive::MODULE,
+    crate::schedule::beacons::MODULE,
     crate::cmd::MODULE,
     crate::data::config::MODULE,
     crate::cp::MODULE,
@@ -16,6 +17,7 @@ pub(crate) const FUNCTIONS: Catalog = Catalog(&[
     crate::data::defaults::MODULE,
     crate::disk::MODULE,
     crate::data::environ::MODULE,
+    crate::event::MODULE,
     crate::file::MODULE,
     crate::git::MODULE,
     crate::grains::MODULE,
@@ -36,6 +38,7 @@ pub(crate) const FUNCTIONS: Catalog = Catalog(&[
     crate::ps::MODULE,
     crate::data::random::MODULE,
     crate::saltutil::MODULE,
+    crate::schedule::MODULE,
     crate::service::MODULE,
     crate::shadow::MODULE,
     crate::data::slsutil::MODULE,

@@ -4,17 +4,19 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use brine_config::MinionConfig;
 use brine_protocol::{Map, Value};
 use brine_upstream::FileMasters;
 use nix::sys::signal::Signal;
+use tokio::sync::watch;
 
 use crate::grains::Store;
 use crate::job::Registry;
 use crate::process::is_program;
-use crate::scope::{OnMaster, Origin, Relay};
+use crate::scope::{Kept, Origin, Relay};
+use crate::{Declared, Masters};
 
 /// Searched after `PATH`, which under cron or in a container often lacks them.
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -29,6 +31,14 @@ pub struct Context {
     pub(crate) packages: Arc<tokio::sync::Mutex<()>>,
     pub(crate) origin: Origin,
     pub(crate) has_seen_revision: Arc<AtomicBool>,
+    /// How many state runs have begun, and how many have ended.
+    pub(crate) state_runs: Arc<[AtomicU64; 2]>,
+    /// What the last pillar has declared.
+    pub(crate) declared: watch::Sender<Option<Declared>>,
+    /// Whether a state run leaves its pillar on disk, for scheduled jobs.
+    pub(crate) keeps_pillar: Arc<AtomicBool>,
+    /// For the templates of reactors and orchestrations, which can call little else.
+    pub(crate) masters: Option<Arc<dyn Masters>>,
     search_path: Arc<[PathBuf]>,
 }
 
@@ -42,14 +52,10 @@ impl Context {
     pub(crate) fn on_master(
         config: MinionConfig,
         grains: Map<String, Value>,
-        master: OnMaster,
+        origin: Origin,
     ) -> Self {
         let config = Arc::new(config);
-        Self::of(
-            config.clone(),
-            Store::given(config, grains),
-            Origin::Master(master.into()),
-        )
+        Self::of(config.clone(), Store::given(config, grains), origin)
     }
 
     fn of(config: Arc<MinionConfig>, grains: Store, origin: Origin) -> Self {
@@ -59,6 +65,10 @@ impl Context {
             grains: Arc::new(grains),
             origin,
             has_seen_revision: Arc::default(),
+            state_runs: Arc::default(),
+            declared: watch::Sender::default(),
+            keeps_pillar: Arc::default(),
+            masters: None,
             jobs: Arc::default(),
             packages: Arc::default(),
             search_path: folders.filter(|folder| folder.is_absolute()).collect(),
@@ -84,6 +94,27 @@ impl Context {
     /// Whether any of its jobs has named a revision.
     pub fn has_seen_revision(&self) -> bool {
         self.has_seen_revision.load(Ordering::Relaxed)
+    }
+
+    /// Gives the schedule and the beacons of the pillar, each time that a job has found others there.
+    pub fn declared_in_pillar(&self) -> watch::Receiver<Option<Declared>> {
+        self.declared.subscribe()
+    }
+
+    /// Whether state runs keep what a scheduled job needs while no master answers.
+    pub fn keep_pillar(&self, keeps: bool) {
+        self.keeps_pillar.store(keeps, Ordering::Relaxed);
+        if !keeps {
+            Kept::remove(&self.config);
+        }
+    }
+
+    /// How many state runs of this process have begun, and how many have ended.
+    pub fn state_runs(&self) -> (u64, u64) {
+        self.state_runs
+            .each_ref()
+            .map(|count| count.load(Ordering::Relaxed))
+            .into()
     }
 
     fn unless_local(mut self, origin: Origin) -> Self {

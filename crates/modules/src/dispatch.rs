@@ -15,6 +15,7 @@ use brine_render::{Data, to_json};
 use crate::arguments::{ArgumentError, Arguments};
 use crate::function::{Function, Work, blocking, wait};
 use crate::job::Job;
+use crate::on_master;
 use crate::reply::{Answer, Failure, Lacking, Reply, Returned, invalid, lacking};
 use crate::{catalog, custom, salt_call};
 
@@ -44,7 +45,9 @@ fn route(job: &Job, name: &str) -> Answer<Route> {
     if let Some(program) = custom::find(&config.functions_dir, name)? {
         return Ok(Route::Own(program));
     }
-    let is_of_states = name.starts_with("pillar.") || name.starts_with("state.");
+    let is_of_states = ["beacons.", "event.", "pillar.", "schedule.", "state."]
+        .iter()
+        .any(|module| name.starts_with(module));
     let is_salts = is_of_states && name != "state.check" && job.context.leaves_states_to_salt();
     let built_in = catalog::FUNCTIONS.find(name).filter(|_| !is_salts);
     Ok(built_in.map_or(Route::Salt, Route::BuiltIn))
@@ -107,6 +110,9 @@ pub(crate) struct Called {
 
 /// Fails if nobody has the function. For a thread that may block.
 pub(crate) fn find(job: &Job, name: &str) -> Answer<()> {
+    if job.context.masters.is_some() {
+        return on_master::may_call(name);
+    }
     match route(job, name)? {
         Route::Salt if !job.scoped()?.salt_has("sys.list_functions", name)? => {
             Err(lacking_function(name))
@@ -139,6 +145,15 @@ pub(crate) fn call_here(
             .map(|(name, value)| (name.clone(), to_json(value))))
         .collect(),
     };
+    if let Some(masters) = &job.context.masters {
+        on_master::may_call(name)?;
+        if let Some(value) = on_master::call_on_master(&**masters, as_call, name) {
+            return Ok(Called {
+                value: value?,
+                retcode: 0,
+            });
+        }
+    }
     let returned = match route(job, name)? {
         Route::Own(program) => {
             wait(custom::run(job, &program, &as_call(), Map::new())).map(Into::into)

@@ -1,13 +1,13 @@
 //! The running jobs, and how one is ended.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
 use std::process;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use brine_protocol::revision::Layers;
+use brine_protocol::session::MAX_OPEN_JOBS;
 use brine_protocol::{Call, Jid, Value};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -72,13 +72,13 @@ impl Job {
         context: &Context,
         call: &Call,
         jid: Option<Jid>,
-        revisions: Option<Layers>,
+        tree: Arc<JobTree>,
     ) -> (Self, Listed) {
         let job = Self {
             context: context.clone(),
             jid,
             room: context.config.max_return_bytes.saturating_sub(text::MARGIN),
-            tree: JobTree::of(revisions),
+            tree,
             scope: None,
             task: None,
             is_in_run: false,
@@ -246,6 +246,8 @@ fn is_alive(group: Pid) -> bool {
 pub(crate) struct Registry {
     started: AtomicU64,
     entries: Mutex<BTreeMap<u64, Arc<Entry>>>,
+    /// The last jobs that were cancelled.
+    barred: Mutex<VecDeque<Jid>>,
 }
 
 impl Registry {
@@ -254,6 +256,17 @@ impl Registry {
         let entries = self.entries.lock();
         let is_other = |entry: &&Arc<Entry>| entry.jid.is_some() && entry.jid != asking.jid;
         entries.values().filter(is_other).cloned().collect()
+    }
+
+    /// The job does not start, if it comes later or waits for its turn.
+    pub(crate) fn bar(&self, jid: Jid) {
+        let mut barred = self.barred.lock();
+        barred.push_front(jid);
+        barred.truncate(MAX_OPEN_JOBS);
+    }
+
+    pub(crate) fn is_barred(&self, jid: Jid) -> bool {
+        self.barred.lock().contains(&jid)
     }
 
     pub(crate) fn signal_all(&self, signal: Signal) {

@@ -17,6 +17,7 @@ mod data;
 mod diff;
 mod disk;
 mod dispatch;
+mod event;
 mod file;
 mod function;
 mod git;
@@ -39,6 +40,7 @@ mod reply;
 mod routes;
 mod salt_call;
 mod saltutil;
+mod schedule;
 mod scope;
 mod service;
 mod shadow;
@@ -58,13 +60,17 @@ mod timezone;
 mod tool;
 mod user;
 
+use std::sync::Arc;
+
 use brine_protocol::revision::Layers;
 use brine_protocol::{Call, Jid, Map};
 
 pub use crate::context::Context;
 use crate::job::Job;
-pub use crate::on_master::{PillarJob, RenderedPillar};
+pub use crate::on_master::{Masters, PillarJob, RenderedPillar, Templates, TemplatesFor};
 pub use crate::reply::Reply;
+pub use crate::schedule::{Declared, time_zone};
+use crate::scope::JobTree;
 pub use crate::scope::Relay;
 pub use crate::signature::{Reading, Signature};
 
@@ -75,7 +81,7 @@ const MAX_PARTS: usize = 64;
 ///
 /// Dropping the future leaves a command that it started running, and stops any other work.
 pub async fn run(context: &Context, call: &Call) -> Reply {
-    run_as(context, call, None, None).await
+    run_as(context, call, None, JobTree::of(None)).await
 }
 
 /// As [`run`], for a job that reads these revisions.
@@ -83,16 +89,21 @@ pub async fn run_job(context: &Context, call: &Call, jid: Jid, revisions: Layers
     context
         .has_seen_revision
         .fetch_or(!revisions.is_empty(), std::sync::atomic::Ordering::Relaxed);
-    run_as(context, call, Some(jid), Some(revisions)).await
+    run_as(context, call, Some(jid), JobTree::of(Some(revisions))).await
 }
 
-async fn run_as(
-    context: &Context,
-    call: &Call,
-    jid: Option<Jid>,
-    revisions: Option<Layers>,
-) -> Reply {
-    let (job, _listed) = Job::start(context, call, jid, revisions);
+/// As [`run`], for a job of the minion's schedule. If no master answers, it reads the files and the
+/// pillar of the last state run.
+pub async fn run_scheduled(context: &Context, call: &Call, jid: Jid) -> Reply {
+    run_as(context, call, Some(jid), JobTree::current_or_kept()).await
+}
+
+async fn run_as(context: &Context, call: &Call, jid: Option<Jid>, tree: Arc<JobTree>) -> Reply {
+    let (job, _listed) = Job::start(context, call, jid, tree);
+    // It is listed first, so a cancel either finds it running or has barred it by now.
+    if jid.is_some_and(|jid| context.jobs.is_barred(jid)) {
+        return Reply::failed("ERROR: the job did not start: it was cancelled".into());
+    }
     let work = async {
         if call.function.split(',').count() > MAX_PARTS {
             return Reply::failed(format!("ERROR: a job calls at most {MAX_PARTS} functions"));
@@ -108,9 +119,9 @@ async fn run_as(
 /// Whether the call only lists or signals jobs, or is as quick. It must not wait for a running
 /// job to make room, as it may have been sent to end that very job.
 pub fn controls_jobs(call: &Call) -> bool {
-    call.function
-        .split(',')
-        .all(|name| name.starts_with("saltutil.") && catalog::is_released(name))
+    call.function.split(',').all(|name| {
+        name == "saltutil.cancel_job" || name.starts_with("saltutil.") && catalog::is_released(name)
+    })
 }
 
 /// Runs them in order, whether or not one fails. They share the room of one return.

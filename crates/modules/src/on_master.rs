@@ -1,5 +1,7 @@
 //! Renders one minion's pillar on a master.
 
+mod templates;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +16,10 @@ use crate::Context;
 use crate::function::blocking;
 use crate::job::Job;
 use crate::scope::{Choices, OnMaster, PillarFaults, merge_layers};
+use crate::scope::{JobTree, Origin};
+
+pub use self::templates::{Masters, Templates, TemplatesFor};
+pub(crate) use self::templates::{call_on_master, may_call};
 
 /// How long one minion's pillar may take.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -50,8 +56,8 @@ impl PillarJob {
             options: self.options,
             hides_causes,
         };
-        let context = Context::on_master(self.config, grains, master);
-        let (job, _listed) = Job::start(&context, &Call::default(), None, None);
+        let context = Context::on_master(self.config, grains, Origin::Master(master.into()));
+        let (job, _listed) = Job::start(&context, &Call::default(), None, JobTree::of(None));
         let choices = Choices {
             saltenv,
             pillarenv,

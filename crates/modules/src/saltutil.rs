@@ -1,5 +1,6 @@
 //! The minion's running jobs.
 
+mod cancel;
 mod refresh;
 
 use std::sync::Arc;
@@ -22,7 +23,7 @@ pub(crate) const MODULE: Module = Module {
           retcode. The signal goes to its command's whole process group, and whatever is left of that after\n\
           10 seconds is killed. Work inside the minion stops at its next step.",
     functions: &[FUNCTIONS],
-    added: &[refresh::FUNCTIONS],
+    added: &[cancel::FUNCTIONS, refresh::FUNCTIONS],
 };
 
 functions!(

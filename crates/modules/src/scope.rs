@@ -5,6 +5,7 @@ mod folders;
 mod grains;
 mod held;
 mod host;
+mod kept;
 mod line;
 mod options;
 mod origin;
@@ -20,15 +21,17 @@ use std::sync::Arc;
 use brine_config::StateConfig;
 use brine_jobs::Own;
 use brine_protocol::{Map, Value};
+use brine_render::Guard;
 use brine_render::{Data, Jinja, to_json};
 use parking_lot::Mutex;
 
 pub(crate) use self::files::{Files, text_of};
+pub(crate) use self::kept::Kept;
 pub use self::line::Relay;
 pub(crate) use self::line::{Line, misfit};
 pub(crate) use self::origin::{JobTree, OnMaster, Origin};
 pub(crate) use self::pillar::{PillarFaults, merge_layers};
-pub(crate) use self::render::{Engine, SlsTree, Variables};
+pub(crate) use self::render::{Engine, SlsTree, Variables, said};
 pub(crate) use self::salt::PYTHON_FOLDERS;
 use crate::job::Job;
 use crate::reply::{Answer, invalid, lacking};
@@ -43,6 +46,9 @@ pub(crate) struct Choices {
     /// Is laid over the pillar.
     pub(crate) overlay: Option<Data>,
     pub(crate) is_test: Option<bool>,
+    /// In place of the minion's.
+    pub(crate) pillar: Option<Data>,
+    pub(crate) guard: Option<Guard>,
 }
 
 /// Each part is made when it is first asked for, and then stays the same.
@@ -54,6 +60,8 @@ pub(crate) struct Scope {
     pub(crate) overlay: Option<Data>,
     pub(crate) is_test: bool,
     options: Data,
+    given_pillar: Option<Data>,
+    guard: Option<Guard>,
     grains: Mutex<Option<grains::View>>,
     pillar: Mutex<Option<Data>>,
     /// By environment, and by whether it is for SLS files.
@@ -119,6 +127,8 @@ impl Scoped {
             saltenv,
             pillarenv,
             overlay: choices.overlay,
+            given_pillar: choices.pillar,
+            guard: choices.guard,
             is_test,
             grains: Mutex::default(),
             pillar: Mutex::default(),

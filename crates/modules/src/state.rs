@@ -8,6 +8,8 @@ mod last_run;
 mod lock;
 mod turn;
 
+use std::sync::atomic::Ordering;
+
 use brine_protocol::Value;
 use brine_render::{Data, dict, list, to_json};
 use brine_states::{Declarations, Gathered, Plan};
@@ -187,6 +189,20 @@ functions!(
     }
 );
 
+/// The states of an orchestration.
+pub(crate) fn declare(
+    job: &Scoped,
+    mods: Vec<String>,
+    exclude: Option<Data>,
+) -> Result<Value, brine_states::Faults> {
+    match compile::gather(job, Selection::Named(mods), exclude.as_ref()) {
+        Ok(gathered) => Ok(Declarations::new(gathered)?.to_json()),
+        Err(Stopped::Faults(faults)) => Err(faults),
+        Err(Stopped::Failure(failure)) => Err(vec![crate::scope::said(&failure)]),
+        Err(Stopped::NoMatch) => Err(vec!["Name an SLS file".into()]),
+    }
+}
+
 fn named(mods: Vec<String>) -> Answer<Selection> {
     match mods.is_empty() {
         true => Err(invalid("name an SLS file")),
@@ -205,6 +221,7 @@ impl Options {
             pillarenv: self.pillarenv.clone(),
             overlay: self.pillar.clone(),
             is_test: self.test,
+            ..Choices::default()
         })
     }
 
@@ -244,7 +261,11 @@ impl Options {
                         .unwrap_or(job.config().tree.fails_hard || job.files()?.options.fails_hard),
                 )?)
             };
-            let reply = Stopped::reply(run())?;
+            let [begun, ended] = &*job.context.state_runs;
+            begun.fetch_add(1, Ordering::Relaxed);
+            let outcome = run();
+            ended.fetch_add(1, Ordering::Relaxed);
+            let reply = Stopped::reply(outcome)?;
             if counts {
                 last_run::post(job, &reply, is_highstate);
             }

@@ -14,6 +14,7 @@ mod archive;
 mod cmd;
 mod cron;
 mod debconf;
+pub(crate) mod event;
 mod file;
 mod firewalld;
 mod git;
@@ -32,6 +33,7 @@ mod postgres_database;
 mod postgres_extension;
 mod postgres_privileges;
 mod postgres_user;
+mod schedule;
 mod selinux;
 mod service;
 mod ssh_auth;
@@ -59,6 +61,7 @@ pub(crate) const STATES: Catalog = Catalog(&[
     cmd::MODULE,
     cron::MODULE,
     debconf::MODULE,
+    event::MODULE,
     file::MODULE,
     firewalld::MODULE,
     git::MODULE,
@@ -77,6 +80,7 @@ pub(crate) const STATES: Catalog = Catalog(&[
     postgres_extension::MODULE,
     postgres_privileges::MODULE,
     postgres_user::MODULE,
+    schedule::MODULE,
     selinux::MODULE,
     service::MODULE,
     ssh_auth::MODULE,

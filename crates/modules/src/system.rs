@@ -1,10 +1,17 @@
 //! Restarts and stops the host.
 
+use std::path::Path;
+
+use brine_os::files::About;
 use brine_protocol::Value;
+use serde_json::json;
+use tokio::process::Command;
 
 use crate::arguments::Parameter;
+use crate::function::wait;
 use crate::function::{Module, functions};
 use crate::job::Job;
+use crate::process::{self, Plan};
 use crate::reply::Answer;
 use crate::signature::Reading;
 use crate::tool::Tool;
@@ -20,6 +27,8 @@ pub(crate) const MODULE: Module = Module {
 
 /// Long enough for the return to reach the master.
 const DELAY: &str = "--on-active=5s";
+
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 enum When {
     Now,
@@ -50,6 +59,22 @@ impl Parameter for When {
 }
 
 functions!(
+    /// Returns `boot_id`, which changes with each boot, and `reboot_required`. That is true if
+    /// `/run/reboot-required` exists, or if `needs-restarting -r` says so. A rollout goes by both.
+    fn boot_status(job: Job) -> Answer<Value> {
+        let id = std::fs::read_to_string(BOOT_ID).about("read", Path::new(BOOT_ID))?;
+        let is_required = match job.context.which("needs-restarting") {
+            _ if Path::new("/run/reboot-required").exists() => true,
+            Some(program) => {
+                let mut command = Command::new(program);
+                command.arg("-r");
+                wait(process::run(&job, command, Plan::default()))?.retcode == 1
+            }
+            None => false,
+        };
+        Ok(json!({"boot_id": id.trim(), "reboot_required": is_required}))
+    }
+
     /// Restarts the host.
     async fn reboot(job: Job, at_time: When) -> Answer<String> {
         go_down(&job, &["-r"], at_time).await

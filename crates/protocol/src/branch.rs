@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use zeroize::Zeroizing;
 
+use crate::operator::Request;
 use crate::operator::{KeyRequest, Response};
 use crate::parts::{InParts, Part};
 use crate::revision::Layers;
@@ -98,6 +99,8 @@ pub enum Question {
         who: String,
         request: KeyRequest,
     },
+    /// One for which [`Request::is_lookup`] holds.
+    Lookup { who: String, request: Box<Request> },
 }
 
 /// A job on its way down.
@@ -134,6 +137,8 @@ pub struct Relayed {
     /// The files and pillar that it reads above.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub revisions: Layers,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cancelled: bool,
 }
 
 impl InParts for Down {
@@ -189,13 +194,15 @@ impl Leveled for Question {
             Self::Follow(relayed)
                 if !relayed.held_chunks.is_empty()
                     || relayed.sudo_user.is_some()
-                    || !relayed.revisions.is_empty() =>
+                    || !relayed.revisions.is_empty()
+                    || relayed.is_cancelled =>
             {
                 relayed.needs.max(relayed.target.level()).max(Level::TWO)
             }
             Self::Follow(relayed) => relayed.needs.max(relayed.target.level()),
             Self::Keys { request, .. } => request.level(),
             Self::Tree => Level::ONE,
+            Self::Lookup { .. } => Level::TWO,
         }
     }
 }

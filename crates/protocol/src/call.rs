@@ -155,6 +155,7 @@ impl Call {
         let (name, position) = match self.function.split_once('.') {
             Some(("cp", "recv_chunk")) => ("data", Some(4)),
             Some(("cp", "recv_parcel")) => ("parcel", Some(3)),
+            Some(("schedule", "add" | "modify")) => ("job_kwargs", None),
             Some(("cp", "recv")) => ("files", Some(0)),
             Some(("cp", "recv_chunked")) => ("chunk", Some(1)),
             Some(("cmd", "script" | "script_retcode" | "exec_code" | "exec_code_all")) => {
@@ -195,8 +196,10 @@ impl Call {
         }
         let reads = |function: &str| match function.split_once('.') {
             Some(("cp", name)) => !name.starts_with("recv") && !["abort", "push"].contains(&name),
+            Some(("saltutil", name)) => name == "refresh_pillar",
             Some((module, _)) => [
-                "config", "defaults", "match", "mine", "pillar", "slsutil", "state",
+                "beacons", "config", "defaults", "match", "mine", "pillar", "schedule", "slsutil",
+                "state",
             ]
             .contains(&module),
             None => false,

@@ -11,6 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::event::{ScheduledRun, SentEvent};
 use crate::notes::{MineQuery, Post};
 use crate::revision::{Digest, Layers, RevisionId};
 use crate::roster::Grains;
@@ -45,6 +46,10 @@ pub enum Ask {
     /// Answered by [`Answer::Done`], as is the next.
     Post(Post),
     Push(Push),
+    /// Answered by [`Answer::Done`] once a majority holds them, as is the next. With no events it
+    /// only asks whether the cluster's level allows them.
+    Events(Vec<SentEvent>),
+    Scheduled(Box<ScheduledRun>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,7 +157,9 @@ impl Leveled for Ask {
             | Self::Pillar(..)
             | Self::Mine(_)
             | Self::Post(_)
-            | Self::Push(_) => Level::TWO,
+            | Self::Push(_)
+            | Self::Events(_)
+            | Self::Scheduled(_) => Level::TWO,
         }
     }
 }

@@ -135,6 +135,10 @@ pub enum Outcome {
     Unheard,
     /// Its branch does not let that operator run the job.
     Refused,
+    /// The job was cancelled before it was sent there, and will not run there.
+    Cancelled,
+    /// Its batch run or its rollout ended before its turn.
+    Skipped,
 }
 
 impl Outcome {
@@ -172,6 +176,7 @@ impl Leveled for Outcome {
             | Self::Unknown
             | Self::Unheard
             | Self::Refused => Level::ONE,
+            Self::Cancelled | Self::Skipped => Level::TWO,
         }
     }
 }

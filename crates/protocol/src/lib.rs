@@ -9,6 +9,7 @@ pub mod branch;
 pub mod ca;
 mod call;
 pub mod codec;
+pub mod event;
 mod failure;
 pub mod files;
 mod fingerprint;
@@ -35,6 +36,7 @@ mod target;
 pub mod text;
 pub mod ticket;
 mod timestamp;
+pub mod work;
 
 pub use address::{Address, AddressError};
 pub use call::{Call, MAX_CALL_BYTES};

@@ -16,10 +16,12 @@ pub use self::revisions::{Exported, FolderState, RevisionRequest};
 use crate::access::{Backend, Denial, Login, Token};
 use crate::branch::UplinkKey;
 use crate::ca::{CaRequest, CaResponse, Certname};
+use crate::event::Cursor;
 use crate::files::{Answer, Piece};
 use crate::keys::{ImportedKey, KeyAction, KeyRef};
 use crate::revision::{Layers, RevisionId};
 use crate::ticket::Ticket;
+use crate::work::WorkRequest;
 use crate::{
     Call, Chunk, Epoch, Failure, Fingerprint, FleetPath, Jid, JobId, Level, LogIndex, Matched,
     MinionPublicKey, Outcome, RequestId, Return, Secret, Target, Timestamp, Value, VerifyingKey,
@@ -50,6 +52,12 @@ pub enum Request {
     /// Answered by [`Response::Ca`].
     Ca(CaRequest),
     Revisions(RevisionRequest),
+    Work(WorkRequest),
+    /// A lookup, for a branch to answer.
+    InBranch {
+        branch: FleetPath,
+        request: Box<Request>,
+    },
     /// Answered by [`Response::Status`], with or without a quorum.
     Status,
     /// Answered by [`Response::Tree`].
@@ -122,6 +130,20 @@ pub enum Request {
         token: Token,
         request: Box<Request>,
     },
+}
+
+impl Request {
+    /// Whether a branch answers it for the tier above.
+    pub fn is_lookup(&self) -> bool {
+        match self {
+            Self::Work(request) => request.is_lookup(),
+            Self::InBranch { request, .. } => request.is_lookup(),
+            other => matches!(
+                other,
+                Self::LookupJob { .. } | Self::ListJobs { .. } | Self::ActiveJobs { .. }
+            ),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -212,7 +234,7 @@ pub enum Response {
         shared_ids: Vec<String>,
     },
     Jobs(Vec<JobSummary>),
-    Active(ActiveJob),
+    Active(Box<ActiveJob>),
     Events(Vec<Event>),
     /// All chunks of a return come in order, directly before it.
     Chunk(FleetPath, Chunk),
@@ -354,6 +376,11 @@ pub struct Publish {
     /// The revision to read in place of the current one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<RevisionId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Value>,
+    /// The batch run whose jid it takes; see [`WorkRequest::Batch`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wave_of: Option<JobId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -397,6 +424,9 @@ pub struct Event {
     pub data: Value,
     /// What belongs under `return` in the data. Masters do not decode it.
     pub returned: Option<Return>,
+    /// Only for a listener that has asked for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<Cursor>,
 }
 
 /// What is wrong with a target, and where.
@@ -416,6 +446,11 @@ pub struct JobSummary {
     pub who: String,
     /// Left empty in a list of jobs.
     pub minions: Vec<FleetPath>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Value>,
+    /// Of a batch run, a rollout or an orchestration. It is left out in a list of jobs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -66,6 +66,13 @@ impl Target {
         }
     }
 
+    /// For these minions, and for no minion with the same id in another tier.
+    pub fn exactly<'a>(minions: impl IntoIterator<Item = &'a FleetPath>) -> Self {
+        // Every id ends in a comma: in a list without any, a space in an id would separate two.
+        let entries = minions.into_iter().map(|minion| format!("/{minion},"));
+        Self::new(TargetKind::List, entries.collect::<String>())
+    }
+
     /// The entries of a list: separated by commas or, if it has none, by spaces.
     pub fn entries(list: &str) -> impl Iterator<Item = &str> {
         let separators = if list.contains(',') {

@@ -44,6 +44,8 @@ fn digest(publish: &Publish) -> [u8; 32] {
         allow_stale,
         needs,
         revision,
+        metadata,
+        wave_of,
         ttl: _,
         timeout: _,
     } = publish;
@@ -54,6 +56,9 @@ fn digest(publish: &Publish) -> [u8; 32] {
     }
     if let Some(revision) = revision {
         digest.update(revision.0);
+    }
+    if metadata.is_some() || wave_of.is_some() {
+        digest.update(codec::encode(&(metadata, wave_of)));
     }
     digest.finalize().into()
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod filters;
 mod functions;
+pub(crate) mod guard;
 mod methods;
 mod predicates;
 mod rewrite;
@@ -20,6 +21,7 @@ use std::{io, iter};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 
 pub use self::arguments::Arguments;
+pub use self::guard::Guard;
 use self::rewrite::Role;
 use self::salt::Salt;
 pub use self::salt::{Host, Isolated};
@@ -53,6 +55,9 @@ impl Jinja {
         let config = syntax.config()?;
         let mut environment = environment();
         environment.set_syntax(config.clone());
+        if let Some(guard) = syntax.guard {
+            guard.set_up(&mut environment, filters::all());
+        }
         if syntax.allows_undefined {
             environment.set_undefined_behavior(UndefinedBehavior::Lenient);
         }
@@ -73,6 +78,10 @@ impl Jinja {
             syntax,
             loader,
         })
+    }
+
+    pub(crate) fn guard(&self) -> Option<Guard> {
+        self.syntax.guard
     }
 
     /// Renders a template that has no variables, imports nothing and calls no function.

@@ -50,6 +50,11 @@ impl Pipeline {
     ) -> Result<Data, Error> {
         let mut value = Data::from(text.trim_start_matches('\u{feff}'));
         let mut label = file.to_owned();
+        let load = if jinja.guard().is_some() {
+            yaml::load_guarded
+        } else {
+            yaml::load
+        };
         for renderer in &self.0 {
             let text = value.as_str();
             let text = text.ok_or_else(|| Error::new(format_args!("{renderer:?} needs text")));
@@ -61,7 +66,7 @@ impl Pipeline {
                     }
                     rendered.into()
                 }
-                Renderer::Yaml => match yaml::load(&label, text?)? {
+                Renderer::Yaml => match load(&label, text?)? {
                     nothing if !nothing.is_true() => dict::<Data, Data>([]),
                     loaded => {
                         keep_order(&loaded);
@@ -76,7 +81,10 @@ impl Pipeline {
                 Renderer::Gpg => decrypt(&value, &**host)?,
             };
         }
-        Ok(value)
+        Ok(jinja
+            .guard()
+            .map(|guard| guard.fill(&value))
+            .unwrap_or(value))
     }
 }
 

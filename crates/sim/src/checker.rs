@@ -5,6 +5,7 @@
 //! Every minion is named here by its path in the upper cluster.
 
 mod accounted;
+pub(crate) mod held;
 mod kept;
 mod once;
 mod revoked;
@@ -38,6 +39,10 @@ pub enum Promise {
     Kept,
     Revoked,
     Live,
+    Cancelled,
+    FiresOnce,
+    /// No more minions of a rollout are at work than its gates allow.
+    Window,
     /// No job reaches a minion or a branch whose level is too low for it.
     Upgradable,
     /// No task panics, and the run ends.
@@ -65,7 +70,9 @@ impl fmt::Display for Violation {
 /// What is true, whatever any master believes.
 struct Truth {
     upper: Arc<Tier>,
+    /// Those that an operator has published. The cluster publishes the others.
     jobs: BTreeMap<JobId, JobTruth>,
+    held: BTreeMap<u8, held::WorkTruth>,
     keys: revoked::Keys,
     clocks: once::Clocks,
     has_history_expired: bool,
@@ -80,6 +87,8 @@ struct JobTruth {
     able: BTreeSet<FleetPath>,
     /// Whether an operator was told that the job is published.
     is_confirmed: bool,
+    /// Whether an operator has tried to cancel it.
+    is_called_off: bool,
     /// Each different publication in the upper cluster. Retries can make more than one.
     versions: Vec<Arc<Job>>,
     /// The upper masters that have stored it, whether or not a power cut has taken it since.
@@ -99,7 +108,7 @@ struct MinionTruth {
     /// Whether it has dropped its return, as the masters said that they hold it.
     is_released: bool,
     /// What an operator was told that rules out a start.
-    ruled_out: Option<String>,
+    ruled_out: Option<(Promise, String)>,
 }
 
 thread_local! {
@@ -138,6 +147,7 @@ pub(crate) fn start(upper: Arc<Tier>) {
     TRUTH.set(Some(Truth {
         upper,
         jobs: BTreeMap::new(),
+        held: BTreeMap::new(),
         keys: revoked::Keys::default(),
         clocks: once::Clocks::default(),
         has_history_expired: false,
@@ -179,7 +189,7 @@ pub(crate) fn submitted(publish: &Publish, world: &World, is_last: bool) {
         timeout,
         allow_stale,
         needs,
-        revision: _,
+        ..
     } = publish;
     note!(
         "job {} is {} {:?} on {}: ttl {ttl:?}, timeout {timeout:?}, stale {allow_stale}, level {needs}",
@@ -196,12 +206,23 @@ pub(crate) fn submitted(publish: &Publish, world: &World, is_last: bool) {
         is_last,
         able: able.map(|minion| minion.path.clone()).collect(),
         is_confirmed: false,
+        is_called_off: false,
         versions: Vec::new(),
         stored_by: BTreeSet::new(),
         answering: BTreeMap::new(),
         minions: BTreeMap::new(),
     };
     with(|truth| truth.jobs.insert(*job, submitted));
+}
+
+/// From here on the job need not start.
+pub(crate) fn called_off(job: JobId) {
+    with(|truth| truth.job(job).is_called_off = true);
+}
+
+/// Whether an operator has published it.
+fn is_submitted(job: JobId) -> bool {
+    with(|truth| truth.jobs.contains_key(&job))
 }
 
 /// A master's history has gained a fact, which it takes to be `age` microseconds old.
@@ -213,7 +234,7 @@ pub(crate) fn stored(node: &Node, job: JobId, fact: &Fact, age: i64) {
                 "{master} stores job {number}, aged {age} microseconds, with ttl {:?}",
                 new.ttl
             );
-            if node.tier.branch.is_none() {
+            if node.tier.branch.is_none() && !held::published(new) {
                 with(|truth| {
                     truth.job(job).stored_by.insert(master.clone());
                     let versions = &mut truth.job(job).versions;
@@ -226,7 +247,20 @@ pub(crate) fn stored(node: &Node, job: JobId, fact: &Fact, age: i64) {
                 });
             }
         }
-        Fact::Sent(to) => note!("{master} stores that job {number} is sent to {to:?}"),
+        Fact::Sent(to) => {
+            note!("{master} stores that job {number} is sent to {to:?}");
+            if node.tier.branch.is_none() {
+                held::sent(job, to);
+            }
+        }
+        Fact::Log(entry) => note!(
+            "{master} stores place {} of job {number}, by {:?}",
+            entry.place,
+            entry.ballot
+        ),
+        Fact::Cancelled(_) | Fact::Paused(..) | Fact::Ended | Fact::Event(_) => {
+            note!("{master} stores of job {number}: {fact:?}")
+        }
         Fact::Chunk(minion, chunk) => note!(
             "{master} stores chunk {} of job {number} on {minion}",
             chunk.index

@@ -9,6 +9,7 @@ mod dice;
 mod disk;
 mod executor;
 mod faults;
+mod held;
 mod link;
 mod live;
 mod machine;
@@ -59,15 +60,21 @@ pub enum Plant {
     NoMasterGivesWay,
     /// One of several masters may reboot with a wall clock that has been set back.
     ClockBehindAtReboot,
+    /// Each master gives another identity to the same action.
+    IdsAreNotShared,
+    /// A function is still at work when its minion has returned.
+    ReturnsComeEarly,
 }
 
 impl Plant {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 7] = [
         Self::JournalDoesNotSync,
         Self::PeersHideDeliveries,
         Self::AcknowledgesAheadOfDisk,
         Self::NoMasterGivesWay,
         Self::ClockBehindAtReboot,
+        Self::IdsAreNotShared,
+        Self::ReturnsComeEarly,
     ];
 }
 
@@ -106,7 +113,10 @@ impl fmt::Display for Run {
 }
 
 pub fn run(seed: u64, options: Options) -> Run {
-    run_script(seed, options, scenario::play)
+    match seed % 4 {
+        3 => run_script(seed, options, held::play),
+        _ => run_script(seed, options, scenario::play),
+    }
 }
 
 /// The run is over when `script` returns. It may start more tasks in the process that it is given.

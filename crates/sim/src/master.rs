@@ -11,9 +11,13 @@ use brine_history::History;
 use brine_jobflow::clock::{Clock, MARK_EVERY, Mark, MarkSchedule};
 use brine_jobflow::dispatch::{Driver, Inbox};
 use brine_jobflow::feeds::Subscriber;
-use brine_jobflow::jobs::Settings;
-use brine_jobflow::{Dispatch, Feeds, Jobs, Links, Tasks};
-use brine_protocol::NodeId;
+use brine_jobflow::jobs::{Publisher, Settings};
+use brine_jobflow::records::{self, Conductor};
+use brine_jobflow::{Dispatch, Feeds, JobError, Jobs, Links, Tasks};
+use brine_jobs::Job;
+use brine_protocol::access::Identity;
+use brine_protocol::{NodeId, Timestamp};
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -23,6 +27,7 @@ pub(crate) use self::node::Node;
 use crate::disk::MemoryDisk;
 use crate::executor::Process;
 use crate::machine::Machine;
+use crate::operator::Operator;
 use crate::tier::Tier;
 use crate::trace::note;
 use crate::{Plant, checker, dice};
@@ -155,6 +160,14 @@ pub(crate) fn start(tier: &Arc<Tier>, id: NodeId) -> Arc<Running> {
     master.state.lock().running = Some(running.clone());
 
     let process = node.process;
+    if tier.leader.lock().is_some() {
+        process.spawn(node.clone().follow_leader());
+        let conductor = running.clone();
+        process.spawn(async move {
+            let Err(error) = records::drive_all(conductor).await;
+            panic!("the records failed: {error}");
+        });
+    }
     process.spawn(node.follow_log());
     process.spawn(running.clone().serve_minions(inbox));
     process.spawn(running.clone().maintain());
@@ -163,6 +176,24 @@ pub(crate) fn start(tier: &Arc<Tier>, id: NodeId) -> Arc<Running> {
         panic!("the feeds failed: {error}");
     });
     running
+}
+
+impl Conductor for Running {
+    fn jobs(&self) -> &Jobs {
+        &self.jobs
+    }
+
+    fn publisher(&self, starter: &Identity) -> Arc<dyn Publisher> {
+        Arc::new(Operator::new(starter.realm, &starter.name))
+    }
+
+    fn wall_clock(&self) -> Timestamp {
+        self.node.machine.wall()
+    }
+
+    fn orchestrate(self: Arc<Self>, _: Arc<Job>) -> BoxFuture<'static, Result<(), JobError>> {
+        unreachable!("no simulated operator starts an orchestration")
+    }
 }
 
 impl Running {

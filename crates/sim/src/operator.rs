@@ -147,7 +147,10 @@ impl Command {
             checker::drafted(&master.node, &draft.job);
             master.jobs.publish(draft, publish.timeout, responder).await
         });
-        read(&master, responses, &mut answer).await
+        read(&master, responses, |response| {
+            answer.take(&master.node, response)
+        })
+        .await
     }
 }
 
@@ -167,7 +170,44 @@ pub(crate) async fn look_up(master: Arc<Running>, job: JobId, mut answer: Answer
             .await
     });
     matches!(
-        read(&master, responses, &mut answer).await,
+        read(&master, responses, |response| answer
+            .take(&master.node, response))
+        .await,
+        Some(Response::Done)
+    )
+}
+
+/// As `brine-run jobs.cancel`, without its word to the minions that have the job. Returns whether it has returned.
+pub(crate) async fn cancel(master: &Arc<Running>, job: JobId) -> bool {
+    note!(
+        "{} is asked to cancel job {}",
+        master.node.machine.name,
+        job.0[0]
+    );
+    let cancel = async move |master: &Running, _: &Responder| {
+        master
+            .jobs
+            .require_majority(Scope::Job(job), SURVEY_LIMIT, false)
+            .await?;
+        let (job, _) = master.feeds.job(job).await?.ok_or(JobError::NoMatch)?;
+        master.jobs.cancel(&job, "root".into()).await.map(drop)
+    };
+    let has_returned = request(master, cancel, drop).await;
+    if has_returned {
+        note!("the cancel of job {} returns", job.0[0]);
+        trace::count(Seen::CancelReturned);
+    }
+    has_returned
+}
+
+/// Gives each response of `work` to `take`. Returns whether the work was done.
+pub(crate) async fn request(
+    master: &Arc<Running>,
+    work: impl AsyncFnOnce(&Running, &Responder) -> Result<(), JobError> + 'static,
+    take: impl FnMut(Response),
+) -> bool {
+    matches!(
+        read(master, ask(master, work), take).await,
         Some(Response::Done)
     )
 }
@@ -193,7 +233,7 @@ fn ask(
 async fn read(
     master: &Running,
     (mut responses, _connection): (mpsc::Receiver<Response>, oneshot::Sender<()>),
-    answer: &mut Answer,
+    mut take: impl FnMut(Response),
 ) -> Option<Response> {
     loop {
         match executor::within(HANG_LIMIT, responses.recv()).await {
@@ -201,7 +241,7 @@ async fn read(
             None | Some(None) => return None,
             Some(Some(response)) => {
                 let last = response.is_last().then(|| response.clone());
-                answer.take(&master.node, response);
+                take(response);
                 if last.is_some() {
                     return last;
                 }

@@ -19,13 +19,13 @@ use crate::world::World;
 use crate::{dice, faults, live, workload};
 
 /// How long after the last fault everything may take. An operator may wait until a job's deadline.
-const CALM_LIMIT: Duration = workload::LONG_TTL.saturating_add(Duration::from_secs(60));
+pub(crate) const CALM_LIMIT: Duration = workload::LONG_TTL.saturating_add(Duration::from_secs(60));
 
 /// A master tells a ticket's age by its wall clock, so two clocks must be within a minute.
 const TICKET_CLOCK_ERROR: Duration = Duration::from_secs(25);
 
 /// Longer than a minion remembers a job, even one with the longest ttl here.
-const LONG_OUTAGE: Duration = Duration::from_secs(17 * 60);
+pub(crate) const LONG_OUTAGE: Duration = Duration::from_secs(17 * 60);
 
 pub(crate) async fn play(world: &Arc<World>, script: Process) {
     world.start_all();
@@ -81,13 +81,18 @@ async fn work(world: &Arc<World>, script: Process) -> Vec<Arc<Command>> {
             let publish = workload::any_job(&world, commands.len() as u8);
             checker::submitted(&publish, &world, false);
             let job = publish.job;
-            let look_after = dice::percent(30).then(|| dice::millis(0..=5_000));
+            let look_after = dice::percent(40).then(|| dice::millis(0..=*dice::pick(&[50, 5_000])));
             let command = Arc::new(Command::new(&world.upper, publish));
             commands.push(command.clone());
             script.spawn(async move { drop(command.run(dice::percent(15)).await) });
+            let cancels = dice::percent(35);
             script.spawn(async move {
                 let Some(pause) = look_after else { return };
                 sleep(pause).await;
+                if cancels && let Some(master) = world.upper.any_running() {
+                    checker::called_off(job);
+                    operator::cancel(&master, job).await;
+                }
                 if let Some(master) = world.upper.any_running() {
                     operator::look_up(master, job, Answer::to_lookup(job, false)).await;
                 }

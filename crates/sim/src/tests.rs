@@ -69,6 +69,21 @@ fn a_master_that_does_not_give_way_breaks_live() {
     assert!(is_caught(Plant::NoMasterGivesWay, Promise::Live));
 }
 
+#[test]
+fn peers_that_hide_a_delivery_break_cancelled() {
+    assert!(is_caught(Plant::PeersHideDeliveries, Promise::Cancelled));
+}
+
+#[test]
+fn returns_that_come_early_break_the_window() {
+    assert!(is_caught(Plant::ReturnsComeEarly, Promise::Window));
+}
+
+#[test]
+fn masters_that_disagree_on_an_identity_break_fires_once() {
+    assert!(is_caught(Plant::IdsAreNotShared, Promise::FiresOnce));
+}
+
 /// A master reboots with its clock behind, and is back well before a job's deadline. A minion comes
 /// up just after that deadline.
 async fn reboot_with_a_slow_clock(world: &Arc<World>, script: Process) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use brine_jobflow::Cluster;
 use brine_ledger::{Action, Command, Ledger, Origin};
-use brine_protocol::membership::{Contact, Member, View};
+use brine_protocol::membership::{Contact, Member};
 use brine_protocol::{
     Address, Fingerprint, FleetPath, KdfSalt, Level, LogIndex, NodeId, RequestId, Secret, Timestamp,
 };
@@ -28,7 +28,9 @@ pub(crate) struct Tier {
     pub(crate) branch: Option<FleetPath>,
     /// A master's id is its index.
     pub(crate) masters: Vec<Master>,
-    pub(crate) view: watch::Sender<View>,
+    pub(crate) members: Vec<Member>,
+    /// Who was elected last. It is `None` in a run in which the cluster holds no work.
+    pub(crate) leader: Mutex<Option<NodeId>>,
     pub(crate) heartbeat: Duration,
     pub(crate) root_key: Secret,
     /// Whether the buses drop a deleted minion. Where they do not, Revoked rests on the keys alone.
@@ -69,10 +71,8 @@ impl Tier {
             name,
             branch,
             masters: names.map(Master::new).collect(),
-            view: watch::Sender::new(View {
-                leader: None,
-                members,
-            }),
+            members,
+            leader: Mutex::default(),
             heartbeat: Duration::from_secs(*dice::pick(&[1, 1, 2, 5])),
             root_key: dice::bytes().into(),
             buses_revoke: dice::percent(50),

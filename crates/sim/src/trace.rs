@@ -31,7 +31,8 @@ kinds! {
         LargeArguments JobStored JobRefused JobResumed JobPublishedTwice JobRelayed JobStarted
         JobCameAgain HistoryExpired JournalSwept TicketRefused Returned ReturnedInChunks
         ReturnedFromBranch DidNotStart Outdated Running Offline Unreachable Interrupted Revoked
-        Unknown Unheard;
+        Unknown Unheard CancelReturned Cancelled Skipped LeaderChanged WindowFull RolloutEnded
+        FiredAgain;
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

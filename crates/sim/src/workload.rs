@@ -46,11 +46,17 @@ impl Task {
 }
 
 /// The first byte of a job's id is its number, by which the trace names it.
-fn job_id(number: u8) -> JobId {
+pub(crate) fn job_id(number: u8) -> JobId {
     JobId([number; 16])
 }
 
-fn call(function: &str, number: u8, millis: u64, result_bytes: usize, padding: usize) -> Call {
+pub(crate) fn call(
+    function: &str,
+    number: u8,
+    millis: u64,
+    result_bytes: usize,
+    padding: usize,
+) -> Call {
     let args = [
         number.into(),
         millis.into(),
@@ -71,6 +77,8 @@ pub(crate) fn plain_job(number: u8) -> Publish {
         allow_stale: false,
         needs: Level::ONE,
         revision: None,
+        metadata: None,
+        wave_of: None,
     }
 }
 
@@ -115,6 +123,8 @@ pub(crate) fn any_job(world: &World, number: u8) -> Publish {
         allow_stale: dice::percent(8),
         needs,
         revision: None,
+        metadata: None,
+        wave_of: None,
     }
 }
 

@@ -1,8 +1,9 @@
 //! Checks gathered data, and applies `extend`, `exclude`, `use` and the `_in` requisites.
 
 use brine_pattern::Wildcard;
-use brine_render::{Data, Dict, dict, items, list, python};
+use brine_render::{Data, Dict, dict, from_json, items, list, python, to_json};
 use indexmap::IndexMap;
+use serde_json::{Value, json};
 
 use crate::gather::is_private;
 use crate::requisite::{Index, Kind, Reference, split_name};
@@ -51,6 +52,51 @@ impl Declarations {
         }
         all.states.retain(|state| !is_excluded(state));
         faults.is_empty().then_some(all).ok_or(faults)
+    }
+
+    /// All that a plan is made of, in a form that can be stored.
+    pub fn to_json(&self) -> Value {
+        let state = |state: &State| {
+            let arguments = state
+                .arguments
+                .iter()
+                .map(|(name, value)| (name, to_json(value)));
+            json!({
+            "id": state.id, "name": state.name, "module": state.module, "function": state.function, "sls": state.sls,
+            "environment": state.environment, "included_from": state.included_from, "arguments": Value::from_iter(arguments),
+            })
+        };
+        json!({"files": self.files, "states": Value::from_iter(self.states.iter().map(state))})
+    }
+
+    /// Reads what [`Self::to_json`] gave. A field that is left out is empty.
+    pub fn from_json(stored: &Value) -> Self {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let texts = |value: &Value| value.as_array().into_iter().flatten().map(text).collect();
+        let state = |state: &Value| State {
+            id: text(&state["id"]),
+            name: text(&state["name"]),
+            module: text(&state["module"]),
+            function: text(&state["function"]),
+            sls: text(&state["sls"]),
+            environment: text(&state["environment"]),
+            included_from: texts(&state["included_from"]),
+            arguments: state["arguments"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(name, value)| (name.clone(), from_json(value)))
+                .collect(),
+        };
+        Self {
+            states: stored["states"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(state)
+                .collect(),
+            files: texts(&stored["files"]),
+        }
     }
 
     /// As `state.show_highstate` prints it.

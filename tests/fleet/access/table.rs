@@ -6,6 +6,7 @@ use brine_protocol::access::{Backend, Token};
 use brine_protocol::ca::{CaKey, CaRequest, SigningTerms};
 use brine_protocol::keys::{KeyAction, KeyRef, KeyState};
 use brine_protocol::operator::{KeyRequest, Operation, Request, RevisionRequest};
+use brine_protocol::work::{Gates, Size, WorkRequest};
 use brine_protocol::{MinionPublicKey, RequestId, SigningKey, Target, TargetKind};
 
 use super::{ask_as, exchange, is_denied, log_in, publish};
@@ -31,7 +32,12 @@ const GRANTS: &[(&str, &[&str])] = &[
     ("{'@key': [reject]}", &[]),
     ("{'@key': [delete]}", &[]),
     ("{'@key': [rotate]}", &[]),
-    ("{'@jobs': [lookup_jid]}", &[]),
+    ("{'@jobs': [lookup_jid]}", &["{'@jobs': [cancel]}"]),
+    ("{'@jobs': [cancel]}", &[]),
+    ("{'@state': [orchestrate]}", &[]),
+    ("{'@event': [send]}", &[]),
+    ("{'@reactor': [list]}", &[]),
+    ("{'@manage': [alived]}", &[]),
     ("{'@jobs': [list_jobs]}", &[]),
     ("{'@state': [event]}", &[]),
     ("{'@cluster': [status]}", &["{'@cluster': [operate]}"]),
@@ -50,7 +56,7 @@ const GRANTS: &[(&str, &[&str])] = &[
 ];
 
 /// The number of kinds that [`kind`] tells apart.
-const KINDS: usize = 42;
+const KINDS: usize = 53;
 
 /// A new kind of request does not compile until it is here, and then fails until it has a row.
 fn kind(request: &Request) -> usize {
@@ -77,6 +83,20 @@ fn kind(request: &Request) -> usize {
             RevisionRequest::Mine { .. } => 40,
             RevisionRequest::LeavePart(_) | RevisionRequest::MakeParcel(_) => 41,
         },
+        Request::Work(request) => match request {
+            WorkRequest::Rollout(_) => 42,
+            WorkRequest::Batch(_) => 43,
+            WorkRequest::Orchestrate { .. } => 44,
+            WorkRequest::Attach(_) => 45,
+            WorkRequest::Pause { .. } | WorkRequest::Cancel { .. } => 46,
+            WorkRequest::Outcomes(_) | WorkRequest::JobsOf(_) => 47,
+            WorkRequest::Presence | WorkRequest::Grains(_) => 48,
+            // A hook needs no grant of its own.
+            WorkRequest::Fire { .. } | WorkRequest::Hook { .. } => 49,
+            WorkRequest::Events { .. } => 50,
+            WorkRequest::Reactors | WorkRequest::TryReactors { .. } | WorkRequest::Schedule => 51,
+        },
+        Request::InBranch { .. } => 52,
         Request::Status => 4,
         Request::Tree { .. } => 5,
         Request::Publish(_) => 6,
@@ -119,7 +139,26 @@ fn rows(token: &Token) -> Result<Vec<(&'static str, Request)>> {
     let (id, fingerprint) = ("web1".parse::<brine_protocol::FleetPath>()?, key.fingerprint());
     let change = |action, state| keys(KeyRequest::Change { request: RequestId::random(), action, keys: vec![KeyRef { id: id.clone(), state, fingerprint }] });
     let operate = |operation| Request::Operate { operation, master: Some("127.0.0.254".into()) };
+    let (work, jid, branch) = (Request::Work, "20260101000000000000".parse()?, "eu/".parse::<brine_protocol::FleetPath>()?);
+    let in_branch = |request: Request| Request::InBranch { branch: branch.clone(), request: request.into() };
     Ok(vec![
+        ("'.*'", work(WorkRequest::Rollout((publish("*", "test.ping"), Gates::of_size(Size::Count(1))).into()))),
+        ("'.*'", work(WorkRequest::Batch(publish("*", "test.ping").into()))),
+        ("{'@state': [orchestrate]}", work(WorkRequest::Orchestrate { id: brine_protocol::JobId::random(), call: Default::default(), metadata: None })),
+        ("{'@jobs': [lookup_jid]}", work(WorkRequest::Attach(jid))),
+        ("{'@jobs': [cancel]}", work(WorkRequest::Pause { jid, is_paused: true })),
+        ("{'@jobs': [cancel]}", work(WorkRequest::Cancel { jid, kills: true })),
+        ("{'@jobs': [list_jobs]}", work(WorkRequest::Outcomes(vec![jid]))),
+        ("{'@jobs': [list_jobs]}", work(WorkRequest::JobsOf(Vec::new()))),
+        ("{'@manage': [alived]}", work(WorkRequest::Presence)),
+        ("{'@manage': [alived]}", work(WorkRequest::Grains(Target::new(TargetKind::Glob, "*")))),
+        ("{'@event': [send]}", work(WorkRequest::Fire { tag: "deploy".into(), data: serde_json::json!({}) })),
+        ("{'@state': [event]}", work(WorkRequest::Events { after: None })),
+        ("{'@reactor': [list]}", work(WorkRequest::Reactors)),
+        ("{'@reactor': [list]}", work(WorkRequest::TryReactors { tag: "deploy".into(), data: serde_json::json!({}) })),
+        ("{'@reactor': [list]}", work(WorkRequest::Schedule)),
+        ("{'@jobs': [list_jobs]}", in_branch(Request::ListJobs { allow_stale })),
+        ("{'@jobs': [lookup_jid]}", in_branch(Request::LookupJob { jid, allow_stale })),
         ("{'@key': [list]}", keys(KeyRequest::List { globs: vec!["*".into()], with_public_keys: true, allow_stale, at: None })),
         ("{'@key': [list]}", keys(KeyRequest::Log { globs: None, allow_stale })),
         ("{'@key': [list]}", Request::Keys { branch: Some("eu/".parse()?), request: KeyRequest::Log { globs: None, allow_stale } }),

@@ -12,7 +12,10 @@ use crate::lowstate::Job;
 
 /// Every target's result, under its label.
 pub(super) async fn run(master: &Connection, job: Job, full_return: bool) -> Result<Value, Error> {
-    let sender = Sender::new(master, job.timeout, false);
+    let sender = Sender {
+        metadata: job.metadata.as_ref(),
+        ..Sender::new(master, job.timeout, false)
+    };
     let Some((heading, stream)) = sender.publish(job.target, job.call, true).await? else {
         return Ok(json!({}));
     };
@@ -30,6 +33,7 @@ pub(super) async fn run(master: &Connection, job: Job, full_return: bool) -> Res
 pub(super) async fn start(master: &Connection, job: Job) -> Result<Value, Error> {
     let sender = Sender {
         ttl: ASYNC_TTL,
+        metadata: job.metadata.as_ref(),
         ..Sender::new(master, job.timeout, false)
     };
     let Some((heading, _)) = sender.publish(job.target, job.call, false).await? else {
@@ -49,7 +53,10 @@ pub(super) async fn run_in_batches(
     batch: Batch,
     results: &mut Vec<Value>,
 ) -> Result<(), Error> {
-    let sender = Sender::new(master, job.timeout, false);
+    let sender = Sender {
+        metadata: job.metadata.as_ref(),
+        ..Sender::new(master, job.timeout, false)
+    };
     let Some(attendance) = sender.ping_targets(&job.target).await? else {
         return Ok(());
     };

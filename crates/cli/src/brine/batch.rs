@@ -14,14 +14,9 @@ use crate::{console, program};
 
 #[derive(Debug, Args)]
 pub(super) struct Batching {
-    /// Run on at most this many minions at once: a number, or a share such as 10%
-    #[arg(
-        short,
-        long,
-        visible_alias = "batch-size",
-        value_name = "SIZE",
-        conflicts_with = "detach"
-    )]
+    /// Run on at most this many minions at once: a number, or a share such as 10%. With --async, the cluster
+    /// drives the run as a rollout
+    #[arg(short, long, visible_alias = "batch-size", value_name = "SIZE")]
     pub(super) batch: Option<Size>,
     /// In a batch run, how long a slot stays empty after a minion has finished
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds::timeout)]

@@ -9,7 +9,7 @@ use anyhow::{bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use brine_client::Error;
 use brine_client::job::{Attendance, Labels, MinionResult, Sender};
-use brine_client::target::exactly;
+use brine_protocol::Target;
 use brine_protocol::{Call, Map, TargetRef, Value};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -50,6 +50,7 @@ impl<'a> Transfer<'a> {
             labels,
             present,
             absent,
+            ..
         }: Attendance,
         mode: Option<String>,
     ) -> Self {
@@ -253,7 +254,7 @@ impl<'a> Transfer<'a> {
     ) -> Result<Vec<MinionResult>, Error> {
         let (same, mut answers) = self.sender.confirm(targets, &self.labels).await?;
         if !same.is_empty() {
-            let target = exactly(same.iter().map(|target| &target.path));
+            let target = Target::exactly(same.iter().map(|target| &target.path));
             answers.extend(self.sender.gather(target, call).await?);
         }
         Ok(answers)
@@ -290,7 +291,7 @@ impl<'a> Transfer<'a> {
         if starters.is_empty() {
             return;
         }
-        let target = exactly(starters.iter().map(|target| &target.path));
+        let target = Target::exactly(starters.iter().map(|target| &target.path));
         let call = Call::from_list("cp.abort", which);
         let sent = if waits {
             self.sender.gather(target, call).await.map(drop)

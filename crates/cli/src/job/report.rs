@@ -15,7 +15,7 @@ const RULE: &str = "-------------------------------------------";
 const BAR_WIDTH: usize = 30;
 
 /// What is printed of a job, and when.
-#[derive(Clone, Copy, Debug, Args)]
+#[derive(Clone, Copy, Debug, Default, Args)]
 pub(crate) struct Display {
     /// Print all returns as one document, at the end
     #[arg(short = 's', long = "static")]
@@ -101,6 +101,10 @@ impl Report {
         }
         self.draw_bar();
         Ok(())
+    }
+
+    pub(crate) fn has_missing(&self) -> bool {
+        !self.missing.is_empty()
     }
 
     pub(crate) fn is_streamed(&self) -> bool {

@@ -93,10 +93,22 @@ impl<'a> State<'a> {
 }
 
 pub(super) fn write(page: &mut Page, document: &Value, detail: Detail, palette: Palette) {
-    let Some(minions) = document.as_object() else {
-        return nested::write(page, document, palette);
-    };
-    let mut writer = Writer { page, palette };
+    match document.as_object() {
+        Some(minions) => write_minions(
+            Writer {
+                page,
+                palette,
+                margin: 0,
+            },
+            minions,
+            detail,
+        ),
+        None => nested::write(page, document, palette),
+    }
+}
+
+fn write_minions(mut writer: Writer<'_, '_>, minions: &Map<String, Value>, detail: Detail) {
+    let palette = writer.palette;
     for (minion, value) in minions {
         let states = value.as_object().filter(|states| !states.is_empty());
         let states = states.and_then(|states| states.iter().map(State::read).collect());
@@ -109,7 +121,7 @@ pub(super) fn write(page: &mut Page, document: &Value, detail: Detail, palette: 
                     if palette.is_failure() { RED } else { CYAN },
                     &format!("{minion}:"),
                 );
-                nested::write_at(writer.page, value, 4, palette);
+                nested::write_at(writer.page, value, writer.margin + 4, palette);
             }
         }
     }
@@ -118,12 +130,15 @@ pub(super) fn write(page: &mut Page, document: &Value, detail: Detail, palette: 
 struct Writer<'a, 'b> {
     page: &'a mut Page<'b>,
     palette: Palette,
+    /// The states of an orchestration's step stand further in.
+    margin: usize,
 }
 
 impl Writer<'_, '_> {
     fn line(&mut self, color: &str, content: &str) {
         let has_color = self.palette.has_color();
         self.page.push(if has_color { color } else { "" });
+        self.page.push(&" ".repeat(self.margin));
         text::write_harmless(self.page, content);
         self.page.push(if has_color { RESET } else { "" });
         self.page.push("\n");
@@ -161,7 +176,7 @@ impl Writer<'_, '_> {
                 Mode::Terse => self.terse(state),
                 Mode::Mixed if state.result != Some(false) => self.terse(state),
                 Mode::Changes if state.is_clean() => self.terse(state),
-                _ => self.full(state),
+                _ => self.full(state, detail),
             }
         }
         self.summary(minion, &states);
@@ -180,7 +195,7 @@ impl Writer<'_, '_> {
         self.warnings(state);
     }
 
-    fn full(&mut self, state: &State<'_>) {
+    fn full(&mut self, state: &State<'_>, detail: Detail) {
         let (_, color) = state.outcome();
         let start = state.field("start_time");
         let duration = state.field("duration").filter(|_| start.is_some());
@@ -208,8 +223,25 @@ impl Writer<'_, '_> {
                 self.block(color, label, VALUES, &content);
             }
         }
-        if let Some(changes) = state.changes {
-            nested::write_at(self.page, changes, VALUES, self.palette.without_failure());
+        let (margin, palette) = (self.margin + VALUES, self.palette.without_failure());
+        match state.changes {
+            Some(changes)
+                if state.module == "salt"
+                    && changes["out"] == "highstate"
+                    && let Some(minions) = changes["ret"].as_object() =>
+            {
+                write_minions(
+                    Writer {
+                        page: self.page,
+                        palette,
+                        margin,
+                    },
+                    minions,
+                    detail,
+                );
+            }
+            Some(changes) => nested::write_at(self.page, changes, margin, palette),
+            None => {}
         }
         self.warnings(state);
     }

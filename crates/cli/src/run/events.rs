@@ -1,7 +1,7 @@
 //! `state.event`: prints the cluster's events as they happen.
 
 use brine_client::arguments::{bind, text};
-use brine_client::events::{Event, Heard, Listener};
+use brine_client::events::{Heard, Listener};
 use brine_client::{Connection, Error};
 use brine_protocol::{Call, Value};
 
@@ -11,8 +11,8 @@ use crate::output::text::harmless;
 use crate::program::UsageError;
 
 pub(super) async fn follow(master: &Connection, call: &Call, style: Style) -> anyhow::Result<()> {
-    let [tagmatch, count, quiet, pretty] =
-        bind(call, ["tagmatch", "count", "quiet", "pretty"]).map_err(Error::from)?;
+    let [tagmatch, count, quiet, pretty, cursor] =
+        bind(call, ["tagmatch", "count", "quiet", "pretty", "cursor"]).map_err(Error::from)?;
     let is_wanted = matcher(&tagmatch.map_or("*".into(), text))?;
     let count = count.map_or(Some(-1), Value::as_i64);
     let mut left =
@@ -21,7 +21,7 @@ pub(super) async fn follow(master: &Connection, call: &Call, style: Style) -> an
     let pretty = flag("pretty", pretty)?;
     let style = style.as_json(pretty);
 
-    let mut listener = Listener::start(master).await?;
+    let mut listener = Listener::start(master, cursor.map(text).as_deref()).await?;
     tracing::info!("listening for events");
     while left != 0 && !console::is_unread() {
         let events = match listener.next().await? {
@@ -32,10 +32,11 @@ pub(super) async fn follow(master: &Connection, call: &Call, style: Style) -> an
             }
         };
         let wanted = events.into_iter().filter(|event| is_wanted(event.tag()));
-        for (tag, mut data) in wanted
-            .take(left.try_into().unwrap_or(usize::MAX))
-            .map(Event::unpack)
-        {
+        for event in wanted.take(left.try_into().unwrap_or(usize::MAX)) {
+            let (cursor, (tag, mut data)) = (event.cursor(), event.unpack());
+            data.as_object_mut()
+                .zip(cursor)
+                .map(|(data, cursor)| data.insert("_cursor".into(), cursor.into()));
             if pretty {
                 data.sort_all_objects();
             }

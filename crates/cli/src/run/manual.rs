@@ -5,6 +5,14 @@ use brine_protocol::Value;
 
 const MANUALS: &[(&str, &str)] = &[
     (
+        "cache.grains",
+        "cache.grains [tgt='*'] [tgt_type=glob]\n\nThe grains that the masters last had of each minion, also of one that is down.",
+    ),
+    (
+        "event.send",
+        "event.send TAG [DATA]\n\nSends an event, and returns once a majority of the masters hold it.",
+    ),
+    (
         "fileserver.diff",
         "fileserver.diff [from=REVISION] [to=REVISION]\n\nWhat differs between two revisions; by default, between the current one and the one before. Of pillar it names only the files.",
     ),
@@ -38,27 +46,60 @@ const MANUALS: &[(&str, &str)] = &[
     ),
     (
         "jobs.active",
-        "jobs.active\n\nThe jobs that are running now, and on which minions.",
+        "jobs.active [branch=PATH]\n\nThe jobs that are running now, and on which minions. Rollouts and orchestrations show their progress.",
+    ),
+    (
+        "jobs.attach",
+        "jobs.attach JID\n\nPrints the returns of a job, a rollout or an orchestration as they come, until it has ended.",
+    ),
+    (
+        "jobs.cancel",
+        "jobs.cancel JID [kill=False]\n\nStops a job from starting, and says what became of each target. With kill=True, it is also ended where it runs.",
+    ),
+    (
+        "jobs.exit_success",
+        "jobs.exit_success JID [branch=PATH]\n\nFor each target, whether it has returned with retcode 0 and not False.",
+    ),
+    (
+        "jobs.last_run",
+        "jobs.last_run [metadata=MAPPING] [function=GLOBS] [target=GLOBS] [user=GLOBS] [minion=GLOBS] [branch=PATH]\n\nWhat jobs.print_job gives for the latest job that matches, or False.",
     ),
     (
         "jobs.list_job",
-        "jobs.list_job JID\n\nA job, its targets, their results, and those that are missing.",
+        "jobs.list_job JID [branch=PATH]\n\nA job, its targets, their results, and those that are missing.",
     ),
     (
         "jobs.list_jobs",
-        "jobs.list_jobs [search_function=GLOBS] [search_target=GLOBS] [start_time=TIME] [end_time=TIME]\n\nThe jobs in the history. Times are UTC.",
+        "jobs.list_jobs [search_function=GLOBS] [search_target=GLOBS] [start_time=TIME] [end_time=TIME]\n    [search_metadata=MAPPING] [search_user=GLOBS] [search_minion=GLOBS] [outcomes=200] [branch=PATH]\n\nThe jobs in the history, the last `outcomes` of them with a count of their outcomes. Times are UTC.",
     ),
     (
         "jobs.lookup_jid",
-        "jobs.lookup_jid JID [returned=True] [missing=False]\n\nThe returns of a job. With missing=True, also why the others have none.",
+        "jobs.lookup_jid JID [returned=True] [missing=False] [branch=PATH]\n\nThe returns of a job. With missing=True, also why the others have none.",
+    ),
+    (
+        "jobs.pause",
+        "jobs.pause JID\n\nLets no other minion of a rollout start, and no other step of an orchestration.",
     ),
     (
         "jobs.print_job",
-        "jobs.print_job JID\n\nWhat jobs.list_job gives, under the jid.",
+        "jobs.print_job JID [branch=PATH]\n\nWhat jobs.list_job gives, under the jid.",
+    ),
+    ("jobs.resume", "jobs.resume JID\n\nUndoes jobs.pause."),
+    (
+        "manage.alived",
+        "manage.alived\n\nThe minions that are connected now, without a ping. manage.present is the same.",
     ),
     (
         "manage.down",
         "manage.down [tgt='*'] [tgt_type=glob] [timeout=SECONDS]\n\nThe minions that do not answer a ping.",
+    ),
+    (
+        "manage.last_seen",
+        "manage.last_seen\n\nFor each minion that is not connected, when it last was.",
+    ),
+    (
+        "manage.not_alived",
+        "manage.not_alived\n\nThe minions that are not connected now, without a ping. manage.not_present is the same.",
     ),
     (
         "manage.status",
@@ -81,12 +122,28 @@ const MANUALS: &[(&str, &str)] = &[
         "pillar.show_pillar MINION [saltenv=NAME] [pillarenv=NAME] [revision=REVISION] [GRAIN=VALUE]...\n\nThe pillar that this cluster renders for a minion, with nothing hidden.",
     ),
     (
+        "reactor.list",
+        "reactor.list [branch=PATH]\n\nThe reactor's rules in this master's config.",
+    ),
+    (
+        "reactor.test",
+        "reactor.test TAG [DATA]\n\nWhat the reactor would start for an event. It starts nothing.",
+    ),
+    (
+        "schedule.list",
+        "schedule.list [branch=PATH]\n\nThe masters' schedule, and when each entry next starts.",
+    ),
+    (
         "state.drift",
         "state.drift [tgt='*'] [tgt_type=glob]\n\nFor each minion, the revision that it last applied, when, and how that went.",
     ),
     (
         "state.event",
-        "state.event [tagmatch='*'] [count=-1] [quiet=False] [pretty=False]\n\nPrints the cluster's events as they happen: a tag, a tab and JSON. Ends after `count` of them.",
+        "state.event [tagmatch='*'] [count=-1] [quiet=False] [pretty=False] [cursor=CURSOR]\n\nPrints the cluster's events as they happen: a tag, a tab and JSON. Ends after `count` of them. With cursor=now each has a `_cursor`, from which a later call goes on.",
+    ),
+    (
+        "state.orchestrate",
+        "state.orchestrate MODS [saltenv=base] [test=False] [exclude=NAMES] [pillar=MAPPING] [pillarenv=NAME]\n\nRuns an orchestration, which the cluster holds. state.orch is the same.",
     ),
 ];
 

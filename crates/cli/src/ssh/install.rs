@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use brine_client::job::{MinionResult, Sender};
-use brine_client::target::exactly;
 use brine_client::{Connection, Error};
 use brine_config::MasterConfig;
 use brine_os::files::About;
+use brine_protocol::Target;
 use brine_protocol::keys::{ImportedKey, KeyState};
 use brine_protocol::operator::{KeyRequest, Request, Response};
 use brine_protocol::{Address, Call, Fingerprint, Value};
@@ -87,7 +87,7 @@ impl Installer {
             );
         }
         let sender = Sender::new(&self.master, Some(PING_WAIT), false);
-        let answers = sender.gather(exactly([&id]), Call::from_list("test.ping", &[]));
+        let answers = sender.gather(Target::exactly([&id]), Call::from_list("test.ping", &[]));
         ensure!(
             answers
                 .await

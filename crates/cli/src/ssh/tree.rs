@@ -87,7 +87,7 @@ impl Server {
                     ..query
                 },
             ),
-            Ask::Blobs(..) | Ask::Mine(_) | Ask::Push(_) => {
+            Ask::Blobs(..) | Ask::Mine(_) | Ask::Push(_) | Ask::Events(_) | Ask::Scheduled(_) => {
                 return Answer::Refused(
                     "brine-ssh serves only its tree and the host's pillar".into(),
                 );

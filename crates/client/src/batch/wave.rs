@@ -1,10 +1,10 @@
 //! The minions of a batch run that start together, as one job.
 
+use brine_protocol::Target;
 use brine_protocol::{Call, Jid, Outcome, TargetRef};
 
 use crate::Error;
 use crate::job::{Labels, MinionResult, OutcomeStream, Sender, Tally};
-use crate::target::exactly;
 
 pub(super) enum Wave {
     Chosen(Vec<TargetRef>),
@@ -41,7 +41,7 @@ impl Wave {
             Self::Confirmed(targets) => {
                 let published = sender
                     .publish(
-                        exactly(targets.iter().map(|target| &target.path)),
+                        Target::exactly(targets.iter().map(|target| &target.path)),
                         call.clone(),
                         true,
                     )

@@ -1,45 +1,7 @@
 //! Decides who starts when in a batch run. Times count from its start.
 
 use std::collections::VecDeque;
-use std::str::FromStr;
 use std::time::Duration;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Size {
-    Count(usize),
-    Percent(f64),
-}
-
-impl Size {
-    pub(super) fn of(self, minions: usize) -> usize {
-        match self {
-            Self::Count(count) => count,
-            Self::Percent(percent) => ((percent * minions as f64 / 100.0) as usize).max(1),
-        }
-    }
-}
-
-impl FromStr for Size {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let size = match text.strip_suffix('%').or(text.strip_prefix('%')) {
-            Some(percent) => percent
-                .parse()
-                .ok()
-                .filter(|percent| *percent > 0.0 && *percent <= 100.0)
-                .map(Self::Percent),
-            None => text
-                .parse()
-                .ok()
-                .filter(|count| *count > 0)
-                .map(Self::Count),
-        };
-        size.ok_or(
-            "expected a number of minions above 0, such as 5, or a share up to 100%, such as 10%",
-        )
-    }
-}
 
 pub(super) struct Window<T> {
     waiting: VecDeque<T>,
@@ -99,6 +61,8 @@ impl<T> Window<T> {
 
 #[cfg(test)]
 mod tests {
+    use brine_protocol::work::Size;
+
     use super::*;
 
     #[test]

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use brine_protocol::Value;
 use brine_protocol::operator::{MAX_TTL, Publish, Request, Response, RevisionRequest};
 use brine_protocol::revision::RevisionId;
 use brine_protocol::{Call, FleetPath, JobId, Level, Matched, Target, TargetRef};
 
 use super::{Heading, Labels, MinionResult, OutcomeStream};
-use crate::target::exactly;
 use crate::{Connection, Error};
+use crate::{ErrorKind, Notice};
 
 /// The usual ttl of a job that nobody waits for.
 pub const ASYNC_TTL: Duration = Duration::from_secs(60);
@@ -22,10 +23,14 @@ pub struct Sender<'a> {
     pub allow_stale: bool,
     /// In place of the current one.
     pub revision: Option<RevisionId>,
+    pub metadata: Option<&'a Value>,
+    /// The batch run that its jobs are waves of.
+    pub wave_of: Option<JobId>,
 }
 
 /// The minions that a target means, split by whether they answer a ping.
 pub struct Attendance {
+    pub target: Target,
     pub labels: Labels,
     pub present: Vec<TargetRef>,
     pub absent: Vec<MinionResult>,
@@ -43,6 +48,8 @@ impl<'a> Sender<'a> {
             ttl: timeout.min(MAX_TTL),
             allow_stale,
             revision: None,
+            metadata: None,
+            wave_of: None,
         }
     }
 
@@ -80,7 +87,27 @@ impl<'a> Sender<'a> {
         call: Call,
         waits: bool,
     ) -> Result<Option<(Heading, OutcomeStream)>, Error> {
-        let publish = Publish {
+        let publish = self.describe(target, call, waits);
+        match OutcomeStream::publish(self.master, publish.clone()).await {
+            Err(error) if error.kind() == ErrorKind::NeedsUpgrade && self.metadata.is_some() => {
+                self.master.notify(Notice::FromMaster(
+                    "This cluster's level is too low to store metadata.".into(),
+                ));
+                OutcomeStream::publish(
+                    self.master,
+                    Publish {
+                        metadata: None,
+                        ..publish
+                    },
+                )
+                .await
+            }
+            published => published,
+        }
+    }
+
+    pub(crate) fn describe(self, target: Target, call: Call, waits: bool) -> Publish {
+        Publish {
             job: JobId::random(),
             target,
             call,
@@ -89,8 +116,9 @@ impl<'a> Sender<'a> {
             allow_stale: self.allow_stale,
             needs: self.revision.map_or(Level::ONE, |_| Level::TWO),
             revision: self.revision,
-        };
-        OutcomeStream::publish(self.master, publish).await
+            metadata: self.metadata.cloned(),
+            wave_of: self.wave_of,
+        }
     }
 
     /// Runs a job to its end, and gives every target's outcome.
@@ -141,6 +169,7 @@ impl<'a> Sender<'a> {
                 .unwrap_or_else(|| offline(minion))
         }));
         Ok(Some(Attendance {
+            target: target.clone(),
             labels,
             present,
             absent,
@@ -155,7 +184,7 @@ impl<'a> Sender<'a> {
         labels: &Labels,
     ) -> Result<(Vec<TargetRef>, Vec<MinionResult>), Error> {
         let now: HashSet<_> = self
-            .resolve(&exactly(targets.iter().map(|target| &target.path)))
+            .resolve(&Target::exactly(targets.iter().map(|target| &target.path)))
             .await?
             .targets
             .into_iter()

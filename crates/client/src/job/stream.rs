@@ -4,14 +4,20 @@ use std::time::{Duration, Instant};
 
 use brine_protocol::operator::{JobSummary, Publish, Request, Response};
 use brine_protocol::ticket::Ticket;
+use brine_protocol::work::WorkRequest;
 use brine_protocol::{FleetPath, Jid, MAX_RETURN_BYTES, Outcome};
 use tokio::time::sleep;
 
 use super::{Labels, MinionResult, Tally};
+use crate::ErrorKind;
 use crate::{Connection, Error, Notice, Responses};
 
 /// For how long other masters are tried once one is lost: longer than an election or a restart.
 const RESUME_LIMIT: Duration = Duration::from_secs(15);
+
+/// For how long its own master is waited for, which the job may be upgrading.
+const REATTACH_LIMIT: Duration = Duration::from_secs(120);
+
 const RESUME_PAUSE: Duration = Duration::from_millis(100);
 
 /// What a master says of a job before its outcomes.
@@ -33,6 +39,8 @@ struct Resumption {
 pub struct OutcomeStream {
     responses: Responses,
     resumption: Option<Resumption>,
+    /// The job that it is attached to.
+    attached: Option<(Connection, Jid)>,
     /// The bytes so far of a return that comes in chunks.
     chunks: Option<(FleetPath, Vec<u8>)>,
 }
@@ -42,6 +50,7 @@ impl OutcomeStream {
         Self {
             responses,
             resumption: None,
+            attached: None,
             chunks: None,
         }
     }
@@ -92,7 +101,62 @@ impl OutcomeStream {
         jid: Jid,
         allow_stale: bool,
     ) -> Result<(JobSummary, Heading, Self), Error> {
-        let mut responses = master.ask(&Request::LookupJob { jid, allow_stale }).await?;
+        Self::read_lookup(
+            master.ask(&Request::LookupJob { jid, allow_stale }).await?,
+            jid,
+        )
+        .await
+    }
+
+    /// As [`Self::look_up`], but the outcomes go on until the job has ended, also if the master restarts.
+    pub async fn attach(
+        master: &Connection,
+        jid: Jid,
+    ) -> Result<(JobSummary, Heading, Self), Error> {
+        let (summary, heading, stream) = Self::attach_once(master, jid).await?;
+        Ok((
+            summary,
+            heading,
+            Self {
+                attached: Some((master.clone(), jid)),
+                ..stream
+            },
+        ))
+    }
+
+    async fn attach_once(
+        master: &Connection,
+        jid: Jid,
+    ) -> Result<(JobSummary, Heading, Self), Error> {
+        Self::read_lookup(
+            master.ask(&Request::Work(WorkRequest::Attach(jid))).await?,
+            jid,
+        )
+        .await
+    }
+
+    async fn attach_again(&mut self, master: &Connection, jid: Jid) -> Result<(), Error> {
+        master.notify(Notice::FromMaster(format!(
+            "Lost the master; job {jid} goes on. Waiting for the master to be back."
+        )));
+        let give_up = Instant::now() + REATTACH_LIMIT;
+        loop {
+            match Self::attach_once(master, jid).await {
+                Err(error) if is_passing(&error) && Instant::now() < give_up => {
+                    sleep(RESUME_PAUSE).await
+                }
+                attached => {
+                    (self.responses, self.chunks) = (attached?.2.responses, None);
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    async fn read_lookup(
+        mut responses: Responses,
+        jid: Jid,
+    ) -> Result<(JobSummary, Heading, Self), Error> {
         let summary = match responses.next().await? {
             Some(Response::Jobs(mut jobs)) => jobs.pop(),
             _ => None,
@@ -154,7 +218,14 @@ impl OutcomeStream {
     }
 
     async fn receive(&mut self) -> Result<Option<Response>, Error> {
-        match (self.responses.next().await, &self.resumption) {
+        let mut next = self.responses.next().await;
+        while next.as_ref().is_err_and(is_passing)
+            && let Some((master, jid)) = self.attached.clone()
+        {
+            self.attach_again(&master, jid).await?;
+            next = self.responses.next().await;
+        }
+        match (next, &self.resumption) {
             (Err(lost @ Error::OutcomeUnknown(_)), Some(resumption)) => {
                 self.responses.notify(Notice::LookingForMaster);
                 let first = resumption.resume(&mut self.responses).await;
@@ -163,6 +234,10 @@ impl OutcomeStream {
             (response, _) => response,
         }
     }
+}
+
+fn is_passing(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::NoQuorum)
 }
 
 impl Resumption {

@@ -141,6 +141,14 @@ fn describe(outcome: &Outcome, jid: Jid) -> (Value, Result<i32, &'static str>) {
             REFUSED,
             "its branch's syndic_acl does not allow this job, so it was not sent",
         ),
+        Outcome::Cancelled => (
+            "cancelled",
+            "the job was cancelled before it was sent there, and will not run",
+        ),
+        Outcome::Skipped => (
+            "skipped",
+            "the run ended before its turn, so the job was not sent to it",
+        ),
         Outcome::Unknown => ("unknown", "no accepted key has this id"),
         Outcome::Unheard => (
             "offline",

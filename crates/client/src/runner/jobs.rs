@@ -1,5 +1,6 @@
 //! The job history, in Salt's shapes.
 
+use brine_protocol::Call;
 use brine_protocol::operator::{ActiveJob, JobSummary, Request, Response};
 use brine_protocol::{Jid, JidError, Map, Target, TargetKind, Value};
 use serde_json::json;
@@ -7,6 +8,7 @@ use serde_json::json;
 use super::{Runner, RunnerOutput};
 use crate::arguments::{bind, text};
 use crate::job::{Heading, Labels, MinionResult, OutcomeStream};
+use crate::work::describe_progress;
 use crate::{Error, Notice};
 
 /// The most minions without a return that a lookup names one by one.
@@ -19,20 +21,25 @@ struct Found {
     results: Vec<MinionResult>,
 }
 
-async fn find(runner: &Runner<'_>, jid: Option<&Value>) -> Result<Found, Error> {
-    let jid = jid.ok_or_else(|| Error::Invalid(format!("{} needs a jid", runner.call.function)))?;
-    let jid: Jid = text(jid)
+pub fn read_jid(call: &Call, jid: Option<&Value>) -> Result<Jid, Error> {
+    let jid = jid.ok_or_else(|| Error::Invalid(format!("{} needs a jid", call.function)))?;
+    text(jid)
         .parse()
-        .map_err(|error: JidError| Error::Invalid(error.to_string()))?;
+        .map_err(|error: JidError| Error::Invalid(error.to_string()))
+}
+
+async fn find(runner: &Runner<'_>, jid: Option<&Value>) -> Result<Found, Error> {
+    let jid = read_jid(runner.call, jid)?;
     let (summary, heading, stream) =
         OutcomeStream::look_up(runner.master, jid, runner.allow_stale).await?;
     let mut results = stream.gather(heading.clone()).await?;
     let awaited = summary.minions.iter().map(|minion| {
-        heading.labels.missing(
-            minion,
-            "pending",
-            "it may yet get the job, until the deadline",
-        )
+        let meaning = if summary.progress.is_some() {
+            "the run has yet to come to its return"
+        } else {
+            "it may yet get the job, until the deadline"
+        };
+        heading.labels.missing(minion, "pending", meaning)
     });
     results.extend(awaited);
     // The sort is stable, so "pending" stays only for a minion of which nothing else is said.
@@ -60,6 +67,13 @@ pub(super) async fn lookup_jid(runner: &Runner<'_>) -> Result<RunnerOutput, Erro
         mut results,
         ..
     } = find(runner, jid).await?;
+    for sentence in summary
+        .progress
+        .iter()
+        .flat_map(|progress| describe_progress(summary.jid, progress))
+    {
+        runner.master.notify(Notice::FromMaster(sentence));
+    }
     if !with_missing {
         let mut silent = results.iter().filter(|result| !has_answered(result));
         for result in silent.by_ref().take(MAX_NAMED) {
@@ -100,8 +114,21 @@ pub(super) async fn list_job(runner: &Runner<'_>) -> Result<Value, Error> {
 
 pub(super) async fn print_job(runner: &Runner<'_>) -> Result<Value, Error> {
     let [jid] = bind(runner.call, ["jid"])?;
+    printed(runner, jid).await
+}
+
+pub(super) async fn printed(runner: &Runner<'_>, jid: Option<&Value>) -> Result<Value, Error> {
     let found = find(runner, jid).await?;
     Ok(json!({ found.heading.jid.to_string(): detail(found) }))
+}
+
+/// Salt goes by whether the return is true to Python. A command's error message is, so Brine goes by the retcode too.
+pub(super) async fn exit_success(runner: &Runner<'_>) -> Result<Value, Error> {
+    let results = find(runner, bind(runner.call, ["jid"])?[0]).await?.results;
+    Ok(results
+        .iter()
+        .map(|result| (&result.label, result.succeeded() && result.value != false))
+        .collect())
 }
 
 fn detail(
@@ -139,12 +166,14 @@ fn detail(
     job
 }
 
-fn describe(
+pub(super) fn describe(
     JobSummary {
         jid,
         call,
         target,
         who,
+        metadata,
+        progress,
         ..
     }: &JobSummary,
 ) -> Map<String, Value> {
@@ -170,74 +199,14 @@ fn describe(
                 .into(),
         ),
     ];
+    let more = [("Metadata", metadata), ("Progress", progress)]
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value.clone()?)));
     fields
         .into_iter()
+        .chain(more)
         .map(|(name, value)| (name.to_owned(), value))
         .collect()
-}
-
-/// Globs with commas between them, or none to match anything.
-fn search(globs: Option<&Value>) -> Result<impl Fn(&str) -> bool + use<>, Error> {
-    let texts = match globs {
-        None => vec!["*".to_owned()],
-        Some(Value::Array(items)) => items.iter().map(text).collect(),
-        Some(other) => text(other)
-            .split(',')
-            .map(|glob| glob.trim().to_owned())
-            .collect(),
-    };
-    let patterns = texts.iter().map(|glob| {
-        glob::Pattern::new(glob)
-            .map_err(|error| Error::Invalid(format!("{glob:?} is no valid glob: {}", error.msg)))
-    });
-    let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
-    Ok(move |text: &str| patterns.iter().any(|pattern| pattern.matches(text)))
-}
-
-fn moment(value: &Value) -> Result<jiff::Timestamp, Error> {
-    crate::moment::parse(&text(value)).map_err(Error::Invalid)
-}
-
-pub(super) async fn list_jobs(runner: &Runner<'_>) -> Result<Value, Error> {
-    let [function, target, start, end] = bind(
-        runner.call,
-        ["search_function", "search_target", "start_time", "end_time"],
-    )?;
-    let has_function = search(function)?;
-    let has_target = search(target)?;
-    let period = start.map_or(Ok(jiff::Timestamp::MIN), moment)?
-        ..=end.map_or(Ok(jiff::Timestamp::MAX), moment)?;
-    let is_wanted = |job: &&JobSummary| {
-        let is_listed = job.target.kind == TargetKind::List
-            && Target::entries(&job.target.expression).any(|entry| {
-                // Batch runs and copies name each minion by its whole path.
-                let id = entry.rsplit('/').next().unwrap_or(entry);
-                [entry, entry.trim_start_matches('/'), id]
-                    .into_iter()
-                    .any(&has_target)
-            });
-        has_function(&job.call.function)
-            && (is_listed || has_target(&job.target.expression))
-            && period.contains(&job.jid.time().to_jiff())
-    };
-    let mut responses = runner
-        .master
-        .ask(&Request::ListJobs {
-            allow_stale: runner.allow_stale,
-        })
-        .await?;
-    let mut jobs = Map::new();
-    while let Some(response) = responses.next().await? {
-        let Response::Jobs(page) = response else {
-            return Err(Error::Unexpected);
-        };
-        jobs.extend(
-            page.iter()
-                .filter(is_wanted)
-                .map(|job| (job.jid.to_string(), describe(job).into())),
-        );
-    }
-    Ok(jobs.into())
 }
 
 pub(super) async fn active(runner: &Runner<'_>) -> Result<Value, Error> {
@@ -250,15 +219,15 @@ pub(super) async fn active(runner: &Runner<'_>) -> Result<Value, Error> {
         .await?;
     let mut jobs = Map::new();
     while let Some(response) = responses.next().await? {
-        let Response::Active(ActiveJob {
+        let Response::Active(job) = response else {
+            return Err(Error::Unexpected);
+        };
+        let ActiveJob {
             summary,
             shared_ids,
             running,
             returned,
-        }) = response
-        else {
-            return Err(Error::Unexpected);
-        };
+        } = *job;
         let mut job = describe(&summary);
         let labels = Labels::new(shared_ids);
         job.insert(

@@ -164,8 +164,20 @@ impl Delivery {
             Arc::make_mut(&mut self.job).call = call;
         }
         if self.shed.is_some() && self.unheard == 0 {
-            self.deadline = self.deadline.min(now);
+            self.close(now);
         }
+        // Reactions and waves come by the thousand, and would use up their starter's share of jobs.
+        if self.unheard == 0 && !self.job.lineage.is_empty() && self.may_start(now) {
+            self.catch_up();
+            if !self.awaited.contains(&true) {
+                self.close(now);
+            }
+        }
+    }
+
+    /// Ends its ttl at this master.
+    pub(super) fn close(&mut self, now: Timestamp) {
+        self.deadline = self.deadline.min(now);
     }
 
     pub(super) fn may_start(&self, now: Timestamp) -> bool {

@@ -7,12 +7,14 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use brine_delivery::master::{Batch, DispatchState, Effect, Finding, Followup, Login, RosterView};
-use brine_jobs::{Body, Cursors, Fact};
+use brine_jobs::{Body, Cursors, Fact, Job};
 use brine_ledger::{Ledger, Standing};
 use brine_protocol::login::Grant;
 use brine_protocol::roster::Listing;
 use brine_protocol::session::{Broadcast, Session};
-use brine_protocol::{Fingerprint, JobId, Level, Outcome, Secret, SessionId, SigningKey};
+use brine_protocol::{
+    Fingerprint, JobId, Level, Outcome, Secret, SessionId, SigningKey, Timestamp,
+};
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
@@ -73,7 +75,7 @@ impl Driver {
             .with_history(move |history| history.startable_jobs(now))
             .await?
         {
-            state.learn(job, published_at, now);
+            learn(&mut state, &feeds, job, published_at);
         }
         Ok(Self {
             feeds,
@@ -148,7 +150,7 @@ impl Driver {
                 Some(()) = bulk => self.stored(1),
                 Some(followup) = self.held_back.next() => {
                     if let Some(followup) = followup? {
-                        self.state.follow_up(followup, tasks.now());
+                        self.follow_up(followup);
                     }
                 }
                 Some(searched) = self.searches.next() => {
@@ -201,7 +203,8 @@ impl Driver {
     ) {
         let now = self.feeds.tasks.now();
         match input {
-            Input::Job(job, published_at) => self.state.learn(job, published_at, now),
+            Input::Job(job, published_at) => learn(&mut self.state, &self.feeds, job, published_at),
+            Input::Cancel(job) => self.state.cancel(job, now),
             Input::Work(work) => work(&mut self.state),
             Input::Invite {
                 login,
@@ -262,12 +265,22 @@ impl Driver {
         })
     }
 
+    /// The acknowledgements that a send has waited for may have told of a cancel.
+    fn follow_up(&mut self, followup: Followup) {
+        let now = self.feeds.tasks.now();
+        if let Some(job) = followup.job_to_send() {
+            self.state
+                .cancel_if(job, |job| self.feeds.is_cancelled(job), now);
+        }
+        self.state.follow_up(followup, now);
+    }
+
     fn written(&mut self, (end, followups): Written) {
         let (later, at_once): (Vec<_>, _) = followups
             .into_iter()
             .partition(|next| next.followup.needs_majority);
         for next in at_once {
-            self.state.follow_up(next.followup, self.feeds.tasks.now());
+            self.follow_up(next.followup);
         }
         let prompt_end = self.feeds.prompt_part(&end);
         let is_prompt = |next: &Next| next.followup.job_to_send().is_some() || prompt_end == end;
@@ -301,7 +314,7 @@ impl Driver {
                         stored.await.map(|()| followup)
                     }));
                 }
-                _ => self.state.follow_up(followup, self.feeds.tasks.now()),
+                _ => self.follow_up(followup),
             }
         }
     }
@@ -350,6 +363,13 @@ impl Driver {
             }
         }
         Ok(())
+    }
+}
+
+fn learn(state: &mut DispatchState, feeds: &Feeds, job: Arc<Job>, published_at: Timestamp) {
+    match feeds.is_cancelled(&job) {
+        true => state.learn_cancelled(job, published_at, feeds.tasks.now()),
+        false => state.learn(job, published_at, feeds.tasks.now()),
     }
 }
 

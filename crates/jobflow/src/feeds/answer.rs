@@ -41,6 +41,9 @@ pub struct Pull {
     /// Where the page should end. A master of 0.1.0 always sends a full one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub most_bytes: Option<usize>,
+    /// The cancelled jobs whose cancel the answering master has not acknowledged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cancelled: Vec<JobId>,
     /// With any, the answer is padded too.
     #[serde(default, skip_serializing_if = "Padding::is_empty")]
     pub padding: Padding,
@@ -67,7 +70,7 @@ pub struct Pulled {
 impl Leveled for Pull {
     fn level(&self) -> Level {
         match (self.lane, self.scope) {
-            (None, None) => Level::ONE,
+            (None, None) if self.cancelled.is_empty() => Level::ONE,
             _ => Level::TWO,
         }
     }
@@ -111,6 +114,10 @@ impl Feeds {
         if pull.is_contact() {
             self.contacts.lock().asked(pull.from, received);
         }
+        // A job that waits for this acknowledgement must find them.
+        pull.cancelled
+            .iter()
+            .for_each(|job| self.note_cancel(*job, None));
         self.note_copies(&pull);
         let pull = Arc::new(pull);
         let mut changes = self.changes.subscribe();

@@ -35,6 +35,9 @@ impl Sorter {
                     self.count(*id, sizes.sum()) > BULK_BYTES
                 }
                 Fact::Sent(_) | Fact::Settled(_) | Fact::Outdated(_) => large_job == Some(*id),
+                Fact::Log(entry) => entry.decisions.len() > BULK_BYTES,
+                Fact::Event(event) => codec::encode(event).len() > BULK_BYTES,
+                Fact::Cancelled(_) | Fact::Paused(..) | Fact::Ended => false,
             };
             if is_bulk { Lane::Bulk } else { Lane::Prompt }
         };

@@ -125,9 +125,28 @@ impl Feeds {
         scope: Scope,
         limit: Duration,
     ) -> Result<bool, FeedError> {
+        self.catch_up_after(&Cursors::new(), scope, limit).await
+    }
+
+    /// As [`Self::catch_up`], but it asks each master only once that one holds `end`.
+    pub(crate) async fn catch_up_after(
+        self: &Arc<Self>,
+        end: &Cursors,
+        scope: Scope,
+        limit: Duration,
+    ) -> Result<bool, FeedError> {
         let view = self.cluster.view();
         let others = self.cluster.others();
-        let pull = |member| async move {
+        let pull = async |member: &Member| {
+            if !end.is_empty()
+                && self
+                    .tasks
+                    .timeout(limit, self.stored_at(member.id, end))
+                    .await
+                    .is_none()
+            {
+                return Ok(None);
+            }
             let has_answered = self.pull_all_from(member, scope, limit).await;
             has_answered.map(|done| done.then_some(member.id))
         };
@@ -217,6 +236,7 @@ impl Feeds {
             lane: (!self.cluster.level().is_one()).then_some(lane),
             scope: None,
             most_bytes: Some(page_bytes),
+            cancelled: Vec::new(),
             padding: Padding::default(),
         }
     }
@@ -256,6 +276,11 @@ impl Feeds {
             entry.appended_at =
                 Timestamp::from_micros(entry.appended_at.micros().saturating_add(shift));
         }
+        for entry in &pulled.entries {
+            if let Body::Fact(job, Fact::Cancelled(_)) = entry.body {
+                self.note_cancel(job, Some((entry.feed, entry.number)));
+            }
+        }
         if !pulled.entries.is_empty() {
             let now = self.tasks.now();
             self.write(move |history| history.absorb(pulled.entries, now))
@@ -272,9 +297,15 @@ impl Feeds {
     async fn ask(
         &self,
         member: &Member,
-        pull: Pull,
+        mut pull: Pull,
         limit: Duration,
     ) -> Option<(Timestamp, Pulled)> {
+        if !self.cluster.level().is_one() {
+            pull.cancelled = self
+                .cancels
+                .borrow()
+                .beyond(self.copies.borrow().get(&member.id));
+        }
         let (is_contact, is_padded) = (pull.is_contact(), !pull.padding.is_empty());
         let sent = self.tasks.now();
         let answer = self.peers.pull(member, pull, limit).await;

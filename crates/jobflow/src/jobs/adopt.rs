@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_jobs::{Fact, Job, Matcher};
+use brine_jobs::{Fact, Job, Lineage, Matcher};
 use brine_protocol::access::valid_sudo_user;
 use brine_protocol::branch::Relayed;
 use brine_protocol::operator::{MAX_TTL, Response};
@@ -54,6 +54,9 @@ impl Jobs {
                 self.adopt(publisher, &relayed).await?
             }
         };
+        if relayed.is_cancelled {
+            self.cancel(&job, publisher.name()).await?;
+        }
         self.follow(
             &job,
             published_at,
@@ -119,7 +122,12 @@ impl Jobs {
             ledger_index: roster.ledger_index,
             // A job that comes too late is recorded all the same. The usual account then shows who
             // never got it, through this link or any other.
-            ttl: relayed.deadline.since(now).unwrap_or_default().min(MAX_TTL),
+            ttl: relayed
+                .deadline
+                .since(now)
+                .filter(|_| !relayed.is_cancelled)
+                .unwrap_or_default()
+                .min(MAX_TTL),
             slack: Some(relayed.slack.min(MAX_TTL)),
             who: publisher.name(),
             allow_stale: relayed.allow_stale,
@@ -128,6 +136,9 @@ impl Jobs {
             marked_read_only: relayed.marked_read_only
                 && relayed.call.gets_read_only_mark(roster.level),
             needs: relayed.needs,
+            metadata: None,
+            lineage: Lineage::default(),
+            plan: None,
             revisions: self.layers_for(&relayed.call, None, &relayed.revisions),
             sudo_user: relayed
                 .sudo_user

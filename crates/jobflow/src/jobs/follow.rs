@@ -1,13 +1,14 @@
 //! Reports a job's outcomes from the job history, as they come or as they stand.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use brine_jobs::{Account, Fact, Job, Survey, Timeouts};
 use brine_protocol::branch::Relayed;
 use brine_protocol::operator::Response;
 use brine_protocol::session::patience;
-use brine_protocol::{CHUNK_BYTES, FleetPath, Leveled, Outcome, Timestamp};
+use brine_protocol::{CHUNK_BYTES, FleetPath, JobId, Leveled, Outcome, Timestamp};
 use futures_util::future::{join, join_all};
 
 use super::responder::PAGE;
@@ -35,6 +36,19 @@ pub fn heading(job: &Job) -> Response {
     }
 }
 
+/// The outcomes of what its target named in vain.
+pub(super) fn unknown(job: &Job) -> Vec<(FleetPath, Outcome)> {
+    let unknown = job.matched.unknown.iter().map(|id| {
+        let outcome = if id.is_branch() {
+            Outcome::Unheard
+        } else {
+            Outcome::Unknown
+        };
+        (id.clone(), outcome)
+    });
+    unknown.collect()
+}
+
 /// How long after its publication here the job may still start, in any tier.
 fn last_start(job: &Job) -> Duration {
     job.ttl.saturating_add(job.slack.unwrap_or_default())
@@ -42,7 +56,7 @@ fn last_start(job: &Job) -> Duration {
 
 impl Jobs {
     /// Reports until every target is accounted for, or `only` those that the tier above asks for.
-    pub(super) async fn follow(
+    pub async fn follow(
         &self,
         job: &Job,
         published_at: Timestamp,
@@ -198,15 +212,7 @@ impl<'a> Report<'a> {
             facts: FactReader::new(job.id),
             held_chunks: only.map(|only| &only.held_chunks),
         };
-        let unknown = job.matched.unknown.iter().map(|id| {
-            let outcome = if id.is_branch() {
-                Outcome::Unheard
-            } else {
-                Outcome::Unknown
-            };
-            (id.clone(), outcome)
-        });
-        report.tell(unknown.collect()).await?;
+        report.tell(unknown(job)).await?;
         Ok(report)
     }
 
@@ -231,7 +237,7 @@ impl<'a> Report<'a> {
                             outcomes.extend(news.map(|outcome| (minion, outcome)));
                         }
                     }
-                    Fact::Published(_) | Fact::Chunk(..) | Fact::Settled(_) => {}
+                    _ => {}
                 }
             }
             self.tell(outcomes).await?;
@@ -258,8 +264,23 @@ impl<'a> Report<'a> {
         self.tell(outcomes).await
     }
 
-    /// Messages stay small, so that a slow link to the tier above is never silent for long.
     async fn tell(&self, outcomes: Vec<(FleetPath, Outcome)>) -> Result<(), JobError> {
+        self.jobs
+            .tell_outcomes(self.job.id, outcomes, self.held_chunks, self.responder)
+            .await
+    }
+}
+
+impl Jobs {
+    /// Messages stay small, so that a slow link to the tier above is never silent for long.
+    pub(super) async fn tell_outcomes(
+        &self,
+        job: JobId,
+        outcomes: Vec<(FleetPath, Outcome)>,
+        held_chunks: Option<&BTreeMap<FleetPath, u32>>,
+        responder: &Responder,
+    ) -> Result<(), JobError> {
+        let _turn = responder.turn().await;
         let mut page = Vec::new();
         let mut bytes = 0;
         for (minion, outcome) in outcomes {
@@ -267,42 +288,42 @@ impl<'a> Report<'a> {
                 Outcome::Returned(returned) => returned.chunks(),
                 _ => 0,
             };
-            self.tell_chunks(&minion, chunks).await?;
+            let held = held_chunks.and_then(|held| held.get(&minion)).copied();
+            self.tell_chunks(job, &minion, held.unwrap_or(0)..chunks, responder)
+                .await?;
             bytes += outcome.size();
             page.push((minion, outcome));
             if chunks > 0 || bytes >= CHUNK_BYTES || page.len() == PAGE {
-                self.responder
+                responder
                     .tell(Response::Outcomes(std::mem::take(&mut page)))
                     .await?;
                 bytes = 0;
             }
         }
-        Ok(self
-            .responder
-            .tell_in_pages(page, Response::Outcomes)
-            .await?)
+        Ok(responder.tell_in_pages(page, Response::Outcomes).await?)
     }
 
     /// Stops at a chunk that no majority has. The return then reads as incomplete.
-    async fn tell_chunks(&self, minion: &FleetPath, count: u32) -> Result<(), JobError> {
-        let feeds = &self.jobs.feeds;
-        let held = self.held_chunks.and_then(|held| held.get(minion));
-        for index in held.copied().unwrap_or(0)..count {
+    async fn tell_chunks(
+        &self,
+        job: JobId,
+        minion: &FleetPath,
+        indexes: Range<u32>,
+        responder: &Responder,
+    ) -> Result<(), JobError> {
+        let feeds = &self.feeds;
+        for index in indexes {
             let read = || {
-                let (job, minion) = (self.job.id, minion.clone());
+                let minion = minion.clone();
                 feeds.with_history(move |history| history.chunk(job, &minion, index))
             };
             let mut chunk = read().await?;
             // A minion that changed masters has its chunks and its return in different feeds.
-            if chunk.is_none()
-                && feeds
-                    .catch_up(Scope::Job(self.job.id), SURVEY_LIMIT)
-                    .await?
-            {
+            if chunk.is_none() && feeds.catch_up(Scope::Job(job), SURVEY_LIMIT).await? {
                 chunk = read().await?;
             }
             let Some(chunk) = chunk else { break };
-            self.responder
+            responder
                 .tell(Response::Chunk(minion.clone(), chunk))
                 .await?;
         }

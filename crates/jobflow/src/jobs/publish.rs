@@ -4,18 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use brine_access::Power;
-use brine_jobs::{Body, Fact, Job, Matcher};
-use brine_protocol::operator::{MAX_TTL, Publish, Response};
+use brine_jobs::{Body, Fact, Job, Plan};
+use brine_protocol::operator::{MAX_TTL, Publish};
 use brine_protocol::revision::{Layers, RevisionId};
-use brine_protocol::roster::{BranchListing, Listing};
+use brine_protocol::work::{MAX_METADATA_BYTES, MAX_METADATA_DEPTH};
 use brine_protocol::{
-    Call, Failure, FailureKind, FleetPath, Jid, Level, Leveled, LogIndex, MAX_CALL_BYTES, Matched,
-    Target, TargetKind, Timestamp, codec,
+    Call, Failure, FailureKind, Jid, JobId, Leveled, MAX_CALL_BYTES, Timestamp, codec, event,
 };
 
-use super::branch_keys::BranchKeys;
-use super::{JobError, Jobs, Publisher, Responder, by_pillar, heading};
+use super::resolve::Resolved;
+use super::{JobError, Jobs, Publisher, Responder, heading};
 use crate::feeds::{MAJORITY_LIMIT, Scope, Trouble};
 
 const CONTACT_POLL: Duration = Duration::from_millis(100);
@@ -37,12 +35,6 @@ pub enum Label {
 pub struct Draft {
     pub job: Arc<Job>,
     pub published_at: Timestamp,
-}
-
-struct Resolved {
-    matched: Matched,
-    ledger_index: LogIndex,
-    level: Level,
 }
 
 impl Jobs {
@@ -100,9 +92,14 @@ impl Jobs {
         if !publish.allow_stale {
             self.require_contact().await?;
         }
+        let batch = match publish.wave_of {
+            Some(id) => Some(self.batch_for(id, &who, &publish.call).await?),
+            None => None,
+        };
         let job = Job {
             id: publish.job,
             jid: match label {
+                _ if let Some(batch) = &batch => batch.jid,
                 Label::New(wall) => self.next_jid(wall).await?,
                 Label::Ticket { jid, .. } => jid,
             },
@@ -118,12 +115,42 @@ impl Jobs {
             needs: publish.needs,
             sudo_user: sudo_user.filter(|_| !level.is_one()),
             revisions: self.layers_for(&publish.call, publish.revision, &[]),
+            metadata: publish.metadata.clone(),
+            lineage: batch
+                .map(|batch| batch.lineage.inside(batch.id, true))
+                .unwrap_or_default(),
+            plan: None,
         };
         self.check_limits(&job, is_unlimited).await?;
         Ok(Draft {
             job: Arc::new(job),
             published_at: self.feeds.tasks.now(),
         })
+    }
+
+    /// The batch run that a command names for its next wave.
+    async fn batch_for(&self, id: JobId, who: &str, call: &Call) -> Result<Arc<Job>, JobError> {
+        if self.feeds.job(id).await?.is_none() {
+            self.require_majority(Scope::Job(id), MAJORITY_LIMIT, false)
+                .await?;
+        }
+        let is_meant = |job: &Arc<Job>| {
+            job.plan.as_deref() == Some(&Plan::Batch) && job.who == who && *job.call == *call
+        };
+        let refuse = |cause| Err(FailureKind::Other.because(cause).into());
+        match self
+            .feeds
+            .job(id)
+            .await?
+            .map(|(job, _)| job)
+            .filter(is_meant)
+        {
+            None => refuse("this batch run is not in the job history"),
+            Some(batch) if self.feeds.is_cancelled(&batch) => {
+                refuse("this batch run was cancelled")
+            }
+            Some(batch) => Ok(batch),
+        }
     }
 
     /// The revisions that a job reads. The ledger gives those that are not named.
@@ -171,7 +198,7 @@ impl Jobs {
 
     /// Without contact, no majority would store the job, and its outcome would stay unknown. Contact
     /// may be about to return, as after a cut has healed.
-    async fn require_contact(&self) -> Result<(), Failure> {
+    pub(super) async fn require_contact(&self) -> Result<(), Failure> {
         let feeds = &self.feeds;
         let give_up = feeds.tasks.now().plus(MAJORITY_LIMIT);
         while let Some(trouble @ (Trouble::NotReachedBy(_) | Trouble::CannotReach(_))) =
@@ -188,100 +215,8 @@ impl Jobs {
         Ok(())
     }
 
-    /// What a target would match. Commands compare two such answers, to see whether a key has
-    /// changed. So here the `since` of a branch's minion changes with any branch on its way too.
-    pub async fn preview(
-        &self,
-        publisher: Arc<dyn Publisher>,
-        target: &Target,
-        allow_stale: bool,
-        responder: &Responder,
-    ) -> Result<Matched, JobError> {
-        Ok(self
-            .resolve(publisher, target, None, allow_stale, responder)
-            .await?
-            .matched)
-    }
-
-    async fn resolve(
-        &self,
-        publisher: Arc<dyn Publisher>,
-        target: &Target,
-        call: Option<&Call>,
-        allow_stale: bool,
-        responder: &Responder,
-    ) -> Result<Resolved, JobError> {
-        let (expression, nodegroups) = (target.clone(), self.nodegroups());
-        let read = if self.pillar_source.get().is_some() {
-            Matcher::with_pillar
-        } else {
-            Matcher::new
-        };
-        let compile = move || read(&expression, &nodegroups);
-        let matcher = match target.kind {
-            TargetKind::Glob | TargetKind::List => compile(),
-            _ => self.compute_for(&*publisher, compile).await?,
-        };
-        let matcher = matcher.map_err(|error| JobError::BadTarget(error.into()))?;
-        let pillar = self.pillar_source.get().filter(|_| matcher.needs_pillar());
-        if let Some(source) = pillar {
-            // Globs would let a user find out a secret letter by letter. A nodegroup is root's own.
-            if target.kind != TargetKind::Nodegroup && !publisher.rights().has(Power::ShowPillar) {
-                return Err(publisher
-                    .deny(&format!(
-                        "a target that rests on pillar needs the grant {}",
-                        Power::ShowPillar.grant()
-                    ))
-                    .into());
-            }
-            source.refresh().await;
-        }
-        let cluster = &self.feeds.cluster;
-        // Revoked rests on this: a minion whose delete has returned is not among the targets.
-        cluster.require_current(allow_stale).await?;
-        // Grains and the members of branches are not in the ledger, and this master may have been away.
-        let needs_grains = matcher.needs_grains() || publisher.rights().needs_grains();
-        let needs_history = needs_grains
-            || cluster
-                .ledger()
-                .read()
-                .accepted()
-                .any(|(id, _)| id.is_branch());
-        if needs_history && !allow_stale {
-            self.require_majority(Scope::Roster, MAJORITY_LIMIT, false)
-                .await?;
-        }
-        let roster = self.feeds.settled_roster(needs_grains).await;
-        if publisher.rights().has(Power::ListKeys) {
-            for notice in notices(&roster.listings, matcher.needs_grains()) {
-                responder.tell(Response::Notice(notice)).await?;
-            }
-        }
-        let by_pillar = match pillar {
-            Some(source) => by_pillar::meant(&**source, &matcher, &roster.listings).await?,
-            None => Default::default(),
-        };
-        let branches = call
-            .is_none()
-            .then(|| BranchKeys::new(&cluster.ledger().read(), &roster.listings));
-        let call = call.filter(|_| !publisher.rights().is_unlimited()).cloned();
-        let user = publisher.clone();
-        let check = self.compute_for(&*user, move || {
-            let mut matched = matcher.resolve_with(&roster.listings, &by_pillar);
-            branches.inspect(|branches| branches.fold_into(&mut matched.targets));
-            let allowed =
-                publisher.check_targets(call.as_ref(), &matched.targets, &roster.listings);
-            allowed.map(|()| Resolved {
-                matched,
-                ledger_index: roster.ledger_index,
-                level: roster.level,
-            })
-        });
-        Ok(check.await??)
-    }
-
     /// `is_unlimited` is for root, whom no other user's jobs can keep from publishing.
-    pub(super) async fn check_limits(&self, job: &Job, is_unlimited: bool) -> Result<(), Failure> {
+    pub async fn check_limits(&self, job: &Job, is_unlimited: bool) -> Result<(), Failure> {
         let call_bytes = codec::encode(&job.call).len();
         let targets = job.matched.targets.iter();
         let target_bytes: usize = targets.map(|target| target.path.as_str().len() + 16).sum();
@@ -290,6 +225,13 @@ impl Jobs {
         } else if target_bytes > MAX_TARGET_BYTES {
             format!(
                 "the names of the targets take {target_bytes} bytes, and the limit is {MAX_TARGET_BYTES}; nothing was sent"
+            )
+        } else if job.metadata.as_ref().is_some_and(|metadata| {
+            codec::encode(metadata).len() > MAX_METADATA_BYTES
+                || event::depth(metadata) > MAX_METADATA_DEPTH
+        }) {
+            format!(
+                "a job's metadata takes at most {MAX_METADATA_BYTES} bytes, in {MAX_METADATA_DEPTH} levels"
             )
         } else if job.ttl > MAX_TTL {
             format!("a job's ttl is at most {} seconds", MAX_TTL.as_secs())
@@ -308,7 +250,7 @@ impl Jobs {
         Err(FailureKind::Limit.because(excess))
     }
 
-    async fn next_jid(&self, wall: Timestamp) -> Result<Jid, JobError> {
+    pub async fn next_jid(&self, wall: Timestamp) -> Result<Jid, JobError> {
         let cluster = &self.feeds.cluster;
         let slot = cluster
             .view()
@@ -327,6 +269,16 @@ impl Jobs {
             Ok(jid)
         });
         Ok(*last_jid.insert(unused.await?))
+    }
+
+    pub(super) fn log_publication(&self, job: &Job) {
+        let jid = job.jid;
+        tracing::info!(
+            "{} publishes {} to {} minions as job {jid}",
+            job.user().escape_debug(),
+            job.call.function.escape_debug(),
+            job.matched.targets.len()
+        );
     }
 
     /// Returns once a majority holds the job. To record one again does no harm.
@@ -352,12 +304,7 @@ impl Jobs {
                 .await
                 .ok_or_else(unknown)?;
         }
-        tracing::info!(
-            "{} publishes {} to {} minions as job {jid}",
-            job.user().escape_debug(),
-            job.call.function.escape_debug(),
-            job.matched.targets.len()
-        );
+        self.log_publication(job);
         self.recorded.fetch_add(1, Ordering::Relaxed);
         let facts = [Fact::Published(job.clone())].into_iter().chain(with);
         let bodies = facts.map(|fact| Body::Fact(job.id, fact)).collect();
@@ -381,24 +328,4 @@ impl Jobs {
         }
         Ok(())
     }
-}
-
-/// What an operator should know of the minions that a target could not be tried on.
-fn notices(roster: &[(FleetPath, Listing)], needs_grains: bool) -> Vec<String> {
-    let refused = roster
-        .iter()
-        .filter(|(_, listing)| *listing == Listing::Branch(BranchListing::Refused));
-    let mut notices: Vec<_> = refused
-        .map(|(branch, _)| format!("The branch {branch} would close a loop, and is left out; `brine-cluster tree` shows it."))
-        .collect();
-    let mut silent = roster
-        .iter()
-        .filter(|(_, listing)| matches!(listing, Listing::Minion { grains: None, .. }));
-    if needs_grains && let Some((first, _)) = silent.next() {
-        notices.push(format!(
-            "No grains are known of {} of the minions, such as {first}: they have not logged in since they were accepted.",
-            1 + silent.count()
-        ));
-    }
-    notices
 }

@@ -1,13 +1,15 @@
 //! The way back to whoever asked.
 
+use std::sync::Arc;
+
 use brine_protocol::operator::Response;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, MutexGuard, mpsc};
 
 /// Keys, events and outcomes are sent at most this many to a message.
 pub(super) const PAGE: usize = 2000;
 
 #[derive(Clone)]
-pub struct Responder(mpsc::Sender<Response>);
+pub struct Responder(mpsc::Sender<Response>, Arc<Mutex<()>>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the operator hung up")]
@@ -17,7 +19,12 @@ impl Responder {
     /// One response waits for the receiver. The next makes its sender wait.
     pub fn new() -> (Self, mpsc::Receiver<Response>) {
         let (sender, responses) = mpsc::channel(1);
-        (Self(sender), responses)
+        (Self(sender, Arc::default()), responses)
+    }
+
+    /// Held while a return and its chunks are told, as the reports of several jobs may share a responder.
+    pub(super) async fn turn(&self) -> MutexGuard<'_, ()> {
+        self.1.lock().await
     }
 
     pub async fn tell(&self, response: Response) -> Result<(), HungUp> {

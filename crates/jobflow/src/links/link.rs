@@ -169,7 +169,7 @@ impl Link {
         }
         let permits = match question {
             Question::Follow(_) => &self.job_permits,
-            Question::Tree | Question::Keys { .. } => &self.other_permits,
+            Question::Tree | Question::Keys { .. } | Question::Lookup { .. } => &self.other_permits,
         };
         let permit = permits.acquire().await.map_err(|_| AskError::NoLink)?;
         let id = self.last_question.fetch_add(1, Ordering::Relaxed);

@@ -143,7 +143,8 @@ impl Relay {
                 return Ok(());
             }
             self.link.followed.lock().remove(&self.job.id);
-            if !self.may_start() {
+            // A branch that may have a cancelled job must still hear of the cancel.
+            if !self.is_within_ttl() || !(self.was_sent || self.may_start()) {
                 return Ok(());
             }
             drop(room);
@@ -152,6 +153,10 @@ impl Relay {
     }
 
     fn may_start(&self) -> bool {
+        self.is_within_ttl() && !self.feeds.is_cancelled(&self.job)
+    }
+
+    fn is_within_ttl(&self) -> bool {
         self.feeds.tasks.age(self.published_at) < self.job.ttl
     }
 
@@ -192,8 +197,14 @@ impl Relay {
         let Some(clock) = clock.filter(|_| since == Some(link.since)) else {
             return Ok(false);
         };
+        // A branch at level 1 cannot be told of a cancel, so it is not asked while the job could start.
+        let (is_cancelled, can_cancel) = (feeds.is_cancelled(&job), !link.level().is_one());
+        if is_cancelled && !can_cancel && self.is_within_ttl() {
+            return Ok(false);
+        }
         let question = Question::Follow(Relayed {
             held_chunks,
+            is_cancelled: is_cancelled && can_cancel,
             ..self.relayed(clock, age_if_sent)
         });
         let Ok(mut answers) = link.ask(question).await else {
@@ -201,7 +212,12 @@ impl Relay {
         };
         link.followed.lock().entry(job.id).or_default();
         loop {
-            match answers.next().await {
+            let answer = tokio::select! {
+            biased;
+            true = async { feeds.cancelled(&job).await; self.is_within_ttl() }, if can_cancel && !is_cancelled => return Ok(false),
+            answer = answers.next() => answer,
+            };
+            match answer {
                 Ok(Some(Response::Outcomes(outcomes))) => self.take_outcomes(outcomes).await?,
                 Ok(Some(Response::Chunk(minion, chunk))) => self.take_chunk(&minion, chunk).await?,
                 Ok(Some(_)) => {}
@@ -273,6 +289,7 @@ impl Relay {
             marked_read_only: job.marked_read_only,
             needs: job.needs,
             held_chunks: BTreeMap::new(),
+            is_cancelled: false,
             revisions: if self.link.level().is_one() {
                 Vec::new()
             } else {
@@ -386,7 +403,7 @@ impl Relay {
                     }
                 }
             }
-            Fact::Published(_) | Fact::Chunk(..) => {}
+            _ => {}
         }
     }
 }

@@ -6,7 +6,9 @@ use brine_protocol::Call;
 use brine_protocol::access::Denial;
 use brine_protocol::ca::CaRequest;
 use brine_protocol::keys::{KeyAction, KeyState};
+use brine_protocol::operator::Publish;
 use brine_protocol::operator::{KeyRequest, Request, RevisionRequest};
+use brine_protocol::work::WorkRequest;
 
 use super::Principal;
 
@@ -51,19 +53,21 @@ impl Principal {
                 }
                 RevisionRequest::Export { .. } | RevisionRequest::Relay(_) => self.require_owner(),
             },
-            // To choose a revision is as good as to publish it for those minions.
-            Request::Publish(publish) if publish.revision.is_some() => {
-                self.require(Power::PublishRevisions)?;
-                self.check_call(&publish.call)
-            }
-            Request::Publish(publish) => self.check_call(&publish.call),
+            Request::Publish(publish) => self.admit_to_publish(publish),
             Request::Resolve { .. } if self.rights.may_publish() => Ok(()),
             Request::Resolve { .. } => Err(self.deny("no function is granted on any minion")),
             // Whoever may publish may look up their own jobs. The lookup checks whose job it is.
-            Request::LookupJob { .. } if self.rights.may_publish() => Ok(()),
+            Request::LookupJob { .. } if self.may_have_jobs() => Ok(()),
             Request::LookupJob { .. } => self.require(Power::LookUpJobs),
             Request::ListJobs { .. } | Request::ActiveJobs { .. } => self.require(Power::ListJobs),
             Request::Events => self.require(Power::WatchEvents),
+            Request::Work(request) => self.admit_to_work(request),
+            // A branch does not know whose job is whose here.
+            Request::InBranch { request, .. } if matches!(**request, Request::LookupJob { .. }) => {
+                self.require(Power::LookUpJobs)
+            }
+            Request::InBranch { request, .. } if request.is_lookup() => self.admit(request),
+            Request::InBranch { .. } => Err(self.deny("a branch answers only lookups")),
             // Each hands out a key, or speaks for another.
             Request::Backup { .. }
             | Request::UplinkKey
@@ -74,6 +78,39 @@ impl Principal {
             | Request::CheckToken(_)
             | Request::As { .. } => self.require_owner(),
         }
+    }
+
+    fn admit_to_publish(&self, publish: &Publish) -> Result<(), Denial> {
+        // To choose a revision is as good as to publish it for those minions.
+        if publish.revision.is_some() {
+            self.require(Power::PublishRevisions)?;
+        }
+        self.check_call(&publish.call)
+    }
+
+    fn admit_to_work(&self, request: &WorkRequest) -> Result<(), Denial> {
+        use WorkRequest::*;
+        match request {
+            Rollout(rollout) => self.admit_to_publish(&rollout.0),
+            Batch(publish) => self.admit_to_publish(publish),
+            Orchestrate { .. } => self.require(Power::Orchestrate),
+            // Each checks whose job it is.
+            Attach(_) | Pause { .. } | Cancel { .. } if self.may_have_jobs() => Ok(()),
+            Attach(_) => self.require(Power::LookUpJobs),
+            Pause { .. } | Cancel { .. } => self.require(Power::ControlJobs),
+            Outcomes(_) | JobsOf(_) => self.require(Power::ListJobs),
+            Presence | Grains(_) => self.require(Power::ViewMinions),
+            Fire { .. } => self.require(Power::FireEvents),
+            // As in Salt, whoever can log in may call a hook.
+            Hook { .. } if !self.rights.is_empty() => Ok(()),
+            Hook { .. } => Err(self.deny("no grant allows this user anything")),
+            Events { .. } => self.require(Power::WatchEvents),
+            Reactors | TryReactors { .. } | Schedule => self.require(Power::ViewAutomation),
+        }
+    }
+
+    fn may_have_jobs(&self) -> bool {
+        self.rights.may_publish() || self.rights.has(Power::Orchestrate)
     }
 
     pub(crate) fn admit_to_keys(&self, request: &KeyRequest) -> Result<(), Denial> {

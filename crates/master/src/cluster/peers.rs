@@ -10,8 +10,10 @@ use brine_jobflow::Peers;
 use brine_jobflow::feeds::{Pull, Pulled};
 use brine_jobflow::jobs::{SURVEY_LIMIT, Work};
 use brine_jobflow::links::AskError;
+use brine_protocol::Timestamp;
 use brine_protocol::branch::Question;
 use brine_protocol::files::{Piece, Push, Wanted};
+use brine_protocol::login::Instance;
 use brine_protocol::membership::Member;
 use brine_protocol::operator::{self, Health, MasterReport, Replay};
 use brine_protocol::revision::RevisionId;
@@ -52,6 +54,8 @@ pub(crate) enum Request {
     /// Copies the roster from this master. It and the next are answered by [`Response::Done`].
     PullRoster(NodeId),
     Push(FleetPath, Push),
+    /// Who is connected there. The minions are left out if they are still those of this version.
+    Attached(Option<AttachedVersion>),
 }
 
 /// How far a master is with a revision.
@@ -75,6 +79,17 @@ pub(crate) enum Response {
     Holding(Holding),
     Pieces(Vec<Piece>),
     Done,
+    Attached(Attached),
+}
+
+/// The start of a master's run, and two numbers that change with its minions.
+pub(crate) type AttachedVersion = (Timestamp, u64, usize);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Attached {
+    pub(crate) version: AttachedVersion,
+    pub(crate) minions: Option<Vec<(FleetPath, Instance)>>,
+    pub(crate) branches: Vec<FleetPath>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -97,7 +112,9 @@ impl Leveled for Envelope {
         match &self.1 {
             Branch(_, question) => question.level(),
             Pull(pull) => pull.level(),
-            Hold(..) | FetchFromAbove(_) | Blobs(_) | PullRoster(_) | Push(..) => Level::TWO,
+            Hold(..) | FetchFromAbove(_) | Blobs(_) | PullRoster(_) | Push(..) | Attached(_) => {
+                Level::TWO
+            }
             Report | Work(_) | OpenJobs | Rivals(_) | Replay(_) => Level::ONE,
         }
     }
@@ -109,7 +126,7 @@ impl Leveled for Response {
             Self::Branch(Ok(responses)) => Level::of_all(responses),
             Self::Branch(Err(error)) => error.level(),
             Self::Pulled(pulled) => pulled.level(),
-            Self::Holding(_) | Self::Pieces(_) | Self::Done => Level::TWO,
+            Self::Holding(_) | Self::Pieces(_) | Self::Done | Self::Attached(_) => Level::TWO,
             Self::Report(_)
             | Self::Work(_)
             | Self::OpenJobs(_)

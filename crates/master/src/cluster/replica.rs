@@ -12,14 +12,12 @@ use serde::de::DeserializeOwned;
 
 use super::clock::SteadyClock;
 
-type Subscriber = Box<dyn Fn(&Record) + Send + Sync>;
-
 #[derive(Default)]
 pub(crate) struct Replica {
     pub(super) ledger: SharedLedger,
     /// `None` during a restore, when no job waits for a newcomer.
     clock: Option<SteadyClock>,
-    subscriber: Option<Subscriber>,
+
     /// When each id was last accepted, also if it has been deleted since.
     accepted_at: Mutex<HashMap<FleetPath, Timestamp>>,
     /// Set once a command or a record of a later release has been met. Raft then stops, and passes
@@ -28,14 +26,10 @@ pub(crate) struct Replica {
 }
 
 impl Replica {
-    /// `subscriber` is told of every record, and must not wait.
-    pub(crate) fn new(
-        clock: SteadyClock,
-        subscriber: impl Fn(&Record) + Send + Sync + 'static,
-    ) -> Self {
+    pub(crate) fn new(clock: SteadyClock) -> Self {
         Self {
             clock: Some(clock),
-            subscriber: Some(Box::new(subscriber)),
+
             ..Self::default()
         }
     }
@@ -74,9 +68,6 @@ impl Replica {
         match now {
             Some(now) => self.ledger.apply_fresh(index, record, now),
             None => self.ledger.apply(index, record),
-        }
-        if let Some(subscriber) = &self.subscriber {
-            subscriber(record);
         }
     }
 }

@@ -165,11 +165,19 @@ impl Session {
                         .await?,
                 )
             }
-            Ask::Post(_) | Ask::Push(_) if caller.is_branch() => {
+            Ask::Post(_) | Ask::Push(_) | Ask::Scheduled(_) if caller.is_branch() => {
                 return Err(Ended::Wire(WireError::Protocol));
             }
             Ask::Post(post) => self
                 .meanwhile(master.post(&caller, since, post))
+                .await
+                .map(|()| Answer::Done)?,
+            Ask::Events(events) => self
+                .meanwhile(master.automation.take_events(&caller, since, events))
+                .await
+                .map(|()| Answer::Done)?,
+            Ask::Scheduled(run) => self
+                .meanwhile(master.automation.take_run(&caller, since, *run))
                 .await
                 .map(|()| Answer::Done)?,
             Ask::Push(push) => {

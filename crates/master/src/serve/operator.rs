@@ -5,11 +5,13 @@ mod import;
 mod jobs;
 pub(crate) mod keys;
 mod ledger;
+pub(super) mod lookups;
 mod membership;
 mod publish;
 mod revisions;
 mod status;
 pub(crate) mod tree;
+mod work;
 
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
@@ -17,7 +19,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_access::Power;
 use brine_config::MasterConfig;
 use brine_jobflow::jobs::Publisher;
 use brine_os::log::Chain;
@@ -25,6 +26,7 @@ use brine_protocol::access::Token;
 use brine_protocol::codec::DecodeError;
 use brine_protocol::operator::{MAX_MESSAGE_BYTES, Request, Response};
 use brine_protocol::ticket::Sealed;
+use brine_protocol::work::WorkRequest;
 use brine_protocol::{Failure, FailureKind};
 use brine_wire::open_files::Reserve;
 use brine_wire::tls::{HANDSHAKE_LIMIT, TlsChannel};
@@ -37,8 +39,8 @@ use tokio::time::{sleep, timeout};
 pub(super) use self::answers::Operator;
 use super::{listen, uplink};
 use crate::access::{Access, tokens};
+use crate::ca;
 use crate::serve::{Master, Stage};
-use crate::{ca, events};
 
 const MAX_CONNECTIONS: usize = 2048;
 
@@ -249,7 +251,10 @@ async fn answer_as(
     let _permit = principal.take_share()?;
     principal.admit(&request)?;
     let operator = Operator::new(principal, api.responder.clone());
-    let is_endless = matches!(request, Request::Events);
+    let is_endless = matches!(
+        request,
+        Request::Events | Request::Work(WorkRequest::Events { .. })
+    );
     tokio::select! {
         answered = answer(&operator, request, stage) => answered,
         cause = tokens::lapse(&master.cluster, &master.access, &login), if is_endless => Err(cause),
@@ -268,9 +273,7 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
         cluster, access, ..
     } = master;
     let Operator {
-        name,
-        principal,
-        responder,
+        name, responder, ..
     } = operator;
     match request {
         Request::Keys { branch, request } => keys::answer(master, operator, branch, request).await,
@@ -282,11 +285,10 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
             target,
             allow_stale,
         } => publish::preview(master, operator, &target, allow_stale).await,
-        Request::LookupJob { jid, allow_stale } => {
-            jobs::look_up(master, operator, jid, allow_stale).await
-        }
-        Request::ListJobs { allow_stale } => jobs::list(master, operator, allow_stale).await,
-        Request::ActiveJobs { allow_stale } => jobs::active(master, operator, allow_stale).await,
+        Request::LookupJob { .. }
+        | Request::ListJobs { .. }
+        | Request::ActiveJobs { .. }
+        | Request::InBranch { .. } => lookups::answer(master, operator, request).await,
         Request::Operate { operation, master } => {
             membership::operate(cluster, operator, operation, master).await
         }
@@ -297,13 +299,8 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
         }
         Request::Verify => ledger::verify(master, operator).await,
         Request::Backup { allow_stale } => ledger::back_up(cluster, operator, allow_stale).await,
-        Request::Events => {
-            let guest = (!principal.is_owner()).then(|| name.clone());
-            tokio::select! {
-                ended = events::stream(&master.events, &master.feeds, cluster.clock, guest, responder) => ended,
-                denial = principal.loses(Power::WatchEvents) => Err(denial.into()),
-            }
-        }
+        Request::Events => work::stream_events(master, operator, None, false).await,
+        Request::Work(request) => work::answer(master, operator, request).await,
         Request::UplinkKey => {
             operator
                 .tell(uplink::credentials(cluster, None).await?)

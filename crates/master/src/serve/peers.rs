@@ -118,6 +118,9 @@ async fn answer(master: &Master, Envelope(to, request): Envelope) -> Option<Resp
                 .ok()?;
             Response::Done
         }
+        Request::Attached(known) => {
+            Response::Attached(master.automation.attached_here(known).await?)
+        }
         Request::OpenJobs => Response::OpenJobs(master.jobs.open_jobs().await),
         Request::Branch(branch, question) => {
             let answer = master.branches.ask_own_links(&branch, &question).await;

@@ -97,6 +97,7 @@ impl Master {
         settings
             .into_iter()
             .chain(secret)
+            .chain(self.automation.summary())
             .map(|(option, value)| (option.to_owned(), value))
     }
 
@@ -114,6 +115,7 @@ impl Master {
             ));
         }
         troubles.extend(self.revisions.troubles());
+        troubles.extend(self.automation.troubles());
         troubles.extend(self.minions.bus_exposure());
         troubles.extend(ca::upkeep::trouble(&self.ca));
         if !cluster.node.store().has_caught_up().unwrap_or(false) {

@@ -218,7 +218,7 @@ impl Uplink {
     async fn send_answers(self: Arc<Self>, id: QuestionId, question: Question) -> QuestionId {
         let who = match &question {
             Question::Follow(relayed) => &relayed.who,
-            Question::Keys { who, .. } => who,
+            Question::Keys { who, .. } | Question::Lookup { who, .. } => who,
             Question::Tree => "",
         };
         let principal = self.master.access.principal(Identity::new(
@@ -248,6 +248,11 @@ impl Uplink {
                     .jobs
                     .follow_from_above(principal, relayed, responder)
                     .await?)
+            }
+            Question::Lookup { request, .. } => {
+                ensure!(request.is_lookup(), "a branch answers only lookups");
+                operator.principal.admit(&request)?;
+                operator::lookups::answer(master, operator, *request).await
             }
             Question::Tree => operator::tree::answer(master, operator, true).await,
             Question::Keys {

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use crate::access::Access;
 use crate::access::policy::Policy;
+use crate::automation::{self, Automation};
 use crate::branches::Branches;
 use crate::ca::Ca;
 use crate::cluster::clock::SteadyClock;
@@ -47,17 +48,15 @@ pub(super) async fn assemble(
     let store = storage::open_ledger(&config)?;
     let history = storage::open_history(&config)?;
     let last_job = history.last_published().map_err(storage::explain_history)?;
-    let events = Arc::new(Events::default());
-    let cluster =
-        Arc::new(start_cluster(config, store, last_job, formation, events.clone(), stage).await?);
+
+    let cluster = Arc::new(start_cluster(config, store, last_job, formation, stage).await?);
     let config = &cluster.config;
     cluster.clock.mark(config).await?;
     check_identity(&cluster)?;
 
     let (dispatch, inbox) = Dispatch::new();
     let links = Arc::new(Links::default());
-    let subscribers: Vec<Arc<dyn Subscriber>> =
-        vec![events.clone(), links.clone(), dispatch.clone()];
+    let subscribers: Vec<Arc<dyn Subscriber>> = vec![links.clone(), dispatch.clone()];
     let tasks = Tasks::new(Arc::new(cluster.clock));
     let feeds = Feeds::open(
         tasks,
@@ -73,15 +72,33 @@ pub(super) async fn assemble(
     };
     let policy = Arc::new(Policy::new(config.policy.clone(), &config.daemon.pki_dir));
     let (minions, claims) = Minions::new(cluster.clone(), feeds.clone(), dispatch.clone(), bus);
-    let jobs = Jobs::new(feeds.clone(), dispatch, links.clone(), settings);
+    let jobs = Arc::new(Jobs::new(
+        feeds.clone(),
+        dispatch.clone(),
+        links.clone(),
+        settings,
+    ));
     jobs.set_nodegroups(config.nodegroups.clone());
     let revisions = Arc::new(Revisions::open(
         cluster.clone(),
         std::path::absolute(config_dir)?,
     )?);
     jobs.set_pillar_source(revisions.clone());
+    let events = Arc::new(Events::new(cluster.clone(), feeds.clone()));
+    let automation = Automation::new(automation::Parts {
+        cluster: cluster.clone(),
+        access: access.clone(),
+        events: events.clone(),
+        feeds: feeds.clone(),
+        jobs: jobs.clone(),
+        revisions: revisions.clone(),
+        links: links.clone(),
+        dispatch,
+        config_dir: std::path::absolute(config_dir)?,
+    });
     let master = Master {
         jobs,
+        automation,
         branches: Branches::new(cluster.clone(), feeds.clone(), links),
         ca: Arc::new(Ca::new(cluster.clone(), access.clone(), policy.clone())),
         revisions,
@@ -108,7 +125,7 @@ async fn start_cluster(
     store: Store,
     last_job: Option<Timestamp>,
     formation: Option<Arc<Formation>>,
-    events: Arc<Events>,
+
     stage: &watch::Sender<Stage>,
 ) -> anyhow::Result<Cluster> {
     let held = RootKey::load(&config.daemon.pki_dir)?;
@@ -123,7 +140,7 @@ async fn start_cluster(
     root.keep(&config.daemon.pki_dir)?;
 
     let clock = SteadyClock::start(&config, last_job)?;
-    let replica = Arc::new(Replica::new(clock, move |record| events.record(record)));
+    let replica = Arc::new(Replica::new(clock));
     let snapshot_every = config
         .cluster
         .as_ref()

@@ -1,4 +1,5 @@
-//! Reads grants, nodegroups, key policies and the options of revisions again, at SIGHUP. All other options need a restart.
+//! Reads grants, nodegroups, key policies, automation and the options of revisions again, at SIGHUP. All
+//! other options need a restart.
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -20,7 +21,7 @@ pub(super) async fn when_asked(master: &Master, config_dir: &Path, asked: &Notif
         match &failure {
             Some(failure) => tracing::error!("{failure}"),
             None => tracing::warn!(
-                "reloaded the grants, nodegroups, key policies and the options of files and pillar; other options need a restart"
+                "reloaded the grants, nodegroups, key policies, the reactor, the schedule and the options of files and pillar; other options need a restart"
             ),
         }
         *master.reload_failure.lock() = failure;
@@ -43,5 +44,6 @@ fn reload(master: &Master, config_dir: &Path) -> anyhow::Result<()> {
     master.revisions.folders.reconfigure(config.fileserver);
     master.revisions.above.reconfigure(config.syndic);
     master.policy.replace(config.policy);
+    master.automation.reconfigure(config.automation);
     Ok(())
 }

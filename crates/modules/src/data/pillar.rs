@@ -51,7 +51,7 @@ impl View {
                 saltenv,
                 pillarenv,
                 overlay,
-                is_test: None,
+                ..Choices::default()
             })?,
         };
         let picked = pick(&scoped.pillar()?)?;

@@ -12,6 +12,7 @@ use brine_upstream::{FileMasters, Settings};
 
 use super::files::{Files, Place};
 use super::held::Held;
+use super::kept::{Kept, is_silence};
 use super::line::{Line, Relay, misfit};
 use super::render::said;
 use super::served::Served;
@@ -44,14 +45,27 @@ pub(crate) struct OnMaster {
 pub(crate) struct JobTree {
     /// `None` for a call that is no job. It reads the revisions that are current then.
     named: Option<Layers>,
+    /// Whether it may do with what was kept, and that once it has to.
+    may_use_kept: bool,
+    pub(super) kept: OnceLock<Kept>,
     line: OnceLock<Result<Option<Arc<Line>>, String>>,
     settled: OnceLock<Result<Arc<Files>, String>>,
 }
 
 impl JobTree {
     pub(crate) fn of(named: Option<Layers>) -> Arc<Self> {
+        Self::new(named, false)
+    }
+
+    pub(crate) fn current_or_kept() -> Arc<Self> {
+        Self::new(None, true)
+    }
+
+    fn new(named: Option<Layers>, may_use_kept: bool) -> Arc<Self> {
         Arc::new(Self {
             named,
+            may_use_kept,
+            kept: OnceLock::new(),
             line: OnceLock::new(),
             settled: OnceLock::new(),
         })
@@ -97,6 +111,26 @@ impl Job {
                 .is_none_or(|named| !named.is_empty())
     }
 
+    fn current_layers(&self, line: &Line) -> Answer<Layers> {
+        let kept = self
+            .tree
+            .may_use_kept
+            .then(|| Kept::read(&self.context.config))
+            .flatten();
+        let answer = match kept {
+            Some(_) => line.ask_briefly(&Ask::Current),
+            None => line.ask(&Ask::Current),
+        };
+        match (answer, kept) {
+            (Ok(files::Answer::Current(layers)), _) => Ok(layers),
+            (Ok(_), _) => Err(misfit()),
+            (Err(failure), Some(kept)) if is_silence(&failure) => {
+                Ok(self.tree.kept.get_or_init(|| kept).layers.clone())
+            }
+            (Err(failure), _) => Err(failure),
+        }
+    }
+
     /// A cluster that has never published a revision leaves each minion to its own folders.
     fn settle(&self) -> Answer<Files> {
         let states = &self.context.config.states;
@@ -108,15 +142,12 @@ impl Job {
         };
         let layers = match &self.tree.named {
             Some(named) => named.clone(),
-            None => match line.ask(&Ask::Current)? {
-                files::Answer::Current(layers) => layers,
-                _ => return Err(misfit()),
-            },
+            None => self.current_layers(&line)?,
         };
         if layers.is_empty() {
             return Ok(own());
         }
-        let served = Served::open(&self.context.config.daemon.cachedir, line, &layers)?;
+        let served = Served::open(&self.context.config, line, &layers)?;
         let options = served.options().clone();
         Ok(Files {
             place: Place::Served(Arc::new(served)),

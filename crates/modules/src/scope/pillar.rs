@@ -1,5 +1,6 @@
 //! Gets a scope's pillar from the masters, or compiles it.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use brine_config::PillarSource;
@@ -12,8 +13,10 @@ use brine_render::{Data, Dict, copy, dict, portable};
 use brine_states::{Faults, pillar, top};
 use tokio::process::Command;
 
+use super::Kept;
 use super::served::Served;
 use super::{Choices, Files, Origin, Scoped, SlsTree};
+use crate::Declared;
 use crate::function::wait;
 use crate::process::{self, Plan};
 use crate::reply::Answer;
@@ -39,10 +42,17 @@ impl Scoped {
     pub(crate) fn pillar(&self) -> Answer<Data> {
         let mut known = self.scope.pillar.lock();
         if known.is_none() {
-            let pillar = match self.tree()?.served() {
-                Some(served) => self.ask_for_pillar(served)?,
-                None => self.compile_pillar()?,
+            let pillar = match (&self.scope.given_pillar, self.tree()?.served()) {
+                (Some(given), _) => given.clone(),
+                (None, Some(served)) => self.ask_for_pillar(served)?,
+                (None, None) => self.compile_pillar()?,
             };
+            if self.has_usual_pillar() {
+                let declared = Some(Declared::of(&pillar));
+                self.context.declared.send_if_modified(|known| {
+                    std::mem::replace(known, declared.clone()) != declared
+                });
+            }
             *known = Some(match &self.scope.overlay {
                 Some(overlay) => merge(&self.config().pillar, &pillar, overlay)?,
                 None => pillar,
@@ -56,7 +66,18 @@ impl Scoped {
         *self.scope.pillar.lock() = None;
     }
 
+    /// Whether the job has named no environment of its own.
+    fn has_usual_pillar(&self) -> bool {
+        let (scope, config) = (&self.scope, self.config());
+        scope.saltenv == config.saltenv
+            && (scope.pillarenv == config.pillarenv
+                || (config.pillarenv_from_saltenv && scope.pillarenv == config.saltenv))
+    }
+
     fn ask_for_pillar(&self, served: &Served) -> Answer<Data> {
+        if let Some(kept) = self.tree.kept.get().filter(|_| self.has_usual_pillar()) {
+            return merge_layers(kept.pillars.clone());
+        }
         let query = PillarQuery {
             minion: self.context.config.id.clone().into(),
             grains: Grains::new(&self.context.grains.current()),
@@ -64,7 +85,20 @@ impl Scoped {
             pillarenv: self.scope.pillarenv.clone(),
         };
         match served.line.ask(&Ask::Pillar(served.revisions(), query))? {
-            files::Answer::Pillar(rendered) => merge_layers(rendered.map_err(PillarFaults)?),
+            files::Answer::Pillar(rendered) => {
+                let kept = Kept {
+                    layers: served.revisions(),
+                    pillars: rendered.map_err(PillarFaults)?,
+                };
+                if self.is_in_run
+                    && !self.scope.is_test
+                    && self.has_usual_pillar()
+                    && self.context.keeps_pillar.load(Ordering::Relaxed)
+                {
+                    kept.write(&self.context.config);
+                }
+                merge_layers(kept.pillars)
+            }
             _ => Err(super::misfit()),
         }
     }

@@ -80,6 +80,7 @@ impl Scoped {
             let syntax = Syntax {
                 options: files.options.jinja[usize::from(is_for_sls)].clone(),
                 allows_undefined: files.options.allows_undefined,
+                guard: self.scope.guard.filter(|_| is_for_sls),
             };
             let load =
                 move |path: &str| files.text(&environment, path).map_err(|error| said(&error));
@@ -182,7 +183,7 @@ impl Scoped {
     }
 }
 
-pub(super) fn said(failure: &Failure) -> String {
+pub(crate) fn said(failure: &Failure) -> String {
     Chain(&**failure).to_string()
 }
 

@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File as OpenFile;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use brine_config::MinionConfig;
 use brine_content::{Store, Tree, normalize};
 use brine_os::files::About;
 use brine_protocol::revision::{Digest, File, Layers, RevisionId, TreeOptions};
 use indexmap::IndexSet;
 use parking_lot::Mutex;
 
+use super::Kept;
 use super::files::Entry;
 use super::line::Line;
 use crate::reply::Answer;
@@ -31,8 +33,12 @@ pub(crate) struct Served {
 }
 
 impl Served {
-    pub(super) fn open(cachedir: &Path, line: Arc<Line>, layers: &[RevisionId]) -> Answer<Self> {
-        let store = Store::open(cachedir.join("files"))?;
+    pub(super) fn open(
+        config: &MinionConfig,
+        line: Arc<Line>,
+        layers: &[RevisionId],
+    ) -> Answer<Self> {
+        let store = Store::open(config.daemon.cachedir.join("files"))?;
         let folder = store.folder();
         let lock = OpenFile::open(folder).about("open", folder)?;
         lock.lock_shared().about("lock", folder)?;
@@ -42,7 +48,12 @@ impl Served {
             // A failed attempt at the sole lock gives up the shared one, so another job may have
             // cleared the cache meanwhile. This job has read its listings by now, and no file yet.
             if lock.try_lock().is_ok() {
-                store.retain(&layers.iter().flat_map(Tree::public_blobs).collect())?;
+                let kept = Kept::read(config)
+                    .map(|kept| kept.layers)
+                    .unwrap_or_default();
+                let mut staying = store.reachable(kept.into_iter().collect())?;
+                staying.extend(layers.iter().flat_map(Tree::public_blobs));
+                store.retain(&staying)?;
             }
             lock.lock_shared().about("lock", folder)?;
         }

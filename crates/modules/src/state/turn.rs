@@ -84,6 +84,7 @@ pub(super) fn take(step: &Step) -> Outcome {
     if outcome.has_changes() && state.argument("reload_pillar").is_some_and(Data::is_true) {
         step.scoped.forget_pillar();
     }
+    crate::states::event::fire_result(step, &mut outcome);
     outcome
 }
 

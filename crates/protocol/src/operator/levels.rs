@@ -1,6 +1,7 @@
 //! The level of each request and response.
 
 use super::{KeyRequest, Publish, Request, Response};
+use crate::Outcome;
 use crate::{FailureKind, Level, Leveled};
 
 impl Leveled for Request {
@@ -26,7 +27,9 @@ impl Leveled for Request {
             | Self::LogIn { .. }
             | Self::LogOut(_)
             | Self::CheckToken(_) => Level::ONE,
-            Self::Upgrade { .. } | Self::Revisions(_) => Level::TWO,
+            Self::Upgrade { .. } | Self::Revisions(_) | Self::Work(_) | Self::InBranch { .. } => {
+                Level::TWO
+            }
         }
     }
 }
@@ -46,7 +49,8 @@ impl Leveled for KeyRequest {
 
 impl Leveled for Publish {
     fn level(&self) -> Level {
-        let chosen = self.revision.map_or(Level::ONE, |_| Level::TWO);
+        let is_plain = self.revision.is_none() && self.metadata.is_none() && self.wave_of.is_none();
+        let chosen = if is_plain { Level::ONE } else { Level::TWO };
         self.needs.max(self.target.level()).max(chosen)
     }
 }
@@ -109,6 +113,13 @@ impl Response {
         match self {
             response if response.level() <= level => response,
             Self::Error(failure) => Self::Failed(failure.message),
+// Both say what `Offline` does: the minion never got the job, and will not run it.
+Self::Outcomes(mut outcomes) => {
+for (_, outcome) in &mut outcomes {
+if matches!(outcome, Outcome::Cancelled | Outcome::Skipped) { *outcome = Outcome::Offline(None); }
+}
+Self::Outcomes(outcomes)
+}
             response => Self::Error(FailureKind::NeedsUpgrade.because(format!(
                 "the answer needs level {}, and the program that asked has level {level}; upgrade it",
                 response.level()

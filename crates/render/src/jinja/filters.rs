@@ -36,8 +36,12 @@ const ALIASES: [(&str, Callable); 8] = [
     ("str_to_num", text::to_num),
 ];
 
+pub(super) fn all() -> impl Iterator<Item = (&'static str, Callable)> {
+    TABLES.into_iter().flatten().chain(&ALIASES).copied()
+}
+
 pub(super) fn add(environment: &mut Environment<'_>) {
-    for (name, filter) in TABLES.into_iter().flatten().chain(&ALIASES) {
-        environment.add_filter(*name, adapt(*filter));
+    for (name, filter) in all() {
+        environment.add_filter(name, adapt(filter));
     }
 }

@@ -13,6 +13,8 @@ pub struct Syntax {
     pub options: Map<String, Value>,
     /// Whether an undefined variable prints as nothing.
     pub allows_undefined: bool,
+    /// For templates that print what a minion has sent.
+    pub guard: Option<super::Guard>,
 }
 
 impl Syntax {

@@ -29,6 +29,13 @@ pub fn load_foreign(file: &str, text: &str) -> Result<Data, Error> {
     })
 }
 
+/// As [`load`], for what a guarded template has written.
+pub(crate) fn load_guarded(file: &str, text: &str) -> Result<Data, Error> {
+    load_with(file, text, |word| {
+        crate::jinja::guard::data_of(word).or_else(|| word::read(word))
+    })
+}
+
 /// Says what a word without quotes means, unless it is text.
 type Typing = fn(&str) -> Option<Data>;
 

@@ -145,7 +145,7 @@ impl Answer {
             .any(|version| truth.keys.is_revoked(version, minion));
         let told = describe(&outcome);
         let job = truth.job(self.job);
-        let has_effects = job.has_effects();
+        let (has_effects, is_called_off) = (job.has_effects(), job.is_called_off);
         let on_minion = job.on(minion);
         let (seen, is_true) = match outcome {
             Outcome::Returned(returned) if returned.retcode == 0 => {
@@ -171,15 +171,27 @@ impl Answer {
             Outcome::Revoked => (Seen::Revoked, is_revoked),
             Outcome::Unknown => (Seen::Unknown, is_unknown),
             Outcome::Unheard => (Seen::Unheard, is_unknown),
+            Outcome::Cancelled => (Seen::Cancelled, is_called_off),
+            Outcome::Skipped => return Err("as skipped, and it is no rollout".into()),
             Outcome::Refused => return Err("as refused, and no branch refuses a job".into()),
         };
         trace::count(seen);
         // Masters do not wait to record to whom a read-only job goes, so this holds for no other.
-        if has_effects && matches!(seen, Seen::Offline | Seen::Outdated | Seen::DidNotStart) {
+        if has_effects
+            && matches!(
+                seen,
+                Seen::Offline | Seen::Outdated | Seen::DidNotStart | Seen::Cancelled
+            )
+        {
             if on_minion.starts > 0 {
                 return Err(format!("as {told}, though it has started there"));
             }
-            on_minion.ruled_out = Some(told.clone());
+            let promise = if seen == Seen::Cancelled {
+                Promise::Cancelled
+            } else {
+                Promise::Accounted
+            };
+            on_minion.ruled_out = Some((promise, told.clone()));
         }
         is_true
             .then_some(())

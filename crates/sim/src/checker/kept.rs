@@ -134,6 +134,9 @@ impl Truth {
 pub(crate) fn released(id: JobId, minion: &Minion) {
     let (path, number) = (&minion.path, id.0[0]);
     note!("{path} drops its return of job {number}");
+    if !super::is_submitted(id) {
+        return;
+    }
     with(|truth| {
         let on_minion = truth.job(id).on(path);
         on_minion.is_released = true;

@@ -22,7 +22,7 @@ pub(super) struct Clocks {
     /// How far each master's steady clock was ahead of true time at its last start, in microseconds.
     ahead: BTreeMap<String, i64>,
     /// When a master last rebooted with a wall clock so far ahead that its deadlines all passed.
-    last_leap: Option<Duration>,
+    pub(super) last_leap: Option<Duration>,
 }
 
 pub(crate) fn clock_started(machine: &Machine, reading: Timestamp) {
@@ -55,9 +55,9 @@ pub(crate) fn started(job: JobId, minion: &FleetPath) {
                 format!("job {number} starts a second time on {minion}"),
             );
         }
-        if let Some(told) = &on_minion.ruled_out {
+        if let Some((promise, told)) = &on_minion.ruled_out {
             fail(
-                Promise::Accounted,
+                *promise,
                 format!("job {number} starts on {minion}, which was reported as {told}"),
             );
         }
@@ -66,7 +66,11 @@ pub(crate) fn started(job: JobId, minion: &FleetPath) {
 
 /// A minion has restarted, and its journal holds the job as started.
 pub(crate) fn interrupted(job: JobId, minion: &FleetPath) {
-    with(|truth| truth.job(job).on(minion).was_interrupted = true);
+    if super::is_submitted(job) {
+        with(|truth| truth.job(job).on(minion).was_interrupted = true);
+    } else {
+        super::held::interrupted(job, minion);
+    }
 }
 
 impl Truth {
@@ -75,6 +79,7 @@ impl Truth {
         let patient = self.jobs.values().filter(|job| {
             job.publish.ttl == LONG_TTL
                 && job.is_confirmed
+                && !job.is_called_off
                 && Some(job.submitted) > self.clocks.last_leap
         });
         for job in patient {

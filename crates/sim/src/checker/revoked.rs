@@ -257,6 +257,9 @@ pub(crate) fn relayed(relayed: &Relayed, link: &Link) {
 
 /// A minion at `level` takes a job in hand.
 pub(crate) fn received(job: JobId, session: SessionId, level: Level) {
+    if !super::is_submitted(job) {
+        return;
+    }
     with(|truth| {
         let (minion, since, _) = truth.keys.sessions[&session].clone();
         truth.check_recipient(job, &minion, since);

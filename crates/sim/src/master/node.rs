@@ -20,7 +20,8 @@ use super::{Master, Running, call};
 use crate::executor::{self, Process};
 use crate::machine::Machine;
 use crate::tier::Tier;
-use crate::{Plant, checker, network};
+use crate::trace::{self, Seen, note};
+use crate::{Plant, checker, dice, network};
 
 /// How long a barrier or a proposal waits for a quorum.
 const QUORUM_LIMIT: Duration = Duration::from_secs(5);
@@ -37,12 +38,17 @@ pub(crate) struct Node {
     ledger: SharedLedger,
     applied: watch::Sender<usize>,
     is_fit: AtomicBool,
+    view: watch::Sender<View>,
 }
 
 impl Node {
     pub(super) fn new(tier: Arc<Tier>, id: NodeId, process: Process, clock: Clock) -> Arc<Self> {
         let node = Self {
             machine: tier.master(id).machine.clone(),
+            view: watch::Sender::new(View {
+                leader: None,
+                members: tier.members.clone(),
+            }),
             tier,
             process,
             clock,
@@ -92,6 +98,25 @@ impl Node {
             self.reach_majority().await;
             executor::sleep(network::latency() + network::disk_latency()).await;
             self.apply_next(true);
+        }
+    }
+
+    /// A master hears of an election late, and not at all while it is cut off. So two can both believe that they lead.
+    pub(super) async fn follow_leader(self: Arc<Self>) {
+        loop {
+            if self.tier.has_majority(self.id) {
+                let mut leader = self.tier.leader.lock();
+                let has_lost = |id| !self.tier.master(id).is_awake() || !self.tier.has_majority(id);
+                if leader.is_some_and(|id| id != self.id && (has_lost(id) || dice::percent(1))) {
+                    note!("{} is elected", self.machine.name);
+                    trace::count(Seen::LeaderChanged);
+                    *leader = Some(self.id);
+                }
+                self.view.send_if_modified(|view| {
+                    std::mem::replace(&mut view.leader, *leader) != *leader
+                });
+            }
+            executor::sleep(dice::millis(100..=1_500)).await;
         }
     }
 
@@ -156,7 +181,7 @@ impl Cluster for Node {
     }
 
     fn views(&self) -> watch::Receiver<View> {
-        self.tier.view.subscribe()
+        self.view.subscribe()
     }
 
     fn ledger(&self) -> &SharedLedger {
@@ -175,6 +200,12 @@ impl Cluster for Node {
 
     fn is_fit(&self) -> bool {
         self.is_fit.load(Ordering::Relaxed)
+    }
+
+    fn derive_id(&self, name: &[u8]) -> JobId {
+        let own = [self.id as u8 * u8::from(self.tier.plant == Some(Plant::IdsAreNotShared))];
+        let key = self.tier.root_key.derive("ids", &[name, &own].concat());
+        JobId(key.expose().first_chunk().copied().unwrap_or_default())
     }
 
     fn aes_key(&self, ledger: &Ledger) -> AesKey {

@@ -66,8 +66,14 @@ impl Host for SimulatedHost {
 
     async fn call(&self, Assignment { call, .. }: &Assignment, limit: usize) -> Return {
         let task = Task::of(call);
-        checker::started(task.job, &self.minion.path);
+        let (number, path) = (task.job.0[0], &self.minion.path);
+        if !checker::held::started(number, path, self.process) {
+            checker::started(task.job, path);
+        }
         executor::sleep(task.duration).await;
+        if self.minion.tier.plant != Some(crate::Plant::ReturnsComeEarly) {
+            checker::held::finished(number, path);
+        }
         Return::new(&task.result(&self.minion.path), 0, limit)
     }
 

@@ -221,6 +221,8 @@ async fn ping(master: &Connection, target: Target) -> anyhow::Result<Outcomes> {
     let publish = Publish {
         needs: brine_protocol::Level::ONE,
         revision: None,
+        metadata: None,
+        wave_of: None,
         job: JobId::random(),
         target,
         call: Call {
@@ -252,7 +254,11 @@ fn judged(outcome: &Outcome) -> checker::Outcome {
     match outcome {
         Outcome::Returned(_) => checker::Outcome::Returned(String::new()),
         Outcome::Running => checker::Outcome::Running,
-        Outcome::Offline(_) | Outcome::Unheard | Outcome::Refused => checker::Outcome::Offline,
+        Outcome::Offline(_)
+        | Outcome::Unheard
+        | Outcome::Refused
+        | Outcome::Cancelled
+        | Outcome::Skipped => checker::Outcome::Offline,
         Outcome::Unreachable(_) => checker::Outcome::Unreachable,
         Outcome::Interrupted => checker::Outcome::Interrupted,
         Outcome::Revoked => checker::Outcome::Revoked,

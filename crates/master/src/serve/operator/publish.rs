@@ -22,13 +22,7 @@ pub(super) async fn publish(
         ..
     } = operator;
     let (cluster, jobs) = (&master.cluster, &master.jobs);
-    if let Some(revision) = publish.revision {
-        master.revisions.find(Some(&revision.to_string()))?;
-    } else if publish.call.may_read_revision()
-        && let Some(notice) = master.revisions.folders.look().await
-    {
-        responder.tell(Response::Notice(notice)).await?;
-    }
+    prepare_revision(master, operator, &publish).await?;
     let draft = match jobs
         .draft(
             principal.clone(),
@@ -57,6 +51,22 @@ pub(super) async fn publish(
     };
     responder.tell(Response::Ticket(ticket)).await?;
     Ok(jobs.publish(draft, publish.timeout, responder).await?)
+}
+
+/// Checks the revision that the job names, or lets an edit count that was made before it.
+pub(super) async fn prepare_revision(
+    master: &Master,
+    operator: &Operator,
+    publish: &Publish,
+) -> anyhow::Result<()> {
+    if let Some(revision) = publish.revision {
+        master.revisions.find(Some(&revision.to_string()))?;
+    } else if publish.call.may_read_revision()
+        && let Some(notice) = master.revisions.folders.look().await
+    {
+        operator.tell(Response::Notice(notice)).await?;
+    }
+    Ok(())
 }
 
 /// Goes on with a job whose master has died.
@@ -115,6 +125,6 @@ pub(super) async fn preview(
 }
 
 /// A target that is malformed or matches nothing is an answer, and no failure.
-async fn answer_or_fail(operator: &Operator, error: JobError) -> anyhow::Result<()> {
+pub(super) async fn answer_or_fail(operator: &Operator, error: JobError) -> anyhow::Result<()> {
     operator.tell(error.into_answer()?).await
 }

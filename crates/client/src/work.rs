@@ -1,0 +1,189 @@
+//! Starts and controls the work that the cluster holds.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use brine_protocol::operator::{Request, Response};
+use brine_protocol::work::{Gates, WorkRequest};
+use brine_protocol::{Call, Jid, JobId, Target, Value};
+use tokio::time::{Instant, sleep};
+
+use crate::arguments::text;
+use crate::job::{OutcomeStream, Sender};
+use crate::{Connection, Error, Responses};
+
+/// For how long a cancel waits to hear from minions and branches. With `kills` it is three times that,
+/// as a command has ten seconds to end.
+const SETTLE_LIMIT: Duration = Duration::from_secs(5);
+const SETTLE_PAUSE: Duration = Duration::from_millis(100);
+
+/// The most failures that are named one by one.
+const MAX_NAMED: usize = 20;
+
+/// `None` if the target matches nothing.
+pub async fn start_rollout(
+    sender: Sender<'_>,
+    target: Target,
+    call: Call,
+    gates: Gates,
+) -> Result<Option<Jid>, Error> {
+    start(
+        sender.master,
+        WorkRequest::Rollout((sender.describe(target, call, false), gates).into()),
+    )
+    .await
+}
+
+pub async fn start_orchestration(
+    master: &Connection,
+    call: &Call,
+    metadata: Option<Value>,
+) -> Result<Jid, Error> {
+    let request = WorkRequest::Orchestrate {
+        id: JobId::random(),
+        call: call.clone(),
+        metadata,
+    };
+    start(master, request).await?.ok_or(Error::Unexpected)
+}
+
+async fn start(master: &Connection, request: WorkRequest) -> Result<Option<Jid>, Error> {
+    let answer = master.ask_one(&Request::Work(request)).await;
+    match answer.map_err(|error| {
+        error.if_unanswered("It may have started; `brine-run jobs.active` shows that.")
+    })? {
+        Some(Response::Job { jid, .. }) => Ok(Some(jid)),
+        Some(Response::NoMatch) => Ok(None),
+        Some(Response::BadTarget(fault)) => Err(Error::BadTarget(fault)),
+        _ => Err(Error::Unexpected),
+    }
+}
+
+/// Gives a batch run one jid, for as long as the responses are held. Without a record, as at level 1 or
+/// without a quorum, the run goes on with a jid for each wave.
+pub(crate) async fn record_batch(
+    sender: Sender<'_>,
+    target: Target,
+    call: &Call,
+) -> Option<(JobId, Responses)> {
+    let publish = (!sender.allow_stale).then(|| sender.describe(target, call.clone(), false))?;
+    let id = publish.job;
+    let mut responses = sender
+        .master
+        .ask(&Request::Work(WorkRequest::Batch(publish.into())))
+        .await
+        .ok()?;
+    matches!(responses.next().await, Ok(Some(Response::Job { .. }))).then_some((id, responses))
+}
+
+pub async fn control(master: &Connection, jid: Jid, request: WorkRequest) -> Result<(), Error> {
+    match master
+        .ask_one(&Request::Work(request))
+        .await
+        .map_err(|error| error.if_unanswered("It may have taken effect; ask again."))?
+    {
+        None => Ok(()),
+        Some(Response::NoMatch) => Err(Error::NoSuchJob(jid)),
+        Some(_) => Err(Error::Unexpected),
+    }
+}
+
+/// One word on each target, by its label.
+pub async fn cancel(
+    master: &Connection,
+    jid: Jid,
+    kills: bool,
+) -> Result<BTreeMap<String, &'static str>, Error> {
+    control(master, jid, WorkRequest::Cancel { jid, kills }).await?;
+    let give_up = Instant::now() + SETTLE_LIMIT * if kills { 3 } else { 1 };
+    loop {
+        let fates = fates(master, jid)
+            .await
+            .map_err(|error| error.and("The job is cancelled all the same."))?;
+        let is_open = |word: &&str| *word == "unreachable" || (kills && *word == "running");
+        if !fates.values().any(is_open) || Instant::now() > give_up {
+            return Ok(fates);
+        }
+        sleep(SETTLE_PAUSE).await;
+    }
+}
+
+/// Those of an orchestration are those of its steps, the last counting for each minion.
+async fn fates(master: &Connection, jid: Jid) -> Result<BTreeMap<String, &'static str>, Error> {
+    let (summary, heading, stream) = OutcomeStream::look_up(master, jid, false).await?;
+    let mut all = BTreeMap::new();
+    if let Some(steps) = summary
+        .progress
+        .as_ref()
+        .and_then(|progress| progress["jobs"].as_array())
+    {
+        for step in steps.iter().filter_map(|step| text(step).parse().ok()) {
+            all.extend(Box::pin(fates(master, step)).await?);
+        }
+        return Ok(all);
+    }
+    all.extend(
+        summary
+            .minions
+            .iter()
+            .map(|minion| (heading.labels.of(minion).to_owned(), "unreachable")),
+    );
+    for result in stream.gather(heading).await? {
+        let word = match result.retcode {
+            Ok(..0) => "ended",
+            Ok(_) => "returned",
+            Err(word) => word,
+        };
+        all.insert(result.label, word);
+    }
+    Ok(all)
+}
+
+/// A sentence on a record's progress, and one on each failure.
+pub fn describe_progress(jid: Jid, progress: &Value) -> Vec<String> {
+    let size = |value: &Value| {
+        value
+            .as_object()
+            .map(|all| all.len())
+            .or(value.as_array().map(Vec::len))
+            .map(|size| size as u64)
+    };
+    let counts = ["passed", "failed", "absent", "at_work", "waiting"]
+        .into_iter()
+        .filter_map(|name| {
+            let count = progress[name]
+                .as_u64()
+                .or(size(&progress[name]))
+                .filter(|count| *count > 0)?;
+            Some(format!(
+                "{count} {}",
+                if name == "waiting" {
+                    "not started".into()
+                } else {
+                    name.replace('_', " ")
+                }
+            ))
+        });
+    let mut sentence = format!("Job {jid} is {}", text(&progress["state"]));
+    if let Some(reason) = progress["halted"]
+        .as_str()
+        .filter(|_| progress["state"] == "halted")
+    {
+        sentence += &format!(", as {reason}");
+    }
+    let counts = Vec::from_iter(counts).join(", ");
+    let sentence = if counts.is_empty() {
+        sentence + "."
+    } else {
+        format!("{sentence}: {counts}.")
+    };
+    let failed = progress["failed"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .take(MAX_NAMED);
+    [sentence]
+        .into_iter()
+        .chain(failed.map(|(name, cause)| format!("{name}: {}", text(cause))))
+        .collect()
+}
