@@ -25,10 +25,13 @@ pub enum Promise {
     Confined,
     OneRevision,
     Secret,
+    Cancelled,
+    FiresOnce,
     Live,
     Upgradable,
     Recovers,
     SameState,
+    Window,
     SteadyLeader,
     NoFailedCommand,
 }
@@ -37,7 +40,7 @@ type Judge = fn(&History, &mut Check);
 
 /// Each promise's name, what its check counts, and the check.
 #[rustfmt::skip]
-const CHECKS: [(Promise, &str, &str, Judge); 17] = [
+const CHECKS: [(Promise, &str, &str, Judge); 20] = [
     (Promise::Durable, "Durable", "changes reported as done before a fault", durable),
     (Promise::Linearizable, "Linearizable", "answers of brine-key", keys::linearizable),
     (Promise::AnyMaster, "Any master", "logins at a chosen master", |_, _| {}),
@@ -49,10 +52,13 @@ const CHECKS: [(Promise, &str, &str, Judge); 17] = [
     (Promise::Confined, "Confined", "jobs that left a minion out", jobs::confined),
     (Promise::OneRevision, "One revision", "state runs of minions", revisions::one_revision),
     (Promise::Secret, "Secret", "pillars and searches for their values", revisions::secret),
+    (Promise::Cancelled, "Cancelled", "cancels that returned", |_, _| {}),
+    (Promise::FiresOnce, "Fires once", "events and schedules", |_, _| {}),
     (Promise::Live, "Live", "services that a master owed through a fault", service::live),
     (Promise::Upgradable, "Upgradable", "checks of mixed releases", |_, _| {}),
     (Promise::Recovers, "Recovers", "returns to service", |_, _| {}),
     (Promise::SameState, "Same state", "comparisons of the masters", ledger::same_state),
+    (Promise::Window, "Window", "rollouts", |_, _| {}),
     (Promise::SteadyLeader, "Steady leader", "looks at the leader", service::steady_leader),
     (Promise::NoFailedCommand, "No failed command", "commands", service::no_failed_command),
 ];

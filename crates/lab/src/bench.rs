@@ -7,6 +7,7 @@ mod chart;
 mod crowd;
 mod election;
 mod floor;
+mod held;
 mod large;
 mod ledger;
 mod rows;
@@ -153,6 +154,12 @@ const SCENES: &[Scene] = &[
         ],
     ),
     (tiers::play, &["tiers"]),
+    (
+        held::swarm,
+        &["rollout", "batch run", "reactions", "sending events"],
+    ),
+    (held::brine, &["react"]),
+    (salt::react, &["salt react"]),
     (ledger::play, &["replay"]),
     (
         salt::fleet,

@@ -8,6 +8,7 @@ mod chaos;
 mod daemons;
 mod faults;
 mod final_checks;
+mod held;
 mod links;
 mod looks;
 mod operator;

@@ -39,12 +39,23 @@ impl<'a> Crowd<'a> {
         masters: usize,
         numbers: Range<u32>,
     ) -> anyhow::Result<Self> {
+        Self::gather_with(bench, folder, masters, "", numbers)
+    }
+
+    /// `options` are the masters'.
+    pub(super) fn gather_with(
+        bench: &'a Bench,
+        folder: &Path,
+        masters: usize,
+        options: &str,
+        numbers: Range<u32>,
+    ) -> anyhow::Result<Self> {
         let mut fleet = Fleet::new(bench.programs, folder);
         let heartbeat = bench
             .sizes
             .heartbeat_interval
             .map(|seconds| format!("heartbeat_interval: {seconds}\n"));
-        fleet.start_cluster(masters, &heartbeat.unwrap_or_default())?;
+        fleet.start_cluster(masters, &(heartbeat.unwrap_or_default() + options))?;
         let mut crowd = Self {
             bench,
             folder: folder.to_owned(),

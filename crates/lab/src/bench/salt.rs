@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::small::{self, Contestant};
 use super::usage::Group;
-use super::{Bench, crowd, find_program, output, time};
+use super::{Bench, crowd, find_program, held, output, time};
 use crate::{Fleet, swarm};
 
 /// A daemon's folder.
@@ -90,6 +90,20 @@ pub(super) fn fleet(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
     contestant.play(bench)?;
     contestant.render_pillar(bench, "salt pillar")?;
     contestant.apply_states(bench, ["salt highstate", "salt recurse"])
+}
+
+pub(super) fn react(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
+    let address = Fleet::new(bench.programs, folder).address(0);
+    let options = format!("interface: {address}\n{}", held::timed_reactor(folder)?);
+    let salt = Salt::configure(bench, folder.join("master"), "master", &options)?;
+    bench.sheet.say("Salt's reactor");
+    let _master = salt.start("salt-master")?;
+    let options = format!("id: {}\nmaster: {address}", held::MINION);
+    let _minion =
+        Salt::configure(bench, folder.join("minion"), "minion", &options)?.start("salt-minion")?;
+    held::time_reactions(bench, folder, "salt react", &|args| {
+        salt.command("salt", args)
+    })
 }
 
 /// Salt keeps a file for each key, and lists them without a master.

@@ -67,7 +67,12 @@ impl Daemons {
         let minion = [MINION, quick(QUICK_MINION)].concat();
         let ca = if layout.has_ca { "ca_port: 8140\n" } else { "" };
         let has_branches = !layout.branches.is_empty();
-        let master_options = format!("{master}{ca}order_masters: {has_branches}\n");
+        let automation = if layout.starts_old {
+            String::new()
+        } else {
+            super::held::options(root)?
+        };
+        let master_options = format!("{master}{ca}{automation}order_masters: {has_branches}\n");
         network.add_cluster(&mut fleet, layout.masters, &master_options)?;
         let steady = (1..=layout.masters).map(|n| format!("web{n}"));
         let churned = (1..=CHURNED).map(|n| format!("temp{n}"));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::resume_unwind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle, sleep};
 use std::time::{Duration, Instant};
@@ -14,6 +14,7 @@ use rand::rngs::StdRng;
 
 use super::certificates::Certificates;
 use super::daemons::{Daemons, Layout};
+use super::held::Held;
 use super::operator::{Operator, Order};
 use super::releases::Programs;
 use super::states::States;
@@ -43,6 +44,7 @@ pub(super) struct Testbed {
     /// How many rounds are over.
     pub(super) round: u32,
     layout: Layout,
+    root: PathBuf,
     workload: Workers,
     waiters: Vec<JoinHandle<()>>,
     _watchers: Workers,
@@ -76,6 +78,7 @@ impl Testbed {
             rng: StdRng::seed_from_u64(seed),
             round: 0,
             layout: *layout,
+            root: root.to_owned(),
             workload: Workers::default(),
             waiters: Vec::new(),
             _watchers: watchers,
@@ -88,9 +91,10 @@ impl Testbed {
         let (workers, rng) = (&mut self.workload, &mut self.rng);
         workload::start(workers, &self.operator, self.layout.is_patient, rng);
         // The old release does not promise Live, and has no revisions.
-        let mut states = None;
+        let (mut states, mut held) = (None, None);
         if !self.layout.starts_old {
             looks::start(workers, &self.operator);
+            held = Some(Held::start(workers, &self.operator, &self.root, rng));
             states
                 .insert(States::new(&self.operator)?)
                 .start(workers, rng);
@@ -109,6 +113,7 @@ impl Testbed {
         states
             .map(|states| states.check(self, &steady))
             .transpose()?;
+        held.map(|held| held.check(self)).transpose()?;
         final_checks::run(self)
     }
 
