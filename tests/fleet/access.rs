@@ -69,6 +69,8 @@ fn publish(target: &str, function: &str) -> Publish {
     Publish {
         needs: brine_protocol::Level::ONE,
         revision: None,
+        metadata: None,
+        wave_of: None,
         job: JobId::random(),
         target: Target::new(TargetKind::Glob, target),
         call: Call::from_list(function, &[]),
@@ -344,5 +346,66 @@ fn a_folder_with_secrets_is_never_opened_to_all_for_its_socket() -> Result {
     let options = "publisher_acl: {ann: [test.ping]}\nsock_dir: /both\npki_dir: /both\n";
     let ran = lab.add_master(options)?.run("brine-master", &[])?;
     assert!(ran.stderr.contains("cannot also be pki_dir"), "{ran:?}");
+    Ok(())
+}
+
+#[test]
+fn as_root_each_step_has_the_rights_that_its_starter_has_then() -> Result {
+    let (nobody, grants) = (User::named("nobody")?, |more| {
+        format!("publisher_acl: {{nobody: [{{'@state': [orchestrate]}}, {more}]}}\n")
+    });
+    let mut lab = Lab::start(1, &["web1", "web2", "db"])?;
+    lab.masters[0].configure(&grants("{'web*': [cmd.run]}"))?;
+    lab.masters[0].start()?;
+    lab.ping(0, &["db", "web1", "web2"])?;
+    let touch = format!("echo >> {}", lab.file("ran").display());
+    let step = |target| {
+        format!("{target}: {{salt.function: [name: cmd.run, tgt: {target}, arg: ['{touch}']]}}\n")
+    };
+    let steps = step("web1") + &step("db") + "key: {salt.wheel: [name: key.delete, match: db]}";
+    lab.masters[0].serve(&[("salt/orch.sls", &steps)])?;
+    let ran = nobody.run(&lab.masters[0], "brine-run", &["state.orch", "orch"])?;
+    assert_eq!(
+        (
+            ran.stdout.matches("Result: False").count(),
+            lab.starts("ran")
+        ),
+        (2, 1),
+        "{ran:?}"
+    );
+    let steps = lab.masters[0].query(
+        "brine-run",
+        &[
+            "jobs.list_jobs",
+            "search_function=cmd.run",
+            "search_user=nobody",
+        ],
+    );
+    assert_eq!(steps.as_object().map(|steps| steps.len()), Some(1));
+
+    let ran = nobody.run(
+        &lab.masters[0],
+        "brine",
+        &[
+            "--async",
+            "-b1",
+            "web*",
+            "cmd.run",
+            &lab.held_command("held"),
+        ],
+    )?;
+    let jid = ran.stdout.split_whitespace().last().ok_or("no jid")?;
+    lab.wait_for_starts("held", 1)?;
+    lab.masters[0].configure(&grants("test.ping"))?;
+    lab.masters[0].start()?;
+    lab.release("held")?;
+    let ended = crate::held::ending(&lab.masters[0], jid)?;
+    assert!(
+        ended["halted"]
+            .to_string()
+            .contains("no grant allows cmd.run"),
+        "{ended}"
+    );
+    assert_eq!(lab.starts("held"), 1);
     Ok(())
 }

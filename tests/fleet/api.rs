@@ -351,3 +351,46 @@ fn pam_checks_the_password_and_the_account_and_groups_count() -> Result {
     assert!(site.apis[0].stop()?.success());
     Ok(())
 }
+
+#[test]
+fn a_hook_is_an_event_and_a_listener_resumes_at_another_master() -> Result {
+    let site = Site::start(2, "", &[])?;
+    let (token, start) = (
+        site.log_in("bob")?,
+        crate::held::mark(&site.lab.masters[0])?,
+    );
+    assert_eq!(site.call(0, "", "/hook/ci/done", Some("{}"))?.status, 401);
+    assert_eq!(
+        site.call(0, &token, "/hook/ci/done", Some(r#"{"build": 7}"#))?
+            .json(),
+        json!({"success": true})
+    );
+
+    let mut listener = site.command(1, &site.log_in("ann")?, "/events", None);
+    listener
+        .args(["-sN", "--max-time", "80", "-H"])
+        .arg(format!(
+            "Last-Event-ID: {}",
+            start["_cursor"].as_str().ok_or("no cursor")?
+        ));
+    let mut listener = listener.stdout(Stdio::piped()).spawn()?;
+    let lines = BufReader::new(listener.stdout.take().unwrap())
+        .lines()
+        .map_while(|line| line.ok());
+    let data = lines
+        .skip_while(|line| line != "tag: salt/netapi/hook/ci/done")
+        .nth(1)
+        .ok_or("no event")?;
+    listener.kill()?;
+    listener.wait()?;
+    assert!(!data.contains(&token));
+    let data: Value = serde_json::from_str(data.trim_start_matches("data: "))?;
+    assert_eq!(data["data"]["post"], json!({"build": 7}));
+    assert!(
+        data["data"]["user"]
+            .as_str()
+            .is_some_and(|user| user.starts_with("bob")),
+        "{data}"
+    );
+    Ok(())
+}

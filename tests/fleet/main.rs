@@ -13,6 +13,7 @@ mod failover;
 mod formats;
 mod functions;
 mod guards;
+mod held;
 mod hosts;
 mod imports;
 mod insider;

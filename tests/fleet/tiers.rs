@@ -2,6 +2,7 @@
 
 mod batches;
 mod faults;
+mod held;
 mod keys;
 mod revisions;
 
