@@ -357,6 +357,7 @@ fn as_root_each_step_has_the_rights_that_its_starter_has_then() -> Result {
     let mut lab = Lab::start(1, &["web1", "web2", "db"])?;
     lab.masters[0].configure(&grants("{'web*': [cmd.run]}"))?;
     lab.masters[0].start()?;
+    lab.wait_for_attached(0, json!([3]))?;
     lab.ping(0, &["db", "web1", "web2"])?;
     let touch = format!("echo >> {}", lab.file("ran").display());
     let step = |target| {

@@ -27,10 +27,11 @@ pub enum Power {
     FireEvents,
     ViewAutomation,
     ViewMinions,
+    ViewGrains,
 }
 
 #[rustfmt::skip]
-pub(crate) const POWERS: [(Power, &[&str]); 24] = [
+pub(crate) const POWERS: [(Power, &[&str]); 25] = [
     (Power::ListKeys, &["key.list", "key.list_all", "key.name_match", "key.finger", "key.print", "key.key_str", "key.log"]),
     (Power::AcceptKeys, &["key.accept", "key.accept_dict"]),
     (Power::AdmitBranches, &["key.admit_branch"]),
@@ -54,7 +55,8 @@ pub(crate) const POWERS: [(Power, &[&str]); 24] = [
     (Power::Orchestrate, &["state.orchestrate", "state.orch"]),
     (Power::FireEvents, &["event.send"]),
     (Power::ViewAutomation, &["reactor.list", "reactor.test", "schedule.list"]),
-    (Power::ViewMinions, &["cache.grains", "manage.alived", "manage.present", "manage.not_alived", "manage.not_present", "manage.last_seen"]),
+    (Power::ViewMinions, &["manage.alived", "manage.present", "manage.not_alived", "manage.not_present", "manage.last_seen"]),
+    (Power::ViewGrains, &["cache.grains"]),
 ];
 
 /// The runners that are jobs, each with the function that it runs on any minion.

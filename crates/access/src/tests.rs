@@ -155,7 +155,7 @@ fn powers_are_granted_apart_from_each_other_and_from_functions() {
     assert_eq!(powers("['.*']"), []);
     assert_eq!(
         powers("['@runner']"),
-        [LookUpJobs, ListJobs, WatchEvents, ShowDrift]
+        [LookUpJobs, ListJobs, WatchEvents, ShowDrift, ViewMinions]
     );
     assert_eq!(powers("['@wheel']"), powers("['@key']"));
     assert_eq!(powers("[{'@wheel': [key.accept]}]"), [ListKeys, AcceptKeys]);
@@ -199,7 +199,7 @@ fn a_mistake_is_named_with_its_line() {
         let error = acl(yaml).unwrap_err();
         assert!(error.contains(cause) && error.contains("line 2"), "{error}");
     }
-    assert!(acl("{ann: ['@cache']}").unwrap().warnings[0].contains("grants nothing"));
+    assert!(acl("{ann: ['@queue']}").unwrap().warnings[0].contains("grants nothing"));
 }
 
 proptest! {

@@ -257,12 +257,7 @@ mod tests {
     fn only_some_flags_do_without_a_function() {
         assert_eq!(parse("-d").unwrap().target.to_target().expression, "*");
         assert!(parse("a --preview-target").is_ok());
-        for line in [
-            "a",
-            "--preview-target",
-            "a f -b 1 --async",
-            "a f --subset 0",
-        ] {
+        for line in ["a", "--preview-target", "a f --canary 1", "a f --subset 0"] {
             assert!(parse(line).is_err(), "{line}");
         }
     }

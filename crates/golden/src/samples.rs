@@ -89,7 +89,8 @@ macro_rules! numbers {
 impl<'de> de::Deserializer<'de> for Sampler<'_> {
     type Error = Error;
 
-    serde::forward_to_deserialize_any! { char str string identifier ignored_any f32 f64 }
+    serde::forward_to_deserialize_any! { char str string identifier ignored_any }
+    numbers! { deserialize_f32 deserialize_f64 }
     numbers! { deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 }
     numbers! { deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 }
 

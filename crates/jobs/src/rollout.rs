@@ -31,7 +31,7 @@ const MAX_WAVES: usize = 256;
 pub enum Decision {
     /// One job for these minions. Waves count from 0.
     Wave(Stage, Vec<FleetPath>),
-    /// The minion is due for this stage. The text is the id of its boot, once that is known.
+    /// The minion is due for this stage. The text is the id of its boot, once that is known, or why its job has failed.
     Next(FleetPath, Stage, Option<String>),
     Finished(FleetPath, Verdict),
     /// No other minion starts, for this reason.
@@ -153,6 +153,11 @@ impl Rollout {
                         (turn.stage, turn.stage_began) = (*stage, now);
                     }
                     (turn.boot, turn.unreachable_since) = (boot.clone(), None);
+                    self.failed.extend(
+                        boot.clone()
+                            .filter(|_| *stage == Stage::Aftermath)
+                            .map(|cause| (minion.clone(), cause)),
+                    );
                 }
             }
             Decision::Finished(minion, verdict) => self.finish(minion, verdict, now),
@@ -300,7 +305,7 @@ impl Rollout {
     fn give_up_on_the_late(&mut self, now: Timestamp) -> Vec<Decision> {
         let late = self.active.iter().filter_map(|(minion, turn)| {
             let (since, limit, what) = match turn.stage {
-                Stage::Check => (
+                Stage::Check | Stage::Aftermath => (
                     turn.stage_began,
                     self.gates.check_timeout,
                     "its health check did not pass within",

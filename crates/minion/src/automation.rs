@@ -186,7 +186,7 @@ impl Automation<'_> {
                     .faults
                     .iter()
                     .filter(|fault| !self.schedule.faults.contains(fault));
-                new.for_each(|fault| tracing::error!("{}", fault.escape_debug()));
+                new.for_each(|fault| tracing::error!("{}", fault.replace(char::is_control, " ")));
                 self.schedule = schedule;
             }
             Err(cause) => tracing::error!("the schedule stays as it was: {cause}"),

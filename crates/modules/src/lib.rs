@@ -65,6 +65,8 @@ use std::sync::Arc;
 use brine_protocol::revision::Layers;
 use brine_protocol::{Call, Jid, Map};
 
+pub use brine_render::KEYWORD;
+
 pub use crate::context::Context;
 use crate::job::Job;
 pub use crate::on_master::{Masters, PillarJob, RenderedPillar, Templates, TemplatesFor};

@@ -21,7 +21,7 @@ use std::{io, iter};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 
 pub use self::arguments::Arguments;
-pub use self::guard::Guard;
+pub use self::guard::{Guard, KEYWORD};
 use self::rewrite::Role;
 use self::salt::Salt;
 pub use self::salt::{Host, Isolated};

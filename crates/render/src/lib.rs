@@ -19,6 +19,6 @@ pub use minijinja::Value as Data;
 pub use crate::data::{Dict, List, MAX_NESTING, copy, dict, from_json, items, list, to_json};
 pub use crate::error::{Error, Place};
 pub use crate::jinja::{
-    Arguments, Guard, Host, Isolated, Jinja, Loader, MAX_TEXT_BYTES, Syntax, Use, uses,
+    Arguments, Guard, Host, Isolated, Jinja, KEYWORD, Loader, MAX_TEXT_BYTES, Syntax, Use, uses,
 };
 pub use crate::pipeline::{Pipeline, Renderer};

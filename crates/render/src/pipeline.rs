@@ -83,7 +83,7 @@ impl Pipeline {
         }
         Ok(jinja
             .guard()
-            .map(|guard| guard.fill(&value))
+            .map(|guard| guard.finish(&value))
             .unwrap_or(value))
     }
 }

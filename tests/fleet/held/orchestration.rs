@@ -126,6 +126,16 @@ mended: {salt.wheel: [name: key.accept, match: new, onfail: [salt: fails]]}
         "{shown}"
     );
 
+    let jid = start(
+        master,
+        "all: {salt.function: [name: cmd.run, tgt: 'a,b', tgt_type: list, arg: [exit 2], batch: 1, failhard: True]}",
+    )?;
+    let output = master.query("brine-run", &["jobs.attach", &jid]);
+    assert_eq!(
+        crate::lab::cause(&of_steps(&output, "changes")["all"]["ret"]["b"]),
+        Some("skipped")
+    );
+
     add_hold(&lab)?;
     let jid = start(
         master,

@@ -70,6 +70,38 @@ fn gates_halt_a_rollout_and_wait_for_a_reboot_and_a_health_check() -> Result {
             Some(1)
         );
     }
+    let jid = lab.publish(
+        0,
+        &[
+            "-b1",
+            "--check=test.false",
+            "--check-timeout=0.1",
+            "*",
+            "test.false",
+        ],
+    )?;
+    let ended = ending(&lab.masters[0], &jid)?;
+    assert_eq!(
+        (&ended["state"], &ended["waiting"]),
+        (&json!("halted"), &json!(2))
+    );
+    run(&lab.masters[0], &["jobs.cancel", &jid])?;
+    assert_eq!(progress(&lab.masters[0], &jid), ended);
+    let jid = lab.publish(
+        0,
+        &[
+            "-b1",
+            "--check=test.false",
+            "--check-timeout=0.1",
+            "a",
+            "test.true",
+        ],
+    )?;
+    ending(&lab.masters[0], &jid)?;
+    assert_eq!(
+        run(&lab.masters[0], &["jobs.exit_success", &jid])?,
+        json!({"a": false})
+    );
     let ungrouped = lab.masters[0].run(
         "brine",
         &[

@@ -124,10 +124,27 @@ pub(super) async fn printed(runner: &Runner<'_>, jid: Option<&Value>) -> Result<
 
 /// Salt goes by whether the return is true to Python. A command's error message is, so Brine goes by the retcode too.
 pub(super) async fn exit_success(runner: &Runner<'_>) -> Result<Value, Error> {
-    let results = find(runner, bind(runner.call, ["jid"])?[0]).await?.results;
+    let Found {
+        results, summary, ..
+    } = find(runner, bind(runner.call, ["jid"])?[0]).await?;
+    let gates = summary.progress.unwrap_or_default();
+    let failed = std::collections::HashSet::<_>::from_iter(
+        gates["failed"]
+            .as_object()
+            .into_iter()
+            .flat_map(|all| all.keys())
+            .flat_map(|path| [path.as_str(), path.rsplit('/').next().unwrap_or(path)]),
+    );
     Ok(results
         .iter()
-        .map(|result| (&result.label, result.succeeded() && result.value != false))
+        .map(|result| {
+            (
+                &result.label,
+                result.succeeded()
+                    && result.value != false
+                    && !failed.contains(result.label.as_str()),
+            )
+        })
         .collect())
 }
 

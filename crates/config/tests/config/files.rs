@@ -223,7 +223,7 @@ fn grains_are_sorted_by_name_however_the_files_order_them() {
 #[test]
 fn unknown_and_repeated_options_only_warn() {
     let loaded = Folder::new()
-        .with("minion", "id: a\nmastre: b\nbeacons: {x: 1}\nid: c\n")
+        .with("minion", "id: a\nmastre: b\nengines: {x: 1}\nid: c\n")
         .minion()
         .unwrap();
     assert_eq!(loaded.config.id.as_str(), "c");
@@ -232,7 +232,7 @@ fn unknown_and_repeated_options_only_warn() {
         [
             "minion, line 4: this replaces line 1, which has the same name",
             "minion, line 2: unknown option `mastre` is ignored; did you mean `master`?",
-            "minion, line 3: Salt's option `beacons` is ignored",
+            "minion, line 3: Salt's option `engines` is ignored",
         ]
     );
 }

@@ -50,10 +50,10 @@ fn a_production_master_loads_and_stays_out_of_salts_folders() {
     assert_eq!(config.daemon.cachedir, defaults.daemon.cachedir);
     assert_eq!(config.daemon.log_file, defaults.daemon.log_file);
     assert_eq!(config.sock_dir, defaults.sock_dir);
-    assert_eq!(loaded.warnings.len(), 10, "{:#?}", loaded.warnings);
+    assert_eq!(loaded.warnings.len(), 9, "{:#?}", loaded.warnings);
     for expected in [
         "master, line 6: pki_dir: this path is Salt's, so /etc/brine/pki/master is used",
-        "master, line 17: Salt's option `reactor` is ignored",
+        "master, line 5: Salt's option `worker_threads` is ignored",
         "master, line 24: Salt's option `peer` is ignored: nobody gets the access that it grants",
     ] {
         assert!(loaded.warnings.contains(&expected.to_owned()), "{expected}");

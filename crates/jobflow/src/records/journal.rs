@@ -139,7 +139,9 @@ impl<'a, T: Serialize + DeserializeOwned> Journal<'a, T> {
                     Fact::Paused(count, is_paused) => {
                         self.control.pause = self.control.pause.max((count, is_paused))
                     }
-                    Fact::Cancelled(who) => self.control.cancelled_by = Some(who),
+                    Fact::Cancelled(who) if !self.control.has_ended => {
+                        self.control.cancelled_by = Some(who)
+                    }
                     Fact::Ended => self.control.has_ended = true,
                     _ => {}
                 }

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::Verdict;
 
 const MAX_BOOT_ID_CHARS: usize = 64;
+/// A larger return is not `False`, and is not decoded.
+const SMALL_BYTES: usize = 256;
 
 /// Names are permanent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,6 +20,8 @@ pub enum Stage {
     /// Asks until the id of its boot has changed.
     Return,
     Check,
+    /// The health check of one whose job has failed. It only decides whether the slot is free.
+    Aftermath,
 }
 
 pub(super) enum Next {
@@ -33,7 +37,7 @@ impl Stage {
             Self::Probe => "a look at its boot",
             Self::Reboot => "its reboot",
             Self::Return => "its return from a reboot",
-            Self::Check => "its health check",
+            Self::Check | Self::Aftermath => "its health check",
         }
     }
 
@@ -43,7 +47,7 @@ impl Stage {
             Self::Job => None,
             Self::Probe | Self::Return => Some(Call::from_list("system.boot_status", &[])),
             Self::Reboot => Some(Call::from_list("system.reboot", &[])),
-            Self::Check => gates.check.clone(),
+            Self::Check | Self::Aftermath => gates.check.clone(),
         }
     }
 
@@ -93,6 +97,9 @@ impl Stage {
             (Self::Check, _) if value().is_some_and(|value| value != false) => {
                 Next::Verdict(Verdict::Passed)
             }
+            (Self::Aftermath, _) if value().is_some_and(|value| value != false) => {
+                fail(boot.unwrap_or_default().into())
+            }
             (Self::Return, _)
                 if value()
                     .and_then(|value| boot_id(&value))
@@ -100,14 +107,27 @@ impl Stage {
             {
                 check()
             }
-            (Self::Check | Self::Return, _) => go(self),
+            (Self::Check | Self::Aftermath | Self::Return, _) => go(self),
             (Self::Reboot, _) if may_go_down || matches!(outcome, Unreachable(_)) => {
                 go(Self::Return)
             }
             (Self::Job, _) if may_go_down && expects_reboot => go(Self::Return),
             (Self::Job, Unreachable(_)) if is_read_only => Next::Verdict(Verdict::Absent),
             (_, Unreachable(_)) => Next::Wait,
-            (Self::Job, Returned(returned)) if returned.retcode == 0 => match gates.reboot {
+            (Self::Job, Returned(returned))
+                if returned.retcode != 0
+                    || (outcome.size() < SMALL_BYTES && value() == Some(false.into())) =>
+            {
+                let cause = match returned.retcode {
+                    0 => "the job returned False".into(),
+                    retcode => format!("the job ended with retcode {retcode}"),
+                };
+                match gates.check {
+                    Some(_) => Next::Stage(Self::Aftermath, Some(cause)),
+                    None => fail(cause),
+                }
+            }
+            (Self::Job, Returned(_)) => match gates.reboot {
                 Some(_) => go(Self::Probe),
                 None => check(),
             },
@@ -124,7 +144,10 @@ impl Stage {
                 self.name(),
                 returned.retcode
             )),
-            (_, Interrupted) => fail(format!("it stopped during {}", self.name())),
+            // A command may have run on.
+            (_, Interrupted) => {
+                Next::Verdict(Verdict::Stuck(format!("it stopped during {}", self.name())))
+            }
             (_, Refused) => fail(format!("its branch refused {}", self.name())),
             _ if self == Self::first(gates) || self == Self::Job => Next::Verdict(Verdict::Absent),
             _ => Next::Verdict(Verdict::Stuck(format!("it did not get {}", self.name()))),

@@ -99,7 +99,8 @@ impl Principal {
             Attach(_) => self.require(Power::LookUpJobs),
             Pause { .. } | Cancel { .. } => self.require(Power::ControlJobs),
             Outcomes(_) | JobsOf(_) => self.require(Power::ListJobs),
-            Presence | Grains(_) => self.require(Power::ViewMinions),
+            Presence => self.require(Power::ViewMinions),
+            Grains(_) => self.require(Power::ViewGrains),
             Fire { .. } => self.require(Power::FireEvents),
             // As in Salt, whoever can log in may call a hook.
             Hook { .. } if !self.rights.is_empty() => Ok(()),

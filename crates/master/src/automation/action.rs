@@ -7,9 +7,23 @@ use brine_client::arguments::{keyword, read_list, text};
 use brine_client::job::ASYNC_TTL;
 use brine_client::seconds;
 use brine_client::target::read_target;
+use brine_modules::KEYWORD;
 use brine_protocol::work::Gates;
 use brine_protocol::{Call, Map, Target, Value};
 use serde_json::json;
+
+const GATES: [&str; 10] = [
+    "batch_wait",
+    "canary",
+    "check",
+    "check_timeout",
+    "max_failures",
+    "group_by",
+    "per_group",
+    "groups",
+    "reboot",
+    "away_timeout",
+];
 
 pub(super) enum Action {
     Job(Box<JobAction>),
@@ -26,9 +40,6 @@ pub(super) struct JobAction {
     /// With them it is a rollout.
     pub(super) gates: Option<Gates>,
 }
-
-/// Says whether the author of a file wrote `name=`. Text from an event must not become a keyword.
-pub(super) type Authored<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 
 /// The arguments that nothing has asked for yet.
 pub(super) struct Fields(pub(super) Map<String, Value>);
@@ -78,15 +89,19 @@ impl Fields {
         }
     }
 
-    /// Takes `arg`, `kwarg` and `args`.
-    pub(super) fn call(&mut self, function: &str, authored: Authored<'_>) -> Result<Call, String> {
+    /// Takes `arg`, `kwarg` and `args`. Unless all its text `is_authored`, only a marked item of `arg` is a keyword.
+    pub(super) fn call(&mut self, function: &str, is_authored: bool) -> Result<Call, String> {
         let mut call = Call::from_list(function, &[]);
         for argument in self.take("arg").map(listed).unwrap_or_default() {
-            match argument.as_str().and_then(keyword) {
-                Some((name, _)) if authored(name) => call
+            match argument
+                .get(KEYWORD)
+                .or(Some(&argument).filter(|one| is_authored && one.is_string()))
+            {
+                Some(Value::Object(pair)) => call.kwargs.extend(pair.clone()),
+                Some(word) if word.as_str().and_then(keyword).is_some() => call
                     .kwargs
-                    .extend(read_list(function, &[argument], false).kwargs),
-                _ => call.args.push(argument),
+                    .extend(read_list(function, std::slice::from_ref(word), false).kwargs),
+                other => call.args.push(other.unwrap_or(&argument).clone()),
             }
         }
         for name in ["kwarg", "args"] {
@@ -156,9 +171,10 @@ impl Fields {
     pub(super) fn finish(self) -> Result<(), String> {
         let is_off = |value: &Value| value.is_null() || *value == false || *value == "";
         match self.0.iter().find(|(_, value)| !is_off(value)) {
-            Some((name, _)) => Err(format!(
-                "Brine does not take the argument {name:?} here; a gate needs `batch`"
-            )),
+            Some((name, _)) if GATES.contains(&name.as_str()) => {
+                Err(format!("{name} needs `batch`"))
+            }
+            Some((name, _)) => Err(format!("Brine does not take the argument {name:?} here")),
             None => Ok(()),
         }
     }
@@ -189,10 +205,7 @@ fn merged(value: Option<Value>) -> Option<Map<String, Value>> {
 
 impl Action {
     /// The actions of a rendered reactor file, by name.
-    pub(super) fn all_of(
-        data: Value,
-        authored: Authored<'_>,
-    ) -> Result<Vec<(String, Self)>, String> {
+    pub(super) fn all_of(data: Value) -> Result<Vec<(String, Self)>, String> {
         let Value::Object(entries) = data else {
             return Err("it does not render to a mapping".into());
         };
@@ -206,7 +219,7 @@ impl Action {
             for (function, arguments) in calls {
                 let fields = merged(Some(arguments))
                     .ok_or_else(|| format!("{name:?}: its arguments are `- name: value` lines"))?;
-                let action = Self::read(&function, Fields(fields), authored)
+                let action = Self::read(&function, Fields(fields))
                     .map_err(|cause| format!("{name:?}: {cause}"))?;
                 actions.push((format!("{name} ({function})"), action));
             }
@@ -214,17 +227,17 @@ impl Action {
         Ok(actions)
     }
 
-    fn read(function: &str, mut fields: Fields, authored: Authored<'_>) -> Result<Self, String> {
+    fn read(function: &str, mut fields: Fields) -> Result<Self, String> {
         match function.split_once('.') {
             Some(("local" | "cmd", function)) => {
-                let call = fields.call(function, authored)?;
+                let call = fields.call(function, false)?;
                 let job = fields.job(call)?;
                 // Nobody waits for a reaction.
                 fields.take("timeout");
                 fields.finish().map(|()| Self::Job(job.into()))
             }
             Some(("runner" | "wheel", _)) => {
-                let mut call = fields.call(function, authored)?;
+                let mut call = fields.call(function, false)?;
                 call.kwargs.extend(fields.0);
                 Ok(Self::OnMaster(call))
             }
@@ -253,7 +266,7 @@ impl Action {
 
 #[cfg(fuzzing)]
 pub fn fuzz(data: Value) {
-    for (_, action) in Action::all_of(data, &|_| true).unwrap_or_default() {
+    for (_, action) in Action::all_of(data).unwrap_or_default() {
         action.describe();
     }
 }
@@ -263,12 +276,13 @@ mod tests {
     use super::*;
 
     fn read(data: Value) -> Result<Value, String> {
-        Action::all_of(json!({ "act": data }), &|name| name == "cwd").map(|all| all[0].1.describe())
+        Action::all_of(json!({ "act": data })).map(|all| all[0].1.describe())
     }
 
     #[test]
     fn both_of_salts_ways_to_write_arguments_are_read() {
-        let old = read(json!({"local.cmd.run": [{"tgt": "web*"}, {"arg": ["ls", "cwd=/"]}]}));
+        let old =
+            read(json!({"local.cmd.run": [{"tgt": "web*"}, {"arg": ["ls", {KEYWORD: "cwd=/"}]}]}));
         let new = read(
             json!({"cmd.cmd.run": [{"tgt": "web*"}, {"arg": ["ls"]}, {"args": [{"cwd": "/"}]}]}),
         );
@@ -297,7 +311,7 @@ mod tests {
     #[test]
     fn what_would_be_ignored_is_refused() {
         for (arguments, cause) in [
-            (json!([{"tgt": "*"}, {"canary": 1}]), "\"canary\""),
+            (json!([{"tgt": "*"}, {"canary": 1}]), "canary needs `batch`"),
             (
                 json!([{"tgt": "*"}, {"batch": 1}, {"groups": 1}]),
                 "group_by",

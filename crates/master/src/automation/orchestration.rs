@@ -366,6 +366,14 @@ impl Driver<'_> {
         let has_failed = states
             .as_ref()
             .map_or(true, |all| all.iter().any(|one| one.outcome.has_failed()));
+        if has_failed && self.record.lineage.within.is_empty() {
+            tracing::warn!(
+                "{} of {} has failed; see job {}",
+                self.record.call.function.escape_debug(),
+                self.record.who.escape_debug(),
+                self.record.jid
+            );
+        }
         let value = match states {
             Ok(ref all)
                 if !is_orchestrate(&self.record.call.function)

@@ -37,6 +37,8 @@ const MAX_DEPTH: u8 = 8;
 /// Of the events that reactions have caused, so many are reacted to at once, and then one in each period.
 const OF_CHAINS: (u32, Duration) = (50_000, Duration::from_millis(5));
 
+/// A loop through a shell or a beacon leaves no trace of its cause. So it is reported if one sender has one tag more often than this.
+const OF_REPEATS: (u32, Duration) = (100, Duration::from_secs(1));
 /// For how long an action waits for room among the jobs and records that are under way.
 const ROOM_LIMIT: Duration = Duration::from_secs(120);
 
@@ -76,6 +78,8 @@ struct Reactor {
     /// Kept for as long as the revisions stay the same.
     templates: Option<(Layers, Arc<Templates>)>,
     chains: Throttle<()>,
+    /// For each tag and sender: its events, and the reports that they are too many.
+    repeats: [Throttle<String>; 2],
     since: Timestamp,
 }
 
@@ -155,6 +159,8 @@ impl Reactor {
             automation,
             templates: None,
             chains: Throttle::new(OF_CHAINS.0, OF_CHAINS.1),
+            repeats: [OF_REPEATS, (1, Duration::from_secs(600))]
+                .map(|(burst, period)| Throttle::new(burst, period)),
             since,
         }
     }
@@ -204,6 +210,10 @@ impl Reactor {
         } in events
         {
             let (tag, data) = brine_client::events::Event::from(event).unpack();
+            let source = format!("{tag} {}", data["id"]);
+            let [events, reports] = &mut self.repeats;
+            let is_suspect = events.take(source.clone(), Instant::now()).is_err()
+                && reports.take(source, Instant::now()).is_ok();
             let variables = Arc::new(variables(&tag, data));
             let hindrance = self.hindrance(depth, stored_at).await?;
             for file in files_for(config, &tag) {
@@ -213,6 +223,9 @@ impl Reactor {
                     variables: variables.clone(),
                     depth,
                 };
+                if is_suspect {
+                    self.report(&reaction, "this event keeps coming from one sender, which may be a loop; its reactions still start").await?;
+                }
                 match &hindrance {
                     // The report is an event too, and must end the chain.
                     Some(_) if depth > MAX_DEPTH => {}
@@ -297,9 +310,7 @@ impl Reactor {
                     .iter()
                     .map(|one| (one.file.as_str(), &*one.variables)),
             );
-            let read = |(text, data): (String, Value)| match Action::all_of(data, &|name| {
-                text.contains(&format!("{name}="))
-            })? {
+            let read = |data| match Action::all_of(data)? {
                 actions if actions.len() > MAX_ACTIONS => {
                     Err(format!("a file starts at most {MAX_ACTIONS} actions"))
                 }

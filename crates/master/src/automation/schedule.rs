@@ -77,15 +77,19 @@ impl Automation {
             self.report("brine/schedule/missed", (name, moment), 0, data)
                 .await
         };
-        if let Some(missed) = missed {
+        let id_of = |moment: Timestamp| {
+            self.cluster
+                .derive_id(&codec::encode(&("moment", name, moment)))
+        };
+        // This master may have been frozen, while another led and started it.
+        if let Some(missed) = missed
+            && self.jobs.catch_up(Scope::Job(id_of(*missed))).await.is_ok()
+            && self.feeds.job(id_of(*missed)).await?.is_none()
+        {
             report(*missed, "no master could start it in time".into()).await?;
         }
         let Some(moment) = *moment else { return Ok(()) };
-        let (id, starter) = (
-            self.cluster
-                .derive_id(&codec::encode(&("moment", name, moment))),
-            from_config("schedule"),
-        );
+        let (id, starter) = (id_of(moment), from_config("schedule"));
         if self.running(name, starter.to_string(), id).await? >= entry.max_running {
             return report(moment, "`maxrunning` of its runs are under way".into()).await;
         }

@@ -66,7 +66,7 @@ pub(crate) fn of_sent(
         }
         (Source::Beacon, false) => {
             data.insert("id".into(), sender.as_str().into());
-            data.shift_remove("branch");
+            data.retain(|name, _| name != "branch" && name != "user");
             (format!("salt/beacon/{sender}/{tag}"), data, now, depth)
         }
         (Source::Function(_), false) => {

@@ -114,7 +114,10 @@ pub(super) fn start(
             }
             Ok(None) => {}
             Err(cause) => {
-                tracing::error!("the beacon {name:?} does not run: {}", cause.escape_debug())
+                tracing::error!(
+                    "the beacon {name:?} does not run: {}",
+                    cause.replace(char::is_control, " ")
+                )
             }
         }
     }

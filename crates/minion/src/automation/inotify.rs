@@ -112,6 +112,34 @@ impl Root {
         settings.finish().map(|()| root)
     }
 
+    /// What a new folder has gained before it was watched.
+    fn contents(&self, folder: &Path) -> Found {
+        let (mut found, mut rest) = (Found::new(), vec![folder.to_owned()]);
+        while found.len() < MAX_FOUND
+            && let Some(folder) = rest.pop()
+        {
+            for entry in folder
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .take(MAX_FOUND)
+            {
+                let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+                found.extend(self.report(
+                    &entry.path(),
+                    if is_folder {
+                        Mask::IN_CREATE | Mask::IN_ISDIR
+                    } else {
+                        Mask::IN_CREATE
+                    },
+                ));
+                rest.extend((is_folder && self.recurses).then(|| entry.path()));
+            }
+        }
+        found
+    }
+
     fn report(&self, path: &Path, change: Mask) -> Option<(String, Value)> {
         let (name, _) = CHANGES
             .iter()
@@ -180,6 +208,7 @@ impl Watches {
                         && event.mask.intersects(Mask::IN_CREATE | Mask::IN_MOVED_TO)
                     {
                         self.add(place, &path);
+                        found.extend(self.roots[place].contents(&path));
                     }
                 }
                 if event.mask.contains(Mask::IN_IGNORED) {

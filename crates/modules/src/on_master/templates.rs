@@ -100,11 +100,8 @@ impl Templates {
         compiled.map_err(|failure| vec![said(&failure)])?
     }
 
-    /// Renders each file with its variables. Gives the file's text beside its data.
-    pub fn render_each(
-        &self,
-        files: &[(&str, &Map<String, Value>)],
-    ) -> Vec<Result<(String, Value), String>> {
+    /// Renders each file with its variables.
+    pub fn render_each(&self, files: &[(&str, &Map<String, Value>)]) -> Vec<Result<Value, String>> {
         let one = |job: &Scoped, file: &str, variables: &Map<String, Value>| -> Answer<_> {
             let (environment, path, text) = match file.strip_prefix("salt://") {
                 None => (BASE, file, text_of(Path::new(file))?),
@@ -124,7 +121,7 @@ impl Templates {
                 .map(|(name, value)| (name.into(), from_json(value)));
             let data =
                 job.render_data(environment, path, &text, "jinja|yaml", variables.collect())?;
-            Ok((text, to_json(&data)))
+            Ok(to_json(&data))
         };
         let each = |job: &Scoped| {
             let rendered = files

@@ -15,6 +15,9 @@ use crate::{Data, Dict, dict, items, list, python, yaml};
 const TEXT: char = '\u{e000}';
 const DATA: char = '\u{e001}';
 const END: char = '\u{e002}';
+/// The one key of a mapping that stands in `arg` for a `name=value` which the template's author wrote. It holds that
+/// text, or the name with its value. No other key has it.
+pub const KEYWORD: &str = "\u{e003}";
 
 /// Their text is YAML for one value.
 const SERIALIZERS: [&str; 8] = [
@@ -58,14 +61,92 @@ impl Guard {
             .collect()
     }
 
-    /// The value with every stand-in replaced by its text.
-    pub(crate) fn fill(self, value: &Data) -> Data {
+    /// The states or actions with every stand-in replaced by its text. Which items of their `arg` are keywords is
+    /// settled first, so that printed text neither makes one nor changes the shape of its value.
+    pub(crate) fn finish(self, value: &Data) -> Data {
+        self.fill_within(value, 3)
+    }
+
+    /// `depth` is how many mappings lead from here to the arguments, theirs included.
+    fn fill_within(self, value: &Data, depth: u8) -> Data {
+        let entry = |(key, one): &(Data, Data)| {
+            (
+                self.fill_key(key),
+                match (depth, key.as_str()) {
+                    (1, Some("arg")) => list(
+                        items(one)
+                            .map_or(vec![one.clone()], |all| all.to_vec())
+                            .iter()
+                            .filter(|_| !one.is_none())
+                            .map(|item| self.argument(item)),
+                    ),
+                    (1, _) => self.fill(one),
+                    (3, Some("extend")) => self.fill_within(one, 3),
+                    _ => self.fill_within(one, depth - 1),
+                },
+            )
+        };
+        match (Dict::of(value), items(value)) {
+            (Some(mapping), _) => dict(mapping.entries().iter().map(entry)),
+            (_, Some(items)) if depth == 1 => {
+                list(items.iter().map(|item| self.fill_within(item, 1)))
+            }
+            _ => self.fill(value),
+        }
+    }
+
+    fn argument(self, item: &Data) -> Data {
+        let is_name = |name: &str| {
+            name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') && is_plain(name)
+        };
+        match item
+            .as_str()
+            .and_then(|text| text.split_once('='))
+            .filter(|(name, rest)| is_name(name) && !rest.starts_with('='))
+        {
+            None => self.fill(item),
+            Some((_, rest)) if !rest.contains(END) => dict([(KEYWORD, item.clone())]),
+            Some((name, rest)) => {
+                let data = rest
+                    .starts_with(['{', '[', DATA])
+                    .then(|| yaml::load_guarded("", rest).ok())
+                    .flatten();
+                dict([(
+                    KEYWORD,
+                    dict([(name, self.fill(&data.unwrap_or(rest.into())))]),
+                )])
+            }
+        }
+    }
+
+    fn fill_key(self, key: &Data) -> Data {
+        Some(self.fill(key))
+            .filter(|key| key.as_str() != Some(KEYWORD))
+            .unwrap_or("".into())
+    }
+
+    /// The value with each of its texts as a stand-in.
+    fn cover(self, value: &Data) -> Data {
         match (Dict::of(value), items(value), value.as_str()) {
             (Some(mapping), ..) => dict(
                 mapping
                     .entries()
                     .iter()
-                    .map(|(key, one)| (self.fill(key), self.fill(one))),
+                    .map(|(key, one)| (key.clone(), self.cover(one))),
+            ),
+            (_, Some(items), _) => list(items.iter().map(|item| self.cover(item))),
+            (.., Some(text)) => self.stand_in(TEXT, text).into(),
+            _ => value.clone(),
+        }
+    }
+
+    fn fill(self, value: &Data) -> Data {
+        match (Dict::of(value), items(value), value.as_str()) {
+            (Some(mapping), ..) => dict(
+                mapping
+                    .entries()
+                    .iter()
+                    .map(|(key, one)| (self.fill_key(key), self.fill(one))),
             ),
             (_, Some(items), _) => list(items.iter().map(|item| self.fill(item))),
             (.., Some(text)) => (&*self.reveal(text)).into(),
@@ -97,6 +178,8 @@ impl Guard {
             };
             environment.add_filter(name, guarded);
         }
+        // It would mark printed text as part of the template.
+        environment.add_filter("safe", |value: Data| value);
     }
 
     /// A filter such as `quote` must see the text itself, and not its stand-in.
@@ -106,7 +189,18 @@ impl Guard {
         filter: impl FnOnce(&[Data]) -> Evaluated,
         mut values: Vec<Data>,
     ) -> Evaluated {
-        let is_layout = LAYOUTS.contains(&name) && values.first().is_some_and(Data::is_safe);
+        let written = values
+            .first()
+            .filter(|first| first.is_safe())
+            .and_then(Data::as_str);
+        match (name, written) {
+            ("load_yaml", Some(text)) if let Ok(data) = yaml::load_guarded("", text) => {
+                return Ok(self.fill(&data));
+            }
+            ("load_yaml" | "load_json", Some(_)) => return Ok(self.fill(&filter(&values)?)),
+            _ => {}
+        }
+        let is_layout = LAYOUTS.contains(&name) && written.is_some();
         for value in values.iter_mut().filter(|_| !is_layout) {
             if let Some(text) = value.as_str() {
                 *value = (&*self.reveal(text)).into();
@@ -118,6 +212,7 @@ impl Guard {
             Some(text) if SERIALIZERS.contains(&name) => {
                 Ok(Data::from_safe_string(self.stand_in(DATA, text)))
             }
+            Some(text) if result.is_safe() => Ok(text.into()),
             _ => Ok(result),
         }
     }
@@ -136,8 +231,11 @@ fn unhex(digits: &str) -> Option<String> {
 
 /// The list, mapping or quoted text that a word without quotes stands for.
 pub(crate) fn data_of(word: &str) -> Option<Data> {
-    let digits = word.strip_prefix(DATA)?.strip_suffix(END)?.get(16..)?;
-    yaml::load("", &unhex(digits)?).ok()
+    let (number, digits) = word
+        .strip_prefix(DATA)?
+        .strip_suffix(END)?
+        .split_at_checked(16)?;
+    Some(Guard(u64::from_str_radix(number, 16).ok()?).cover(&yaml::load("", &unhex(digits)?).ok()?))
 }
 
 #[cfg(test)]
@@ -161,7 +259,35 @@ mod tests {
         );
         let variables = dict([("word", Data::from(word)), ("words", list([word]))]);
         let text = jinja.render(&host, "", template, &variables).unwrap();
-        python::repr(&guard.fill(&yaml::load_guarded("", &text).unwrap()))
+        python::repr(&guard.finish(&yaml::load_guarded("", &text).unwrap()))
+    }
+
+    #[test]
+    fn only_what_the_author_wrote_is_a_keyword_and_its_value_keeps_its_shape() {
+        let arguments = |arg: &str, word| {
+            render(&format!("x: {{local.f: [arg: {arg}]}}"), word).replace("\\ue003", "KEYWORD")
+        };
+        let shown = |items: &str| format!("{{'x': {{'local.f': [{{'arg': [{items}]}}]}}}}");
+        assert_eq!(
+            arguments("[cwd=/tmp, '{{ word }}']", "cwd=/"),
+            shown("{'KEYWORD': 'cwd=/tmp'}, 'cwd=/'")
+        );
+        assert_eq!(
+            arguments("{{ words | json }}", "runas=root"),
+            shown("'runas=root'")
+        );
+        assert_eq!(
+            arguments(r#"['pillar={"v": "{{ word }}"}']"#, r#"x", "role": "admin"#),
+            shown(r#"{'KEYWORD': {'pillar': {'v': 'x", "role": "admin'}}}"#)
+        );
+        assert_eq!(
+            arguments("['env={{ word }}']", "{a: b}"),
+            shown("{'KEYWORD': {'env': '{a: b}'}}")
+        );
+        assert_eq!(
+            arguments("[{{ {word: 'a=b'} }}]", KEYWORD),
+            shown("{'': 'a=b'}")
+        );
     }
 
     proptest! {
@@ -176,7 +302,7 @@ mod tests {
                 "a: '{{ word }}'",
                 "{a: \"{{ word }}\"}",
                 "a: |-\n  {{ word }}",
-                "a: {{ word | yaml_dquote }}",
+                "a: {{ word | yaml_dquote }}", "a: {{ word | safe }}", "{% load_yaml as c %}b: {{ word }}{% endload %}a: {{ c.b }}",
                 "{% set kept %}{{ word }}{% endset %}a: {{ kept }}",
                 "{% macro pair(value) %}a: {{ value }}{% endmacro %}{{ pair(word) | trim }}",
             ] {

@@ -88,10 +88,11 @@ impl Taking {
             return Err("This step did not begin, as the orchestration was cancelled".into());
         };
         let state = &self.task.state;
-        let own = state
-            .arguments
-            .iter()
-            .filter(|(name, _)| !State::is_for_planning(name));
+        let own = state.arguments.iter().filter(|(name, _)| {
+            // As in Salt, it also stops the step's own batch.
+            !State::is_for_planning(name)
+                || (*name == "failhard" && state.argument("batch").is_some())
+        });
         let mut fields = Fields(
             own.map(|(name, value)| (name.clone(), to_json(value)))
                 .collect(),
@@ -162,6 +163,9 @@ impl Attempt<'_> {
             {
                 fields.finish().map(|()| outcome)
             }
+            ("salt", function) => Err(format!(
+                "Brine has no salt.{function}. For steps that run at once, give each `parallel: True`"
+            )),
             (module, function) => Err(format!(
                 "An orchestration cannot run {module}.{function}, as any master may take its steps. \
                  Apply it with salt.state, on the minion of the host that is meant"
@@ -179,9 +183,10 @@ impl Attempt<'_> {
     }
 
     fn call(&self, function: &str, fields: &mut Fields) -> Result<Call, String> {
-        fields.call(function, &|_| {
-            !self.is_reaction && self.starter.realm == Realm::Owner
-        })
+        fields.call(
+            function,
+            !self.is_reaction && self.starter.realm == Realm::Owner,
+        )
     }
 
     async fn state(&self, mut fields: Fields) -> Tried {
@@ -198,6 +203,13 @@ impl Attempt<'_> {
         }
         call.kwargs
             .extend(self.is_test.then(|| ("test".to_owned(), true.into())));
+        // Two runs never overlap on a host, so one that may do so waits.
+        call.kwargs.extend(
+            fields
+                .flag("concurrent")?
+                .filter(|may| *may)
+                .map(|_| ("queue".to_owned(), true.into())),
+        );
         let tolerance = Tolerance::read(&mut fields, true)?;
         let (jid, results, halt) = self.job(call, fields).await?;
         Ok(verdict::with_job(
@@ -363,6 +375,29 @@ impl Attempt<'_> {
                     .ok_or("it has no result")?;
                 (result.succeeded(), result.value, Some(jid))
             }
+            // Every job reads the current revision, so there is nothing to sync.
+            function if function.starts_with("runner.saltutil.sync_") => (true, json!([]), None),
+            "runner.test.sleep" => {
+                let given = call
+                    .args
+                    .first()
+                    .or(call.kwargs.get("s_time"))
+                    .cloned()
+                    .unwrap_or(30.into());
+                let span = Fields([("s_time".to_owned(), given)].into_iter().collect())
+                    .seconds("s_time")?
+                    .unwrap_or_default();
+                (
+                    timeout(
+                        span,
+                        self.step.automation.feeds.cancelled(&self.step.record),
+                    )
+                    .await
+                    .is_err(),
+                    true.into(),
+                    None,
+                )
+            }
             "runner.salt.execute" => {
                 let (job, fields) = verdict::of_execute(&call)?;
                 let (jid, results, _) = self.job(job, fields).await?;
@@ -435,6 +470,9 @@ impl Attempt<'_> {
             ..
         } = self.step;
         self.require(Power::WatchEvents)?;
+        if !fields.0.contains_key("id_list") {
+            return Err("salt.wait_for_event needs id_list".into());
+        }
         let mut awaited = BTreeSet::from_iter(fields.names("id_list"));
         let key = fields.parse("event_id")?.unwrap_or("id".to_owned());
         let limit = fields.seconds("timeout")?.unwrap_or(EVENT_TIMEOUT);
@@ -473,10 +511,13 @@ impl Attempt<'_> {
                     Some(Value::Array(ids)) => ids.iter().map(text).collect(),
                     one => Vec::from_iter(one.map(text)),
                 };
-                // A minion of a branch goes by its id or by its path.
+                // A minion of a branch goes by its path, or by its id if no minion of this cluster has that.
                 let is_named = |wanted: &String| {
                     named.iter().any(|id| {
-                        id == wanted || (key == "id" && id.rsplit('/').next() == Some(wanted))
+                        id == wanted
+                            || (key == "id"
+                                && id.rsplit('/').next() == Some(wanted)
+                                && automation.cluster.read().accepted_since(wanted).is_none())
                     })
                 };
                 seen.extend(awaited.extract_if(.., is_named));

@@ -168,7 +168,7 @@ pub(super) fn of_execute(call: &Call) -> Result<(Call, Fields), String> {
     let function = fields
         .parse::<String>("fun")?
         .ok_or("salt.execute needs a target and a function")?;
-    Ok((fields.call(&function, &|_| false)?, fields))
+    Ok((fields.call(&function, false)?, fields))
 }
 
 /// The states of the `test` module that orchestrations use to gather requisites, or to stop.
@@ -178,6 +178,12 @@ pub(super) fn of_test(function: &str, fields: &mut Fields, is_test: bool) -> Opt
         "succeed_with_changes" => (true, true),
         "fail_without_changes" => (false, false),
         "fail_with_changes" => (false, true),
+        "configurable_test_state" => (
+            fields.take("result").is_none_or(|result| result != false),
+            fields
+                .take("changes")
+                .is_none_or(|changes| changes != false),
+        ),
         _ => return None,
     };
     let comment = fields

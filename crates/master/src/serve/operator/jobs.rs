@@ -152,7 +152,11 @@ async fn progress(master: &Master, job: &Job) -> anyhow::Result<Option<Value>> {
         }
     };
     progress["state"] = match &control {
-        _ if control.cancelled_by.is_some() || master.feeds.is_cancelled(job) => "cancelled",
+        _ if control.cancelled_by.is_some()
+            || (!control.has_ended && master.feeds.is_cancelled(job)) =>
+        {
+            "cancelled"
+        }
         _ if progress["halted"].is_string() => "halted",
         _ if control.has_ended => "finished",
         _ if control.is_paused() => "paused",
@@ -179,7 +183,16 @@ pub(super) async fn outcomes(master: &Master, jids: Vec<Jid>) -> anyhow::Result<
             .await?
         {
             let returned = returned(master, &job).await?;
-            let good = returned.values().filter(|retcode| **retcode == 0).count();
+            let gates = match job.plan.as_deref() {
+                Some(Plan::Rollout(_)) => progress(master, &job).await?.unwrap_or_default(),
+                _ => Value::Null,
+            };
+            let good = returned
+                .iter()
+                .filter(|(minion, retcode)| {
+                    **retcode == 0 && gates["failed"].get(minion.as_str()).is_none()
+                })
+                .count();
             (targets, passed, failed) = (
                 targets + job.matched.targets.len(),
                 passed + good,
