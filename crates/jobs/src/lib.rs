@@ -14,4 +14,4 @@ pub use fact::{Body, Cursors, Entry, Fact, FeedId, Job, Lane, Register};
 pub use log::{Ballot, Log, LogEntry};
 pub use record::{Lineage, Plan, RolloutPlan};
 pub use roster::Roster;
-pub use target::{Glob, Matcher, Nodegroups, Own, TargetError, group_of};
+pub use target::{Glob, Matcher, Nodegroups, Own, RosterIndex, TargetError, group_of};

@@ -2,6 +2,7 @@
 
 mod compound;
 mod grain;
+mod index;
 mod pattern;
 
 use std::cell::{Cell, LazyCell};
@@ -15,6 +16,7 @@ use brine_protocol::{Matched, TargetRef};
 use ipnet::IpNet;
 
 use self::grain::GrainTest;
+pub use self::index::RosterIndex;
 pub use self::pattern::Glob;
 use self::pattern::{Budget, Pattern};
 

@@ -154,9 +154,10 @@ const SCENES: &[Scene] = &[
         ],
     ),
     (tiers::play, &["tiers"]),
+    (held::rollouts, &["rollout", "batch run"]),
     (
-        held::swarm,
-        &["rollout", "batch run", "reactions", "sending events"],
+        held::reactions,
+        &["reactions", "sent-events", "sending events"],
     ),
     (held::brine, &["react"]),
     (salt::react, &["salt react"]),

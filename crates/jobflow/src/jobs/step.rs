@@ -10,7 +10,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use brine_jobs::rollout::Stage;
-use brine_jobs::{Body, Cursors, Fact, Job, Lineage, Matcher, Plan, RolloutPlan, group_of};
+use brine_jobs::{
+    Body, Cursors, Fact, Job, Lineage, Matcher, Plan, RolloutPlan, RosterIndex, group_of,
+};
 use brine_protocol::revision::RevisionId;
 use brine_protocol::roster::Listing;
 use brine_protocol::session::BULK_BYTES;
@@ -25,6 +27,9 @@ use crate::feeds::{MAJORITY_LIMIT, Scope, WholeRoster};
 
 /// How many rollouts and orchestrations one starter may have open: root or the reactor, and any other.
 const MAX_OPEN_RECORDS: (usize, usize) = (1_000, 100);
+
+/// With so many steps at once, an index of the roster saves more than it costs.
+const INDEXED_STEPS: usize = 4;
 
 /// How many records may stand inside each other.
 const MAX_NESTING: usize = 8;
@@ -97,6 +102,15 @@ impl Jobs {
         let (current, roster) = tokio::try_join!(biased; self.catch_up(scope), self.current_roster(needs_grains, false))?;
         self.require_contact().await?;
 
+        let index = (steps.len() >= INDEXED_STEPS).then(|| RosterIndex::new(&roster.listings));
+        let roster_for =
+            |matcher: &Matcher| match index.as_ref().and_then(|index| index.narrow(matcher)) {
+                Some(listings) => Arc::new(WholeRoster {
+                    listings,
+                    ..*roster
+                }),
+                None => roster.clone(),
+            };
         let (mut drafts, mut open) = (Vec::new(), None);
         for (step, matcher) in steps.into_iter().zip(matchers) {
             drafts.push(match self.feeds.job(step.id).await? {
@@ -106,7 +120,10 @@ impl Jobs {
                 }
                 Some((job, _)) => Ok(job),
                 None => match self.has_room_for(&step, &mut open).await.and(matcher) {
-                    Ok(matcher) => self.draft_step(step, matcher, roster.clone(), wall).await,
+                    Ok(matcher) => {
+                        let roster = roster_for(&matcher);
+                        self.draft_step(step, matcher, roster, wall).await
+                    }
                     Err(error) => Err(error),
                 },
             });

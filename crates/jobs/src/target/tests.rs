@@ -56,6 +56,34 @@ fn resolve(kind: TargetKind, expression: &str) -> Matched {
 }
 
 #[test]
+fn a_target_resolves_on_its_part_of_the_roster_as_on_the_whole() {
+    let mut roster = roster();
+    roster.push((
+        "us/".parse().unwrap(),
+        Listing::Branch(BranchListing::Unheard),
+    ));
+    let index = super::RosterIndex::new(&roster);
+    for (kind, expression) in [
+        (List, "web1"),
+        (List, "eu/web1,typo,/db1"),
+        (Glob, "web2"),
+        (Glob, "eu/web1"),
+        (Glob, "/web1"),
+        (Glob, "us/none"),
+    ] {
+        let matcher = matcher(kind, expression).unwrap();
+        let part = index.narrow(&matcher).unwrap();
+        assert!(part.len() < roster.len());
+        assert_eq!(
+            matcher.resolve(&part),
+            matcher.resolve(&roster),
+            "{expression}"
+        );
+    }
+    assert!(index.narrow(&matcher(Glob, "web?").unwrap()).is_none());
+}
+
+#[test]
 fn every_kind_of_target_reaches_every_tier() {
     for (kind, expression, expected) in [
         (Glob, "*", "db1 eu/rack7/web2 eu/web1 web1"),

@@ -22,24 +22,49 @@ pub(super) const MINION: &str = "minion1";
 /// Events are sent in bursts of this many, one in each period.
 const BURST: (usize, Duration) = (100, Duration::from_millis(100));
 
-/// Writes a reactor file for the tag `bench`, and returns the option that names it.
-fn reactor(folder: &Path, text: &str) -> anyhow::Result<String> {
+/// Answers the event `bench`, and the return of `test.echo`, with a ping of that minion.
+const ANSWER: &str = "{% if tag == 'bench' or data.fun == 'test.echo' %}
+answer: {local.test.ping: [tgt: '{{ data.id }}', tgt_type: list]}
+{% endif %}";
+
+/// Writes a reactor file for these tags, and returns the option that names it.
+fn reactor(folder: &Path, tags: &[&str], text: &str) -> anyhow::Result<String> {
     let file = folder.join("reaction.sls");
     fs::write(&file, text)?;
-    Ok(format!("reactor: {}\n", json!([{"bench": [file]}])))
+    Ok(format!(
+        "reactor: {}\n",
+        Value::from_iter(tags.iter().map(|&tag| json!({tag: [file]})))
+    ))
 }
 
-pub(super) fn swarm(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
-    let (sheet, all) = (&bench.sheet, bench.sizes.minions);
-    sheet.say("Rollouts and reactions, with a swarm on three masters");
-    let options = reactor(
+pub(super) fn reactions(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
+    bench.sheet.say("Reactions, with a swarm on three masters");
+    let crowd = gather(
+        bench,
         folder,
-        "answer: {local.test.ping: [tgt: '{{ data.id }}', tgt_type: list]}",
+        &reactor(folder, &["bench", "salt/job/*/ret/*"], ANSWER)?,
     )?;
-    let crowd = Crowd::gather_with(bench, folder, 3, &options, 1..all + 1)?;
+    for (row, function) in [("reactions", "test.echo"), ("sent-events", "event.send")] {
+        bench.sheet.repeat(row, bench.sizes.slow_repeats(), || {
+            flood(bench, &crowd, folder, function)
+        })?;
+    }
+    Ok(())
+}
+
+fn gather<'a>(bench: &'a Bench, folder: &Path, options: &str) -> anyhow::Result<Crowd<'a>> {
+    let all = bench.sizes.minions;
+    let crowd = Crowd::gather_with(bench, folder, 3, options, 1..all + 1)?;
     crowd.key(&["-A"])?;
     crowd.wait_for_connected(all)?;
     crowd.ping(all)?;
+    Ok(crowd)
+}
+
+pub(super) fn rollouts(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
+    let (sheet, all) = (&bench.sheet, bench.sizes.minions);
+    sheet.say("Rollouts, with a swarm on three masters");
+    let crowd = gather(bench, folder, "")?;
     let (master, job) = (crowd.master(), [TIMEOUT, "-b5%", "*", "test.ping"]);
     for _ in 0..bench.sizes.slow_repeats() {
         sheet.repeat("batch run", 1, || {
@@ -55,13 +80,11 @@ pub(super) fn swarm(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
             })
         })?;
     }
-    sheet.repeat("reactions", bench.sizes.slow_repeats(), || {
-        flood(bench, &crowd, folder)
-    })
+    Ok(())
 }
 
-/// Each minion sends one event. It fails unless each gets exactly one reaction.
-fn flood(bench: &Bench, crowd: &Crowd, folder: &Path) -> anyhow::Result<f64> {
+/// Each minion runs the function, and so causes one event. It fails unless each gets exactly one reaction.
+fn flood(bench: &Bench, crowd: &Crowd, folder: &Path, function: &str) -> anyhow::Result<f64> {
     rest(BREATHER)?;
     let ids = Vec::from_iter(
         crowd
@@ -95,7 +118,7 @@ fn flood(bench: &Bench, crowd: &Crowd, folder: &Path) -> anyhow::Result<f64> {
             master
                 .command(
                     "brine",
-                    &["--async", "-L", &burst.join(","), "event.send", "bench"],
+                    &["--async", "-L", &burst.join(","), function, "bench"],
                 )
                 .spawn()?,
         );
@@ -140,7 +163,7 @@ pub(super) fn timed_reactor(folder: &Path) -> anyhow::Result<String> {
         "note:\n  local.cmd.run: [tgt: {MINION}, arg: [{}]]\n",
         json!(command)
     );
-    Ok(reactor(folder, &text)? + "auto_accept: True\n")
+    Ok(reactor(folder, &["bench"], &text)? + "auto_accept: True\n")
 }
 
 pub(super) fn brine(bench: &Bench, folder: &Path) -> anyhow::Result<()> {

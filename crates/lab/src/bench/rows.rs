@@ -83,7 +83,9 @@ pub(super) const ROWS: &[Row] = {
         Row::new("soak-memory", Bytes, "Masters' and buses' memory in that time"),
         Row::new("rollout", Seconds, "Rollout of test.ping over {many}, 5% at once")
             .at_most(1.5, "batch run"),
-        Row::new("reactions", Seconds, "{many} events, 1,000 a second, until each has reacted")
+        Row::new("reactions", Seconds, "{many} returns, 1,000 a second, each with a reaction")
+            .at_most(1.1, "sending events"),
+        Row::new("sent-events", Seconds, "The same, for an event.send on each minion")
             .at_most(1.1, "sending events"),
         Row::new("react", Seconds, "An event, until its reaction runs on a minion")
             .at_most(1.0 / 10.0, "salt react"),
