@@ -187,3 +187,22 @@ pub fn describe_progress(jid: Jid, progress: &Value) -> Vec<String> {
         .chain(failed.map(|(name, cause)| format!("{name}: {}", text(cause))))
         .collect()
 }
+
+/// The minions that a rollout's job has rebooted, as it was expected to, and that have passed.
+pub fn rebooted(progress: &Value) -> std::collections::BTreeSet<brine_protocol::FleetPath> {
+    serde_json::from_value(progress["rebooted"].clone()).unwrap_or_default()
+}
+
+/// A job that such a reboot has cut off has succeeded.
+pub fn excuse_reboots(results: &mut [crate::job::MinionResult], progress: &Value) {
+    let rebooted = rebooted(progress);
+    for result in results
+        .iter_mut()
+        .filter(|result| !result.succeeded() && rebooted.contains(&result.minion))
+    {
+        (result.retcode, result.value) = (
+            Ok(0),
+            "The host rebooted during the job, and is back.".into(),
+        );
+    }
+}

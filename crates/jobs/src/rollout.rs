@@ -62,6 +62,8 @@ pub struct Rollout {
     stuck: usize,
     pub passed: usize,
     pub absent: usize,
+    /// Those that have passed after a reboot that the job itself has caused. That may have cut the job off.
+    pub rebooted: Vec<FleetPath>,
     /// Each with the reason.
     pub failed: BTreeMap<FleetPath, String>,
     pub halt: Option<String>,
@@ -97,6 +99,7 @@ impl Rollout {
             stuck: 0,
             passed: 0,
             absent: 0,
+            rebooted: Vec::new(),
             failed: BTreeMap::new(),
             halt: None,
         }
@@ -347,7 +350,13 @@ impl Rollout {
         let is_stuck = matches!(verdict, Verdict::Stuck(_));
         self.queue.finish(minion, is_stuck);
         match verdict {
-            Verdict::Passed => self.passed += 1,
+            Verdict::Passed => {
+                self.passed += 1;
+                self.rebooted.extend(
+                    (self.gates.reboot == Some(brine_protocol::work::Reboot::Expected))
+                        .then(|| minion.clone()),
+                );
+            }
             Verdict::Absent => self.absent += 1,
             Verdict::Failed(cause) | Verdict::Stuck(cause) => {
                 drop(self.failed.insert(minion.clone(), cause.clone()))

@@ -41,14 +41,14 @@ fn it_carries_on_without_its_master_and_waits_for_a_reboot_and_a_restart() -> Re
     let other = (leader + 1) % 3;
     let jid = start(
         &lab.masters[leader],
-        "
+        &"
 first: {salt.function: [name: work.note, tgt: a, arg: [first]]}
 window: {salt.function: [name: work.hold, tgt: '*', batch: 2]}
-boot: {salt.function: [name: system.reboot, tgt: a, batch: 1, reboot: expected]}
+boot: {salt.function: [name: cmd.run, tgt: a, arg: ['UNTIL_THE_REBOOT'], batch: 1, reboot: expected]}
 restart: {salt.function: [name: work.note, tgt: b, arg: [restart]]}
 back: {salt.wait_for_event: [name: 'salt/minion/*/start', id_list: [b], require: [salt: restart]]}
 last: {salt.function: [name: work.note, tgt: b, arg: [last], require: [salt: back]]}
-",
+".replace("UNTIL_THE_REBOOT", &lab.held_command("reboots")),
     )?;
     lab.wait_for_starts("held", 2)?;
     lab.masters[leader].kill();

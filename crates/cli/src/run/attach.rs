@@ -65,11 +65,15 @@ pub(super) async fn follow(
                 .iter()
                 .for_each(|sentence| console::note(sentence));
         }
+        // An expected reboot may have cut jobs off.
+        let has_passed_whole = progress["passed"] == heading.targets;
         let has_failures = progress["failed"]
             .as_object()
             .is_some_and(|failed| !failed.is_empty());
         Ok(if has_failures {
             ExitCode::FAILURE
+        } else if has_passed_whole {
+            ExitCode::SUCCESS
         } else {
             report.exit_code()
         })

@@ -125,9 +125,12 @@ pub(super) async fn printed(runner: &Runner<'_>, jid: Option<&Value>) -> Result<
 /// Salt goes by whether the return is true to Python. A command's error message is, so Brine goes by the retcode too.
 pub(super) async fn exit_success(runner: &Runner<'_>) -> Result<Value, Error> {
     let Found {
-        results, summary, ..
+        mut results,
+        summary,
+        ..
     } = find(runner, bind(runner.call, ["jid"])?[0]).await?;
     let gates = summary.progress.unwrap_or_default();
+    crate::work::excuse_reboots(&mut results, &gates);
     let failed = std::collections::HashSet::<_>::from_iter(
         gates["failed"]
             .as_object()

@@ -265,7 +265,7 @@ mod tests {
     #[test]
     fn only_what_the_author_wrote_is_a_keyword_and_its_value_keeps_its_shape() {
         let arguments = |arg: &str, word| {
-            render(&format!("x: {{local.f: [arg: {arg}]}}"), word).replace("\\ue003", "KEYWORD")
+            render(&format!("x: {{local.f: [arg: {arg}]}}"), word).replace(KEYWORD, "KEYWORD")
         };
         let shown = |items: &str| format!("{{'x': {{'local.f': [{{'arg': [{items}]}}]}}}}");
         assert_eq!(

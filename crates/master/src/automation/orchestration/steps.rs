@@ -257,7 +257,8 @@ impl Attempt<'_> {
         let Some(jid) = self.begin(Action::Job(job.into())).await? else {
             return Ok(Default::default());
         };
-        let (results, progress) = self.gather(jid, patience).await?;
+        let (mut results, progress) = self.gather(jid, patience).await?;
+        brine_client::work::excuse_reboots(&mut results, &progress);
         Ok((Some(jid), results, progress))
     }
 
@@ -397,6 +398,11 @@ impl Attempt<'_> {
                     true.into(),
                     None,
                 )
+            }
+            "wheel.key.gen" | "wheel.key.gen_accept" | "wheel.key.new_token" => {
+                return Err(format!(
+                    "the result of {name} is a secret, and that of a step is stored and shown; call it through the API"
+                ));
             }
             "runner.salt.execute" => {
                 let (job, fields) = verdict::of_execute(&call)?;

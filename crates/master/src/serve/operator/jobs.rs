@@ -143,11 +143,12 @@ async fn progress(master: &Master, job: &Job) -> anyhow::Result<Option<Value>> {
                 absent,
                 failed,
                 halt,
+                rebooted,
                 ..
             } = &rollout;
             (
                 control,
-                json!({"passed": passed, "absent": absent, "waiting": rollout.waiting(), "failed": failed, "at_work": at_work, "halted": halt}),
+                json!({"passed": passed, "absent": absent, "waiting": rollout.waiting(), "failed": failed, "at_work": at_work, "halted": halt, "rebooted": rebooted}),
             )
         }
     };
@@ -182,11 +183,16 @@ pub(super) async fn outcomes(master: &Master, jids: Vec<Jid>) -> anyhow::Result<
             .with_history(move |history| history.jobs_labelled(jid))
             .await?
         {
-            let returned = returned(master, &job).await?;
+            let mut returned = returned(master, &job).await?;
             let gates = match job.plan.as_deref() {
                 Some(Plan::Rollout(_)) => progress(master, &job).await?.unwrap_or_default(),
                 _ => Value::Null,
             };
+            returned.extend(
+                brine_client::work::rebooted(&gates)
+                    .into_iter()
+                    .map(|minion| (minion, 0)),
+            );
             let good = returned
                 .iter()
                 .filter(|(minion, retcode)| {
