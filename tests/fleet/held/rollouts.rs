@@ -236,5 +236,19 @@ fn a_batch_run_has_one_jid_and_jobs_are_found_by_user_minion_and_metadata() -> R
         seen.get("a").is_none() && seen["b"].as_str().is_some_and(|time| time.ends_with('Z')),
         "{seen}"
     );
+
+    let jid = lab.publish(
+        0,
+        &[
+            "-b1",
+            "--check=test.ping",
+            "--metadata={ticket: 13}",
+            "*",
+            "test.true",
+        ],
+    )?;
+    crate::held::ending(&lab.masters[0], &jid)?;
+    let last = lab.masters[0].query("brine-run", &["jobs.last_run", "metadata={ticket: 13}"]);
+    assert_eq!(last[&jid]["Function"], "test.true", "{last}");
     Ok(())
 }

@@ -260,7 +260,11 @@ impl Driver<'_> {
             needs: record.needs,
             sudo_user: record.sudo_user.clone(),
             revisions: record.revisions.clone(),
-            metadata: record.metadata.clone(),
+            // A search by the rollout's metadata must not find its checks.
+            metadata: match gate {
+                Some(_) => Some([("rollout", record.jid.to_string())].into_iter().collect()),
+                None => record.metadata.clone(),
+            },
             lineage: record.lineage.inside(record.id, gate.is_none()),
             plan: None,
         };
