@@ -11,7 +11,7 @@ const ORDER: Layers = &[
     &["cluster"],
     &["access", "events"],
     &["minions", "branches", "ca", "revisions"],
-    &["automation"],
+    &["audit", "automation"],
     &["serve"],
     &["maintenance", "restore"],
     &["startup"],

@@ -28,10 +28,12 @@ pub enum Power {
     ViewAutomation,
     ViewMinions,
     ViewGrains,
+    Enrol,
+    ReadAudit,
 }
 
 #[rustfmt::skip]
-pub(crate) const POWERS: [(Power, &[&str]); 25] = [
+pub(crate) const POWERS: [(Power, &[&str]); 27] = [
     (Power::ListKeys, &["key.list", "key.list_all", "key.name_match", "key.finger", "key.print", "key.key_str", "key.log"]),
     (Power::AcceptKeys, &["key.accept", "key.accept_dict"]),
     (Power::AdmitBranches, &["key.admit_branch"]),
@@ -51,6 +53,8 @@ pub(crate) const POWERS: [(Power, &[&str]); 25] = [
     (Power::ShowPillar, &["pillar.show_pillar"]),
     (Power::ShowDrift, &["state.drift"]),
     (Power::ReadMine, &["mine.get"]),
+    (Power::Enrol, &["key.new_token", "key.list_tokens", "key.revoke_token", "key.gen_accept", "key.add"]),
+    (Power::ReadAudit, &["audit.search", "audit.export", "audit.verify"]),
     (Power::ControlJobs, &["jobs.cancel", "jobs.pause", "jobs.resume"]),
     (Power::Orchestrate, &["state.orchestrate", "state.orch"]),
     (Power::FireEvents, &["event.send"]),
@@ -80,7 +84,7 @@ impl Power {
     /// Whether only a grant that spells out one of its functions gives it. `'@jobs'` and `'@runner'`
     /// changed nothing in release 0.1.0, and an upgrade must not widen them to that.
     pub(crate) fn must_be_named(self) -> bool {
-        matches!(self, Self::ControlJobs | Self::Orchestrate)
+        matches!(self, Self::ControlJobs | Self::Orchestrate | Self::Enrol)
     }
 
     /// The power to change keys or certificates includes the power to list them, since a command

@@ -170,6 +170,12 @@ impl Logins {
                 request,
             })
             .await?;
+        // A master of 0.1.0 keeps no audit log.
+        let note = brine_protocol::audit::AuditRequest::NoteRefusedLogin {
+            name,
+            from: address.to_string(),
+        };
+        drop(master.ask_one(&Request::Audit(note)).await);
         Err(refused())
     }
 }

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod events;
+mod keys;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -169,6 +170,7 @@ impl Exchange<'_> {
                 };
                 json!({ "return": keys? })
             }
+            ("POST", ["keys"]) => return self.new_key(&client, body).await,
             ("GET", ["events"]) => return self.events(&client).await,
             ("POST", ["hook", path @ ..]) => self.hook(&client, path, body).await?,
             ("POST", ["logout"]) => {

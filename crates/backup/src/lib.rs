@@ -1,4 +1,4 @@
-//! The format of a backup: the root key, every record of the ledger, and the blobs of some revisions.
+//! The format of a backup: the root key, every record of the ledger, the blobs of some revisions, and the audit log.
 //!
 //! After [`MAGIC`] come frames, each behind its length as four bytes: a [`Preface`] in clear, and
 //! then [`Part`]s, each sealed with its index. A length of zero ends them, and the SHA-256 of all
@@ -13,6 +13,7 @@ use brine_protocol::operator::{BackupHeading, StoredRecord};
 use brine_protocol::seal::{self, Purpose};
 use brine_protocol::{KdfSalt, Secret};
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use sha2::{Digest, Sha256};
 
 const MAGIC: &[u8; 13] = b"brine backup\n";
@@ -53,6 +54,7 @@ enum Part {
     Records(Vec<StoredRecord>),
     End,
     Pieces(Vec<Piece>),
+    AuditSegment(u64, ByteBuf),
 }
 
 /// What follows a backup's heading.
@@ -60,6 +62,8 @@ enum Part {
 pub enum Content {
     Records(Vec<StoredRecord>),
     Pieces(Vec<Piece>),
+    /// With its number.
+    AuditSegment(u64, ByteBuf),
 }
 
 pub struct Writer<W> {
@@ -95,6 +99,10 @@ impl<W: Write> Writer<W> {
 
     pub fn pieces(&mut self, pieces: Vec<Piece>) -> io::Result<()> {
         self.part(&Part::Pieces(pieces))
+    }
+
+    pub fn audit_segment(&mut self, number: u64, bytes: ByteBuf) -> io::Result<()> {
+        self.part(&Part::AuditSegment(number, bytes))
     }
 
     pub fn finish(mut self) -> io::Result<W> {
@@ -203,6 +211,7 @@ impl<R: Read> Reader<R> {
         match self.part()? {
             Part::Records(records) => Ok(Some(Content::Records(records))),
             Part::Pieces(pieces) => Ok(Some(Content::Pieces(pieces))),
+            Part::AuditSegment(number, bytes) => Ok(Some(Content::AuditSegment(number, bytes))),
             Part::End => Ok(None),
             Part::Heading(_) => Err(BackupError::Damaged),
         }
@@ -240,6 +249,8 @@ mod tests {
 
     fn backup() -> Vec<u8> {
         let heading = BackupHeading {
+            generations: Default::default(),
+            is_secret_retired: false,
             root_key: [7; 32].into(),
             taken: Timestamp::from_micros(1),
         };

@@ -17,7 +17,7 @@ use x509_parser::time::ASN1Time;
 pub use import::{check_renewal, first_end_above, import};
 pub use request::Csr;
 pub use signer::{BACKDATING, Signer};
-pub use status::status;
+pub use status::{endings, status};
 
 type Result<T> = std::result::Result<T, CaRefusal>;
 

@@ -13,6 +13,8 @@ use crate::claims::{Claims, certname};
 use crate::{Result, parse, require, text, unfit};
 
 const MAX_BYTES: usize = 8 << 10;
+/// `pp_auth_auto_renew`, which Puppet 8 adds to every request. It is no secret.
+const AUTO_RENEW: &str = "1.3.6.1.4.1.34380.1.3.2";
 
 /// A request that its own key has signed, for the name that it was sent under, and that asks for
 /// nothing which an operator could not grant.
@@ -69,7 +71,9 @@ impl Csr {
         })?;
         Ok(Self {
             claims,
-            has_attributes: !others.is_empty(),
+            has_attributes: others
+                .iter()
+                .any(|one| one.oid.to_id_string() != AUTO_RENEW),
             record: Request {
                 key: Digest::of(&info.subject_pki.subject_public_key.data),
                 content: Digest::of(info.raw),

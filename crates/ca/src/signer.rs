@@ -14,10 +14,15 @@ use rcgen::{
 use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::ParsedExtension;
+use x509_parser::prelude::X509Extension;
 use zeroize::Zeroizing;
 
 use crate::claims::{AltName, Claims, certname};
+use crate::claims::{arcs, puppet_branch};
 use crate::{Csr, Result, import, parse, parse_certificate, require, text, timestamp, unfit};
+
+/// A life that the CA's end has cut short is not handed on.
+const SHORTEST_RENEWAL: Duration = Duration::from_hours(24 * 60);
 
 /// Certificates and CRLs start this long ago, for hosts whose clocks are behind.
 pub const BACKDATING: Duration = Duration::from_hours(24);
@@ -109,6 +114,70 @@ impl Signer {
             claims.add_alt_name(AltName::parse(name)?)?;
         }
         self.issue(&claims, ttl, now)
+    }
+
+    /// A certificate like one that this CA has signed, for the same key and for as long, or for [`SHORTEST_RENEWAL`].
+    pub fn renew(&self, old: &Der, now: Timestamp) -> Result<Certificate> {
+        let (name, record) = self.record(old.clone())?;
+        let parsed = parse_certificate(old.bytes())?;
+        let mut claims = Claims::new(&name, parsed.public_key())?;
+        let is_carried = |one: &&X509Extension| {
+            matches!(
+                one.parsed_extension(),
+                ParsedExtension::SubjectAlternativeName(_)
+            ) || puppet_branch(&arcs(one)).is_some()
+        };
+        claims.add_requested(&Vec::from_iter(
+            parsed.extensions().iter().filter(is_carried).cloned(),
+        ))?;
+        let Issued {
+            not_before,
+            not_after,
+            ..
+        } = record.issued;
+        require(now < not_after, "it has expired")?;
+        let life = not_after.since(not_before).unwrap_or_default();
+        self.issue(
+            &claims,
+            life.saturating_sub(BACKDATING).max(SHORTEST_RENEWAL),
+            now,
+        )
+    }
+
+    /// The same CA, with a certificate that it has signed itself. All that it has signed stays valid under that.
+    pub fn extend(
+        &self,
+        authority: &Authority,
+        ttl: Duration,
+        now: Timestamp,
+    ) -> Result<Authority> {
+        require(
+            now.plus(ttl) > self.expires,
+            "the CA's certificate lasts longer than that already",
+        )?;
+        let mut params = params("", &Serial::random(), now, now.plus(ttl));
+        let own = parse_certificate(self.own.bytes())?;
+        (params.distinguished_name, params.key_identifier_method) =
+            (import::name_of(own.subject())?, key_id_method(&self.key_id));
+        params.not_before = date(timestamp(own.validity().not_before));
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let own = Der::new(
+            params
+                .self_signed(self.issuer.key())
+                .map_err(unfit)?
+                .der()
+                .to_vec(),
+        );
+        require(
+            identity(&parse_certificate(own.bytes())?) == self.id,
+            "its name cannot be written again as it is",
+        )?;
+        Ok(Authority {
+            chain: vec![own],
+            upper_crls: Vec::new(),
+            ..authority.clone()
+        })
     }
 
     fn issue(&self, claims: &Claims, ttl: Duration, now: Timestamp) -> Result<Certificate> {

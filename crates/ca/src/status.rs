@@ -60,3 +60,35 @@ fn describe(extensions: &[X509Extension], status: &mut CertStatus) {
         }
     }
 }
+
+/// The common name of each CA in the chain, with the end of its certificate; and then the same for the CRLs of those above.
+pub fn endings(
+    authority: &brine_ledger::ca::Authority,
+) -> [Vec<(String, brine_protocol::Timestamp)>; 2] {
+    use x509_parser::prelude::{CertificateRevocationList, X509Name};
+    let name = |name: &X509Name| {
+        name.iter_common_name()
+            .find_map(|one| one.as_str().ok())
+            .map_or_else(|| name.to_string(), str::to_owned)
+    };
+    let certificates = authority
+        .chain
+        .iter()
+        .filter_map(|der| crate::parse_certificate(der.bytes()).ok());
+    let crls = authority
+        .upper_crls
+        .iter()
+        .filter_map(|der| crate::parse::<CertificateRevocationList>(der.bytes(), "CRL").ok());
+    [
+        certificates
+            .map(|one| {
+                (
+                    name(one.subject()),
+                    crate::timestamp(one.validity().not_after),
+                )
+            })
+            .collect(),
+        crls.filter_map(|one| Some((name(one.issuer()), crate::timestamp(one.next_update()?))))
+            .collect(),
+    ]
+}

@@ -40,6 +40,15 @@ enum Command {
     Inventory,
     /// Takes over an existing CA
     Import(files::Import),
+    /// Gives the CA a certificate that lasts longer, with the same name and key
+    Extend {
+        /// How long it lasts from now
+        #[arg(long, value_name = "TIME", default_value = "15y", value_parser = brine_protocol::ca::parse_ttl)]
+        ttl: std::time::Duration,
+        /// Let an intermediate CA sign its own certificate, and so become a root
+        #[arg(long)]
+        as_root: bool,
+    },
     /// Prints the CA's certificate, and those above it
     Bundle,
     /// Prints the CRL, and those above it
@@ -59,6 +68,10 @@ pub fn main() -> ExitCode {
             Command::Clean(clean) => return clean.run(master).await,
             Command::Generate(generate) => return generate.run(master).await,
             Command::Import(import) => return import.run(master).await,
+            Command::Extend { ttl, as_root } => {
+                ask(master, CaRequest::Extend { ttl, as_root }).await??;
+                "The CA has a new certificate. Agents of Puppet 8 fetch it within a day; give older ones `brine-ca bundle`.\n".into()
+            }
             Command::Inventory => listing::inventory(master, style).await?,
             Command::Bundle => pem(master, CaRequest::Bundle).await?,
             Command::Crl => pem(master, CaRequest::Crl).await?,

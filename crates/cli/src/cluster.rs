@@ -4,6 +4,7 @@ mod backup;
 mod drill;
 mod import;
 mod membership;
+mod root;
 mod status;
 mod tree;
 mod upgrade;
@@ -80,6 +81,15 @@ enum Action {
         #[arg(long)]
         allow_stale: bool,
     },
+    /// Change the cluster's root key, in steps
+    RotateRoot {
+        #[command(subcommand)]
+        step: root::Step,
+    },
+    /// End every token of the API that was given to a user of this name
+    LogOut { user: String },
+    /// Let minions log in, after `brine-master --restore --hold-logins`
+    ReleaseLogins,
     /// Have every master replay its events, and compare the results
     Verify,
     /// Take over the minions' keys of Salt masters, with their states
@@ -144,6 +154,19 @@ async fn run(
         }
         Action::ImportSalt(options) => return import::run(master, options, yes, style).await,
         Action::Upgrade => return upgrade::run(master, yes, style).await,
+        Action::RotateRoot { step } => return root::run(master, step, style).await,
+        Action::LogOut { user } => {
+            master.ask_one(&Request::LogOutUser(user.clone())).await?;
+            return show(
+                style,
+                &serde_json::json!({ "user": user }),
+                &format!("Every token of {user:?} has ended.\n"),
+            );
+        }
+        Action::ReleaseLogins => {
+            master.ask_one(&Request::ReleaseLogins).await?;
+            return show(style, &true.into(), "Minions can log in.\n");
+        }
         Action::Verify => return verify::run(master, style).await,
         Action::Drain {
             master: name,

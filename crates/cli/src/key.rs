@@ -1,7 +1,9 @@
 //! `brine-key`: shows and changes the keys in the ledger.
 
 mod change;
+mod cloud_init;
 mod elsewhere;
+mod enrol;
 mod export;
 mod globs;
 mod listing;
@@ -37,6 +39,7 @@ async fn run(options: Options) -> anyhow::Result<ExitCode> {
         Action::Show(detail, globs) => show(&master()?, detail, &globs, &options).await?,
         Action::Log(globs) => log::show(&master()?, globs, &options).await?,
         Action::Export(folder) => export::run(&master()?, folder, &options).await?,
+        Action::Enrol(action) => enrol::run(&master()?, action, &options).await?,
         Action::Rotate => change::rotate(&master()?, &options).await?,
         Action::Generate { name, folder, bits } => generate(name, folder, bits)?,
         Action::Change(selection) => return change::run(&master()?, &selection, &options).await,

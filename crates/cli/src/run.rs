@@ -1,6 +1,7 @@
 //! `brine-run`: functions that run on the master.
 
 mod attach;
+mod audit;
 mod events;
 
 mod manual;
@@ -86,6 +87,25 @@ async fn run(
     } else if call.function == "jobs.attach" {
         let [jid] = bind(&call, ["jid"]).map_err(Error::from)?;
         return attach::follow(&master, read_jid(&call, jid)?, style).await;
+    } else if call.function == "audit.export" {
+        return audit::export(&master, &call).await;
+    } else if call.function == "audit.verify" {
+        let verdicts = Runner {
+            master: &master,
+            call: &call,
+            timeout: None,
+            allow_stale: false,
+        }
+        .run()
+        .await?
+        .map(|output| output.value)
+        .unwrap_or_default();
+        style.print(&verdicts)?;
+        return Ok(if audit::is_whole(&verdicts) {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        });
     } else if call.function == "state.event" {
         events::follow(&master, &call, style).await?;
         return Ok(ExitCode::SUCCESS);

@@ -72,6 +72,10 @@ impl Connection {
         }
     }
 
+    pub(crate) fn branch(&self) -> Option<&FleetPath> {
+        self.branch.as_ref()
+    }
+
     /// Names the person who runs this process through sudo. A master believes only its owner.
     pub fn with_sudo_user(self, sudo_user: Option<String>) -> Self {
         Self { sudo_user, ..self }
@@ -92,7 +96,12 @@ impl Connection {
 
     /// If this fails, the master did not get the whole request, and will not act on it.
     pub async fn ask(&self, request: &Request) -> Result<Responses, Error> {
-        let below = self.branch.clone().map(|branch| Request::InBranch {
+        // A request about keys names its branch itself.
+        let branch = self
+            .branch
+            .clone()
+            .filter(|_| !matches!(request, Request::Keys { .. }));
+        let below = branch.map(|branch| Request::InBranch {
             branch,
             request: request.clone().into(),
         });

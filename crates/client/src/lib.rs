@@ -6,6 +6,7 @@
 pub mod arguments;
 pub mod batch;
 mod connection;
+pub mod enrol;
 mod error;
 pub mod events;
 pub mod job;

@@ -1,5 +1,6 @@
 //! The functions of `brine-run` that give a value.
 
+pub mod audit;
 mod jobs;
 mod manage;
 mod revisions;
@@ -15,7 +16,9 @@ use crate::arguments::text;
 use crate::{Connection, Error};
 
 /// The functions that a branch answers if they are given `branch=PATH`.
-const IN_BRANCHES: [&str; 9] = [
+const IN_BRANCHES: [&str; 11] = [
+    "audit.export",
+    "audit.verify",
     "jobs.active",
     "jobs.exit_success",
     "jobs.last_run",
@@ -71,6 +74,7 @@ impl Runner<'_> {
             "jobs.list_job" => jobs::list_job(self).await?,
             "jobs.list_jobs" => search::list_jobs(self).await?,
             "jobs.last_run" => search::last_run(self).await?,
+            "audit.search" | "audit.export" | "audit.verify" => audit::run(self).await?,
             "jobs.exit_success" => jobs::exit_success(self).await?,
             "jobs.lookup_jid" => return jobs::lookup_jid(self).await.map(Some),
             "jobs.print_job" => jobs::print_job(self).await?,

@@ -26,6 +26,23 @@ fn section(state: KeyState) -> &'static str {
 
 /// A change that is asked for again under the same `request` is made once.
 pub async fn call(master: &Connection, call: &Call, request: RequestId) -> Result<Value, Error> {
+    let mut call = call.clone();
+    let branch = call
+        .kwargs
+        .shift_remove("branch")
+        .map(|branch| format!("{}/", arguments::text(&branch).trim_matches('/')).parse());
+    let branch = branch
+        .transpose()
+        .map_err(|cause| Error::Invalid(format!("branch: {cause}")))?;
+    if let Some(value) =
+        crate::enrol::call(crate::enrol::Enroller(master, branch.as_ref()), &call).await?
+    {
+        return Ok(value);
+    }
+    let (master, call) = (
+        &branch.map_or_else(|| master.clone(), |branch| master.in_branch(branch)),
+        &call,
+    );
     let function = call.function.trim_end_matches("_dict");
     let by_dict = call.function.ends_with("_dict");
     let flag = |name, value| arguments::flag(name, value).map_err(Error::Invalid);
@@ -79,7 +96,7 @@ fn missing(call: &Call) -> Error {
     Error::Invalid(format!("{} needs `match`", call.function))
 }
 
-fn globs(wanted: &Value) -> Result<Vec<String>, Error> {
+pub(crate) fn globs(wanted: &Value) -> Result<Vec<String>, Error> {
     let globs = match wanted {
         Value::String(text) => Some(text.split(',').map(|glob| glob.trim().to_owned()).collect()),
         Value::Number(number) => Some(vec![number.to_string()]),
@@ -110,7 +127,7 @@ async fn fetch(
         at: None,
     };
     let request = Request::Keys {
-        branch: None,
+        branch: master.branch().cloned(),
         request,
     };
     Ok(keys::list(master, &request).await?.entries)
@@ -220,7 +237,7 @@ async fn change(
         let changed = keys::change(
             master,
             &Request::Keys {
-                branch: None,
+                branch: master.branch().cloned(),
                 request,
             },
         )

@@ -19,6 +19,10 @@ pub struct CaConfig {
     pub dns_alt_names: Vec<String>,
     pub ttl: Duration,
     pub crl_ttl: Duration,
+    /// Whether agents may renew their certificates.
+    pub renews: bool,
+    /// Whether the status routes sign alternative names without being told to.
+    pub allows_alt_names: bool,
     /// Who may call the status routes.
     pub status_allow: Vec<Certname>,
 }
@@ -41,6 +45,10 @@ impl CaConfig {
                 .unwrap_or_default(),
             ttl: options.get("ca_ttl", ttl)?.unwrap_or(FIVE_YEARS),
             crl_ttl: crl_ttl.unwrap_or(FIVE_YEARS),
+            renews: options
+                .get("ca_allow_renewal", read::boolean)?
+                .unwrap_or(true),
+            allows_alt_names: options.flag("ca_allow_alt_names")?,
             status_allow: options
                 .get("ca_status_allow", |node| words(node, certname))?
                 .unwrap_or_default(),

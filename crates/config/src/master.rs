@@ -34,6 +34,7 @@ pub struct MasterConfig {
     /// [`Duration::MAX`] for ever.
     pub keep_jobs: Duration,
     pub job_history_bytes: u64,
+    pub keep_audit: Duration,
     pub heartbeat_interval: Duration,
     /// The program to run, if not the usual one: an absolute path, or a bare name for `PATH`.
     pub nats_server: Option<PathBuf>,
@@ -160,6 +161,9 @@ impl MasterConfig {
             publish_session: session.unwrap_or(Some(DAY)),
             keep_jobs: keep_jobs.map_or(DAY, |limit| limit.unwrap_or(Duration::MAX)),
             job_history_bytes: history.unwrap_or(4 << 30),
+            keep_audit: options
+                .get("keep_audit", |node| read::span(node, DAY))?
+                .unwrap_or(400 * DAY),
             heartbeat_interval: heartbeat.unwrap_or(Duration::from_secs(5)),
             nats_server: options.get("nats_server", |node| program(node, dir))?,
             policy: KeyPolicy::read(options, &root, dir)?,

@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_protocol::enrol::JoinToken;
 use brine_protocol::session::MAX_OPEN_JOBS;
 use brine_protocol::{Address, Fingerprint, MAX_RETURN_BYTES, Map, MinionId, MinionKey, Value};
 use brine_yaml::Location;
@@ -28,6 +29,10 @@ pub struct MinionConfig {
     /// Replaces the port that a master announces for its bus.
     pub publish_port: Option<u16>,
     pub master_finger: Option<Fingerprint>,
+    pub join_token: Option<JoinToken>,
+    pub join_token_file: Option<PathBuf>,
+    /// The age at which the minion replaces its own key.
+    pub key_max_age: Option<Duration>,
     pub open_mode: bool,
     pub rejected_retry: bool,
     /// The longest pause between attempts to log in.
@@ -79,6 +84,9 @@ impl MinionConfig {
             }],
             publish_port: None,
             master_finger: None,
+            join_token: None,
+            join_token_file: None,
+            key_max_age: None,
             open_mode: false,
             rejected_retry: false,
             acceptance_wait_time: Duration::ZERO,
@@ -100,7 +108,10 @@ impl MinionConfig {
         let mut options = Options::load(&dir, Role::Minion)?;
         options.get("master_type", |node| master_type(node, purpose))?;
         let config = Self::read(&mut options, &dir)?;
-        let knows_cluster = config.master_finger.is_some() && !config.open_mode;
+        let knows_cluster = (config.master_finger.is_some()
+            || config.join_token.is_some()
+            || config.join_token_file.is_some())
+            && !config.open_mode;
         if config.key_file.is_some() && !knows_cluster {
             options.warn(
                 "key_file",
@@ -126,6 +137,13 @@ impl MinionConfig {
             masters: masters(options)?,
             publish_port: options.get("publish_port", read::port)?,
             master_finger: finger,
+            join_token: options.protection("join_token", read::join_token)?,
+            join_token_file: options
+                .protection("join_token_file", read::string)?
+                .map(|path| dir.join(path)),
+            key_max_age: options.get("key_max_age", |node| {
+                read::span(node, Duration::from_secs(2))
+            })?,
             open_mode: options.flag("open_mode")?,
             rejected_retry: options.flag("rejected_retry")?,
             acceptance_wait_time: wait.unwrap_or(Duration::from_secs(10)),

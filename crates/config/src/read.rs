@@ -149,3 +149,16 @@ pub(crate) fn addresses(node: &Node, default_port: u16, most: usize) -> Reading<
     }
     Ok(addresses)
 }
+
+/// The error does not repeat the value.
+pub(crate) fn join_token(node: &Node) -> Reading<brine_protocol::enrol::JoinToken> {
+    text(node)?.parse().map_err(str::to_owned)
+}
+
+/// Such as `90d`.
+pub(crate) fn span(node: &Node, least: Duration) -> Reading<Duration> {
+    match brine_protocol::ca::parse_ttl(text(node)?)? {
+        span if span < least => Err(format!("expected at least {}s", least.as_secs())),
+        span => Ok(span),
+    }
+}

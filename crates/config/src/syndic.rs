@@ -18,6 +18,7 @@ pub struct SyndicConfig {
     /// The name of this branch.
     pub id: MinionId,
     pub finger: Option<Fingerprint>,
+    pub join_token: Option<brine_protocol::enrol::JoinToken>,
     /// Whether the tiers above may list and change this cluster's keys.
     pub manage_keys: bool,
     /// Whether the tier above gets this cluster's mine, and whether minions here read the mine there.
@@ -47,6 +48,7 @@ impl SyndicConfig {
         let finger = options.protection("syndic_finger", |node| {
             read::parsed(node, "32 pairs of hex digits, as `brine-key -F` prints")
         })?;
+        let join_token = options.protection("syndic_join_token", read::join_token)?;
         let manage_keys = options.flag("syndic_manage_keys")?;
         let shares_mine = options.flag("syndic_share_mine")?;
         let reads_mine = options.flag("syndic_read_mine")?;
@@ -68,6 +70,7 @@ impl SyndicConfig {
             masters,
             id,
             finger,
+            join_token,
             manage_keys,
             shares_mine,
             reads_mine,

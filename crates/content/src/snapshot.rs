@@ -28,7 +28,10 @@ pub struct Terms<'a> {
     pub cluster: Fingerprint,
     pub tree: &'a TreeOptions,
     pub pillar: &'a PillarOptions,
-    pub pillar_key: &'a Secret,
+    /// The key to seal pillar under, and then those that came before it.
+    pub pillar_keys: &'a [Secret],
+    /// If one of these has the same content under an earlier key, the first such is the snapshot. So a new key is not taken for an edit.
+    pub known: &'a [RevisionId],
 }
 
 /// A revision that is not stored yet.
@@ -50,14 +53,34 @@ impl Snapshot {
             let entries = snapshot.entries(&environment.content, known)?;
             environments.push(environment.with(snapshot.add_pages(&entries)));
         }
-        let manifest = Manifest {
-            environments,
-            cluster: terms.cluster,
-            parcel: None,
-            options: terms.tree.clone(),
-            pillar: snapshot.add(read_pillar(survey, terms.pillar)?.seal(terms.pillar_key)),
+        let pillar = read_pillar(survey, terms.pillar)?;
+        let version = |key| {
+            let sealed = pillar.seal(key);
+            let manifest = Manifest {
+                environments: environments.clone(),
+                cluster: terms.cluster,
+                parcel: None,
+                options: terms.tree.clone(),
+                pillar: Digest::of(&sealed),
+            };
+            (codec::encode_leveled(&manifest), sealed)
         };
-        snapshot.revision = snapshot.add(codec::encode_leveled(&manifest));
+        let rank = |(manifest, _): &(Vec<u8>, _)| {
+            let id = Digest::of(manifest);
+            terms
+                .known
+                .iter()
+                .position(|known| *known == id)
+                .unwrap_or(usize::MAX)
+        };
+        let (manifest, sealed) = terms
+            .pillar_keys
+            .iter()
+            .map(version)
+            .min_by_key(rank)
+            .expect("the terms have a key");
+        snapshot.add(sealed);
+        snapshot.revision = snapshot.add(manifest);
         Ok(snapshot)
     }
 

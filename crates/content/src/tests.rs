@@ -68,7 +68,8 @@ impl Master {
             cluster: "00".repeat(32).parse().unwrap(),
             tree: &Default::default(),
             pillar: &Default::default(),
-            pillar_key: &key(),
+            pillar_keys: &[key()],
+            known: &[],
         };
         Snapshot::take(&survey, index, &terms).unwrap()
     }

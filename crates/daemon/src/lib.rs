@@ -49,6 +49,9 @@ struct MasterOptions {
     /// Restore a backup into this master, which must be empty, and exit
     #[arg(long, value_name = "FILE", conflicts_with_all = ["recover", "check_config"])]
     restore: Option<PathBuf>,
+    /// Let no minion or branch log in until `brine-cluster release-logins`, so that keys can be deleted again first
+    #[arg(long, requires = "restore")]
+    hold_logins: bool,
     /// The file whose first line opens the backup, or - for standard input
     #[arg(long, value_name = "FILE", requires = "restore")]
     passphrase_file: Option<PathBuf>,
@@ -68,7 +71,7 @@ pub fn master_main(
     about: &'static str,
     run: impl FnOnce(&Path, Option<LogLevel>) -> anyhow::Result<ExitCode>,
     check_grants: impl FnOnce(&Path) -> anyhow::Result<Vec<String>>,
-    restore: impl FnOnce(&Path, &Path, Option<&str>) -> anyhow::Result<String>,
+    restore: impl FnOnce(&Path, &Path, Option<&str>, bool) -> anyhow::Result<String>,
     recover: impl FnOnce(&Path, Confirm<'_>) -> anyhow::Result<String>,
 ) -> ExitCode {
     const NAME: &str = "brine-master";
@@ -91,6 +94,7 @@ pub fn master_main(
                     passphrase::read(options.passphrase_file.as_deref())?
                         .as_ref()
                         .map(|text| text.as_str()),
+                    options.hold_logins,
                 )?,
                 None if options.recover => recover(dir, &confirm)?,
                 None if options.daemon.check_config => return check(NAME, dir, check_grants(dir)?),

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "rocksdb")]
 mod rocks;
+#[cfg(feature = "rocksdb")]
+pub(crate) mod sealed;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

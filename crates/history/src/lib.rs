@@ -12,6 +12,8 @@ mod store;
 mod work;
 mod write;
 
+#[cfg(feature = "rocksdb")]
+pub use crate::disk::sealed::Sealer;
 use brine_jobs::{Body, Cursors, Entry, Fact, FeedId, Job, Lane};
 pub use disk::{Batch, Disk, DiskError, Row, Rows};
 pub use expiry::Activity;

@@ -65,6 +65,20 @@ impl History {
         Self::on_disk(Box::new(disk), rand::random())
     }
 
+    /// As [`Self::open`], with the values sealed.
+    #[cfg(feature = "rocksdb")]
+    pub fn open_sealed(
+        path: &std::path::Path,
+        sealer: std::sync::Arc<dyn crate::Sealer>,
+    ) -> Result<Self> {
+        let disk = crate::disk::Rocks::open(path)
+            .map_err(|error| HistoryError::Database(path.to_owned(), error))?;
+        Self::on_disk(
+            Box::new(crate::disk::sealed::Sealed(disk, sealer)),
+            rand::random(),
+        )
+    }
+
     /// No master may have used `feed` before, or the two after it.
     pub fn on_disk(disk: Box<dyn Disk>, feed: FeedId) -> Result<Self> {
         let history = Self {

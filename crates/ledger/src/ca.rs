@@ -98,6 +98,12 @@ pub enum Action {
     Withdraw(Certname),
     /// Only if the CRL still has this number.
     RenewCrl(u64),
+    /// In place of the name's certificate, if that still has this serial number and is not revoked.
+    Renew {
+        name: Certname,
+        from: Serial,
+        certificate: Certificate,
+    },
 }
 
 /// Events, as they are kept for good. Names are permanent.
@@ -114,6 +120,8 @@ pub enum Event {
     },
     CertificateCleaned(Certname),
     CrlIssued(CrlTerms),
+    /// The certificate before it stays valid, and is revoked together with it.
+    CertificateRenewed(Certname, Certificate),
 }
 
 impl Leveled for Action {
@@ -129,6 +137,7 @@ impl Leveled for Action {
             | Self::Clean(_)
             | Self::Withdraw(_)
             | Self::RenewCrl(_) => Level::ONE,
+            Self::Renew { .. } => Level::TWO,
         }
     }
 }
@@ -142,6 +151,7 @@ impl Leveled for Event {
             | Self::CertificateRevoked { .. }
             | Self::CertificateCleaned(_)
             | Self::CrlIssued(_) => Level::ONE,
+            Self::CertificateRenewed(..) => Level::TWO,
         }
     }
 }
@@ -155,6 +165,7 @@ impl Event {
             Self::CertificateRevoked { .. } => "CertificateRevoked",
             Self::CertificateCleaned(_) => "CertificateCleaned",
             Self::CrlIssued(_) => "CrlIssued",
+            Self::CertificateRenewed(..) => "CertificateRenewed",
         }
     }
 
@@ -162,6 +173,7 @@ impl Event {
         match self {
             Self::CertificateRequested(name, _)
             | Self::CertificateSigned(name, _)
+            | Self::CertificateRenewed(name, _)
             | Self::CertificateCleaned(name) => Some(name),
             Self::CertificateRevoked { name, .. } => name.as_ref(),
             Self::CaFounded(_) | Self::CrlIssued(_) => None,

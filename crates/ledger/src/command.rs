@@ -126,6 +126,21 @@ pub enum Action {
     ActivateRevision {
         revision: RevisionId,
     },
+    Enrol(Box<crate::enrolment::Action>),
+    Root {
+        step: Box<crate::root::Step>,
+        since: brine_protocol::LogIndex,
+    },
+    /// Ends every token of the API that was given out under this name.
+    LogOutUser(String),
+    /// As [`Self::Restore`], but no minion logs in until the next. A ledger at level 1 rises to level 2 for that.
+    RestoreHolding,
+    ReleaseLogins,
+    /// Adds a segment to the audit log, if that is the next. It is proposed once a majority holds the segment.
+    SealAudit {
+        number: u64,
+        digest: brine_protocol::revision::Digest,
+    },
 }
 
 impl Leveled for Action {
@@ -146,6 +161,12 @@ impl Leveled for Action {
             | Self::RecordRemoval { .. }
             | Self::PublishRevision { .. }
             | Self::ActivateRevision { .. }
+            | Self::Enrol(_)
+            | Self::Root { .. }
+            | Self::LogOutUser(_)
+            | Self::RestoreHolding
+            | Self::ReleaseLogins
+            | Self::SealAudit { .. }
             | Self::InheritRevisions { .. } => Level::TWO,
             Self::Found { level, .. } => *level,
             Self::RaiseLevel { to, .. } => Level::TWO.max(*to),
@@ -154,11 +175,11 @@ impl Leveled for Action {
 }
 
 impl Action {
-    /// The level that the cluster must have before this may be proposed. The two actions that set
+    /// The level that the cluster must have before this may be proposed. The actions that set
     /// the level need none.
     pub fn cluster_needs(&self) -> Level {
         match self {
-            Self::Found { .. } | Self::RaiseLevel { .. } => Level::ONE,
+            Self::Found { .. } | Self::RaiseLevel { .. } | Self::RestoreHolding => Level::ONE,
             action => action.level(),
         }
     }

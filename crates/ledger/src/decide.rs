@@ -120,6 +120,45 @@ impl Ledger {
                 )
             }
             Action::Restore => (vec![Event::ClusterRestored], Vec::new()),
+            Action::RestoreHolding => {
+                let raised = self.level().is_one().then(|| Event::LevelRaised {
+                    level: brine_protocol::Level::TWO,
+                    masters: Masters::new(),
+                });
+                (
+                    [Event::ClusterRestored]
+                        .into_iter()
+                        .chain(raised)
+                        .chain([Event::LoginsHeld])
+                        .collect(),
+                    Vec::new(),
+                )
+            }
+            Action::ReleaseLogins => (
+                vec![self.holds_logins().then_some(Event::LoginsReleased)?],
+                Vec::new(),
+            ),
+            Action::Enrol(action) => (
+                self.enrol(action, command.origin.at)
+                    .ok()
+                    .filter(|events| !events.is_empty())?,
+                Vec::new(),
+            ),
+            Action::Root { step, since } => (
+                vec![
+                    self.allows(step, *since)
+                        .then(|| Event::Root(step.clone()))?,
+                ],
+                Vec::new(),
+            ),
+            Action::LogOutUser(name) => (vec![Event::UserLoggedOut(name.clone())], Vec::new()),
+            &Action::SealAudit { number, digest } => (
+                vec![
+                    (number == self.audit_segments + 1)
+                        .then_some(Event::AuditSealed { number, digest })?,
+                ],
+                Vec::new(),
+            ),
             Action::MakeUplinkKey { .. } if self.uplink_key().is_some() => return None,
             Action::MakeUplinkKey {
                 fingerprint,
@@ -146,8 +185,8 @@ impl Ledger {
         };
         let asked = matches!(
             command.action,
-            Action::Found { .. } | Action::Rotate { .. } | Action::Restore
-        );
+            Action::Found { .. } | Action::Rotate { .. } | Action::Restore | Action::RestoreHolding
+        ) || matches!(&command.action, Action::Root { step, .. } if step.changes_phase());
         if asked || events.iter().any(|event| self.revokes(event)) {
             events.push(Event::AesRotated {
                 epoch: self.epoch().next(),

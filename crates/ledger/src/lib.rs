@@ -10,10 +10,12 @@
 pub mod ca;
 mod command;
 mod decide;
+pub mod enrolment;
 mod import;
 mod logouts;
 mod record;
 mod revisions;
+pub mod root;
 mod state;
 
 pub use command::{Action, Command, Masters, Origin, PolicyDecision};

@@ -102,6 +102,21 @@ pub enum Event {
     RevisionActivated {
         revision: RevisionId,
     },
+    /// The accepted key has vouched for this one, which takes its place. The id stays accepted without a break.
+    KeyReplaced {
+        id: FleetPath,
+        key: MinionPublicKey,
+    },
+    Enrolment(Box<crate::enrolment::Event>),
+    Root(Box<crate::root::Step>),
+    UserLoggedOut(String),
+    LoginsHeld,
+    LoginsReleased,
+    /// The digest is that of the segment's file, which holds that of the one before.
+    AuditSealed {
+        number: u64,
+        digest: brine_protocol::revision::Digest,
+    },
 }
 
 impl Leveled for Event {
@@ -124,6 +139,13 @@ impl Leveled for Event {
             | Self::MasterRemoved { .. }
             | Self::RevisionPublished(_)
             | Self::RevisionActivated { .. }
+            | Self::KeyReplaced { .. }
+            | Self::Enrolment(_)
+            | Self::Root(_)
+            | Self::UserLoggedOut(_)
+            | Self::LoginsHeld
+            | Self::LoginsReleased
+            | Self::AuditSealed { .. }
             | Self::RevisionsInherited(_) => Level::TWO,
             Self::ClusterFounded { level, .. } => *level,
             Self::LevelRaised { level, .. } => Level::TWO.max(*level),
@@ -203,6 +225,13 @@ impl Event {
             Self::RevisionActivated { .. } => "RevisionActivated",
             Self::RevisionsInherited(_) => "RevisionsInherited",
             Self::Ca(event) => event.name(),
+            Self::KeyReplaced { .. } => "KeyReplaced",
+            Self::Enrolment(event) => event.name(),
+            Self::Root(step) => step.name(),
+            Self::UserLoggedOut(_) => "UserLoggedOut",
+            Self::LoginsHeld => "LoginsHeld",
+            Self::LoginsReleased => "LoginsReleased",
+            Self::AuditSealed { .. } => "AuditSealed",
         }
     }
 
@@ -212,7 +241,9 @@ impl Event {
             | Self::KeyDenied { id, .. }
             | Self::KeyAccepted { id, .. }
             | Self::KeyRejected { id, .. }
+            | Self::KeyReplaced { id, .. }
             | Self::KeyDeleted { id, .. } => Some(id),
+            Self::Enrolment(event) => event.minion(),
             _ => None,
         }
     }
@@ -226,7 +257,9 @@ impl Event {
 
     pub fn fingerprint(&self) -> Option<Fingerprint> {
         match self {
-            Self::KeyRequested { key, .. } | Self::KeyDenied { key, .. } => Some(key.fingerprint()),
+            Self::KeyRequested { key, .. }
+            | Self::KeyDenied { key, .. }
+            | Self::KeyReplaced { key, .. } => Some(key.fingerprint()),
             Self::ClusterFounded {
                 identity: fingerprint,
                 ..
@@ -236,6 +269,9 @@ impl Event {
             | Self::UplinkKeyMade { fingerprint, .. }
             | Self::KeyDeleted { fingerprint, .. } => Some(*fingerprint),
             Self::UplinkPinned { key } => Some(key.fingerprint()),
+            Self::Root(step) if let crate::root::Step::RootPrepared { identity, .. } = &**step => {
+                Some(identity.fingerprint())
+            }
             Self::AesRotated { .. }
             | Self::MasterDrained { .. }
             | Self::MasterUndrained { .. }
@@ -247,6 +283,12 @@ impl Event {
             | Self::RevisionPublished(_)
             | Self::RevisionActivated { .. }
             | Self::RevisionsInherited(_)
+            | Self::Enrolment(_)
+            | Self::Root(_)
+            | Self::UserLoggedOut(_)
+            | Self::LoginsHeld
+            | Self::LoginsReleased
+            | Self::AuditSealed { .. }
             | Self::ClusterRestored => None,
         }
     }

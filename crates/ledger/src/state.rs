@@ -13,6 +13,8 @@ use brine_protocol::codec;
 use sha2::{Digest, Sha256};
 
 use crate::ca::Ca;
+use crate::enrolment::Enrolment;
+use crate::root::Rotation;
 use crate::{Event, Logouts, Masters, Receipt, Record, Revisions};
 
 /// How many commands are remembered, to recognise a retry. Retries end within seconds.
@@ -33,11 +35,17 @@ pub struct Ledger {
     /// Empty at level 1.
     masters: Masters,
     drained: BTreeSet<NodeId>,
-    uplink_key: Option<SealedUplinkKey>,
-    uplink_pin: Option<VerifyingKey>,
+    pub(crate) uplink_key: Option<SealedUplinkKey>,
+    pub(crate) uplink_pin: Option<VerifyingKey>,
     logouts: Logouts,
     ca: Ca,
     revisions: Revisions,
+    enrolment: Enrolment,
+    pub(crate) rotation: Rotation,
+    /// For each name, the entry that last ended all its tokens.
+    users_logged_out: BTreeMap<String, LogIndex>,
+    holds_logins: bool,
+    pub(crate) audit_segments: u64,
     index: LogIndex,
     receipts: HashMap<RequestId, Receipt>,
     receipt_order: VecDeque<RequestId>,
@@ -166,16 +174,19 @@ impl Ledger {
                     });
                 }
                 Event::KeyDeleted { id, fingerprint } => {
-                    if !self.was_deleted(id, *fingerprint) {
-                        let deleted = self.deleted.entry(id.clone()).or_default();
-                        deleted.reserve_exact(1);
-                        deleted.push(*fingerprint);
-                    }
+                    self.note_deletion(id, *fingerprint);
                     self.edit(id, |slot| drop(slot.take(*fingerprint)));
                 }
                 Event::MasterDrained { node, .. } => drop(self.drained.insert(*node)),
                 Event::MasterUndrained { node, .. } => drop(self.drained.remove(node)),
                 Event::Ca(event) => self.ca.apply(event),
+                Event::KeyReplaced { id, key } => self.replace(id, key),
+                Event::Enrolment(event) => self.enrolment.apply(event, &record.origin),
+                Event::Root(step) => self.take_step(index, step),
+                Event::UserLoggedOut(name) => _ = self.users_logged_out.insert(name.clone(), index),
+                Event::LoginsHeld => self.holds_logins = true,
+                Event::LoginsReleased => self.holds_logins = false,
+                Event::AuditSealed { number, .. } => self.audit_segments = *number,
                 Event::RevisionPublished(publication) => {
                     self.revisions.note_published(publication, &record.origin)
                 }
@@ -185,7 +196,9 @@ impl Ledger {
                 Event::RevisionsInherited(layers) => self.revisions.note_inherited(layers),
                 Event::ClusterRestored => self.drained.clear(),
                 Event::UplinkKeyMade { sealed, .. } => self.uplink_key = Some(sealed.clone()),
-                Event::UplinkPinned { key } => self.uplink_pin = Some(*key),
+                Event::UplinkPinned { key } => {
+                    (self.uplink_pin, self.rotation.uplink_pins) = (Some(*key), Default::default())
+                }
                 Event::LoggedOut { token, expires } => {
                     self.logouts.add(*token, *expires, record.origin.at)
                 }
@@ -212,8 +225,39 @@ impl Ledger {
         change(slot);
         self.unaccepted += slot.unaccepted();
         self.accepted += slot.keys().count() - slot.unaccepted();
+        if slot
+            .held
+            .as_ref()
+            .is_none_or(|held| held.state != KeyState::Accepted)
+        {
+            self.enrolment.ephemeral.remove(id);
+            self.rotation.learnt_by.remove(id);
+        }
         if slot.keys().next().is_none() {
             self.slots.remove(id);
+        }
+    }
+
+    fn replace(&mut self, id: &FleetPath, key: &MinionPublicKey) {
+        let Some(old) = self.slot(id).and_then(|slot| slot.held.clone()) else {
+            return;
+        };
+        self.note_deletion(id, old.fingerprint);
+        self.edit(id, |slot| {
+            slot.take(key.fingerprint());
+            slot.held = Some(Key {
+                public: key.clone(),
+                fingerprint: key.fingerprint(),
+                ..old
+            });
+        });
+    }
+
+    fn note_deletion(&mut self, id: &FleetPath, fingerprint: Fingerprint) {
+        if !self.was_deleted(id, fingerprint) {
+            let deleted = self.deleted.entry(id.clone()).or_default();
+            deleted.reserve_exact(1);
+            deleted.push(fingerprint);
         }
     }
 
@@ -312,6 +356,11 @@ impl Ledger {
             revisions,
             index,
             receipts: _,
+            enrolment,
+            rotation,
+            users_logged_out,
+            holds_logins,
+            audit_segments,
             receipt_order,
         } = self;
         let mut digest = Sha256::new_with_prefix(codec::encode(&(
@@ -345,7 +394,16 @@ impl Ledger {
             digest.update(codec::encode(&(id, keys, denials)));
         }
         if !level.is_one() {
-            digest.update(codec::encode(&(level, masters, revisions)));
+            digest.update(codec::encode(&(
+                level,
+                masters,
+                revisions,
+                enrolment,
+                rotation,
+                users_logged_out,
+                holds_logins,
+                audit_segments,
+            )));
         }
         digest.finalize().into()
     }
@@ -360,6 +418,23 @@ impl Ledger {
 
     pub fn revisions(&self) -> &Revisions {
         &self.revisions
+    }
+
+    pub fn enrolment(&self) -> &Enrolment {
+        &self.enrolment
+    }
+
+    pub fn rotation(&self) -> &Rotation {
+        &self.rotation
+    }
+
+    pub fn holds_logins(&self) -> bool {
+        self.holds_logins
+    }
+
+    /// Whether all tokens of this name were ended after the ledger had come as far as `issued`.
+    pub fn has_logged_out(&self, name: &str, issued: Option<LogIndex>) -> bool {
+        self.users_logged_out.get(name).copied() > issued
     }
 
     pub fn logouts(&self) -> &Logouts {

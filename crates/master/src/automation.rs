@@ -2,6 +2,8 @@
 //! is connected, and passes events to the tier above.
 
 mod action;
+mod branch_keys;
+mod ephemeral;
 mod intake;
 mod orchestration;
 mod presence;
@@ -40,6 +42,7 @@ use self::action::Action;
 pub use self::action::fuzz;
 pub(crate) use self::orchestration::progress as orchestration_progress;
 use crate::access::Access;
+use crate::cluster::root::Use;
 use crate::cluster::{Cluster, ClusterView};
 use crate::events::Events;
 use crate::revisions::Revisions;
@@ -168,6 +171,16 @@ impl Automation {
             self.clone()
                 .while_leading("presence", start, |this, _| Box::pin(this.watch_presence())),
         );
+        tasks.spawn(self.clone().while_leading(
+            "the watch on ephemeral minions",
+            Cursor::default(),
+            |this, _| Box::pin(this.expire_ephemeral()),
+        ));
+        tasks.spawn(self.clone().while_leading(
+            "the branch's keys",
+            Cursor::default(),
+            |this, _| Box::pin(this.tend_branch_keys()),
+        ));
         tasks
             .join_next()
             .await
@@ -286,9 +299,10 @@ impl Automation {
             identity: identity.clone(),
             start,
             expires: start.plus(TOKEN_LIFE),
+            index: Some(self.cluster.read().index()),
         };
         Connection::new(&self.cluster.config, &self.config_dir, drop)
-            .acting_for(login.seal(&self.cluster.root.token_key()))
+            .acting_for(login.seal(&self.cluster.root.key(Use::Token)))
     }
 
     /// Says in the log and in an event why something did not start. `names` make the event's identity.

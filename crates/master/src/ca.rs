@@ -21,6 +21,7 @@ use tokio::task::spawn_blocking;
 pub(crate) use self::operator::answer;
 use crate::access::Access;
 use crate::access::policy::Policy;
+use crate::cluster::root::Use;
 use crate::cluster::{Cluster, ClusterView, CommitError};
 
 const NO_QUORUM: &str =
@@ -85,7 +86,10 @@ impl Ca {
         }
         let signer = Signer::new(
             &authority,
-            &authority.key.open(&self.cluster.root.ledger_key())?,
+            &self
+                .cluster
+                .root
+                .open(Use::Ledger, |key| authority.key.open(key))?,
         )?;
         Ok(cached.insert((authority, Arc::new(signer))).1.clone())
     }

@@ -8,6 +8,7 @@ pub(crate) mod membership;
 pub(crate) mod peers;
 mod replay;
 pub(crate) mod replica;
+pub(crate) mod root;
 pub(crate) mod root_key;
 pub(crate) mod storage;
 
@@ -37,7 +38,7 @@ use self::clock::SteadyClock;
 use self::formation::Formation;
 use self::peers::PeerPool;
 use self::replica::Replica;
-use self::root_key::RootKey;
+use self::root::Root;
 
 /// How long a read waits for a quorum. It outlasts an election, and a second one.
 const READ_LIMIT: Duration = Duration::from_secs(4);
@@ -49,7 +50,7 @@ pub(crate) struct Cluster {
     pub(crate) config: MasterConfig,
     /// It follows the host's address, unless the config names one.
     pub(crate) contact: Mutex<Contact>,
-    pub(crate) root: RootKey,
+    pub(crate) root: Arc<Root>,
     pub(crate) clock: SteadyClock,
     pub(crate) node: Node,
     pub(crate) replica: Arc<Replica>,
@@ -120,8 +121,7 @@ impl ClusterView for Cluster {
     }
 
     fn derive_id(&self, name: &[u8]) -> JobId {
-        let key = self.root.secret().derive("brine derived ids", name);
-        JobId(key.expose().first_chunk().copied().unwrap_or_default())
+        self.root.derive_id(name)
     }
 
     fn aes_key(&self, ledger: &Ledger) -> AesKey {
@@ -155,8 +155,30 @@ impl Cluster {
         self.read().is_drained(self.id())
     }
 
+    /// It stays the same when the root key changes.
     pub(crate) fn identity(&self) -> Fingerprint {
-        self.root.identity().public().fingerprint()
+        self.root.founding_identity()
+    }
+
+    /// Whether a removed master may know this master's `cluster_secret`.
+    pub(crate) fn is_secret_retired(&self) -> bool {
+        self.retires_secret(&self.root.whole())
+    }
+
+    fn retires_secret(&self, key: &root_key::RootKey) -> bool {
+        self.formation
+            .as_ref()
+            .is_some_and(|formation| key.generations.has_retired(formation.secret_fingerprint))
+    }
+
+    /// What a master that shows `cluster_secret` is given.
+    pub(crate) fn key_for_joining(&self) -> root_key::RootKey {
+        let key = self.root.whole();
+        if self.retires_secret(&key) {
+            key.withheld()
+        } else {
+            key
+        }
     }
 
     /// What people call this master.

@@ -5,7 +5,7 @@
 //! 1. [`cluster`]: Raft and the ledger, the root key, the stores, and calls to other masters.
 //! 2. [`access`] and [`events`]: who may do what, and the cluster's events.
 //! 3. [`minions`], [`branches`], [`ca`] and [`revisions`]: each with a handle of that name.
-//! 4. [`automation`]: orchestrations, the reactor, the schedule and presence.
+//! 4. [`automation`]: orchestrations, the reactor, the schedule and presence. [`audit`]: the audit log.
 //! 5. [`serve`]: the listeners. Only here are all handles together, as `Master`.
 //! 6. [`maintenance`] and [`restore`].
 //! 7. [`startup`], which wires them up.
@@ -13,6 +13,7 @@
 //! The work on jobs is in `brine-jobflow`, where the simulation can run it.
 
 mod access;
+mod audit;
 mod automation;
 mod branches;
 mod ca;
@@ -51,11 +52,16 @@ pub fn check_grants(config_dir: &Path) -> anyhow::Result<Vec<String>> {
 }
 
 /// Restores a backup into an empty master, and returns a report for the operator.
-pub fn restore(config_dir: &Path, file: &Path, passphrase: Option<&str>) -> anyhow::Result<String> {
+pub fn restore(
+    config_dir: &Path,
+    file: &Path,
+    passphrase: Option<&str>,
+    holds_logins: bool,
+) -> anyhow::Result<String> {
     // Opened first, as the master's user may not be able to read it.
     let backup = std::fs::File::open(file).about("read", file)?;
     as_the_master(config_dir, None, async |config| {
-        restore::restore(&config, file, backup, passphrase).await
+        restore::restore(&config, file, backup, passphrase, holds_logins).await
     })
 }
 
@@ -106,6 +112,7 @@ pub fn fuzz(bytes: &[u8]) {
     fuzz::<formation::Intent>(bytes);
     fuzz::<brine_jobflow::clock::Mark>(bytes);
     drop(ca::routes::wish(bytes));
+    audit::fuzz(bytes);
     fuzz::<root_key::RootKey>(bytes).map(root_key::RootKey::next_incarnation);
 }
 

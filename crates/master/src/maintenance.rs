@@ -14,6 +14,7 @@ use brine_protocol::{RequestId, Timestamp};
 use futures_util::future::join;
 use tokio::time::{Instant, sleep};
 
+use crate::audit::Audit;
 use crate::cluster::{Cluster, ClusterView, storage};
 use crate::minions::Minions;
 
@@ -35,6 +36,7 @@ pub(crate) async fn run(
     feeds: &Feeds,
     jobs: &Jobs,
     minions: &Minions,
+    audit: &Audit,
 ) -> anyhow::Result<Infallible> {
     tokio::select! {
         never = watch_quorum(cluster) => Ok(never),
@@ -49,7 +51,7 @@ pub(crate) async fn run(
         never = cluster.record_members() => Ok(never),
         failure = storage::keep_mark(cluster) => failure,
         failure = mark_clock(cluster, feeds, &minions.dispatch) => failure,
-        failure = expire_jobs(cluster, feeds, jobs) => failure,
+        failure = expire_jobs(cluster, feeds, jobs, audit) => failure,
         failure = sweep_roster(feeds) => failure,
     }
 }
@@ -159,7 +161,12 @@ async fn mark_clock(
 }
 
 /// Spares the jobs that are at work on any minion or branch, at any master.
-async fn expire_jobs(cluster: &Cluster, feeds: &Feeds, jobs: &Jobs) -> anyhow::Result<Infallible> {
+async fn expire_jobs(
+    cluster: &Cluster,
+    feeds: &Feeds,
+    jobs: &Jobs,
+    audit: &Audit,
+) -> anyhow::Result<Infallible> {
     let (keep, max_bytes) = (cluster.config.keep_jobs, cluster.config.job_history_bytes);
     let mut seen_open = HashMap::new();
     let started = cluster.clock.now();
@@ -169,9 +176,13 @@ async fn expire_jobs(cluster: &Cluster, feeds: &Feeds, jobs: &Jobs) -> anyhow::R
         let (here, elsewhere) = join(jobs.open_jobs(), cluster.open_jobs_elsewhere()).await;
         seen_open.extend(here.into_iter().chain(elsewhere).map(|job| (job, now)));
         seen_open.retain(|_, seen| now < seen.plus(UNSEEN_LIMIT));
-        let open = seen_open.clone();
+        let (open, on_record) = (seen_open.clone(), audit.complete_until());
         let activity = move |job, came: Timestamp, ttl| match open.get(&job) {
             Some(seen) if *seen == now => Activity::Running,
+            // On record rests on this: no flood of jobs pushes one out before the audit log has it.
+            seen if Some(seen.map_or(came, |seen| seen.plus(EXPIRY_CHECK))) > on_record => {
+                Activity::Running
+            }
             // A young job may have started since the masters were asked.
             _ if now < came.plus(EXPIRY_CHECK) => Activity::Running,
             None if now > came.plus(ttl).max(started).plus(UNSEEN_LIMIT) => Activity::Ended,

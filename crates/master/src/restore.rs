@@ -26,6 +26,7 @@ pub(crate) async fn restore(
     file: &Path,
     backup: File,
     passphrase: Option<&str>,
+    holds_logins: bool,
 ) -> anyhow::Result<String> {
     let unusable = || format!("cannot restore from {}", file.display());
     let password = match brine_backup::check(BufReader::new(&backup)).with_context(unusable)? {
@@ -53,6 +54,9 @@ pub(crate) async fn restore(
     while let Some(content) = reader.content().with_context(unusable)? {
         match content {
             Content::Records(records) => store.import(records)?,
+            Content::AuditSegment(number, bytes) => {
+                _ = crate::audit::Shelf::of(config).put(number, &bytes)?
+            }
             Content::Pieces(pieces) => pieces.iter().try_for_each(|piece| blobs.take(piece))?,
         }
     }
@@ -60,10 +64,17 @@ pub(crate) async fn restore(
     let summary = start_anew(
         &store,
         "brine-master --restore",
+        if holds_logins {
+            Action::RestoreHolding
+        } else {
+            Action::Restore
+        },
         contact::wait_for(config).await,
     )?;
+    let (last, mut root) = (store.applied_index()?, RootKey::new(heading.root_key));
     drop(store);
-    RootKey::new(heading.root_key)
+    root.generations = *heading.generations;
+    root.restored(RootKey::load(&config.daemon.pki_dir)?, last)
         .next_incarnation()
         .keep(&config.daemon.pki_dir)?;
     let moved = fs::remove_dir_all(&folder)
@@ -71,8 +82,13 @@ pub(crate) async fn restore(
         .and_then(|()| File::open(&config.data_dir)?.sync_all());
     moved.about("put the restored ledger at", &folder)?;
     Ok(format!(
-        "Restored the backup of {}: {summary}.\nStart this master, and the others with an empty data_dir. Keys that were deleted since the backup are back.\n",
-        heading.taken
+        "Restored the backup of {}: {summary}.\nStart this master, and the others with an empty data_dir. Keys that were deleted since the backup are back.\n{}",
+        heading.taken,
+        if holds_logins {
+            "No minion logs in until `brine-cluster release-logins`. The cluster is at level 2.\n"
+        } else {
+            ""
+        }
     ))
 }
 
@@ -112,6 +128,7 @@ pub(crate) async fn recover(
     let summary = start_anew(
         &store,
         "brine-master --recover",
+        Action::Restore,
         contact::wait_for(config).await,
     )?;
     Ok(format!(
@@ -135,7 +152,12 @@ async fn require_silent_peers(config: &MasterConfig, members: Vec<Address>) -> a
     }
 }
 
-fn start_anew(store: &Store, who: &str, contact: Contact) -> anyhow::Result<String> {
+fn start_anew(
+    store: &Store,
+    who: &str,
+    action: Action,
+    contact: Contact,
+) -> anyhow::Result<String> {
     let origin = Origin {
         request: RequestId::random(),
         at: Timestamp::now(),
@@ -145,7 +167,7 @@ fn start_anew(store: &Store, who: &str, contact: Contact) -> anyhow::Result<Stri
     let command = Command {
         origin,
         salt: KdfSalt::random(),
-        action: Action::Restore,
+        action,
     };
     let replica = Replica::default();
     let rebuilt = store.start_anew(&replica, &codec::encode_leveled(&command), contact);

@@ -28,6 +28,7 @@ use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 
 pub(crate) use self::above::Above;
+pub(crate) use self::above::open_branch_key;
 pub(crate) use self::copy::Route;
 pub(crate) use self::holdings::{Holdings, Opened};
 pub(crate) use self::look::Folders;

@@ -34,6 +34,7 @@ use crate::revisions::turns::Turns;
 pub(crate) struct Master {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) access: Arc<Access>,
+    pub(crate) audit: crate::audit::Audit,
     pub(crate) policy: Arc<Policy>,
     pub(crate) events: Arc<Events>,
     pub(crate) feeds: Arc<Feeds>,

@@ -157,6 +157,7 @@ pub(crate) async fn run(
             let Master { cluster, feeds, .. } = &*master;
             tokio::select! {
                 failure = cluster.node.failure() => Err(failure.into()),
+                failure = cluster.root.failure() => failure,
                 failure = feeds.failure() => Err(failure.into()),
                 Err(failure) = feeds.clone().follow_all() => Err(failure.into()),
                 failure = cluster.stay_member(|| feeds.disowned()) => failure,
@@ -237,7 +238,8 @@ async fn serve(master: &Arc<Master>, stage: &watch::Sender<Stage>) -> anyhow::Re
     stage.send_replace(Stage::Serving(master.clone()));
     tracing::info!("serving as {}", cluster.name());
     tokio::select! {
-            failure = maintenance::run(cluster, &master.feeds, &master.jobs, &master.minions) => failure,
+            failure = maintenance::run(cluster, &master.feeds, &master.jobs, &master.minions, &master.audit) => failure,
+        failure = master.audit.run(&master.access, &master.events) => failure,
             failure = master.revisions.clone().run() => failure,
     failure = master.automation.clone().run(start) => failure,
         }

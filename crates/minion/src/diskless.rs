@@ -33,6 +33,7 @@ impl Diskless {
         let config = self.config;
         let settings = Settings {
             trust: Trust::Pinned {
+                first: Ok(None),
                 file: self.pin_file,
                 finger: config.master_finger,
             },

@@ -4,6 +4,7 @@ mod automation;
 mod chores;
 mod diskless;
 mod journal;
+mod renewal;
 mod runner;
 
 use std::path::Path;
@@ -82,6 +83,7 @@ async fn serve(config: MinionConfig, borrowed_key: Option<MinionKey>) -> anyhow:
     tokio::select! {
         never = chores::run(&context, &config, upstream.welcomes()) => match never {},
         never = automation::run(&context, &config, upstream.files(), upstream.welcomes()) => match never {},
+        never = renewal::run(&context, &config) => match never {},
         rejected = upstream.run() => {
             tracing::error!("{rejected}");
             Ok(ExitCode::from(REJECTED))

@@ -10,11 +10,13 @@ use crate::function::{Module, functions};
 use crate::job::Job;
 use crate::reply::{Answer, Failure};
 
+mod renewal;
+
 pub(crate) const MODULE: Module = Module {
     name: "key",
     doc: "The minion's own key.",
     functions: &[FUNCTIONS],
-    added: &[],
+    added: &[renewal::FUNCTIONS],
 };
 
 functions!(

@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use brine_protocol::codec;
+use brine_protocol::enrol::Succession;
+use brine_protocol::root::Pins;
 use brine_protocol::{KeyError, MinionKey};
 use zeroize::Zeroizing;
 
@@ -12,6 +15,9 @@ pub const PRIVATE_FILE: &str = "minion.pem";
 
 /// The file in a minion's `pki_dir` that pins its cluster.
 pub const PIN_FILE: &str = "minion_master.pub";
+
+/// The file in a minion's `pki_dir` in which its last key vouches for this one.
+const SUCCESSION_FILE: &str = "minion.succession";
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeyFileError {
@@ -74,6 +80,48 @@ pub fn generate(path: &Path, bits: usize) -> Result<MinionKey, KeyFileError> {
         Readers::Everyone,
     )?;
     Ok(key)
+}
+
+/// Beside the pin: the identities that the pinned cluster has named since.
+pub fn pins_file(pin_file: &Path) -> PathBuf {
+    pin_file.with_extension("pins")
+}
+
+/// Empty if there are none, or they cannot be read. Only the pin itself then counts.
+pub fn read_pins(pin_file: &Path) -> Pins {
+    let bytes = files::read(&pins_file(pin_file)).ok().flatten();
+    bytes
+        .and_then(|bytes| codec::decode(&bytes).ok())
+        .unwrap_or_default()
+}
+
+/// Replaces the minion's key. Its masters record that when it next logs in, so a crash at any point leaves a key that works.
+pub fn renew(pki_dir: &Path, bits: usize) -> Result<MinionKey, KeyFileError> {
+    let (old, path) = (load_or_generate(pki_dir, bits)?, pki_dir.join(PRIVATE_FILE));
+    let key = MinionKey::generate(bits).map_err(KeyFileError::Generate)?;
+    let succession = Succession::new(&old, key.public()).map_err(KeyFileError::Generate)?;
+    files::replace(
+        &pki_dir.join(SUCCESSION_FILE),
+        &codec::encode(&succession),
+        Readers::Owner,
+    )?;
+    files::replace(
+        &path,
+        key.to_pem().map_err(KeyFileError::Generate)?.as_bytes(),
+        Readers::Owner,
+    )?;
+    files::replace(
+        &path.with_extension("pub"),
+        key.public().to_pem().as_bytes(),
+        Readers::Everyone,
+    )?;
+    Ok(key)
+}
+
+/// The key that is on disk now, if it has ever been renewed.
+pub fn renewed(pki_dir: &Path) -> Option<(MinionKey, Succession)> {
+    let succession = codec::decode(&files::read(&pki_dir.join(SUCCESSION_FILE)).ok()??).ok()?;
+    Some((load(&pki_dir.join(PRIVATE_FILE)).ok()??, succession))
 }
 
 /// The minion's key, made on first use. A missing public half is written again.

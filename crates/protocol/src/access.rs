@@ -143,6 +143,9 @@ pub struct Login {
     pub identity: Identity,
     pub start: Timestamp,
     pub expires: Timestamp,
+    /// How far the ledger had come. A later logout of all the user's tokens ends it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<crate::LogIndex>,
 }
 
 impl Login {

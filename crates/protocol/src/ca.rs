@@ -50,6 +50,12 @@ pub enum CaRequest {
     },
     /// A certificate, in PEM, that the imported CA signed before.
     Adopt(String),
+    /// Gives the CA a certificate that lasts longer, with the same name and key.
+    Extend {
+        ttl: Duration,
+        /// Whether an intermediate CA may become a root.
+        as_root: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -50,6 +50,8 @@ pub enum Ask {
     /// only asks whether the cluster's level allows them.
     Events(Vec<SentEvent>),
     Scheduled(Box<ScheduledRun>),
+    /// Answered by [`Answer::Identities`], at level 2. A branch names the next identity, once it has stored that.
+    Identities(Option<crate::VerifyingKey>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,6 +96,8 @@ pub fn by_id(values: MineValues) -> Map<String, Value> {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
+    /// As in [`crate::session::AesKey`].
+    Identities(Vec<crate::VerifyingKey>),
     /// Only shows that the master is alive.
     Working,
     /// Empty if no revision was ever published.
@@ -157,6 +161,7 @@ impl Leveled for Ask {
             | Self::Pillar(..)
             | Self::Mine(_)
             | Self::Post(_)
+            | Self::Identities(_)
             | Self::Push(_)
             | Self::Events(_)
             | Self::Scheduled(_) => Level::TWO,
@@ -172,6 +177,7 @@ impl Leveled for Answer {
             | Self::Pieces(_)
             | Self::Pillar(_)
             | Self::Mine(_)
+            | Self::Identities(_)
             | Self::Done
             | Self::Unavailable(_)
             | Self::Refused(_) => Level::TWO,

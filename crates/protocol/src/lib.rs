@@ -5,10 +5,12 @@
 
 pub mod access;
 mod address;
+pub mod audit;
 pub mod branch;
 pub mod ca;
 mod call;
 pub mod codec;
+pub mod enrol;
 pub mod event;
 mod failure;
 pub mod files;
@@ -26,6 +28,7 @@ pub mod operator;
 pub mod parts;
 mod path;
 pub mod revision;
+pub mod root;
 pub mod roster;
 pub mod seal;
 mod secret;

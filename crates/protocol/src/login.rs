@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::enrol::Succession;
 use crate::session::{AesKey, Session};
 use crate::{
     Address, Fingerprint, FleetPath, KeyError, Level, Leveled, MinionKey, MinionPublicKey, Secret,
@@ -47,6 +48,11 @@ pub struct Hello {
     /// Its master is crowded, and it wants this one only if that has less than its share.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_room: bool,
+    /// The secret of a join token. It is sent only to the cluster that the token names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<Secret>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub succession: Option<Succession>,
 }
 
 /// A peer that holds the private key to `key`, and asks to be known as `id`.
@@ -56,6 +62,9 @@ pub struct Applicant {
     pub needs_room: bool,
     pub instance: Instance,
     pub level: Level,
+    pub token: Option<Secret>,
+    /// It is not checked yet.
+    pub succession: Option<Succession>,
     id: FleetPath,
     key: MinionPublicKey,
 }
@@ -80,6 +89,8 @@ impl Hello {
             instance,
             level: Level::HIGHEST,
             needs_room: false,
+            token: None,
+            succession: None,
         })
     }
 
@@ -92,12 +103,16 @@ impl Hello {
             instance,
             level,
             needs_room,
+            token,
+            succession,
         } = self;
         if !id.is_local() {
             return Err(KeyError::Signature);
         }
         key.verify(&statement(binding, &id), &signature)?;
         Ok(Applicant {
+            token,
+            succession,
             id,
             key,
             needs_fit_master,

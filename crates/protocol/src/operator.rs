@@ -14,12 +14,15 @@ use serde::{Deserialize, Serialize};
 
 pub use self::revisions::{Exported, FolderState, RevisionRequest};
 use crate::access::{Backend, Denial, Login, Token};
+use crate::audit::AuditRequest;
 use crate::branch::UplinkKey;
 use crate::ca::{CaRequest, CaResponse, Certname};
+use crate::enrol::{EnrolRequest, Succession};
 use crate::event::Cursor;
 use crate::files::{Answer, Piece};
 use crate::keys::{ImportedKey, KeyAction, KeyRef};
 use crate::revision::{Layers, RevisionId};
+use crate::root::{Generations, Pins, RootStep};
 use crate::ticket::Ticket;
 use crate::work::WorkRequest;
 use crate::{
@@ -53,6 +56,13 @@ pub enum Request {
     Ca(CaRequest),
     Revisions(RevisionRequest),
     Work(WorkRequest),
+    Audit(AuditRequest),
+    /// Answered by [`Response::Document`], with the state of the rotation.
+    RotateRoot(RootStep),
+    /// Ends every token of the API's users with this name. It has no answer, and neither has the next.
+    LogOutUser(String),
+    /// Lets minions in again, after a restore that holds their logins.
+    ReleaseLogins,
     /// A lookup, for a branch to answer.
     InBranch {
         branch: FleetPath,
@@ -137,6 +147,10 @@ impl Request {
     pub fn is_lookup(&self) -> bool {
         match self {
             Self::Work(request) => request.is_lookup(),
+            Self::Audit(request) => matches!(
+                request,
+                AuditRequest::Search(_) | AuditRequest::Read { .. } | AuditRequest::Verify
+            ),
             Self::InBranch { request, .. } => request.is_lookup(),
             other => matches!(
                 other,
@@ -165,14 +179,19 @@ pub enum KeyRequest {
         keys: Vec<KeyRef>,
     },
     /// Answered by [`Response::Changed`].
-    Rotate { request: RequestId },
+    Rotate {
+        request: RequestId,
+    },
     /// Records keys with the states that they have elsewhere. Answered by [`Response::Changed`].
     Import {
         request: RequestId,
         keys: Vec<ImportedKey>,
     },
+    Enrol(EnrolRequest),
     /// Answered by [`Response::ImportPreview`].
-    PreviewImport { keys: Vec<ImportedKey> },
+    PreviewImport {
+        keys: Vec<ImportedKey>,
+    },
     /// Answered by [`Response::Log`], oldest first.
     Log {
         /// Only the events of minions that match one of these, and the rotations that they caused.
@@ -205,6 +224,8 @@ pub enum Response {
     Verified(Vec<(String, Result<Replay, String>)>),
     Backup(BackupHeading),
     Records(Vec<StoredRecord>),
+    /// With its number.
+    AuditSegment(u64, serde_bytes::ByteBuf),
     /// What a function of `brine-run` returns.
     Document(Value),
     Revision(RevisionId),
@@ -214,6 +235,10 @@ pub enum Response {
     Uplink {
         key: UplinkKey,
         pin: Option<VerifyingKey>,
+        #[serde(default, skip_serializing_if = "Pins::is_empty")]
+        pins: Box<Pins>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        succession: Option<Box<Succession>>,
     },
     LoggedIn {
         token: Token,
@@ -407,6 +432,11 @@ pub struct Replay {
 pub struct BackupHeading {
     pub root_key: Secret,
     pub taken: Timestamp,
+    #[serde(default, skip_serializing_if = "Generations::is_empty")]
+    pub generations: Box<Generations>,
+    /// Whether a removed master may know this master's `cluster_secret`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_secret_retired: bool,
 }
 
 /// What a command left in the ledger, and the log index of that command.

@@ -42,6 +42,12 @@ pub enum Purpose {
     Pillar,
     /// A minion's pillar, as a branch keeps it.
     KeptPillar,
+    /// A generation of the root key, on its way to one master.
+    RootKey,
+    /// A value in the job history.
+    History,
+    /// A segment of the audit log.
+    Audit,
 }
 
 fn cipher(key: &Secret, salt: &[u8]) -> Aes256Gcm {

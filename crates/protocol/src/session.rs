@@ -59,6 +59,9 @@ pub mod subject {
 pub struct AesKey {
     pub epoch: Epoch,
     pub key: Secret,
+    /// The cluster's identities that count in this epoch, once its root key has been rotated. A minion of 0.1.0 ignores them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub identities: Vec<VerifyingKey>,
 }
 
 /// From a minion to its master.
@@ -308,6 +311,7 @@ mod tests {
     #[test]
     fn holding_the_aes_key_is_not_enough_to_broadcast() {
         let aes = AesKey {
+            identities: Vec::new(),
             epoch: Epoch(1),
             key: Secret::random(),
         };

@@ -36,6 +36,16 @@ impl SigningKey {
         der.to_bytes()
     }
 
+    /// X25519. A key that is used for this signs nothing.
+    pub(crate) fn agree(&self, other: &VerifyingKey) -> Secret {
+        other
+            .0
+            .to_montgomery()
+            .mul_clamped(self.0.to_scalar_bytes())
+            .to_bytes()
+            .into()
+    }
+
     pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
         self.0.sign(message).to_bytes()
     }

@@ -10,6 +10,7 @@ mod pipe;
 use std::convert::Infallible;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -17,11 +18,13 @@ use brine_config::{Loaded, LogLevel, MasterConfig, SyndicConfig};
 use brine_os::log::{self, Repeats};
 use brine_os::process::{self, StopSignals};
 use brine_protocol::FleetPath;
+use brine_protocol::MinionKey;
 use brine_upstream::{Admission, Conversation, Dialer, Settings, Trust};
 use tokio::time::sleep;
 
 use self::lower::Lower;
 use self::pipe::Ended;
+use crate::lower::Credentials;
 
 /// There are few syndics, so they can ask more often than minions do.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -61,15 +64,7 @@ async fn serve(config: &MasterConfig, syndic: &SyndicConfig) -> Infallible {
         let mut repeats = Repeats::default();
         loop {
             match lower.credentials().await {
-                Ok((key, pin)) => {
-                    break (
-                        key.into(),
-                        Trust::Given {
-                            pin,
-                            finger: syndic.finger,
-                        },
-                    );
-                }
+                Ok(credentials) => break settings(config, syndic, credentials),
                 Err(error) if repeats.is_new(&format!("{error:#}")) => {
                     tracing::warn!("waiting for the master beside this syndic: {error:#}")
                 }
@@ -78,23 +73,13 @@ async fn serve(config: &MasterConfig, syndic: &SyndicConfig) -> Infallible {
             sleep(LOWER_RETRY).await;
         }
     };
-    let (key, trust) = credentials().await;
-    let mut dialer = Dialer::new(Settings {
-        id: FleetPath::of_branch(&syndic.id),
-        key,
-        trust,
-        masters: syndic.masters.clone(),
-        publish_port: None,
-        masters_file: Some(config.upper_masters_file()),
-        longest_pause: LONGEST_PAUSE,
-        rejected_retry: true,
-    });
+    let mut dialer = Dialer::new(credentials().await);
 
     let mut next = None;
     loop {
         let Some(conversation) = next.take() else {
             // Another syndic may have pinned the cluster above meanwhile.
-            (dialer.settings.key, dialer.settings.trust) = credentials().await;
+            dialer.settings = credentials().await;
             next = dialer.reach().await;
             continue;
         };
@@ -120,6 +105,41 @@ async fn serve(config: &MasterConfig, syndic: &SyndicConfig) -> Infallible {
     }
 }
 
+fn settings(config: &MasterConfig, syndic: &SyndicConfig, credentials: Credentials) -> Settings {
+    let Credentials {
+        key,
+        pem,
+        succession,
+        pin,
+        pins,
+    } = credentials;
+    let first = syndic
+        .join_token
+        .as_ref()
+        .filter(|_| pin.is_none())
+        .map(|token| token.cluster);
+    Settings {
+        id: FleetPath::of_branch(&syndic.id),
+        key,
+        renewed: Arc::new(move || {
+            succession
+                .clone()
+                .and_then(|word| Some((MinionKey::from_pem(&pem.0).ok()?, word)))
+        }),
+        join_token: syndic.join_token.clone(),
+        trust: Trust::Given {
+            pin,
+            pins,
+            finger: syndic.finger.or(first),
+        },
+        masters: syndic.masters.clone(),
+        publish_port: None,
+        masters_file: Some(config.upper_masters_file()),
+        longest_pause: LONGEST_PAUSE,
+        rejected_retry: true,
+    }
+}
+
 async fn attend(
     dialer: &mut Dialer,
     conversation: Conversation,
@@ -127,13 +147,15 @@ async fn attend(
     syndic: &SyndicConfig,
 ) -> anyhow::Result<Ended> {
     let (at, key) = (conversation.address(), conversation.cluster_key());
-    if !matches!(dialer.settings.trust, Trust::Given { pin: Some(pin), .. } if pin == key) {
+    if !matches!(&dialer.settings.trust, Trust::Given { pin: Some(pin), pins, .. } if *pin == key || pins.live.contains(&key))
+    {
         let pin = lower
             .pin(key, syndic.finger.is_some())
             .await
             .context("cannot pin the cluster above")?;
         dialer.settings.trust = Trust::Given {
             pin,
+            pins: Default::default(),
             finger: syndic.finger,
         };
         ensure!(

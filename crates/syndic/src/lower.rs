@@ -4,10 +4,22 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use brine_config::MasterConfig;
+use brine_protocol::branch::UplinkKey;
+use brine_protocol::enrol::Succession;
 use brine_protocol::operator::{KEEPALIVE, MAX_MESSAGE_BYTES, Request, Response};
+use brine_protocol::root::Pins;
 use brine_protocol::{MinionKey, VerifyingKey};
 use brine_wire::{Channel, WireError};
 use tokio::net::UnixStream;
+
+/// The branch's key, and the cluster that it has pinned.
+pub(crate) struct Credentials {
+    pub(crate) key: std::sync::Arc<MinionKey>,
+    pub(crate) pem: UplinkKey,
+    pub(crate) succession: Option<Succession>,
+    pub(crate) pin: Option<VerifyingKey>,
+    pub(crate) pins: Pins,
+}
 
 pub(crate) struct Lower {
     socket: PathBuf,
@@ -20,8 +32,7 @@ impl Lower {
         }
     }
 
-    /// The branch's key, and the cluster that it has pinned.
-    pub(crate) async fn credentials(&self) -> anyhow::Result<(MinionKey, Option<VerifyingKey>)> {
+    pub(crate) async fn credentials(&self) -> anyhow::Result<Credentials> {
         self.uplink(&Request::UplinkKey).await
     }
 
@@ -31,19 +42,32 @@ impl Lower {
         key: VerifyingKey,
         replace: bool,
     ) -> anyhow::Result<Option<VerifyingKey>> {
-        Ok(self.uplink(&Request::PinUplink { key, replace }).await?.1)
+        Ok(self.uplink(&Request::PinUplink { key, replace }).await?.pin)
     }
 
     pub(crate) async fn link(&self, manage_keys: bool) -> anyhow::Result<Channel<UnixStream>> {
         self.open(&Request::Link { manage_keys }).await
     }
 
-    async fn uplink(&self, request: &Request) -> anyhow::Result<(MinionKey, Option<VerifyingKey>)> {
+    async fn uplink(&self, request: &Request) -> anyhow::Result<Credentials> {
         let mut channel = self.open(request).await?;
         loop {
             match WireError::within(3 * KEEPALIVE, channel.receive()).await? {
                 Response::Working => {}
-                Response::Uplink { key, pin } => return Ok((MinionKey::from_pem(&key.0)?, pin)),
+                Response::Uplink {
+                    key,
+                    pin,
+                    pins,
+                    succession,
+                } => {
+                    return Ok(Credentials {
+                        key: MinionKey::from_pem(&key.0)?.into(),
+                        pem: key,
+                        succession: succession.map(|word| *word),
+                        pin,
+                        pins: *pins,
+                    });
+                }
                 Response::Failed(cause) => bail!(cause),
                 Response::Error(failure) => bail!(failure),
                 Response::Denied(denial) => bail!(denial),

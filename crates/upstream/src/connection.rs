@@ -105,6 +105,13 @@ impl Connection {
         let mut broadcasts = self.subscribe(subject::BROADCAST.into()).await?;
         let (mut search, mut spread) = (None, None);
         loop {
+            if let Some(Err(error)) = self
+                .exchange
+                .take_identities()
+                .map(|live| dialer.settings.trust.learn(&live))
+            {
+                tracing::error!("cannot store the cluster's identities: {error}");
+            }
             let due = self.exchange.take_due(outbox, uptime());
             for message in due.map_err(|Silent| Ended::Silent)? {
                 self.send(&message).await?;

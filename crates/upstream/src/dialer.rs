@@ -9,7 +9,11 @@ use std::time::Duration;
 use brine_config::MinionConfig;
 use brine_os::log::{Chain, Repeats};
 use brine_os::minion_key;
+use brine_protocol::KeyError;
+use brine_protocol::enrol::{JoinToken, Succession};
+use brine_protocol::login::{ChannelBinding, Hello};
 use brine_protocol::login::{Instance, Wait};
+use brine_protocol::root::Pins;
 use brine_protocol::{Address, Fingerprint, FleetPath, MinionKey, VerifyingKey};
 use brine_wire::WireError;
 use brine_wire::tls::{HANDSHAKE_LIMIT, QUEUE_LIMIT};
@@ -20,11 +24,16 @@ use crate::login::{self, Admission, Conversation, LoginError, Purpose, Turn};
 use crate::masters::Masters;
 use crate::race;
 
+pub type Renewed = Arc<dyn Fn() -> Option<(MinionKey, Succession)> + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Settings {
     /// A minion, or a branch.
     pub id: FleetPath,
     pub key: Arc<MinionKey>,
+    /// Is asked before each login. What it gives takes the place of `key`.
+    pub renewed: Renewed,
+    pub join_token: Option<JoinToken>,
     pub masters: Vec<Address>,
     /// Where the bus is found when a port forward hides the port that its master announces.
     pub publish_port: Option<u16>,
@@ -38,13 +47,23 @@ pub struct Settings {
 
 impl Settings {
     pub fn of_minion(config: &MinionConfig, key: MinionKey) -> Self {
+        let (token, own) = (
+            join_token(config),
+            config
+                .key_file
+                .is_none()
+                .then(|| config.daemon.pki_dir.clone()),
+        );
         let pinned = Trust::Pinned {
+            first: token.clone().map(|token| token.map(|token| token.cluster)),
             file: config.daemon.pki_dir.join(minion_key::PIN_FILE),
             finger: config.master_finger,
         };
         Self {
             id: config.id.clone().into(),
             key: key.into(),
+            renewed: Arc::new(move || minion_key::renewed(own.as_ref()?)),
+            join_token: token.ok().flatten(),
             masters: config.masters.clone(),
             publish_port: config.publish_port,
             trust: if config.open_mode {
@@ -57,6 +76,40 @@ impl Settings {
             rejected_retry: config.rejected_retry,
         }
     }
+
+    pub(crate) fn hello(
+        &self,
+        binding: &ChannelBinding,
+        needs_fit_master: bool,
+        instance: Instance,
+    ) -> Result<Hello, KeyError> {
+        let (key, succession) = (self.renewed)().unzip();
+        let mut hello = Hello::new(
+            self.id.clone(),
+            key.as_ref().unwrap_or(&self.key),
+            binding,
+            needs_fit_master,
+            instance,
+        )?;
+        hello.succession = succession;
+        Ok(hello)
+    }
+}
+
+fn join_token(config: &MinionConfig) -> Result<Option<JoinToken>, String> {
+    let Some(path) = config
+        .join_token_file
+        .as_ref()
+        .filter(|_| config.join_token.is_none())
+    else {
+        return Ok(config.join_token.clone());
+    };
+    let token = std::fs::read_to_string(path)
+        .map_err(|error| error.to_string())
+        .and_then(|text| Ok(text.parse()?));
+    token
+        .map(Some)
+        .map_err(|cause| format!("{}: {cause}", path.display()))
 }
 
 /// Which cluster to believe. A `finger` overrules a pin; with neither, it is the first that is met.
@@ -65,10 +118,13 @@ pub enum Trust {
     Pinned {
         file: PathBuf,
         finger: Option<Fingerprint>,
+        /// The cluster that a join token names, which counts until one is pinned. An error lets none be pinned.
+        first: Result<Option<Fingerprint>, String>,
     },
     /// For a branch, whose pin is in its ledger.
     Given {
         pin: Option<VerifyingKey>,
+        pins: Pins,
         finger: Option<Fingerprint>,
     },
     Anyone,

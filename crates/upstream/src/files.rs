@@ -9,7 +9,6 @@ use brine_os::log::Chain;
 use brine_protocol::files::{
     self, Answer, Ask, KEEPALIVE, MAX_ASK_BYTES, MAX_PILLAR_BYTES, MAX_WANTED, Wanted,
 };
-use brine_protocol::login::Hello;
 use brine_protocol::revision::{Digest, RevisionId};
 use brine_wire::WireError;
 use brine_wire::tls::{self, QUEUE_LIMIT, TlsChannel};
@@ -276,7 +275,7 @@ async fn open(
     let trust = |key| settings.trust.check(key).map_err(LoginError::Pin);
     let (mut channel, binding, _) =
         tls::connect_to_log_in(stream, files::PROTOCOL, patience, trust).await?;
-    let hello = Hello::new(settings.id.clone(), &settings.key, &binding, false, 0)?;
+    let hello = settings.hello(&binding, false, 0)?;
     WireError::within(SILENCE_LIMIT, channel.send(&hello)).await?;
     channel.set_limit(MAX_PILLAR_BYTES + MAX_ASK_BYTES);
     Ok(channel)

@@ -20,7 +20,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use self::connection::{Connection, Ended};
-pub use self::dialer::{Dialer, Settings, Trust};
+pub use self::dialer::{Dialer, Renewed, Settings, Trust};
 pub use self::files::{FileClient, FileMasters, FilesError};
 pub use self::login::{Admission, Conversation, LoginError};
 

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use brine_protocol::login::{self, Grant, Hello, Instance, KEEPALIVE, Reply, Wait};
+use brine_protocol::login::{self, Grant, Instance, KEEPALIVE, Reply, Wait};
 use brine_protocol::{KeyError, VerifyingKey};
 use brine_wire::WireError;
 use brine_wire::nats::BusConnectError;
@@ -75,13 +75,12 @@ impl Conversation {
         let trust = |key| settings.trust.check(key).map_err(LoginError::Pin);
         let (mut channel, binding, cluster_key) =
             tls::connect_to_log_in(stream, login::PROTOCOL, patience, trust).await?;
-        let mut hello = Hello::new(
-            settings.id.clone(),
-            &settings.key,
-            &binding,
-            purpose != Purpose::Return,
-            instance,
-        )?;
+        let mut hello = settings.hello(&binding, purpose != Purpose::Return, instance)?;
+        hello.token = settings
+            .join_token
+            .as_ref()
+            .filter(|token| token.cluster == cluster_key.fingerprint())
+            .map(|token| token.secret.clone());
         hello.needs_room = purpose == Purpose::Spread;
         WireError::within(REPLY_LIMIT, channel.send(&hello)).await?;
         match WireError::within(REPLY_LIMIT, channel.receive()).await? {
@@ -132,6 +131,9 @@ pub(crate) fn explain(wait: &Wait, settings: &Settings) -> String {
     let (id, own) = (&settings.id, settings.key.public().fingerprint());
     let (accept, id) = (id.accept_command(), id.name());
     match wait {
+        Wait::Pending | Wait::Denied { .. } if settings.join_token.is_some() => format!(
+            "the join token was not taken, and the master's log says why. This key is {own}, and `{accept}` accepts it by hand"
+        ),
         Wait::Pending => {
             format!("waiting for `{accept}` on a master; this key is {own}")
         }

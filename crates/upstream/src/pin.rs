@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use brine_os::files::{self, FileError, Readers};
+use brine_os::minion_key;
 use brine_protocol::{Fingerprint, KeyError, VerifyingKey};
 
 use crate::Trust;
@@ -41,18 +42,64 @@ pub enum PinError {
         file.display()
     )]
     Damaged { file: PathBuf, cause: KeyError },
+    #[error(
+        "refused this master: its cluster's key is {offered}, and the join token is for {wanted}"
+    )]
+    Token {
+        offered: Fingerprint,
+        wanted: Fingerprint,
+    },
+    #[error(
+        "no master is believed without the join token. Mend join_token_file, and start the minion again: {0}"
+    )]
+    NoToken(String),
+    #[error(
+        "refused this master: its key {0} is not among those that the cluster has named since its root key was rotated"
+    )]
+    Retired(Fingerprint),
     #[error(transparent)]
     File(#[from] FileError),
 }
 
 impl Trust {
+    /// Stores the identities that a master has named in a session. A branch keeps them in its ledger instead.
+    pub(crate) fn learn(&self, live: &[VerifyingKey]) -> Result<(), PinError> {
+        let (Self::Pinned { file, .. }, Some(shown)) = (self, live.first()) else {
+            return Ok(());
+        };
+        let Some(Ok(pinned)) =
+            files::read(file)?.map(|pem| VerifyingKey::from_pem(&String::from_utf8_lossy(&pem)))
+        else {
+            return Ok(());
+        };
+        let known = minion_key::read_pins(file);
+        if known.live != live {
+            files::replace(
+                &minion_key::pins_file(file),
+                &brine_protocol::codec::encode(&known.learn(pinned, live)),
+                Readers::Everyone,
+            )?;
+            tracing::info!("the cluster's identities are now {live:?}");
+        }
+        if pinned != *shown {
+            files::replace(file, shown.to_pem().as_bytes(), Readers::Everyone)?;
+        }
+        Ok(())
+    }
+
     /// Reads the file each time, so that re-pinning needs no restart.
     pub(crate) fn check(&self, key: VerifyingKey) -> Result<(), PinError> {
         let offered = key.fingerprint();
-        let (file, finger) = match self {
-            Self::Pinned { file, finger } => (file, finger),
-            Self::Given { pin, finger } => {
+        let follow = |is_live: bool| is_live.then_some(()).ok_or(PinError::Retired(offered));
+        let (file, finger, first) = match self {
+            Self::Pinned {
+                file,
+                finger,
+                first,
+            } => (file, finger, first),
+            Self::Given { pin, pins, finger } => {
                 return match finger.or(pin.map(|pin| pin.fingerprint())) {
+                    Some(anchor) if let Some(is_live) = pins.judge(anchor, key) => follow(is_live),
                     Some(pinned) if pinned != offered => {
                         Err(PinError::OtherUpperCluster { offered, pinned })
                     }
@@ -63,7 +110,20 @@ impl Trust {
         };
         let pinned =
             files::read(file)?.map(|pem| VerifyingKey::from_pem(&String::from_utf8_lossy(&pem)));
+        if let Some(Ok(pinned)) = &pinned
+            && let Some(is_live) =
+                minion_key::read_pins(file).judge(finger.unwrap_or(pinned.fingerprint()), key)
+        {
+            return follow(is_live);
+        }
         match (*finger, pinned) {
+            (None, None) if let Err(cause) = first => Err(PinError::NoToken(cause.clone())),
+            (None, None)
+                if let Ok(Some(wanted)) = *first
+                    && wanted != offered =>
+            {
+                Err(PinError::Token { offered, wanted })
+            }
             (Some(wanted), _) if wanted != offered => Err(PinError::Finger { offered, wanted }),
             (_, Some(Ok(pinned))) if pinned == key => Ok(()),
             (None, Some(Ok(pinned))) => Err(PinError::OtherCluster {
@@ -76,6 +136,7 @@ impl Trust {
                 cause,
             }),
             (Some(_), _) | (None, None) => {
+                drop(std::fs::remove_file(minion_key::pins_file(file)));
                 tracing::info!("pinning the cluster {offered} in {}", file.display());
                 Ok(files::replace(
                     file,

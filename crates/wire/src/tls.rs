@@ -68,21 +68,24 @@ const HAS_TLS_1_3: &str = "ring's provider has TLS 1.3";
 
 /// Masters that hold one key between them, and prove it to each other at both ends.
 #[derive(Clone)]
-pub struct PeerTls {
-    key: VerifyingKey,
-    certificate: Arc<SingleCertAndKey>,
-}
+pub struct PeerTls(Arc<parking_lot::RwLock<(Arc<SingleCertAndKey>, Vec<VerifyingKey>)>>);
 
 impl PeerTls {
     pub fn new(key: &SigningKey) -> Self {
-        Self {
-            key: key.public(),
-            certificate: certify(key),
-        }
+        Self(Arc::new((certify(key), vec![key.public()]).into()))
+    }
+
+    /// While the key changes, masters prove one and admit two. It holds for every clone, and for new connections.
+    pub fn change(&self, proved: &SigningKey, admitted: Vec<VerifyingKey>) {
+        *self.0.write() = (certify(proved), admitted);
+    }
+
+    fn certificate(&self) -> Arc<SingleCertAndKey> {
+        self.0.read().0.clone()
     }
 
     pub async fn connect(&self, to: &Address, protocol: &str) -> Result<TlsChannel, WireError> {
-        let config = client_builder().with_client_cert_resolver(self.certificate.clone());
+        let config = client_builder().with_client_cert_resolver(self.certificate());
         let stream = TcpStream::connect((to.host.as_str(), to.port)).await?;
         if !Reserve::FROM_MASTERS.is_left_by(&stream) {
             return Err(io::Error::from(nix::Error::EMFILE).into());
@@ -93,13 +96,15 @@ impl PeerTls {
     pub async fn accept(&self, caller: IncomingTls) -> Result<TlsChannel, WireError> {
         let config = server_builder()
             .with_client_cert_verifier(Arc::new(KeyHolder))
-            .with_cert_resolver(self.certificate.clone());
+            .with_cert_resolver(self.certificate());
         self.admit(caller.answer(config).await?)
     }
 
     fn admit(&self, stream: TlsStream) -> Result<TlsChannel, WireError> {
         match peer_key(stream.get_ref().1)? {
-            key if key == self.key => Ok(Channel::new(stream, MAX_PEER_MESSAGE_BYTES)),
+            key if self.0.read().1.contains(&key) => {
+                Ok(Channel::new(stream, MAX_PEER_MESSAGE_BYTES))
+            }
             key => Err(WireError::Stranger(key.fingerprint())),
         }
     }
@@ -154,6 +159,7 @@ impl IncomingTls {
 }
 
 /// The master's end of a login: it proves the cluster's identity to a client not yet known.
+#[derive(Clone)]
 pub struct LoginServer(Arc<SingleCertAndKey>);
 
 impl LoginServer {

@@ -45,6 +45,10 @@ pub(super) async fn run(
     let Some(Response::Backup(heading)) = responses.next().await? else {
         return Err(Error::Unexpected.into());
     };
+    anyhow::ensure!(
+        !heading.is_secret_retired || under == SealedUnder::Passphrase,
+        "a rotation of the root key has retired this cluster_secret; change it, or give --passphrase-file"
+    );
     let taken = heading.taken;
     let (mut index, mut level) = (0, Level::ONE);
     let mut writer = Writer::new(BufWriter::new(staged.file()), under, password, heading)
@@ -79,6 +83,17 @@ pub(super) async fn run(
                 Response::Pieces(pieces) => writer.pieces(pieces).about("write", file)?,
                 _ => return Err(Error::Unexpected.into()),
             }
+        }
+        let mut responses = master
+            .ask(&Request::Audit(
+                brine_protocol::audit::AuditRequest::Segments,
+            ))
+            .await?;
+        while let Some(response) = responses.next().await? {
+            let Response::AuditSegment(number, bytes) = response else {
+                return Err(Error::Unexpected.into());
+            };
+            writer.audit_segment(number, bytes).about("write", file)?;
         }
     }
     writer

@@ -17,6 +17,9 @@ use crate::program::Shared;
 #[derive(Debug, Parser)]
 #[command(name = "brine-key")]
 #[command(group = ArgGroup::new("deletion").args(["delete", "delete_all"]))]
+#[command(group = ArgGroup::new("token").args(["new_token", "cloud_init"]))]
+#[command(group = ArgGroup::new("newcomer").args(["new_token", "cloud_init", "add"]))]
+#[command(group = ArgGroup::new("transient").args(["new_token", "cloud_init", "mark_ephemeral"]))]
 pub(super) struct Options {
     /// Do not ask before a change
     #[arg(short, long)]
@@ -48,6 +51,8 @@ pub(super) struct Options {
     pub(super) shared: Shared,
     #[command(flatten)]
     actions: Actions,
+    #[command(flatten)]
+    pub(super) enrolling: super::enrol::Enrolling,
 }
 
 #[derive(Debug, Args)]
@@ -102,6 +107,35 @@ struct Actions {
     /// Make a minion's key pair, NAME.pem and NAME.pub
     #[arg(long, value_name = "NAME", value_parser = file_name)]
     gen_keys: Option<String>,
+    /// Print a join token, with which hosts whose ids match are accepted at their first login
+    #[arg(long, value_name = "GLOB")]
+    new_token: Option<Globs>,
+    /// Make such a token, and print user data with which cloud-init installs and enrols a minion
+    #[arg(
+        long,
+        value_name = "GLOB",
+        requires = "master",
+        conflicts_with = "as_syndic"
+    )]
+    cloud_init: Option<Globs>,
+    /// List the tokens that can still be used
+    #[arg(long)]
+    list_tokens: bool,
+    /// Revoke the token with this id
+    #[arg(long, value_name = "ID")]
+    revoke_token: Option<String>,
+    /// Accept the public key in FILE, before its minion has offered it
+    #[arg(long, num_args = 2, value_names = ["ID", "FILE"], action = clap::ArgAction::Set)]
+    add: Vec<String>,
+    /// Mark the accepted minions that match as ephemeral
+    #[arg(long, value_name = "GLOB", requires = "ephemeral")]
+    mark_ephemeral: Option<Globs>,
+    /// Take that mark away
+    #[arg(long, value_name = "GLOB")]
+    mark_permanent: Option<Globs>,
+    /// List the ephemeral minions, each with its absence in seconds
+    #[arg(long)]
+    list_ephemeral: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -112,11 +146,38 @@ pub(super) enum Action<'a> {
     Log(Option<&'a Globs>),
     Rotate,
     Export(&'a Path),
+    Enrol(super::enrol::Action<'a>),
     Generate {
         name: &'a str,
         folder: &'a Path,
         bits: usize,
     },
+}
+
+impl Actions {
+    fn enrolment(&self) -> Option<super::enrol::Action<'_>> {
+        use super::enrol::Action::*;
+        let add = self
+            .add
+            .split_first()
+            .and_then(|(id, rest)| Some(Add(id, Path::new(rest.first()?))));
+        let mark = self
+            .mark_ephemeral
+            .as_ref()
+            .or(self.mark_permanent.as_ref());
+        [
+            self.new_token.as_ref().map(NewToken),
+            self.cloud_init.as_ref().map(CloudInit),
+            self.list_tokens.then_some(ListTokens),
+            self.revoke_token.as_deref().map(RevokeToken),
+            add,
+            mark.map(Mark),
+            self.list_ephemeral.then_some(ListEphemeral),
+        ]
+        .into_iter()
+        .flatten()
+        .next()
+    }
 }
 
 impl Options {
@@ -144,6 +205,8 @@ impl Options {
             Action::Show(Detail::PublicKey, globs)
         } else if let Some(globs) = &given.log {
             Action::Log(globs.as_ref())
+        } else if let Some(action) = given.enrolment() {
+            Action::Enrol(action)
         } else if given.rotate {
             Action::Rotate
         } else if let Some(folder) = &given.export {

@@ -5,6 +5,18 @@ use brine_protocol::Value;
 
 const MANUALS: &[(&str, &str)] = &[
     (
+        "audit.export",
+        "audit.export [after=ID] [follow=False] [branch=PATH]\n\nPrints this cluster's audit log as lines of JSON, from the entry after ID on.",
+    ),
+    (
+        "audit.search",
+        "audit.search [minion=GLOBS] [user=GLOBS] [action=GLOBS] [kind=GLOBS] [jid=GLOBS] [since=TIME] [until=TIME] [limit=100]\n\nThe latest entries of the audit log that match, in every tier.",
+    ),
+    (
+        "audit.verify",
+        "audit.verify [branch=PATH]\n\nHas every master check its audit log against the ledger. It exits 1 for a gap or an edit.",
+    ),
+    (
         "cache.grains",
         "cache.grains [tgt='*'] [tgt_type=glob]\n\nThe grains that the masters last had of each minion, also of one that is down.",
     ),

@@ -87,7 +87,12 @@ impl Server {
                     ..query
                 },
             ),
-            Ask::Blobs(..) | Ask::Mine(_) | Ask::Push(_) | Ask::Events(_) | Ask::Scheduled(_) => {
+            Ask::Blobs(..)
+            | Ask::Mine(_)
+            | Ask::Push(_)
+            | Ask::Events(_)
+            | Ask::Scheduled(_)
+            | Ask::Identities(_) => {
                 return Answer::Refused(
                     "brine-ssh serves only its tree and the host's pillar".into(),
                 );
@@ -158,7 +163,8 @@ impl Folders {
             cluster,
             tree: &states.tree,
             pillar: &states.pillar,
-            pillar_key: &pillar_key,
+            pillar_keys: std::slice::from_ref(&pillar_key),
+            known: &[],
         };
         let (snapshot, scratch) = (
             Snapshot::take(&survey, &Index::default(), &terms)?,

@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind};
 /// To count a job's outcomes reads all its returns, so by default that is done for the last so many.
 const COUNTED: u64 = 200;
 
-fn globs(given: Option<&Value>) -> Vec<String> {
+pub(super) fn globs(given: Option<&Value>) -> Vec<String> {
     match given {
         None => vec!["*".to_owned()],
         Some(Value::Array(items)) => items.iter().map(text).collect(),
@@ -36,7 +36,7 @@ fn search(given: Option<&Value>) -> Result<impl Fn(&str) -> bool + use<>, Error>
     Ok(move |text: &str| patterns.iter().any(|pattern| pattern.matches(text)))
 }
 
-fn moment(value: &Value) -> Result<jiff::Timestamp, Error> {
+pub(super) fn moment(value: &Value) -> Result<jiff::Timestamp, Error> {
     crate::moment::parse(&text(value)).map_err(Error::Invalid)
 }
 

@@ -15,6 +15,7 @@ fn id(name: &str) -> FleetPath {
 
 fn aes_key(ledger: &Ledger) -> AesKey {
     AesKey {
+        identities: Vec::new(),
         epoch: ledger.epoch(),
         key: Secret::random(),
     }

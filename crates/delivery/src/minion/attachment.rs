@@ -21,6 +21,7 @@ const BEATS: u32 = 16;
 
 pub(super) struct Attachment {
     keys: VecDeque<AesKey>,
+    identities: Vec<VerifyingKey>,
     signer: VerifyingKey,
     /// A new list of the masters' addresses, until the driver takes it.
     masters: Option<Vec<Address>>,
@@ -35,6 +36,7 @@ impl Attachment {
     pub(super) fn new(grant: &Grant, now: Duration) -> Self {
         Self {
             keys: [grant.aes_key.clone()].into(),
+            identities: grant.aes_key.identities.clone(),
             signer: grant.broadcast_signer,
             masters: None,
             early: VecDeque::new(),
@@ -71,6 +73,10 @@ impl Attachment {
         self.masters.take()
     }
 
+    pub(super) fn take_identities(&mut self) -> Option<Vec<VerifyingKey>> {
+        Some(std::mem::take(&mut self.identities)).filter(|named| !named.is_empty())
+    }
+
     pub(super) fn is_unfit(&self) -> bool {
         self.pulse.is_some_and(|(pulse, _)| !pulse.is_fit)
     }
@@ -80,7 +86,10 @@ impl Attachment {
             Down::Dismissed(why) => return Err(why),
             Down::Stored(job) => return Ok(vec![Event::Stored(job)]),
             Down::Job(order) => return Ok(Vec::from_iter(self.assign(order, now))),
-            Down::AesKey(key) if key.epoch > self.epoch() => push_bounded(&mut self.keys, key),
+            Down::AesKey(key) if key.epoch > self.epoch() => {
+                self.identities = key.identities.clone();
+                push_bounded(&mut self.keys, key)
+            }
             Down::AesKey(_)
             | Down::Probe
             | Down::SendGrains

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use brine_protocol::VerifyingKey;
 use brine_protocol::login::Grant;
 use brine_protocol::parts::{Assembly, Position};
 use brine_protocol::session::{
@@ -128,6 +129,11 @@ impl Exchange {
         self.attachment.take_masters()
     }
 
+    /// The cluster's identities, if they have been named since the last call.
+    pub fn take_identities(&mut self) -> Option<Vec<VerifyingKey>> {
+        self.attachment.take_identities()
+    }
+
     /// Reads a message that was sent to this minion alone.
     pub fn read_direct(
         &mut self,
@@ -201,6 +207,7 @@ mod tests {
             session: SessionId([2; 16]),
             session_key: Secret::from([3; 32]),
             aes_key: AesKey {
+                identities: Vec::new(),
                 epoch: Epoch(1),
                 key: Secret::from([4; 32]),
             },

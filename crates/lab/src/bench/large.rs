@@ -113,19 +113,17 @@ fn rotate(crowd: &Crowd) -> anyhow::Result<f64> {
 fn start(crowd: &mut Crowd) -> anyhow::Result<f64> {
     crowd.prepare_swarms()?;
     crowd.wait_for_connected(0)?;
-    // A login writes nothing to Raft, and a new leader does.
-    let applied = |crowd: &Crowd| {
-        crowd
-            .figures("applied_index")
-            .and_then(|all| all.into_iter().max())
+    let term = |crowd: &Crowd| {
+        crowd.master().status()["term"]
+            .as_u64()
             .context("no master gave its status")
     };
-    let before = applied(crowd)?;
+    let before = term(crowd)?;
     let seconds = time(|| {
         crowd.cue()?;
         all_answer(crowd)
     })?;
-    ensure!(applied(crowd)? == before, "there was an election");
+    ensure!(term(crowd)? == before, "there was an election");
     Ok(seconds)
 }
 

@@ -116,6 +116,15 @@ pub(super) const DRILLS: &[Drill] = &[
         round: rounds::rotation_storm,
     },
     Drill {
+        name: "rotate-root",
+        about: "changes the root key, and kills the leader in each phase",
+        layout: Layout {
+            branches: ONE_BRANCH,
+            ..QUICK
+        },
+        round: rounds::rotate_root,
+    },
+    Drill {
         name: "rolling-restart",
         about: "stops and starts each master in turn, and no command may fail",
         layout: PATIENT,

@@ -10,6 +10,9 @@ use super::{Action, Ca, Certificate, CrlTerms, Event, Holding, Order, Request};
 /// With this many waiting to be signed, the ledger records no more.
 pub const MAX_REQUESTS: usize = 60_000;
 
+/// A name has at most so many certificates that are valid at once, which bounds what one agent adds to the ledger and the CRL.
+const MAX_RENEWALS: usize = 16;
+
 type Decision = Result<Vec<Event>, CaRefusal>;
 
 impl Ca {
@@ -89,7 +92,7 @@ impl Ca {
             }
             Action::Revoke(name) => match self.get(name) {
                 Some((Holding::Request(_), _)) => Err(CaRefusal::NotSigned),
-                Some(_) => Ok(self.revoke(name, now).into_iter().collect()),
+                Some(_) => Ok(self.revoke(name, now)),
                 None => Err(CaRefusal::Unknown),
             },
             Action::RevokeSerial(serial) if self.revoked().contains_key(serial) => Ok(Vec::new()),
@@ -110,6 +113,28 @@ impl Ca {
                 }
             },
             Action::RenewCrl(_) => Ok(Vec::new()),
+            Action::Renew {
+                name,
+                from,
+                certificate,
+            } => match self.get(name) {
+                _ if self.earlier.get(name).is_some_and(|all| {
+                    all.iter().filter(|issued| issued.not_after > now).count() >= MAX_RENEWALS
+                }) =>
+                {
+                    Err(CaRefusal::Unfit(format!(
+                        "it was renewed {MAX_RENEWALS} times within its lifetime"
+                    )))
+                }
+                Some((Holding::Certificate(held), CertState::Signed))
+                    if held.issued.serial == *from =>
+                {
+                    self.sign(name, certificate)
+                        .map(|_| vec![Event::CertificateRenewed(name.clone(), certificate.clone())])
+                }
+                Some((_, state)) => Err(CaRefusal::Taken(state)),
+                None => Err(CaRefusal::Unknown),
+            },
         }
     }
 
@@ -149,14 +174,23 @@ impl Ca {
         }
     }
 
-    fn revoke(&self, name: &Certname, at: Timestamp) -> Option<Event> {
-        let (Holding::Certificate(held), CertState::Signed) = self.get(name)? else {
-            return None;
+    fn revoke(&self, name: &Certname, at: Timestamp) -> Vec<Event> {
+        let Some((Holding::Certificate(held), _)) = self.get(name) else {
+            return Vec::new();
         };
-        Some(Event::CertificateRevoked {
-            name: Some(name.clone()),
-            serial: held.issued.serial.clone(),
-            at,
-        })
+        let all = self
+            .earlier
+            .get(name)
+            .into_iter()
+            .flatten()
+            .chain([&held.issued]);
+        let valid = all.filter(|issued| !self.revoked().contains_key(&issued.serial));
+        valid
+            .map(|issued| Event::CertificateRevoked {
+                name: Some(name.clone()),
+                serial: issued.serial.clone(),
+                at,
+            })
+            .collect()
     }
 }

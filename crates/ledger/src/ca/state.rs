@@ -17,6 +17,9 @@ pub struct Ca {
     pub(super) inventory: BTreeMap<Serial, (Certname, Issued)>,
     revoked: BTreeMap<Serial, Timestamp>,
     crl: Option<CrlTerms>,
+    /// The certificates that renewals have replaced, and that had not ended then.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) earlier: BTreeMap<Certname, Vec<Issued>>,
 }
 
 /// What stands under a name.
@@ -47,7 +50,18 @@ impl Ca {
             Event::CertificateRevoked { serial, at, .. } => {
                 self.revoked.insert(serial.clone(), *at);
             }
-            Event::CertificateCleaned(name) => self.hold(name, None),
+            Event::CertificateRenewed(name, certificate) => {
+                if let Some(Holding::Certificate(old)) = self.names.get(name) {
+                    let earlier = self.earlier.entry(name.clone()).or_default();
+                    earlier.retain(|issued| issued.not_after > certificate.issued.not_before);
+                    earlier.push(old.issued.clone());
+                }
+                self.apply(&Event::CertificateSigned(name.clone(), certificate.clone()));
+            }
+            Event::CertificateCleaned(name) => {
+                self.earlier.remove(name);
+                self.hold(name, None)
+            }
             Event::CrlIssued(terms) => self.crl = Some(*terms),
         }
     }
@@ -85,6 +99,11 @@ impl Ca {
     /// In the order of their names.
     pub fn holdings(&self) -> impl Iterator<Item = (&Certname, &Holding, CertState)> {
         (self.names.iter()).map(|(name, holding)| (name, holding, self.state_of(holding)))
+    }
+
+    /// Whether the ledger has ever held a certificate with this serial number.
+    pub fn knows(&self, serial: &Serial) -> bool {
+        self.inventory.contains_key(serial)
     }
 
     pub fn inventory(&self) -> impl Iterator<Item = InventoryLine> {

@@ -4,7 +4,9 @@ use brine_access::Power;
 use brine_jobflow::jobs::Publisher;
 use brine_protocol::Call;
 use brine_protocol::access::Denial;
+use brine_protocol::audit::AuditRequest;
 use brine_protocol::ca::CaRequest;
+use brine_protocol::enrol::{EnrolRequest, Terms};
 use brine_protocol::keys::{KeyAction, KeyState};
 use brine_protocol::operator::Publish;
 use brine_protocol::operator::{KeyRequest, Request, RevisionRequest};
@@ -30,12 +32,15 @@ impl Principal {
                 | CaRequest::RevokeSerial(_)
                 | CaRequest::Withdraw(_)
                 | CaRequest::Clean(_) => self.require(Power::RevokeCertificates),
-                CaRequest::Import { .. } | CaRequest::Adopt(_) => self.require_owner(),
+                CaRequest::Import { .. } | CaRequest::Adopt(_) | CaRequest::Extend { .. } => {
+                    self.require_owner()
+                }
             },
             Request::Status | Request::Tree { .. } => self.require(Power::ViewCluster),
-            Request::Operate { .. } | Request::Upgrade { .. } | Request::Verify => {
-                self.require(Power::OperateCluster)
-            }
+            Request::Operate { .. }
+            | Request::Upgrade { .. }
+            | Request::Verify
+            | Request::LogOutUser(_) => self.require(Power::OperateCluster),
             Request::Revisions(request) => match request {
                 RevisionRequest::Update { .. }
                 | RevisionRequest::Rollback { .. }
@@ -62,6 +67,9 @@ impl Principal {
             Request::ListJobs { .. } | Request::ActiveJobs { .. } => self.require(Power::ListJobs),
             Request::Events => self.require(Power::WatchEvents),
             Request::Work(request) => self.admit_to_work(request),
+            Request::Audit(
+                AuditRequest::Search(_) | AuditRequest::Read { .. } | AuditRequest::Verify,
+            ) => self.require(Power::ReadAudit),
             // A branch does not know whose job is whose here.
             Request::InBranch { request, .. } if matches!(**request, Request::LookupJob { .. }) => {
                 self.require(Power::LookUpJobs)
@@ -70,6 +78,9 @@ impl Principal {
             Request::InBranch { .. } => Err(self.deny("a branch answers only lookups")),
             // Each hands out a key, or speaks for another.
             Request::Backup { .. }
+            | Request::Audit(AuditRequest::Segments | AuditRequest::NoteRefusedLogin { .. })
+            | Request::RotateRoot(_)
+            | Request::ReleaseLogins
             | Request::UplinkKey
             | Request::PinUplink { .. }
             | Request::Link { .. }
@@ -117,7 +128,25 @@ impl Principal {
     pub(crate) fn admit_to_keys(&self, request: &KeyRequest) -> Result<(), Denial> {
         match request {
             KeyRequest::List { .. } | KeyRequest::Log { .. } => self.require(Power::ListKeys),
-            // No grant lets its holder choose which key an id gets.
+            KeyRequest::Enrol(request) => match request {
+                EnrolRequest::Ephemerals => self.require(Power::ListKeys),
+                EnrolRequest::MarkEphemeral { .. } => self.require(Power::DeleteKeys),
+                EnrolRequest::Tokens | EnrolRequest::RevokeToken(_) => self.require(Power::Enrol),
+                EnrolRequest::Seed { replaces, .. }
+                | EnrolRequest::NewToken(_, Terms { replaces, .. }) => {
+                    self.require(Power::Enrol)?;
+                    if *replaces {
+                        self.require(Power::DeleteKeys)?;
+                    }
+                    match request {
+                        EnrolRequest::NewToken(_, terms) if terms.is_for_branch => {
+                            self.require(Power::AdmitBranches)
+                        }
+                        _ => Ok(()),
+                    }
+                }
+            },
+            // An import sets any key to any state.
             KeyRequest::Import { .. } | KeyRequest::PreviewImport { .. } => self.require_owner(),
             KeyRequest::Rotate { .. } => self.require(Power::RotateAesKey),
             KeyRequest::Change { action, keys, .. } => match action {

@@ -11,13 +11,14 @@ use brine_protocol::{RequestId, Timestamp, TokenId};
 use tokio::time::sleep;
 
 use super::Access;
+use crate::cluster::root::Use;
 use crate::cluster::{Cluster, ClusterView};
 
 /// How soon a stream of events ends after its token.
 const RECHECK: Duration = Duration::from_secs(1);
 
 /// For a user whose password `brine-api` has checked.
-pub(crate) fn issue(
+pub(crate) async fn issue(
     cluster: &Cluster,
     access: &Arc<Access>,
     backend: Backend,
@@ -33,15 +34,24 @@ pub(crate) fn issue(
             .deny("external_auth grants this user nothing")
             .into());
     }
+    // A master that is behind would give out a token that an earlier logout of its user ends.
+    if cluster.has_quorum() && !cluster.level().is_one() {
+        cluster.confirm_current().await;
+    }
+    access.note(
+        "login",
+        serde_json::json!({"user": principal.identity.to_string()}),
+    );
     let start = Timestamp::now();
     let login = Login {
         id: TokenId::random(),
         identity: principal.identity,
         start,
         expires: start.plus(cluster.config.access.token_expire),
+        index: (!cluster.level().is_one()).then(|| cluster.read().index()),
     };
     Ok(Response::LoggedIn {
-        token: login.seal(&cluster.root.token_key()),
+        token: login.seal(&cluster.root.key(Use::Token)),
         perms: acl
             .map(|acl| acl.written(&login.identity))
             .unwrap_or_default(),
@@ -54,12 +64,15 @@ pub(crate) async fn check(
     access: &Arc<Access>,
     token: &Token,
 ) -> anyhow::Result<Login> {
-    let login = token.open(&cluster.root.token_key()).map_err(|_| {
-        access.deny(
-            "a caller of the API",
-            "the token is not one of this cluster's",
-        )
-    })?;
+    let login = cluster
+        .root
+        .open(Use::Token, |key| token.open(key))
+        .map_err(|_| {
+            access.deny(
+                "a caller of the API",
+                "the token is not one of this cluster's",
+            )
+        })?;
     check_login(cluster, access, &login).await?;
     Ok(login)
 }
@@ -71,7 +84,10 @@ async fn check_login(cluster: &Cluster, access: &Arc<Access>, login: &Login) -> 
     }
     // This is what makes a logout at another master hold here.
     cluster.require_current(false).await?;
-    if cluster.read().logouts().holds(login.id, login.expires) {
+    let ledger = cluster.read();
+    if ledger.logouts().holds(login.id, login.expires)
+        || ledger.has_logged_out(&login.identity.name, login.index)
+    {
         return deny("the token was logged out");
     }
     Ok(())

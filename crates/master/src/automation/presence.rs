@@ -30,7 +30,7 @@ const PAUSE_FOR_EACH: Duration = Duration::from_micros(500);
 /// The most ids in one event.
 const IDS_PER_EVENT: usize = 200;
 
-type Known = HashMap<NodeId, (AttachedVersion, Vec<(FleetPath, Instance)>)>;
+pub(super) type Known = HashMap<NodeId, (AttachedVersion, Vec<(FleetPath, Instance)>)>;
 
 impl Automation {
     /// `None` while the master stops.
@@ -51,7 +51,7 @@ impl Automation {
     }
 
     /// Brings `known` up to date. Returns whether it has changed, and the branches that are linked.
-    async fn ask_all(&self, known: &mut Known) -> (bool, BTreeSet<FleetPath>) {
+    pub(super) async fn ask_all(&self, known: &mut Known) -> (bool, BTreeSet<FleetPath>) {
         let (cluster, members) = (&self.cluster, self.cluster.view().members);
         let answers = join_all(members.iter().map(async |member| {
             let version = known.get(&member.id).map(|(version, _)| *version);

@@ -55,6 +55,7 @@ impl Branches {
         &self,
         branch: FleetPath,
         since: LogIndex,
+        key: Fingerprint,
         mut channel: TlsChannel,
     ) -> Result<(), WireError> {
         let Up::Open {
@@ -74,7 +75,7 @@ impl Branches {
 
         let Err(ended) = tokio::select! {
             biased;
-            ended = self.watch_key(&link) => ended,
+            ended = self.watch_key(&link, key) => ended,
             ended = self.read(&link, identity, &mut receiving) => ended,
             ended = write(queues.outgoing, &mut sending) => ended,
             ended = relay_all(&self.feeds, &link, queues.jobs) => ended.map_err(Ended::from),
@@ -106,9 +107,13 @@ impl Branches {
         .await
     }
 
-    async fn watch_key(&self, link: &Link) -> Result<Infallible, Ended> {
+    async fn watch_key(&self, link: &Link, key: Fingerprint) -> Result<Infallible, Ended> {
         let mut changes = self.cluster.ledger().watch_minion(&link.branch);
         while self.cluster.read().accepted_since(link.branch.as_str()) == Some(link.since) {
+            // The branch has replaced its key. Its syndics link anew, and a thief of the old one cannot.
+            if self.cluster.read().was_deleted(&link.branch, key) {
+                return Err(WireError::Closed.into());
+            }
             changes.woken().await;
         }
         Err(Ended::Revoked)

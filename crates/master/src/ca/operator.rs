@@ -11,6 +11,7 @@ use brine_protocol::operator::Response;
 use tokio::task::spawn_blocking;
 
 use super::{Ca, Current};
+use crate::cluster::root::Use;
 
 pub(crate) async fn answer(
     ca: &Arc<Ca>,
@@ -83,7 +84,7 @@ async fn carry_out(
         CaRequest::Withdraw(name) => ca.order(who, Action::Withdraw(name)).await?,
         CaRequest::Clean(name) => ca.order(who, Action::Clean(name)).await?,
         CaRequest::Import { key, bundle, crls } => {
-            let sealer = ca.cluster.root.ledger_key();
+            let sealer = ca.cluster.root.key(Use::Ledger);
             // Without a quorum this must fail, or the check of a renewal could be skipped.
             let held = match current.await {
                 Ok(current) => Some(current.0.authority()?),
@@ -98,6 +99,22 @@ async fn carry_out(
                 Ok::<_, CaRefusal>(action)
             };
             ca.order(who, spawn_blocking(read).await??).await?;
+        }
+        CaRequest::Extend { ttl, as_root } => {
+            let held = current.await?.0.authority()?;
+            anyhow::ensure!(as_root || held.chain.len() == 1, CaRefusal::Unfit("it is an intermediate CA. Import it with a new certificate from the CA above it, or give --as-root to make it a root of its own".into()));
+            let authority = ca
+                .with_signer(move |signer| signer.extend(&held, ttl, Timestamp::now()))
+                .await?;
+            ca.order(
+                who,
+                Action::Import {
+                    authority: authority.into(),
+                    revoked: Vec::new(),
+                    crl_number: 0,
+                },
+            )
+            .await?;
         }
         CaRequest::Adopt(pem) => {
             current.await?;

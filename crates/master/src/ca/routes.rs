@@ -1,5 +1,8 @@
 //! Puppet's `/puppet-ca/v1` routes.
 
+mod bulk;
+mod renewal;
+
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -73,16 +76,29 @@ impl Routes {
             Ok(Answer::Nothing) => (StatusCode::NO_CONTENT, PLAIN, Bytes::new()),
             Err(Fault { status, cause }) => (status, PLAIN, (cause + "\n").into()),
         };
-        brine_http::respond(status, kind, body)
+        let mut response = brine_http::respond(status, kind, body);
+        // `puppetserver ca` goes by this to find out which routes there are.
+        if let Ok(version) = "8.7.0".parse() {
+            response.headers_mut().insert("x-puppet-version", version);
+        }
+        response
     }
 
     async fn route(&self, peer: &Peer, head: &Head, body: Body) -> Result<Answer, Fault> {
         let (ca, path) = (&self.ca, brine_http::segments(head));
         let no_route = || Fault::new(StatusCode::NOT_FOUND, "there is no such route");
-        let ["puppet-ca", "v1", route, key] =
-            path.iter().map(String::as_str).collect::<Vec<_>>()[..]
-        else {
-            return Err(no_route());
+        let (route, key) = match path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["status", "v1", "simple"] | ["status", "v1", "simple", "ca"]
+                if head.method == "GET" =>
+            {
+                return Current::of(ca)
+                    .await
+                    .map(|_| Answer::Text("running".into()))
+                    .map_err(fault);
+            }
+            ["puppet-ca", "v1", route] | ["puppet-ca", "v1", route, ""] => (route, ""),
+            ["puppet-ca", "v1", route, key] => (route, key),
+            _ => return Err(no_route()),
         };
         let name = || key.parse::<Certname>().map_err(Fault::bad_request);
         let confirm = async || Current::of(ca).await.map_err(fault);
@@ -107,6 +123,24 @@ impl Routes {
                 .await
                 .map(Answer::Text)
                 .map_err(fault),
+            ("certificate_renewal", "POST") if key.is_empty() && ca.cluster.config.ca.renews => {
+                renewal::answer(&confirm().await?, peer).await
+            }
+            ("expirations", "GET") => bulk::expirations(&confirm().await?),
+            ("sign", "POST") | ("clean", "PUT")
+                if key.is_empty() || (route, key) == ("sign", "all") =>
+            {
+                let body = body.read(bulk::MAX_BODY_BYTES).await?;
+                let current = confirm().await?;
+                let (who, names) = (
+                    admit(&current, peer, head)?,
+                    key.is_empty().then(|| bulk::names(&body)).transpose()?,
+                );
+                match route {
+                    "sign" => bulk::sign(&current, &who, names).await,
+                    _ => bulk::clean(&current, &who, names.unwrap_or_default()).await,
+                }
+            }
             ("certificate_request", "PUT") => self.submit(peer, name()?, body).await,
             ("certificate_request", "GET") => {
                 let (current, name) = (confirm().await?, name()?);
@@ -139,7 +173,10 @@ impl Routes {
                         ));
                     }
                     ("certificate_status", "PUT") => match wish(&body)? {
-                        Some(terms) => current.sign(&who, name()?, terms).await,
+                        Some(mut terms) => {
+                            terms.allow_alt_names |= ca.cluster.config.ca.allows_alt_names;
+                            current.sign(&who, name()?, terms).await
+                        }
                         None => ca.order(&who, Action::Revoke(name()?)).await,
                     },
                     ("certificate_status", "DELETE") => {

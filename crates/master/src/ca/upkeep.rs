@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use brine_ca::{BACKDATING, Signer};
 use brine_http::Security;
+use brine_ledger::ca::Holding;
 use brine_ledger::ca::{Action, Authority, CrlTerms};
 use brine_os::log::Repeats;
 use brine_protocol::Timestamp;
+use brine_protocol::ca::{CertState, Certname};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
@@ -16,6 +18,7 @@ use tokio::time::sleep;
 use super::Ca;
 use super::routes::Routes;
 use crate::cluster::ClusterView;
+use crate::cluster::root::Use;
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 
@@ -61,7 +64,7 @@ async fn tend(ca: &Ca) -> anyhow::Result<()> {
     match crl {
         None => {
             let name = format!("Brine CA: {}", ca.cluster.cluster_name());
-            let (_, authority) = Signer::found(&name, &ca.cluster.root.ledger_key(), now)?;
+            let (_, authority) = Signer::found(&name, &ca.cluster.root.key(Use::Ledger), now)?;
             ca.order("ca_port", Action::Found(authority.into())).await
         }
         Some(crl) if is_due(crl, now, ca.cluster.leads()) => {
@@ -127,14 +130,55 @@ pub(crate) fn trouble(ca: &Ca) -> Option<String> {
     ca.cluster.config.ca.port?;
     let (authority, soon) = (ca.authority().ok()?, Timestamp::now().plus(NOTICE));
     match ca.signer_of(authority.clone()) {
-        Ok(signer) if signer.expires() < soon => {
-            Some(format!("the CA's certificate ends at {}", signer.expires()))
-        }
+        Ok(signer) if signer.expires() < soon => Some(format!(
+            "the CA's certificate ends at {}; `brine-ca extend` gives it a later one",
+            signer.expires()
+        )),
         Ok(_) => (brine_ca::first_end_above(&authority))
             .filter(|(end, _)| *end < soon)
             .map(|(end, what)| format!("{what} ends at {end}; import the CA with a newer one")),
         Err(error) => Some(format!("the CA cannot be used: {error:#}")),
     }
+}
+
+/// The certificates that are in the last quarter of their time and end within a month, or have ended within one. Soonest first.
+pub(crate) fn ending_soon(ca: &Ca) -> Vec<(Timestamp, Certname)> {
+    const MONTH: Duration = Duration::from_hours(24 * 30);
+    let (ledger, now) = (ca.cluster.read(), Timestamp::now());
+    let mut all = Vec::from_iter(ledger.ca().holdings().filter_map(|(name, holding, state)| {
+        let (Holding::Certificate(held), CertState::Signed) = (holding, state) else {
+            return None;
+        };
+        let (start, end) = (
+            held.issued.not_before.plus(BACKDATING),
+            held.issued.not_after,
+        );
+        let notice = MONTH.min(end.since(start).unwrap_or_default() / 4);
+        (end.minus(notice)..end.plus(MONTH))
+            .contains(&now)
+            .then(|| (end, name.clone()))
+    }));
+    all.sort();
+    all
+}
+
+/// A whole sentence on those, from the leader alone.
+pub(crate) fn endings(ca: &Ca) -> Option<String> {
+    let all = ca.cluster.leads().then(|| ending_soon(ca))?;
+    let (end, name) = all.first()?;
+    Some(format!(
+        "{} certificates end soon or have just ended, the first that of {name} at {end}; `brine-ca inventory` shows all",
+        all.len()
+    ))
+}
+
+/// When the first of the CA's certificates and CRLs ends.
+pub(crate) fn first_end(ca: &Ca) -> Option<Timestamp> {
+    brine_ca::endings(&*ca.authority().ok()?)
+        .into_iter()
+        .flatten()
+        .map(|(_, end)| end)
+        .min()
 }
 
 #[cfg(test)]

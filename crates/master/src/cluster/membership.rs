@@ -104,7 +104,7 @@ impl Cluster {
             }
         }
         for (peer, root) in self.peers_in_clusters().await {
-            if root.succeeds(&self.root) {
+            if root.succeeds(&self.root.whole()) {
                 bail!(LeftBehind(format!(
                     "the cluster was restored or recovered without this master, and {peer} is in the new one. {advice}"
                 )));
@@ -135,7 +135,7 @@ impl Cluster {
             )
         };
         peers
-            .filter(|(_, root)| !root.is_same_as(&self.root))
+            .filter(|(_, root)| !root.is_same_as(&self.root.whole()))
             .map(describe)
             .collect()
     }

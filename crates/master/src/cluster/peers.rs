@@ -16,13 +16,16 @@ use brine_protocol::files::{Piece, Push, Wanted};
 use brine_protocol::login::Instance;
 use brine_protocol::membership::Member;
 use brine_protocol::operator::{self, Health, MasterReport, Replay};
+use brine_protocol::revision::Digest;
 use brine_protocol::revision::RevisionId;
+use brine_protocol::{Fingerprint, VerifyingKey};
 use brine_protocol::{FleetPath, JobId, Level, Leveled, LogIndex, NodeId};
 use brine_wire::tls::PeerTls;
 use brine_wire::{Pool, WireError};
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::{Cluster, ClusterView};
 
@@ -56,6 +59,10 @@ pub(crate) enum Request {
     Push(FleetPath, Push),
     /// Who is connected there. The minions are left out if they are still those of this version.
     Attached(Option<AttachedVersion>),
+    /// A segment of the audit log, by its number, to keep. Answered by [`Response::Done`].
+    KeepAudit(u64, ByteBuf),
+    FetchAudit(u64, Digest),
+    VerifyAudit,
 }
 
 /// How far a master is with a revision.
@@ -80,6 +87,9 @@ pub(crate) enum Response {
     Pieces(Vec<Piece>),
     Done,
     Attached(Attached),
+    AuditSegment(ByteBuf),
+    /// How many segments it keeps, and a sentence on each fault.
+    AuditVerified(usize, Vec<String>),
 }
 
 /// The start of a master's run, and two numbers that change with its minions.
@@ -104,6 +114,9 @@ pub(crate) struct Report {
     pub(crate) links: Vec<(FleetPath, String)>,
     /// The branches that it refuses, each with the reason.
     pub(crate) refusals: Vec<(FleetPath, String)>,
+    /// The key to which a new root key is sent, and that which comes from its `cluster_secret`. Only from level 2 on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) own_keys: Option<Box<(VerifyingKey, Option<Fingerprint>)>>,
 }
 
 impl Leveled for Envelope {
@@ -112,9 +125,8 @@ impl Leveled for Envelope {
         match &self.1 {
             Branch(_, question) => question.level(),
             Pull(pull) => pull.level(),
-            Hold(..) | FetchFromAbove(_) | Blobs(_) | PullRoster(_) | Push(..) | Attached(_) => {
-                Level::TWO
-            }
+            Hold(..) | FetchFromAbove(_) | Blobs(_) | PullRoster(_) | Push(..) | Attached(_)
+            | KeepAudit(..) | FetchAudit(..) | VerifyAudit => Level::TWO,
             Report | Work(_) | OpenJobs | Rivals(_) | Replay(_) => Level::ONE,
         }
     }
@@ -126,7 +138,12 @@ impl Leveled for Response {
             Self::Branch(Ok(responses)) => Level::of_all(responses),
             Self::Branch(Err(error)) => error.level(),
             Self::Pulled(pulled) => pulled.level(),
-            Self::Holding(_) | Self::Pieces(_) | Self::Done | Self::Attached(_) => Level::TWO,
+            Self::Holding(_)
+            | Self::Pieces(_)
+            | Self::Done
+            | Self::Attached(_)
+            | Self::AuditSegment(_)
+            | Self::AuditVerified(..) => Level::TWO,
             Self::Report(_)
             | Self::Work(_)
             | Self::OpenJobs(_)
@@ -253,6 +270,15 @@ impl Cluster {
             settings: BTreeMap::new(),
             links: Vec::new(),
             refusals: Vec::new(),
+            own_keys: (!self.level().is_one()).then(|| {
+                (
+                    self.root.own_key(),
+                    self.formation
+                        .as_ref()
+                        .map(|formation| formation.secret_fingerprint),
+                )
+                    .into()
+            }),
         }
     }
 }

@@ -1,22 +1,29 @@
 //! The ledger as Raft replicates it.
 
 use std::collections::HashMap;
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::OnceLock;
 
 use brine_jobflow::SharedLedger;
 use brine_ledger::{Command, Event, Record};
+use brine_protocol::revision::Digest;
 use brine_protocol::{FleetPath, Level, LogIndex, Timestamp, codec};
 use brine_raft::{Decision, Machine, MachineError};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::clock::SteadyClock;
+use super::root::Root;
 
 #[derive(Default)]
 pub(crate) struct Replica {
     pub(super) ledger: SharedLedger,
     /// `None` during a restore, when no job waits for a newcomer.
     clock: Option<SteadyClock>,
+    root: Option<Arc<Root>>,
+    /// The segments of the audit log that are still kept, oldest first.
+    pub(crate) anchors: Mutex<VecDeque<Anchor>>,
 
     /// When each id was last accepted, also if it has been deleted since.
     accepted_at: Mutex<HashMap<FleetPath, Timestamp>>,
@@ -25,10 +32,19 @@ pub(crate) struct Replica {
     met_newer: OnceLock<()>,
 }
 
+/// What the ledger says of one segment of the audit log.
+#[derive(Clone, Copy)]
+pub(crate) struct Anchor {
+    pub(crate) number: u64,
+    pub(crate) digest: Digest,
+    pub(crate) at: Timestamp,
+}
+
 impl Replica {
-    pub(crate) fn new(clock: SteadyClock) -> Self {
+    pub(crate) fn new(clock: SteadyClock, root: Arc<Root>) -> Self {
         Self {
             clock: Some(clock),
+            root: Some(root),
 
             ..Self::default()
         }
@@ -65,6 +81,23 @@ impl Replica {
             .filter_map(Event::minion)
             .map(|id| (id.clone(), record.origin.at));
         self.accepted_at.lock().extend(accepted);
+        for event in &record.events {
+            match (event, &self.root) {
+                (&Event::AuditSealed { number, digest }, _) => {
+                    self.anchors.lock().push_back(Anchor {
+                        number,
+                        digest,
+                        at: record.origin.at,
+                    })
+                }
+                (Event::Root(step), Some(root)) => root.follow(index, step),
+                (
+                    Event::ClusterFounded { level, .. } | Event::LevelRaised { level, .. },
+                    Some(root),
+                ) if !level.is_one() => root.begin_sealing_history(),
+                _ => {}
+            }
+        }
         match now {
             Some(now) => self.ledger.apply_fresh(index, record, now),
             None => self.ledger.apply(index, record),

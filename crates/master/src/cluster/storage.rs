@@ -66,10 +66,13 @@ fn damage_marker(config: &MasterConfig) -> PathBuf {
 }
 
 /// Opens the job history. A damaged one is set aside, and the other masters then fill a new one.
-pub(crate) fn open_history(config: &MasterConfig) -> anyhow::Result<History> {
+pub(crate) fn open_history(
+    config: &MasterConfig,
+    root: &std::sync::Arc<super::root::Root>,
+) -> anyhow::Result<History> {
     let folder = history_folder(config);
     let open = || {
-        let history = History::open(&folder)?;
+        let history = History::open_sealed(&folder, root.clone())?;
         history.last_published()?;
         history.roster_entries()?;
         Ok::<_, HistoryError>(history)

@@ -21,6 +21,7 @@ use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use super::{Holdings, Pillars, Unserved};
+use crate::cluster::root::Use;
 use crate::cluster::{Cluster, ClusterView};
 
 /// How often it asks what is current. A job from above does not wait for that.
@@ -29,12 +30,23 @@ const FOLLOW_EVERY: Duration = Duration::from_secs(2);
 /// How many questions it has open at once.
 const MAX_QUESTIONS: usize = 32;
 
+type Pinned = (Option<VerifyingKey>, brine_protocol::root::Pins);
+
+pub(crate) fn open_branch_key(
+    cluster: &Cluster,
+    sealed: &brine_protocol::branch::SealedUplinkKey,
+) -> anyhow::Result<MinionKey> {
+    Ok(MinionKey::from_pem(
+        &cluster.root.open(Use::Ledger, |key| sealed.open(key))?.0,
+    )?)
+}
+
 pub(crate) struct Above {
     config_dir: PathBuf,
     options: Mutex<Option<SyndicConfig>>,
     cluster: Arc<Cluster>,
     /// With the pin under which they were made.
-    masters: Mutex<Option<(Option<VerifyingKey>, Arc<FileMasters>)>>,
+    masters: Mutex<Option<(Pinned, Arc<FileMasters>)>>,
     idle: Mutex<Vec<FileClient>>,
     questions: Semaphore,
     /// Why it could not last learn what is current.
@@ -77,24 +89,39 @@ impl Above {
     pub(super) fn client(&self) -> anyhow::Result<FileClient> {
         let config = &self.cluster.config;
         let syndic = self.options().context("this master has no syndic_master")?;
-        let (pin, sealed) = {
+        let (pins, key) = {
             let ledger = self.cluster.read();
-            (ledger.uplink_pin(), ledger.uplink_key().cloned())
+            (
+                (ledger.uplink_pin(), ledger.rotation().uplink_pins.clone()),
+                ledger.uplink_key().cloned(),
+            )
         };
         // Only a syndic pins a cluster. Until it has, nobody above is believed.
-        let sealed = sealed
-            .filter(|_| pin.is_some())
+        let sealed = key
+            .filter(|_| pins.0.is_some())
             .context("this branch has never been linked")?;
-        let mut known = self.masters.lock();
-        let masters = match known.take().filter(|(then, _)| *then == pin) {
+        let (mut known, cluster) = (self.masters.lock(), Arc::downgrade(&self.cluster));
+        let renewed = move || {
+            let cluster = cluster.upgrade()?;
+            let ledger = cluster.read();
+            let succession = ledger.rotation().uplink_succession.clone()?;
+            Some((
+                open_branch_key(&cluster, ledger.uplink_key()?).ok()?,
+                succession,
+            ))
+        };
+        let masters = match known.take().filter(|(then, _)| *then == pins) {
             Some((_, masters)) => masters,
             None => FileMasters::new(Settings {
                 id: FleetPath::of_branch(&syndic.id),
-                key: MinionKey::from_pem(&sealed.open(&self.cluster.root.ledger_key())?.0)?.into(),
+                key: open_branch_key(&self.cluster, &sealed)?.into(),
+                renewed: Arc::new(renewed),
+                join_token: None,
                 masters: syndic.masters.clone(),
                 publish_port: None,
                 trust: Trust::Given {
-                    pin,
+                    pin: pins.0,
+                    pins: pins.1.clone(),
                     finger: syndic.finger,
                 },
                 masters_file: Some(config.upper_masters_file()),
@@ -102,7 +129,7 @@ impl Above {
                 rejected_retry: true,
             }),
         };
-        Ok(known.insert((pin, masters)).1.client(Duration::ZERO))
+        Ok(known.insert((pins, masters)).1.client(Duration::ZERO))
     }
 
     pub(super) fn is_out_of_reach(&self) -> bool {

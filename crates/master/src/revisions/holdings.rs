@@ -19,6 +19,7 @@ use super::Unserved;
 use super::above::Above;
 use super::copy::Copies;
 use super::parcels::Parts;
+use crate::cluster::root::Use;
 use crate::cluster::{Cluster, ClusterView};
 
 /// How many revisions are kept in memory.
@@ -198,7 +199,10 @@ impl Holdings {
                 .map_err(Unserved::here)?
             {
                 Some(sealed) => {
-                    let pillar = PillarTree::open(&self.cluster.root.pillar_key(), &sealed);
+                    let pillar = self
+                        .cluster
+                        .root
+                        .open(Use::Pillar, |key| PillarTree::open(key, &sealed));
                     _ = opened.pillar.set(pillar.map_err(Unserved::here)?.into());
                 }
                 None => arrival.wait().await?,

@@ -1,5 +1,8 @@
 //! The last pillar that the tiers above gave each minion, for when they cannot be reached.
 
+use crate::cluster::root::Root;
+use crate::cluster::root::Use;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +10,7 @@ use brine_os::files::{self, Readers};
 use brine_protocol::files::{Pillar, PillarQuery};
 use brine_protocol::revision::Digest;
 use brine_protocol::seal::{self, Purpose};
-use brine_protocol::{FleetPath, Level, Leveled, LogIndex, Secret, codec};
+use brine_protocol::{FleetPath, Level, Leveled, LogIndex, codec};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -29,7 +32,7 @@ impl Leveled for Kept {
 /// One sealed file for each minion and its sources. Its methods block.
 pub(super) struct KeptPillars {
     pub(super) folder: PathBuf,
-    pub(super) key: Secret,
+    pub(super) root: std::sync::Arc<Root>,
 }
 
 impl KeptPillars {
@@ -39,7 +42,12 @@ impl KeptPillars {
     }
 
     pub(super) fn read(&self, path: &Path) -> Option<Kept> {
-        seal::open(&self.key, Purpose::KeptPillar, &fs::read(path).ok()?).ok()
+        let sealed = fs::read(path).ok()?;
+        self.root
+            .open(Use::Pillar, |key| {
+                seal::open(key, Purpose::KeptPillar, &sealed)
+            })
+            .ok()
     }
 
     pub(super) fn get(&self, minion: &FleetPath, sources: &[Digest]) -> Option<Kept> {
@@ -50,7 +58,7 @@ impl KeptPillars {
     pub(super) fn put(&self, kept: &Kept) -> anyhow::Result<()> {
         if self.get(&kept.query.minion, &kept.sources).as_ref() != Some(kept) {
             files::private_folder(&self.folder)?;
-            let sealed = seal::seal_leveled(&self.key, Purpose::KeptPillar, kept);
+            let sealed = seal::seal_leveled(&self.root.key(Use::Pillar), Purpose::KeptPillar, kept);
             files::replace(
                 &self.path(&kept.query.minion, &kept.sources),
                 &sealed,

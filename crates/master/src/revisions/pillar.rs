@@ -63,7 +63,7 @@ impl Pillars {
         Self {
             kept: KeptPillars {
                 folder: super::folder(&cluster.config).join("pillars"),
-                key: cluster.root.pillar_key(),
+                root: cluster.root.clone(),
             },
             cluster,
             holdings,

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_ledger::Standing;
+use brine_ledger::root::Step;
+use brine_protocol::RequestId;
 use brine_protocol::files::{
     Answer, Ask, KEEPALIVE, MAX_ASK_BYTES, MAX_PILLAR_BYTES, PillarQuery, Wanted,
 };
@@ -112,6 +114,16 @@ impl Session {
         if since().is_none() {
             confirm_current(cluster).await?;
         }
+        if since().is_none()
+            && cluster.read().accepted_since(id.as_str()).is_some()
+            && cluster
+                .read()
+                .was_deleted(id, self.caller.key().fingerprint())
+        {
+            return Err(Unserved::Unavailable(
+                "another key has taken the place of this one".into(),
+            ));
+        }
         let since = since().filter(|_| !id.is_branch() || cluster.config.order_masters);
         since.ok_or_else(|| Unserved::Refused(format!("the key of {} is not accepted", id.name())))
     }
@@ -187,6 +199,40 @@ impl Session {
                         .map_err(|error| Unserved::Refused(format!("{error:#}")))
                 };
                 self.meanwhile(take).await.map(|()| Answer::Done)?
+            }
+            Ask::Identities(_) if cluster.level().is_one() => {
+                return Err(Unserved::Refused(
+                    "this cluster is at level 1; `brine-cluster upgrade` raises it".into(),
+                )
+                .into());
+            }
+            Ask::Identities(learnt) => {
+                let note = async {
+                    confirm_current(cluster).await?;
+                    let (since, is_news) = {
+                        let ledger = cluster.read();
+                        (
+                            ledger.rotation().since,
+                            !ledger.rotation().learnt_by.contains(&caller),
+                        )
+                    };
+                    if caller.is_branch()
+                        && is_news
+                        && learnt.is_some()
+                        && learnt == cluster.root.stand().next
+                    {
+                        let action = brine_ledger::Action::Root {
+                            step: Step::BranchLearntRoot(caller.clone()).into(),
+                            since,
+                        };
+                        cluster
+                            .propose(RequestId::random(), caller.as_str(), action)
+                            .await
+                            .map_err(Unserved::here)?;
+                    }
+                    Ok(cluster.root.identities())
+                };
+                Answer::Identities(self.meanwhile(note).await?)
             }
             Ask::Current => {
                 // A branch asks every few seconds, and not for a command.

@@ -1,13 +1,14 @@
 //! The master's side of a login.
 
 mod limiter;
+mod proof;
 mod requests;
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use brine_access::{Share, Shares};
@@ -19,7 +20,7 @@ use brine_protocol::share::network_of;
 use brine_protocol::{FleetPath, Level, LogIndex, ticket};
 use brine_wire::WireError;
 use brine_wire::open_files::Reserve;
-use brine_wire::tls::{HANDSHAKE_LIMIT, IncomingTls, LoginServer, TlsChannel};
+use brine_wire::tls::{HANDSHAKE_LIMIT, IncomingTls, TlsChannel};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -40,12 +41,12 @@ const NO_QUORUM: &str = "this master has no quorum";
 enum Admission {
     Minion(Box<Grant>),
     /// With the index of its acceptance.
-    Branch(FleetPath, LogIndex),
+    Branch(FleetPath, LogIndex, brine_protocol::Fingerprint),
 }
 
 struct LoginListener {
     stages: watch::Receiver<Stage>,
-    tls: OnceLock<LoginServer>,
+
     connections: Shares<IpAddr>,
     /// For minions that wait to be accepted. It is smaller than `connections`, so that those minions
     /// cannot keep accepted ones out.
@@ -64,7 +65,7 @@ pub(crate) async fn listen(
     let most = MAX_CONNECTIONS.min(open_files / 4 * 3) as usize;
     let logins = Arc::new(LoginListener {
         stages,
-        tls: OnceLock::new(),
+
         connections: Shares::new(most),
         waiting_room: Shares::new(most / 4 * 3),
         limiter: HandshakeLimiter::new(),
@@ -85,9 +86,7 @@ impl LoginListener {
             return Ok(());
         };
         let mut caller = WireError::within(HANDSHAKE_LIMIT, IncomingTls::greet(stream)).await?;
-        let tls = self
-            .tls
-            .get_or_init(|| LoginServer::new(&master.cluster.root.identity()));
+        let tls = master.cluster.root.login_server();
         if caller.choose(ticket::PROTOCOL) {
             let (channel, _) = WireError::within(HANDSHAKE_LIMIT, tls.accept(caller)).await?;
             return Box::pin(operator::serve_ticket(master, channel)).await;
@@ -110,6 +109,13 @@ impl LoginListener {
 
         if wants_files {
             let caller = hello.verify(&binding).map_err(|_| WireError::Protocol)?;
+            if let Err(cause) = Box::pin(proof::take(&master, &caller, false)).await {
+                return WireError::within(
+                    HANDSHAKE_LIMIT,
+                    channel.send(&brine_protocol::files::Answer::Unavailable(cause)),
+                )
+                .await;
+            }
             return Box::pin(files::serve(master, caller, channel)).await;
         }
         let level = hello.level;
@@ -131,9 +137,9 @@ impl LoginListener {
         };
         let reply = match last {
             Ok(Admission::Minion(grant)) => Reply::Welcome(grant),
-            Ok(Admission::Branch(branch, since)) => {
+            Ok(Admission::Branch(branch, since, key)) => {
                 WireError::within(HANDSHAKE_LIMIT, channel.send(&Reply::Linked)).await?;
-                return Box::pin(master.branches.serve(branch, since, channel)).await;
+                return Box::pin(master.branches.serve(branch, since, key, channel)).await;
             }
             Err(cause) => {
                 tracing::debug!("turned away a login from {from}: {cause}");
@@ -151,6 +157,7 @@ impl LoginListener {
         from: SocketAddr,
         channel: &mut TlsChannel,
     ) -> Result<Admission, String> {
+        Box::pin(proof::take(master, applicant, true)).await?;
         let (id, fingerprint) = (applicant.id(), applicant.key().fingerprint());
         let mut changes = master.cluster.ledger().watch_minion(id);
         let (mut is_current, mut seat) = (false, None);
@@ -160,7 +167,7 @@ impl LoginListener {
             let standing = master.cluster.read().standing(id, fingerprint);
             if let Standing::Accepted { since } = standing {
                 if id.is_branch() {
-                    return Ok(Admission::Branch(id.clone(), since));
+                    return Ok(Admission::Branch(id.clone(), since, fingerprint));
                 }
                 // A rival that is only changing masters is out of sight for a moment, so one that has
                 // been seen must be missed twice.

@@ -145,6 +145,18 @@ fn render(stage: &Stage) -> String {
         describe_cluster(&mut page, &master);
         describe_work(&mut page, &master);
         describe_health(&mut page, &master);
+        if let Some(end) = crate::ca::upkeep::first_end(&master.ca) {
+            page.one(
+                "ca_end_timestamp_seconds",
+                "When the first of the CA's own certificates and CRLs ends.",
+                (end.micros() / 1_000_000).unsigned_abs(),
+            );
+            page.one(
+                "ca_certificates_ending",
+                "Certificates that end soon, or have just ended.",
+                crate::ca::upkeep::ending_soon(&master.ca).len(),
+            );
+        }
     }
     page.0
 }

@@ -1,6 +1,8 @@
 //! The operator socket: who may use it, and how an answer is sent.
 
 mod answers;
+mod audit;
+mod enrol;
 mod import;
 mod jobs;
 pub(crate) mod keys;
@@ -9,6 +11,7 @@ pub(super) mod lookups;
 mod membership;
 mod publish;
 mod revisions;
+mod root;
 mod status;
 pub(crate) mod tree;
 mod work;
@@ -21,7 +24,9 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_jobflow::jobs::Publisher;
+use brine_ledger::Action;
 use brine_os::log::Chain;
+use brine_protocol::RequestId;
 use brine_protocol::access::Token;
 use brine_protocol::codec::DecodeError;
 use brine_protocol::operator::{MAX_MESSAGE_BYTES, Request, Response};
@@ -40,6 +45,7 @@ pub(super) use self::answers::Operator;
 use super::{listen, uplink};
 use crate::access::{Access, tokens};
 use crate::ca;
+use crate::cluster::root::Use;
 use crate::serve::{Master, Stage};
 
 const MAX_CONNECTIONS: usize = 2048;
@@ -201,8 +207,10 @@ pub(crate) async fn serve_ticket(
     mut channel: TlsChannel,
 ) -> Result<(), WireError> {
     let sealed: Sealed = WireError::within(HANDSHAKE_LIMIT, channel.receive()).await?;
-    let terms = sealed
-        .open(&master.cluster.root.ticket_key())
+    let terms = master
+        .cluster
+        .root
+        .open(Use::Ticket, |key| sealed.open(key))
         .map_err(|_| WireError::Protocol)?;
     channel.set_limit(MAX_MESSAGE_BYTES);
     let (publish, asker) = WireError::within(REQUEST_LIMIT, channel.receive_request()).await?;
@@ -301,6 +309,16 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
         Request::Backup { allow_stale } => ledger::back_up(cluster, operator, allow_stale).await,
         Request::Events => work::stream_events(master, operator, None, false).await,
         Request::Work(request) => work::answer(master, operator, request).await,
+        Request::Audit(request) => audit::answer(master, operator, request).await,
+        Request::RotateRoot(step) => root::answer(master, operator, step).await,
+        Request::LogOutUser(user) => Ok(cluster
+            .propose(RequestId::random(), name, Action::LogOutUser(user))
+            .await
+            .map(drop)?),
+        Request::ReleaseLogins => Ok(cluster
+            .propose(RequestId::random(), name, Action::ReleaseLogins)
+            .await
+            .map(drop)?),
         Request::UplinkKey => {
             operator
                 .tell(uplink::credentials(cluster, None).await?)
@@ -317,7 +335,7 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
             groups,
         } => {
             operator
-                .tell(tokens::issue(cluster, access, backend, name, groups)?)
+                .tell(tokens::issue(cluster, access, backend, name, groups).await?)
                 .await
         }
         Request::LogOut(token) => tokens::log_out(cluster, access, &token).await,

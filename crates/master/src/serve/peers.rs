@@ -52,13 +52,15 @@ async fn serve(
     let cluster = &master.cluster;
     let is_raft = caller.choose(brine_raft::PROTOCOL);
     if !is_raft && !caller.choose(PROTOCOL) {
-        return formation.give_root_key(caller, &cluster.root).await;
+        return formation
+            .give_root_key(caller, &cluster.key_for_joining())
+            .await;
     }
+    let mut retirements = cluster.root.retirements();
     let channel = WireError::within(HANDSHAKE_LIMIT, cluster.peers.tls.accept(caller)).await?;
-    let ended = if is_raft {
-        cluster.node.serve(channel).await
-    } else {
-        channel.serve(|envelope| answer(&master, envelope)).await
+    let ended = tokio::select! {
+        ended = async { if is_raft { cluster.node.serve(channel).await } else { channel.serve(|envelope| answer(&master, envelope)).await } } => ended,
+        _ = retirements.changed() => Ok(()),
     };
     // The caller has proved that it is a master, and sees only that this one hangs up.
     if let Err(WireError::Decode(cause)) = &ended {
@@ -120,6 +122,21 @@ async fn answer(master: &Master, Envelope(to, request): Envelope) -> Option<Resp
         }
         Request::Attached(known) => {
             Response::Attached(master.automation.attached_here(known).await?)
+        }
+        Request::KeepAudit(number, bytes) => {
+            block_in_place(|| master.audit.shelf.put(number, &bytes))
+                .inspect_err(|error| tracing::error!("{}", Chain(error)))
+                .ok()?;
+            Response::Done
+        }
+        Request::FetchAudit(number, digest) => Response::AuditSegment(
+            block_in_place(|| master.audit.shelf.get(number, digest))
+                .ok()?
+                .into(),
+        ),
+        Request::VerifyAudit => {
+            let (segments, faults) = master.audit.verify().await;
+            Response::AuditVerified(segments, faults)
         }
         Request::OpenJobs => Response::OpenJobs(master.jobs.open_jobs().await),
         Request::Branch(branch, question) => {

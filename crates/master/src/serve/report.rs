@@ -42,6 +42,8 @@ impl Master {
         let replay = self.cluster.replay(index).await?;
         let holdings = self.revisions.holdings.clone();
         tokio::task::spawn_blocking(move || holdings.verify()).await??;
+        let (_, faults) = self.audit.verify().await;
+        anyhow::ensure!(faults.is_empty(), "in its audit log, {}", faults.join("; "));
         Ok(replay)
     }
 
@@ -98,6 +100,10 @@ impl Master {
             .into_iter()
             .chain(secret)
             .chain(self.automation.summary())
+            .chain(
+                (!self.cluster.level().is_one())
+                    .then(|| ("keep_audit", format!("{} s", config.keep_audit.as_secs()))),
+            )
             .map(|(option, value)| (option.to_owned(), value))
     }
 
@@ -116,6 +122,9 @@ impl Master {
         }
         troubles.extend(self.revisions.troubles());
         troubles.extend(self.automation.troubles());
+        troubles.extend(self.audit.trouble());
+        troubles.extend(trust_troubles(cluster));
+        troubles.extend(ca::upkeep::endings(&self.ca));
         troubles.extend(self.minions.bus_exposure());
         troubles.extend(ca::upkeep::trouble(&self.ca));
         if !cluster.node.store().has_caught_up().unwrap_or(false) {
@@ -138,4 +147,30 @@ impl Master {
         troubles.extend(self.minions.clones.conflicts(cluster.clock.now()).1);
         troubles
     }
+}
+
+fn trust_troubles(cluster: &crate::cluster::Cluster) -> impl Iterator<Item = String> {
+    let (leads, is_retired, ledger) =
+        (cluster.leads(), cluster.is_secret_retired(), cluster.read());
+    let all = [
+        (
+            is_retired,
+            "its cluster_secret is retired, so no master can join and no backup is sealed under it; give every master a new one",
+        ),
+        (
+            leads && ledger.holds_logins(),
+            "no minion logs in until `brine-cluster release-logins`",
+        ),
+        (
+            leads && ledger.rotation().phase != brine_ledger::root::Phase::Settled,
+            "the root key is being rotated; see `brine-cluster rotate-root status`",
+        ),
+        (
+            leads && ledger.rotation().is_uplink_key_stale && cluster.config.syndic.is_some(),
+            "a removed master may hold this branch's key, which is replaced once the tier above answers at level 2",
+        ),
+    ];
+    all.into_iter()
+        .filter(|(holds, _)| *holds)
+        .map(|(_, trouble)| trouble.to_owned())
 }

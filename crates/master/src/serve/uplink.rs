@@ -23,6 +23,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use self::roster::Upward;
 use super::operator::{self, Operator};
 use crate::branches::silence_limit;
+use crate::cluster::root::Use;
 use crate::cluster::{Cluster, ClusterView};
 use crate::serve::Master;
 
@@ -42,7 +43,7 @@ pub(crate) async fn credentials(
     }
     if cluster.read().uplink_key().is_none() {
         let key = spawn_blocking(|| MinionKey::generate(*MinionKey::BITS.start())).await??;
-        let sealed = UplinkKey(key.to_pem()?).seal(&cluster.root.ledger_key());
+        let sealed = UplinkKey(key.to_pem()?).seal(&cluster.root.key(Use::Ledger));
         propose(Action::MakeUplinkKey {
             fingerprint: key.public().fingerprint(),
             sealed,
@@ -53,14 +54,29 @@ pub(crate) async fn credentials(
         propose(Action::PinUplink { key, replace }).await?;
     }
     let ledger = cluster.read();
-    let key = ledger
+    let sealed = ledger
         .uplink_key()
-        .context("the branch's key is not applied here yet")?
-        .open(&cluster.root.ledger_key())?;
+        .context("the branch's key is not applied here yet")?;
+    let key = cluster.root.open(Use::Ledger, |key| sealed.open(key))?;
     Ok(Response::Uplink {
         key,
         pin: ledger.uplink_pin(),
+        pins: ledger.rotation().uplink_pins.clone().into(),
+        succession: ledger.rotation().uplink_succession.clone().map(Box::new),
     })
+}
+
+/// The syndic then links anew, with the new ones.
+async fn credentials_change(cluster: &Cluster) {
+    let look = || {
+        let ledger = cluster.read();
+        (
+            ledger.uplink_key().cloned(),
+            ledger.rotation().uplink_pins.clone(),
+        )
+    };
+    let (mut changes, before) = (cluster.ledger().watch(), look());
+    while changes.changed().await.is_ok() && look() == before {}
 }
 
 struct Uplink {
@@ -151,6 +167,7 @@ pub(crate) async fn serve(
         ended = write => ended,
         ended = uplink.read(receiving, pulses) => ended,
         never = uplink.roster.keep_current() => Ok(never),
+        () = credentials_change(&uplink.master.cluster) => Err(WireError::Closed),
     };
     match &ended {
         WireError::Timeout(_) => {

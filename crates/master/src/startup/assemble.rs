@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use crate::access::Access;
 use crate::access::policy::Policy;
+use crate::audit::Audit;
 use crate::automation::{self, Automation};
 use crate::branches::Branches;
 use crate::ca::Ca;
@@ -20,6 +21,7 @@ use crate::cluster::clock::SteadyClock;
 use crate::cluster::formation::{Formation, Outcome};
 use crate::cluster::peers::PeerPool;
 use crate::cluster::replica::Replica;
+use crate::cluster::root::Root;
 use crate::cluster::root_key::RootKey;
 use crate::cluster::{Cluster, contact, storage};
 use crate::events::Events;
@@ -46,10 +48,12 @@ pub(super) async fn assemble(
     stage: &watch::Sender<Stage>,
 ) -> anyhow::Result<Assembled> {
     let store = storage::open_ledger(&config)?;
-    let history = storage::open_history(&config)?;
+    let (root, founders) = find_root(&config, &store, formation.as_deref(), stage).await?;
+    let history = storage::open_history(&config, &root)?;
     let last_job = history.last_published().map_err(storage::explain_history)?;
 
-    let cluster = Arc::new(start_cluster(config, store, last_job, formation, stage).await?);
+    let cluster =
+        Arc::new(start_cluster(config, store, last_job, formation, root, founders).await?);
     let config = &cluster.config;
     cluster.clock.mark(config).await?;
     check_identity(&cluster)?;
@@ -97,6 +101,7 @@ pub(super) async fn assemble(
         config_dir: std::path::absolute(config_dir)?,
     });
     let master = Master {
+        audit: Audit::new(cluster.clone(), feeds.clone()),
         jobs,
         automation,
         branches: Branches::new(cluster.clone(), feeds.clone(), links),
@@ -120,27 +125,39 @@ pub(super) async fn assemble(
     })
 }
 
-async fn start_cluster(
-    config: MasterConfig,
-    store: Store,
-    last_job: Option<Timestamp>,
-    formation: Option<Arc<Formation>>,
+type Founders = std::collections::BTreeMap<
+    brine_protocol::NodeId,
+    (brine_protocol::membership::Contact, Level),
+>;
 
+async fn find_root(
+    config: &MasterConfig,
+    store: &Store,
+    formation: Option<&Formation>,
     stage: &watch::Sender<Stage>,
-) -> anyhow::Result<Cluster> {
+) -> anyhow::Result<(Arc<Root>, Option<Founders>)> {
     let held = RootKey::load(&config.daemon.pki_dir)?;
     let (root, founders) =
-        match find_cluster(&config, &store, held.as_ref(), formation.as_deref(), stage).await? {
+        match find_cluster(config, store, held.as_ref(), formation, stage).await? {
             Outcome::Join(root) => (root, None),
             Outcome::Found(founders) => (
                 held.unwrap_or_else(|| RootKey::new(Secret::random())),
                 Some(founders),
             ),
         };
-    root.keep(&config.daemon.pki_dir)?;
+    Ok((Root::open_in(&config.daemon.pki_dir, root)?, founders))
+}
 
+async fn start_cluster(
+    config: MasterConfig,
+    store: Store,
+    last_job: Option<Timestamp>,
+    formation: Option<Arc<Formation>>,
+    root: Arc<Root>,
+    founders: Option<Founders>,
+) -> anyhow::Result<Cluster> {
     let clock = SteadyClock::start(&config, last_job)?;
-    let replica = Arc::new(Replica::new(clock));
+    let replica = Arc::new(Replica::new(clock, root.clone()));
     let snapshot_every = config
         .cluster
         .as_ref()
@@ -153,7 +170,7 @@ async fn start_cluster(
     let node = Node::start(
         store,
         replica.clone(),
-        root.peer_tls(),
+        root.peer_tls.clone(),
         Settings {
             snapshot_every,
             seeds,
@@ -177,7 +194,7 @@ async fn start_cluster(
         (None, None) => contact::wait_for(&config).await,
     };
     Ok(Cluster {
-        peers: PeerPool::new(root.peer_tls()),
+        peers: PeerPool::new(root.peer_tls.clone()),
         config,
         contact: contact.into(),
         condition: Default::default(),

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::{env, process};
 
 use brine_config::MinionConfig;
+use brine_os::minion_key;
 use brine_protocol::Value;
 use nix::sys::utsname::uname;
 use nix::unistd::{Gid, Group, Uid, User};
@@ -31,6 +32,15 @@ pub(super) fn gather(config: &MinionConfig) -> Grains {
     facts.set("id", config.id.as_str());
     facts.set("server_id", server_id(config.id.as_str()));
     facts.set("brineversion", env!("CARGO_PKG_VERSION"));
+    if let Some(next) = minion_key::read_pins(&config.daemon.pki_dir.join(minion_key::PIN_FILE))
+        .live
+        .get(1)
+    {
+        facts.set(
+            brine_protocol::root::NEXT_GRAIN,
+            next.fingerprint().to_string(),
+        );
+    }
     match config.masters.as_slice() {
         [master] => facts.set("master", master.host.as_str()),
         masters => facts.set(

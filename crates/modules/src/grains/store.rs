@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use brine_config::MinionConfig;
 use brine_os::files::{self, About};
 use brine_os::log::Chain;
+use brine_os::minion_key;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -31,7 +32,7 @@ pub(crate) struct Store {
 }
 
 struct State {
-    /// The version that the grains file had when `fixed` was read.
+    /// The version that the grains file and the pins had when `fixed` was read.
     stamp: Stamp,
     fixed: Grains,
     gathered: Option<Instant>,
@@ -39,15 +40,21 @@ struct State {
 }
 
 /// Differs once a file has been changed or replaced.
-type Stamp = Option<(u64, u64, i64, i64)>;
+type Stamp = [Option<(u64, u64, i64, i64)>; 2];
 
 fn path(config: &MinionConfig) -> PathBuf {
     config.config_dir.join("grains")
 }
 
 fn stamp(config: &MinionConfig) -> Stamp {
-    let found = fs::metadata(path(config)).ok()?;
-    Some((found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+    [
+        path(config),
+        minion_key::pins_file(&config.daemon.pki_dir.join(minion_key::PIN_FILE)),
+    ]
+    .map(|file| {
+        let found = fs::metadata(file).ok()?;
+        Some((found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+    })
 }
 
 impl Store {

@@ -85,20 +85,26 @@ impl Job {
 
     /// `None` for a job that has only this host.
     pub(crate) fn line(&self) -> Answer<Option<Arc<Line>>> {
+        Ok(self.tree.line.get_or_init(|| self.open_line()).clone()?)
+    }
+
+    /// One that logs in anew.
+    pub(crate) fn new_line(&self) -> Answer<Arc<Line>> {
+        Ok(self.open_line()?.ok_or("this call has no master")?)
+    }
+
+    fn open_line(&self) -> Result<Option<Arc<Line>>, String> {
         let to = |masters: &Arc<FileMasters>| {
             Line::Masters(Box::new(masters.client(PATIENCE).into()), self.patience())
         };
-        let open = || {
-            Ok(Some(Arc::new(match &self.context.origin {
-                Origin::Host | Origin::Master(_) => return Ok(None),
-                Origin::Daemon(masters) => to(masters),
-                Origin::Command => {
-                    to(&masters_of(&self.context.config).map_err(|failure| said(&failure))?)
-                }
-                Origin::Relay(relay) => Line::Relay(relay.clone()),
-            })))
-        };
-        Ok(self.tree.line.get_or_init(open).clone()?)
+        Ok(Some(Arc::new(match &self.context.origin {
+            Origin::Host | Origin::Master(_) => return Ok(None),
+            Origin::Daemon(masters) => to(masters),
+            Origin::Command => {
+                to(&masters_of(&self.context.config).map_err(|failure| said(&failure))?)
+            }
+            Origin::Relay(relay) => Line::Relay(relay.clone()),
+        })))
     }
 
     /// Whether it may have files from a master, as far as that is known without asking one.

@@ -9,6 +9,7 @@ impl Leveled for Request {
         match self {
             Self::Keys { request, .. } => request.level(),
             Self::Publish(publish) => publish.level(),
+            Self::Ca(crate::ca::CaRequest::Extend { .. }) => Level::TWO,
             Self::As { request, .. } => request.level(),
             Self::Ca(_)
             | Self::Status
@@ -27,9 +28,14 @@ impl Leveled for Request {
             | Self::LogIn { .. }
             | Self::LogOut(_)
             | Self::CheckToken(_) => Level::ONE,
-            Self::Upgrade { .. } | Self::Revisions(_) | Self::Work(_) | Self::InBranch { .. } => {
-                Level::TWO
-            }
+            Self::Upgrade { .. }
+            | Self::Revisions(_)
+            | Self::Work(_)
+            | Self::Audit(_)
+            | Self::RotateRoot(_)
+            | Self::LogOutUser(_)
+            | Self::ReleaseLogins
+            | Self::InBranch { .. } => Level::TWO,
         }
     }
 }
@@ -43,6 +49,7 @@ impl Leveled for KeyRequest {
             | Self::Import { .. }
             | Self::PreviewImport { .. }
             | Self::Log { .. } => Level::ONE,
+            Self::Enrol(_) => Level::TWO,
         }
     }
 }
@@ -61,6 +68,7 @@ impl Leveled for Response {
             Self::Outcomes(outcomes) => Level::of_all(outcomes.iter().map(|(_, outcome)| outcome)),
             Self::Jobs(jobs) => Level::of_all(jobs.iter().map(|job| &job.target)),
             Self::Active(job) => job.summary.target.level(),
+            Self::Backup(heading) if !heading.generations.is_empty() => Level::TWO,
             Self::ClusterKey(_)
             | Self::Keys(_)
             | Self::Changed { .. }
@@ -90,6 +98,7 @@ impl Leveled for Response {
             Self::Upgraded(_)
             | Self::Error(_)
             | Self::Document(_)
+            | Self::AuditSegment(..)
             | Self::Revision(_)
             | Self::Exported(_)
             | Self::Pieces(_)

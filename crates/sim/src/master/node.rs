@@ -210,6 +210,7 @@ impl Cluster for Node {
 
     fn aes_key(&self, ledger: &Ledger) -> AesKey {
         AesKey {
+            identities: Vec::new(),
             epoch: ledger.epoch(),
             key: self.tier.root_key.derive("aes", &ledger.salt().0),
         }

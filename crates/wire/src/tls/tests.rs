@@ -10,12 +10,11 @@ fn peer_tls() -> PeerTls {
 
 /// Presents `victim`'s certificate, which is public, without holding its key.
 fn impostor(victim: &PeerTls) -> PeerTls {
-    let parts = |of: &PeerTls| ResolvesClientCert::resolve(&*of.certificate, &[], &[]).unwrap();
+    let parts = |of: &PeerTls| ResolvesClientCert::resolve(&*of.certificate(), &[], &[]).unwrap();
     let forged = CertifiedKey::new(parts(victim).cert.clone(), parts(&peer_tls()).key.clone());
-    PeerTls {
-        key: victim.key,
-        certificate: Arc::new(forged.into()),
-    }
+    PeerTls(Arc::new(
+        (Arc::new(forged.into()), victim.0.read().1.clone()).into(),
+    ))
 }
 
 /// What the client and the server each make of a connection.
@@ -53,7 +52,7 @@ async fn any_protocol_that_a_client_offers_can_be_chosen() {
     let ours = peer_tls();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let client = async {
-        let mut config = client_builder().with_client_cert_resolver(ours.certificate.clone());
+        let mut config = client_builder().with_client_cert_resolver(ours.certificate());
         config.alpn_protocols = vec!["test/2".into(), "test/1".into()];
         let address = listener.local_addr().unwrap();
         let stream = TcpStream::connect(address).await.unwrap();

@@ -17,6 +17,7 @@ impl Master {
     /// With a minion that attached second, and holds the first key.
     fn with_minion() -> (Self, Attachment) {
         let keys = [1, 2].map(|epoch| AesKey {
+            identities: Vec::new(),
             epoch: Epoch(epoch),
             key: Secret::random(),
         });

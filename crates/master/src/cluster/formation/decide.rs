@@ -37,7 +37,9 @@ pub(super) fn next_step(own: &Intent, answers: BTreeMap<Address, Answer>) -> Ste
     for (address, answer) in answers {
         match answer {
             Answer::InCluster(root)
-                if joinable.as_ref().is_none_or(|first| root.succeeds(first)) =>
+                if joinable.as_ref().is_none_or(|first: &RootKey| {
+                    root.succeeds(first) || (first.is_withheld && root.is_same_as(first))
+                }) =>
             {
                 joinable = Some(root)
             }

@@ -15,6 +15,7 @@ use tokio::task::block_in_place;
 use super::Folders;
 use super::decide::{Known, Seen, Verdict, decide};
 use crate::cluster::ClusterView;
+use crate::cluster::root::Use;
 use crate::revisions::git::Checkouts;
 use crate::revisions::sources::{remotes, sources};
 
@@ -272,11 +273,18 @@ impl<'a> Publisher<'a> {
             },
             has_git,
         ) = (self.folders, !remotes(config).is_empty());
+        let seen = self
+            .memory
+            .seen
+            .iter()
+            .flat_map(|seen| [seen.revision, seen.folders]);
+        let known = Vec::from_iter(seen.chain(cluster.read().revisions().current()));
         let terms = Terms {
             cluster: cluster.identity(),
             tree: &config.states.tree,
             pillar: &config.states.pillar,
-            pillar_key: &cluster.root.pillar_key(),
+            pillar_keys: &cluster.root.keys(Use::Pillar),
+            known: &known,
         };
         let take = |checkouts: &Checkouts, index: &Index| {
             let sources = sources(&cluster.config, config_dir, config, checkouts);

@@ -1,4 +1,4 @@
-//! Listing keys, changing them, and the audit log.
+//! Listing keys, changing them, and the ledger's log.
 
 use std::collections::HashSet;
 
@@ -20,13 +20,13 @@ use crate::serve::Master;
 
 /// The ids that match any of some globs. A long comma list of plain names costs no more than one.
 #[derive(Default)]
-struct Selection {
+pub(super) struct Selection {
     names: HashSet<String>,
     globs: Vec<Glob>,
 }
 
 impl Selection {
-    fn new(globs: &[String]) -> Result<Self, TargetError> {
+    pub(super) fn new(globs: &[String]) -> Result<Self, TargetError> {
         let mut selection = Self::default();
         for text in globs {
             let glob = Glob::new(text)?;
@@ -38,7 +38,7 @@ impl Selection {
         Ok(selection)
     }
 
-    fn holds(&self, id: &FleetPath) -> bool {
+    pub(super) fn holds(&self, id: &FleetPath) -> bool {
         [id.name(), id.as_str()].into_iter().any(|name| {
             self.names.contains(name) || self.globs.iter().any(|glob| glob.matches(name))
         })
@@ -76,6 +76,9 @@ pub(crate) async fn answer(
         KeyRequest::PreviewImport { keys } => {
             import::preview(&master.cluster, operator, keys).await
         }
+        KeyRequest::Enrol(request) => {
+            super::enrol::answer(&master.cluster, operator, request).await
+        }
         KeyRequest::Log { globs, allow_stale } => log(master, operator, globs, allow_stale).await,
     }
 }
@@ -98,7 +101,10 @@ async fn pass_down(
     );
     let is_change = matches!(
         request,
-        KeyRequest::Change { .. } | KeyRequest::Rotate { .. } | KeyRequest::Import { .. }
+        KeyRequest::Change { .. }
+            | KeyRequest::Rotate { .. }
+            | KeyRequest::Import { .. }
+            | KeyRequest::Enrol(_)
     );
     master.cluster.require_current(is_stale_read).await?;
     let first = path.first_branch().filter(|first| {
@@ -181,9 +187,7 @@ async fn list(
         None => select(&master.cluster.read()),
     };
     operator
-        .tell(Response::ClusterKey(
-            master.cluster.root.identity().public(),
-        ))
+        .tell(Response::ClusterKey(master.cluster.root.identity()))
         .await?;
     operator.tell_in_pages(entries, Response::Keys).await
 }
@@ -273,6 +277,7 @@ fn describe(index: LogIndex, record: &Record, selection: Option<&Selection>) -> 
     let shown = record
         .events
         .iter()
+        .filter(|event| !matches!(event, Event::AuditSealed { .. }))
         .filter(|event| selection.is_none() || event.minion().is_none() || is_selected(event));
     let line = |event: &Event| LogLine {
         index,

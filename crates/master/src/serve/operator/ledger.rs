@@ -25,10 +25,12 @@ pub(super) async fn back_up(
     cluster.require_current(allow_stale).await?;
     tracing::warn!("{} takes a backup", operator.name);
     let (mut next, last) = (0, cluster.node.applied_index());
-    let taken = Timestamp::now();
+    let (taken, root) = (Timestamp::now(), cluster.root.whole());
     operator
         .tell(Response::Backup(BackupHeading {
-            root_key: cluster.root.secret().clone(),
+            root_key: root.secret().clone(),
+            generations: root.generations.into(),
+            is_secret_retired: cluster.is_secret_retired(),
             taken,
         }))
         .await?;

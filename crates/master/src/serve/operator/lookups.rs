@@ -39,6 +39,7 @@ pub(crate) async fn answer(
             }
             return Ok(());
         }
+        Request::Audit(request) => return super::audit::answer(master, operator, request).await,
         Request::Work(WorkRequest::Outcomes(jids)) => jobs::outcomes(master, jids).await?,
         Request::Work(WorkRequest::JobsOf(globs)) => jobs_of(master, &globs).await?,
         Request::Work(WorkRequest::Presence) => presence(master, operator).await?,
@@ -50,7 +51,7 @@ pub(crate) async fn answer(
     operator.tell(Response::Document(document)).await
 }
 
-async fn ask_branch(
+pub(super) async fn ask_branch(
     master: &Master,
     operator: &Operator,
     path: &FleetPath,

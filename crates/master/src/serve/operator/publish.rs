@@ -9,6 +9,7 @@ use brine_protocol::{FailureKind, Target, Timestamp};
 
 use super::Operator;
 use crate::cluster::ClusterView;
+use crate::cluster::root::Use;
 use crate::serve::Master;
 
 pub(super) async fn publish(
@@ -45,8 +46,8 @@ pub(super) async fn publish(
     let mut masters = cluster.login_addresses();
     masters.sort_by_key(|address| address.host == cluster.contact().address.host);
     let ticket = Ticket {
-        sealed: terms.seal(&cluster.root.ticket_key()),
-        cluster_key: cluster.root.identity().public(),
+        sealed: terms.seal(&cluster.root.key(Use::Ticket)),
+        cluster_key: cluster.root.identity(),
         masters,
     };
     responder.tell(Response::Ticket(ticket)).await?;

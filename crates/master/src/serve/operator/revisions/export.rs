@@ -38,7 +38,12 @@ pub(super) async fn relay(master: &Master, ask: Ask) -> anyhow::Result<Answer> {
             }
             Answer::Pillar(revisions.pillars.of(&layers, query, None).await?)
         }
-        Ask::Mine(_) | Ask::Post(_) | Ask::Push(_) | Ask::Events(_) | Ask::Scheduled(_) => {
+        Ask::Mine(_)
+        | Ask::Post(_)
+        | Ask::Push(_)
+        | Ask::Events(_)
+        | Ask::Scheduled(_)
+        | Ask::Identities(_) => {
             bail!("only a minion can ask that")
         }
     })
