@@ -2,6 +2,7 @@
 
 mod kinds;
 mod refusals;
+mod trust;
 
 use std::fs;
 use std::io::{BufRead, BufReader};

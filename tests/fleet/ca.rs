@@ -2,6 +2,7 @@
 
 mod faults;
 mod import;
+mod renewal;
 mod routes;
 
 use std::fs;

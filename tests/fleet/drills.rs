@@ -119,6 +119,12 @@ fn has_failed_over_at_all(report: &Value) -> bool {
 }
 
 #[test]
+fn rotate_root() -> Result {
+    assert!(has_failed_over(&passes("rotate-root", &["durable"])?));
+    Ok(())
+}
+
+#[test]
 fn slow_links() -> Result {
     passes("slow-links", &["kept"]).map(drop)
 }

@@ -18,7 +18,7 @@ use crate::Result;
 pub(crate) const PATIENT: &str = "--timeout=80";
 
 /// Minions that lose all masters try again within half a second.
-const QUICK_MINION: &str = "acceptance_wait_time: 0.5\n";
+pub(crate) const QUICK_MINION: &str = "acceptance_wait_time: 0.5\n";
 
 pub(crate) fn programs() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_brine")).parent().unwrap()
@@ -87,6 +87,31 @@ impl Lab {
         let ran = self.masters[master].run("brine-key", &[&["-y"], args].concat())?;
         assert_eq!(ran.code, Some(0), "{args:?}: {ran:?}");
         Ok(ran.stdout)
+    }
+
+    /// Runs a command on that master, which must succeed.
+    #[track_caller]
+    pub(crate) fn must(&self, master: usize, program: &str, args: &[&str]) -> Result<Ran> {
+        let ran = self.masters[master].run(program, args)?;
+        assert_eq!(ran.code, Some(0), "{program} {args:?}: {ran:?}");
+        Ok(ran)
+    }
+
+    /// The same, for one that must fail with these words.
+    #[track_caller]
+    pub(crate) fn must_fail(
+        &self,
+        master: usize,
+        program: &str,
+        args: &[&str],
+        words: &str,
+    ) -> Result {
+        let ran = self.masters[master].run(program, args)?;
+        assert!(
+            ran.code == Some(1) && ran.stderr.contains(words),
+            "{program} {args:?}: {ran:?}"
+        );
+        Ok(())
     }
 
     pub(crate) fn keys(&self, master: usize) -> Value {
@@ -298,4 +323,17 @@ pub(crate) fn bus_pid(master: &Daemon) -> Result<i32> {
     Ok(wait_for("the master's nats-server", || {
         children()?.pop_first()
     })?)
+}
+
+/// Whether any file below the folder holds these bytes.
+pub(crate) fn holds(folder: &Path, bytes: &[u8]) -> bool {
+    let has = |path: PathBuf| {
+        holds(&path, bytes)
+            || fs::read(path).is_ok_and(|all| all.windows(bytes.len()).any(|some| some == bytes))
+    };
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(|entry| has(entry.path()))
 }

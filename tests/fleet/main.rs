@@ -2,12 +2,14 @@
 
 mod access;
 mod api;
+mod audit;
 mod batches;
 mod ca;
 mod cluster;
 mod commands;
 mod copies;
 mod drills;
+mod enrolment;
 mod events;
 mod failover;
 mod formats;
@@ -30,6 +32,7 @@ mod programs;
 mod promises;
 mod restore;
 mod revisions;
+mod root_key;
 mod rotation;
 mod salt;
 mod ssh;

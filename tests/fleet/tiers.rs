@@ -5,6 +5,7 @@ mod faults;
 mod held;
 mod keys;
 mod revisions;
+mod trust;
 
 use std::ops::{Deref, DerefMut};
 

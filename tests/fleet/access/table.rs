@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use brine_protocol::access::{Backend, Token};
+use brine_protocol::audit::AuditRequest;
 use brine_protocol::ca::{CaKey, CaRequest, SigningTerms};
+use brine_protocol::enrol::{EnrolRequest, Terms};
 use brine_protocol::keys::{KeyAction, KeyRef, KeyState};
 use brine_protocol::operator::{KeyRequest, Operation, Request, RevisionRequest};
 use brine_protocol::work::{Gates, Size, WorkRequest};
@@ -32,6 +34,8 @@ const GRANTS: &[(&str, &[&str])] = &[
     ("{'@key': [reject]}", &[]),
     ("{'@key': [delete]}", &[]),
     ("{'@key': [rotate]}", &[]),
+    ("{'@key': [new_token]}", &[]),
+    ("{'@audit': [search]}", &[]),
     ("{'@jobs': [lookup_jid]}", &["{'@jobs': [cancel]}"]),
     ("{'@jobs': [cancel]}", &[]),
     ("{'@state': [orchestrate]}", &[]),
@@ -57,7 +61,7 @@ const GRANTS: &[(&str, &[&str])] = &[
 ];
 
 /// The number of kinds that [`kind`] tells apart.
-const KINDS: usize = 53;
+const KINDS: usize = 59;
 
 /// A new kind of request does not compile until it is here, and then fails until it has a row.
 fn kind(request: &Request) -> usize {
@@ -67,6 +71,7 @@ fn kind(request: &Request) -> usize {
             KeyRequest::Change { .. } => 1,
             KeyRequest::Rotate { .. } => 2,
             KeyRequest::Log { .. } => 3,
+            KeyRequest::Enrol(_) => 53,
             KeyRequest::Import { .. } | KeyRequest::PreviewImport { .. } => 34,
         },
         Request::Revisions(request) => match request {
@@ -98,6 +103,10 @@ fn kind(request: &Request) -> usize {
             WorkRequest::Reactors | WorkRequest::TryReactors { .. } | WorkRequest::Schedule => 51,
         },
         Request::InBranch { .. } => 52,
+        Request::Audit(_) => 54,
+        Request::RotateRoot(_) => 55,
+        Request::LogOutUser(_) => 56,
+        Request::ReleaseLogins => 57,
         Request::Status => 4,
         Request::Tree { .. } => 5,
         Request::Publish(_) => 6,
@@ -129,6 +138,7 @@ fn kind(request: &Request) -> usize {
             CaRequest::Adopt(_) => 30,
             CaRequest::RevokeSerial(_) => 31,
             CaRequest::Withdraw(_) => 32,
+            CaRequest::Extend { .. } => 58,
         },
     }
 }
@@ -141,6 +151,7 @@ fn rows(token: &Token) -> Result<Vec<(&'static str, Request)>> {
     let change = |action, state| keys(KeyRequest::Change { request: RequestId::random(), action, keys: vec![KeyRef { id: id.clone(), state, fingerprint }] });
     let operate = |operation| Request::Operate { operation, master: Some("127.0.0.254".into()) };
     let (work, jid, branch) = (Request::Work, "20260101000000000000".parse()?, "eu/".parse::<brine_protocol::FleetPath>()?);
+    let (enrol, hash) = (|request| keys(KeyRequest::Enrol(request)), brine_protocol::revision::Digest::of(b"token"));
     let in_branch = |request: Request| Request::InBranch { branch: branch.clone(), request: request.into() };
     Ok(vec![
         ("'.*'", work(WorkRequest::Rollout((publish("*", "test.ping"), Gates::of_size(Size::Count(1))).into()))),
@@ -208,6 +219,21 @@ fn rows(token: &Token) -> Result<Vec<(&'static str, Request)>> {
         ("'.*'", Request::Revisions(RevisionRequest::MakeParcel(Vec::new()))),
         (OWNER, Request::Revisions(RevisionRequest::Relay(brine_protocol::files::Ask::Current.into()))),
         (OWNER, Request::Backup { allow_stale }),
+        ("{'@key': [new_token]}", enrol(EnrolRequest::NewToken(hash, Terms::of(vec!["web*".into()])))),
+        ("{'@key': [new_token]}", enrol(EnrolRequest::Tokens)),
+        ("{'@key': [new_token]}", enrol(EnrolRequest::RevokeToken(hash.short()))),
+        ("{'@key': [new_token]}", enrol(EnrolRequest::Seed { id: id.clone(), key: MinionPublicKey::from_der(Vec::new()), replaces: false })),
+        ("{'@key': [delete]}", enrol(EnrolRequest::MarkEphemeral { globs: vec!["*".into()], absence: None })),
+        ("{'@key': [list]}", enrol(EnrolRequest::Ephemerals)),
+        ("{'@audit': [search]}", Request::Audit(AuditRequest::Search(Box::default()))),
+        ("{'@audit': [search]}", Request::Audit(AuditRequest::Read { after: None, seals: false })),
+        ("{'@audit': [search]}", Request::Audit(AuditRequest::Verify)),
+        (OWNER, Request::Audit(AuditRequest::Segments)),
+        (OWNER, Request::Audit(AuditRequest::NoteRefusedLogin { name: "ann".into(), from: String::new() })),
+        ("{'@cluster': [operate]}", Request::LogOutUser("gone".into())),
+        (OWNER, Request::RotateRoot(brine_protocol::root::RootStep::Status)),
+        (OWNER, Request::ReleaseLogins),
+        (OWNER, Request::Ca(CaRequest::Extend { ttl: Default::default(), as_root: false })),
         (OWNER, Request::UplinkKey),
         (OWNER, Request::PinUplink { key, replace: true }),
         (OWNER, Request::Link { manage_keys: true }),
