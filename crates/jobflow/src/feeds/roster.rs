@@ -1,5 +1,6 @@
 //! The roster as one master holds it: the ledger's accepted keys, and the history's entries on them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -79,16 +80,30 @@ impl Feeds {
     }
 
     pub fn whole_roster(&self) -> WholeRoster {
+        self.roster_with(None)
+    }
+
+    /// With `ids`, it leaves out this cluster's other minions.
+    fn roster_with(&self, ids: Option<&HashSet<&str>>) -> WholeRoster {
         let ledger = self.cluster.ledger().read();
+        let is_wanted =
+            |id: &FleetPath| id.is_branch() || ids.is_none_or(|ids| ids.contains(id.as_str()));
         WholeRoster {
-            listings: self.roster.read().whole(ledger.accepted()),
+            listings: self
+                .roster
+                .read()
+                .whole(ledger.accepted().filter(|(id, _)| is_wanted(id))),
             ledger_index: ledger.index(),
             level: ledger.level(),
         }
     }
 
-    /// As [`Feeds::whole_roster`], but gives those that were just accepted a moment to report.
-    pub(crate) async fn settled_roster(&self, needs_grains: bool) -> WholeRoster {
+    /// As [`Feeds::roster_with`], but gives those that were just accepted a moment to report.
+    pub(crate) async fn settled_roster(
+        &self,
+        needs_grains: bool,
+        ids: Option<&HashSet<&str>>,
+    ) -> WholeRoster {
         let mut changes = self.roster.watch();
         let until = self
             .cluster
@@ -100,7 +115,7 @@ impl Feeds {
             Listing::Branch(branch) => *branch == BranchListing::Unheard,
         };
         loop {
-            let whole = self.whole_roster();
+            let whole = self.roster_with(ids);
             let until = until
                 .filter(|until| self.tasks.now() < *until && whole.listings.iter().any(is_gap));
             let Some(until) = until else {

@@ -1,5 +1,6 @@
 //! Finds the minions that a target means, and checks that its publisher may reach them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use brine_access::Power;
@@ -44,7 +45,9 @@ impl Jobs {
     ) -> Result<Resolved, JobError> {
         let matcher = self.compile(&*publisher, target).await?;
         let needs_grains = matcher.needs_grains() || publisher.rights().needs_grains();
-        let roster = self.current_roster(needs_grains, allow_stale).await?;
+        let roster = self
+            .current_roster(needs_grains, matcher.spelt_ids().as_ref(), allow_stale)
+            .await?;
         if publisher.rights().has(Power::ListKeys) {
             for notice in notices(&roster.listings, matcher.needs_grains()) {
                 responder.tell(Response::Notice(notice)).await?;
@@ -88,6 +91,7 @@ impl Jobs {
     pub(super) async fn current_roster(
         &self,
         needs_grains: bool,
+        ids: Option<&HashSet<&str>>,
         allow_stale: bool,
     ) -> Result<Arc<WholeRoster>, JobError> {
         let cluster = &self.feeds.cluster;
@@ -104,7 +108,7 @@ impl Jobs {
             self.require_majority(Scope::Roster, MAJORITY_LIMIT, false)
                 .await?;
         }
-        Ok(Arc::new(self.feeds.settled_roster(needs_grains).await))
+        Ok(Arc::new(self.feeds.settled_roster(needs_grains, ids).await))
     }
 
     pub(super) async fn select(

@@ -99,7 +99,7 @@ impl Jobs {
             [first, ..] => Scope::Job(first.id),
             [] => return Ok(Vec::new()),
         };
-        let (current, roster) = tokio::try_join!(biased; self.catch_up(scope), self.current_roster(needs_grains, false))?;
+        let (current, roster) = tokio::try_join!(biased; self.catch_up(scope), self.current_roster(needs_grains, None, false))?;
         self.require_contact().await?;
 
         let index = (steps.len() >= INDEXED_STEPS).then(|| RosterIndex::new(&roster.listings));

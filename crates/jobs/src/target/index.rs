@@ -1,12 +1,29 @@
 //! Spares a target that spells its minions out a walk through the whole roster.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use brine_protocol::FleetPath;
 use brine_protocol::roster::Listing;
 
 use super::pattern::Pattern;
 use super::{Matcher, Test};
+
+impl Matcher {
+    /// The only ids that it can match, if it spells them out.
+    pub fn spelt_ids(&self) -> Option<HashSet<&str>> {
+        Some(match &self.0 {
+            Test::List(list) => list
+                .ids
+                .iter()
+                .chain(&list.paths)
+                .map(FleetPath::name)
+                .collect(),
+            Test::Id(Pattern::Glob(glob)) => [glob.literal()?].into(),
+            Test::Path(Pattern::Glob(glob)) => [glob.literal()?.rsplit('/').next()?].into(),
+            _ => return None,
+        })
+    }
+}
 
 /// It costs one such walk, so it is for many targets on one roster.
 pub struct RosterIndex<'a> {
@@ -29,18 +46,8 @@ impl<'a> RosterIndex<'a> {
 
     /// A part of the roster on which the target resolves as on the whole. `None` if it needs the whole.
     pub fn narrow(&self, matcher: &Matcher) -> Option<Vec<(FleetPath, Listing)>> {
-        let ids = match &matcher.0 {
-            Test::List(list) => list
-                .ids
-                .iter()
-                .chain(&list.paths)
-                .map(FleetPath::name)
-                .collect(),
-            Test::Id(Pattern::Glob(glob)) => vec![glob.literal()?],
-            Test::Path(Pattern::Glob(glob)) => vec![glob.literal()?.rsplit('/').next()?],
-            _ => return None,
-        };
-        let places = ids
+        let places = matcher
+            .spelt_ids()?
             .into_iter()
             .map(Some)
             .chain([None])
