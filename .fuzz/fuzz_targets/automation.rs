@@ -2,12 +2,16 @@
 
 #![no_main]
 
+use brine_protocol::audit::Place;
 use brine_protocol::event::Cursor;
 use brine_protocol::{Timestamp, Value};
 use brine_schedule::{Schedule, Timetable};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     drop(text.parse::<Cursor>());
+    if let Ok(place) = text.parse::<Place>() {
+        assert_eq!(place.to_string().parse(), Ok(place));
+    }
     let Ok(data) = text.parse::<Value>() else {
         return;
     };

@@ -57,6 +57,8 @@ fn on_record() -> Result {
     // A backup holds no job history.
     let file = lab.file("backup").display().to_string();
     lab.must(2, "brine-cluster", &["backup", &file])?;
+    lab.key(1, &["--rotate"])?;
+    let lost = lab.audit(1, &["limit=1"])?[0]["id"].take();
     lab.masters[1].wipe()?;
     lab.masters[2].wipe()?;
     lab.must(0, "brine-master", &["--restore", &file])?;
@@ -69,6 +71,9 @@ fn on_record() -> Result {
         json!({})
     );
     assert_eq!(lab.audit(2, &["minion=web"])?[..story.len()], story);
+    // Another segment has the number of the lost one now, and a shipper must not skip it.
+    let cursor = format!("after={}", lost.as_str().ok_or("no id")?);
+    lab.must_fail(2, "brine-run", &["audit.export", &cursor], "no such id")?;
     lab.must(2, "brine-run", &["audit.verify"]).map(drop)
 }
 

@@ -1,3 +1,5 @@
+mod enrolment;
+
 use std::collections::{BTreeSet, HashSet};
 
 use brine_protocol::keys::{ImportedKey, KeyAction, KeyRef, KeyState};

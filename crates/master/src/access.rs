@@ -1,6 +1,7 @@
 //! Who is asking, and whether they may: operators by their grants, and new keys by the policy.
 
 mod gate;
+mod notes;
 pub(crate) mod policy;
 pub(crate) mod tokens;
 
@@ -17,10 +18,12 @@ use brine_protocol::ca::Certname;
 use brine_protocol::codec;
 use nix::unistd::{Uid, User};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+
 use sha2::{Digest, Sha256};
-use tokio::sync::Notify;
+
 use tokio::sync::watch;
+
+use self::notes::Notes;
 
 /// Of the operator socket's connections, those that users with grants share, and those without.
 const MAX_GUESTS: usize = 1024;
@@ -30,8 +33,6 @@ const MAX_STRANGERS: usize = 64;
 const LOG_BURST: u32 = 1000;
 const LOG_PERIOD: Duration = Duration::from_millis(100);
 
-/// The most logins and refusals that wait to be stored. They are taken as soon as the last are written.
-const MAX_NOTES: usize = 100_000;
 /// The most that a refusal quotes of what a caller sent.
 const MAX_QUOTED_CHARS: usize = 512;
 
@@ -50,9 +51,7 @@ pub(crate) struct Access {
     guests: Shares<String>,
     strangers: Shares<String>,
     log: Mutex<(Throttle<()>, u64)>,
-    /// Logins and refusals on their way to the audit log, each with its kind.
-    notes: Mutex<Vec<(&'static str, Value)>>,
-    noted: Notify,
+    pub(crate) notes: Notes,
 }
 
 /// An operator, with what this master lets them do.
@@ -109,8 +108,7 @@ impl Access {
             guests: Shares::new(MAX_GUESTS),
             strangers: Shares::new(MAX_STRANGERS),
             log: Mutex::new((Throttle::new(LOG_BURST, LOG_PERIOD), 0)),
-            notes: Mutex::default(),
-            noted: Notify::new(),
+            notes: Notes::new(),
         }
     }
 
@@ -159,6 +157,7 @@ impl Access {
     /// Logs that `who` was refused.
     pub(crate) fn deny(&self, who: &str, why: &str) -> Denial {
         let why: String = why.chars().take(MAX_QUOTED_CHARS).collect();
+        self.notes.refusal(who, &why);
         let (throttle, unlogged) = &mut *self.log.lock();
         if throttle.take((), Instant::now()).is_err() {
             *unlogged += 1;
@@ -166,27 +165,10 @@ impl Access {
         }
         if let count @ 1.. = std::mem::take(unlogged) {
             tracing::warn!("{count} refusals came too fast to be logged");
-            self.note("refusal", json!({"user": "", "cause": format!("{count} refusals came too fast to be recorded")}));
         }
         tracing::warn!("refused {}: {}", printable(who), printable(&why));
-        self.note(
-            "refusal",
-            json!({"user": String::from_iter(who.chars().take(MAX_QUOTED_CHARS)), "cause": why}),
-        );
+
         Denial(why)
-    }
-
-    pub(crate) fn note(&self, kind: &'static str, data: Value) {
-        let mut notes = self.notes.lock();
-        if notes.len() < MAX_NOTES {
-            notes.push((kind, data));
-        }
-        self.noted.notify_one();
-    }
-
-    pub(crate) async fn take_notes(&self) -> Vec<(&'static str, Value)> {
-        self.noted.notified().await;
-        std::mem::take(&mut self.notes.lock())
     }
 }
 

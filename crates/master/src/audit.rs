@@ -139,7 +139,7 @@ impl Audit {
                 // Without a quorum they stay in this master's history, and are copied later.
                 drop(
                     events
-                        .store(access.take_notes().await.into_iter().map(event).collect())
+                        .store(access.notes.take().await.into_iter().map(event).collect())
                         .await,
                 );
             }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
+use crate::revision::Digest;
 
 /// The most entries that one search gives of one cluster.
 pub const MAX_FOUND: usize = 100_000;
@@ -47,13 +48,35 @@ pub struct Query {
     pub within: String,
 }
 
-/// The number of a segment, and that of an entry in it. Both count from 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
-pub struct Place(pub u64, pub u64);
+/// The id of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Place {
+    /// It counts from 1, and so does `entry`.
+    pub segment: u64,
+    pub entry: u64,
+    /// The start of the segment's digest. After a restore, another segment can have the same number.
+    mark: u32,
+}
+
+impl Place {
+    pub fn new(segment: u64, digest: Digest, entry: u64) -> Self {
+        let mark = digest
+            .0
+            .first_chunk()
+            .copied()
+            .map_or(0, u32::from_be_bytes);
+        Self {
+            segment,
+            entry,
+            mark,
+        }
+    }
+}
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.0, self.1)
+        write!(f, "{}-{}-{:08x}", self.segment, self.entry, self.mark)
     }
 }
 
@@ -61,11 +84,14 @@ impl FromStr for Place {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let read =
-            |(segment, entry): (&str, &str)| Some(Self(segment.parse().ok()?, entry.parse().ok()?));
-        text.trim()
-            .split_once('-')
-            .and_then(read)
-            .ok_or("expected the `id` of an entry, such as 12-3")
+        let read = || {
+            let mut parts = text.trim().splitn(3, '-');
+            Some(Self {
+                segment: parts.next()?.parse().ok()?,
+                entry: parts.next()?.parse().ok()?,
+                mark: u32::from_str_radix(parts.next()?, 16).ok()?,
+            })
+        };
+        read().ok_or("expected the `id` of an entry, such as 12-3-5f0a91c7")
     }
 }

@@ -38,10 +38,7 @@ pub(crate) async fn issue(
     if cluster.has_quorum() && !cluster.level().is_one() {
         cluster.confirm_current().await;
     }
-    access.note(
-        "login",
-        serde_json::json!({"user": principal.identity.to_string()}),
-    );
+    access.notes.login(&principal.identity.to_string());
     let start = Timestamp::now();
     let login = Login {
         id: TokenId::random(),

@@ -25,25 +25,29 @@ impl Audit {
     async fn entries(&self, anchor: Anchor) -> anyhow::Result<Vec<Entry>> {
         let segment = self.read(anchor).await?;
         let mut entries = tokio::task::block_in_place(|| segment.entries())?;
-        entries
-            .iter_mut()
-            .zip(1..)
-            .for_each(|(entry, place)| entry.id = Place(anchor.number, place).to_string());
+        entries.iter_mut().zip(1..).for_each(|(entry, place)| {
+            entry.id = Place::new(anchor.number, anchor.digest, place).to_string()
+        });
         Ok(entries)
     }
 
     /// The rest of a segment, or else the next. It fails if entries after that place have expired.
     pub(crate) async fn after(&self, place: Option<Place>) -> anyhow::Result<Vec<Entry>> {
-        let Place(number, read) = place.unwrap_or_default();
+        let (number, read) = place.map_or((0, 0), |place| (place.segment, place.entry));
         self.cluster.require_current(false).await?;
-        let has_reached = place.is_none() || !self.anchors(number.saturating_sub(1)).is_empty();
+        let anchors = self.anchors(number.saturating_sub(1));
+        let is_known = |place: Place| {
+            anchors.first().is_some_and(|first| {
+                first.number > number || place == Place::new(first.number, first.digest, read)
+            })
+        };
         anyhow::ensure!(
-            has_reached,
-            "the audit log ends before that id, as after a restore; export it from its start"
+            place.is_none_or(is_known),
+            "this audit log has no such id, as after a restore from an older backup; export it from its start"
         );
-        for anchor in self.anchors(number.saturating_sub(1)).into_iter().take(2) {
+        for anchor in anchors.into_iter().take(2) {
             anyhow::ensure!(
-                place.is_none() || anchor.number <= number + 1,
+                place.is_none() || anchor.number <= number.saturating_add(1),
                 "the audit log begins with segment {}, so entries after that id have expired",
                 anchor.number
             );

@@ -26,6 +26,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use self::limiter::HandshakeLimiter;
+use self::proof::Proofs;
 use self::requests::KeyRequests;
 use super::{files, listen, operator};
 use crate::cluster::ClusterView;
@@ -53,6 +54,7 @@ struct LoginListener {
     waiting_room: Shares<IpAddr>,
     limiter: HandshakeLimiter,
     requests: KeyRequests,
+    proofs: Proofs,
 }
 
 pub(crate) async fn listen(
@@ -70,6 +72,7 @@ pub(crate) async fn listen(
         waiting_room: Shares::new(most / 4 * 3),
         limiter: HandshakeLimiter::new(),
         requests: KeyRequests::new(),
+        proofs: Proofs::new(),
     });
     let handle = |(stream, from)| logins.clone().serve(stream, from);
     Ok(listen::serve(most, Reserve::FROM_STRANGERS, || listener.accept(), handle).await)
@@ -109,7 +112,7 @@ impl LoginListener {
 
         if wants_files {
             let caller = hello.verify(&binding).map_err(|_| WireError::Protocol)?;
-            if let Err(cause) = Box::pin(proof::take(&master, &caller, false)).await {
+            if let Err(cause) = Box::pin(self.proofs.take(&master, &caller, false)).await {
                 return WireError::within(
                     HANDSHAKE_LIMIT,
                     channel.send(&brine_protocol::files::Answer::Unavailable(cause)),
@@ -157,7 +160,7 @@ impl LoginListener {
         from: SocketAddr,
         channel: &mut TlsChannel,
     ) -> Result<Admission, String> {
-        Box::pin(proof::take(master, applicant, true)).await?;
+        Box::pin(self.proofs.take(master, applicant, true)).await?;
         let (id, fingerprint) = (applicant.id(), applicant.key().fingerprint());
         let mut changes = master.cluster.ledger().watch_minion(id);
         let (mut is_current, mut seat) = (false, None);

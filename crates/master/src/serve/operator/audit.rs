@@ -77,10 +77,10 @@ pub(super) async fn answer(
             return Ok(());
         }
         AuditRequest::NoteRefusedLogin { name, from } => {
-            master.access.note(
-                "refusal",
-                json!({"user": name, "cause": format!("a wrong password at the API, from {from}")}),
-            );
+            master
+                .access
+                .notes
+                .refusal(&name, &format!("a wrong password at the API, from {from}"));
             return Ok(());
         }
     };
