@@ -60,10 +60,10 @@ fn passes(name: &str, promises: &[&str]) -> Result<Value> {
 fn passes_with(name: &str, options: &[&str], promises: &[&str]) -> Result<Value> {
     let (ran, report) = drill(name, options)?;
     assert_eq!((ran.code, &report["passed"]), (Some(0), &Value::Bool(true)));
-    // The upgrade drill does not judge Live, which the old release does not promise.
-    let live = (name != "upgrade").then_some(&"live");
+    // The upgrade drill does not judge these, which the old release does not promise.
+    let newer = ["live", "on_record"].iter().filter(|_| name != "upgrade");
     let always = ALWAYS.iter().chain(&["one_revision", "secret"]);
-    for promise in always.chain(promises).chain(live) {
+    for promise in always.chain(promises).chain(newer) {
         assert_eq!(standing(&report, promise), Some("held"), "{promise}");
     }
     Ok(report)
@@ -185,6 +185,7 @@ fn syndic_kill() -> Result {
 fn chaos() -> Result {
     let probes = passes("chaos", &["durable"])?["history"]["probes"].to_string();
     assert_eq!(probes.matches(" revocations at master").count(), 3);
+    assert_eq!(probes.matches(" join tokens at master").count(), 3);
     Ok(())
 }
 

@@ -27,6 +27,7 @@ pub enum Promise {
     Secret,
     Cancelled,
     FiresOnce,
+    OnRecord,
     Live,
     Upgradable,
     Recovers,
@@ -40,7 +41,7 @@ type Judge = fn(&History, &mut Check);
 
 /// Each promise's name, what its check counts, and the check.
 #[rustfmt::skip]
-const CHECKS: [(Promise, &str, &str, Judge); 20] = [
+const CHECKS: [(Promise, &str, &str, Judge); 21] = [
     (Promise::Durable, "Durable", "changes reported as done before a fault", durable),
     (Promise::Linearizable, "Linearizable", "answers of brine-key", keys::linearizable),
     (Promise::AnyMaster, "Any master", "logins at a chosen master", |_, _| {}),
@@ -54,6 +55,7 @@ const CHECKS: [(Promise, &str, &str, Judge); 20] = [
     (Promise::Secret, "Secret", "pillars and searches for their values", revisions::secret),
     (Promise::Cancelled, "Cancelled", "cancels that returned", |_, _| {}),
     (Promise::FiresOnce, "Fires once", "events and schedules", |_, _| {}),
+    (Promise::OnRecord, "On record", "looks at the audit log", |_, _| {}),
     (Promise::Live, "Live", "services that a master owed through a fault", service::live),
     (Promise::Upgradable, "Upgradable", "checks of mixed releases", |_, _| {}),
     (Promise::Recovers, "Recovers", "returns to service", |_, _| {}),

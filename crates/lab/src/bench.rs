@@ -140,6 +140,8 @@ const SCENES: &[Scene] = &[
         &[
             "list",
             "accept-all",
+            "audit",
+            "audited ping",
             "ping",
             "memory",
             "idle",

@@ -1,6 +1,7 @@
 //! `brine-lab drill`: faults under load, a history of all that was seen, and a verdict on it.
 
 mod answers;
+mod audit;
 mod branch;
 mod catalog;
 mod certificates;
@@ -13,9 +14,11 @@ mod links;
 mod looks;
 mod operator;
 mod releases;
+mod root;
 mod rounds;
 mod states;
 mod testbed;
+mod tokens;
 mod upgrade;
 mod watch;
 mod workload;

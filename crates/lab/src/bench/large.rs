@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 
 use super::crowd::{Crowd, PREFIX};
 use super::usage::{self, Group};
-use super::{Bench, expect_answers, rest, salt, soak, time};
+use super::{Bench, expect_answers, output, rest, salt, soak, time};
 use crate::swarm;
 
 /// Two rounds of heartbeats.
@@ -30,6 +30,13 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
     })?;
     sheet.repeat("memory", 1, || {
         Ok(usage::memory(&crowd.master_pids())? / f64::from(all))
+    })?;
+    sheet.repeat("audit", sizes.repeats, || {
+        put_on_record(&crowd)?;
+        rest(BREATHER)?;
+        sheet.record("audited ping", time(|| crowd.ping(all))?);
+        rest(BREATHER)?;
+        time(|| put_on_record(&crowd))
     })?;
     sheet.repeat("list", sizes.repeats, || {
         time(|| salt::expect_keys(crowd.master().command("brine-key", &["-L"]), all))
@@ -65,6 +72,16 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
         sheet.repeat("failover", 1, || fail_over(&mut crowd))?;
     }
     sheet.repeat("delete-all", 1, || time(|| crowd.key(&["-D"])))
+}
+
+/// A search first seals all that is new. This one then has nothing to read.
+fn put_on_record(crowd: &Crowd) -> anyhow::Result<()> {
+    output(
+        crowd
+            .master()
+            .command("brine-run", &["audit.search", "since=2999-01-01"]),
+    )
+    .map(drop)
 }
 
 fn idle(bench: &Bench, crowd: &Crowd) -> anyhow::Result<()> {

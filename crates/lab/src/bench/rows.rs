@@ -87,6 +87,8 @@ pub(super) const ROWS: &[Row] = {
             .at_most(1.1, "sending events"),
         Row::new("sent-events", Seconds, "The same, for an event.send on each minion")
             .at_most(1.1, "sending events"),
+        Row::new("audit", Seconds, "Putting a ping of {many} on record")
+            .at_most(0.1, "audited ping"),
         Row::new("react", Seconds, "An event, until its reaction runs on a minion")
             .at_most(1.0 / 10.0, "salt react"),
     ]

@@ -19,7 +19,7 @@ const DEFAULTS: Layout = Layout {
     loses_power: false,
     branches: &[],
     starts_old: false,
-    has_ca: false,
+    has_credentials: false,
     needs_delay: false,
     has_any_size: false,
 };
@@ -153,7 +153,7 @@ pub(super) const DRILLS: &[Drill] = &[
         about: "mixes the faults at random, several at a time",
         layout: Layout {
             branches: ONE_BRANCH,
-            has_ca: true,
+            has_credentials: true,
             has_any_size: true,
             ..POWERED
         },

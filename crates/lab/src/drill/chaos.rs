@@ -5,8 +5,8 @@ use std::time::Duration;
 use rand::RngExt;
 
 use super::faults::{ActiveFault, FaultKind, Reach, Rift};
-use super::links;
 use super::testbed::Testbed;
+use super::{links, root};
 use crate::{Condition, Line};
 
 /// The brief faults in one round. Then all are healed, and the fleet has to recover.
@@ -31,8 +31,25 @@ const DELAYED: Line = Line::delayed(Duration::from_millis(200));
 
 pub(super) fn round(testbed: &mut Testbed) -> anyhow::Result<()> {
     testbed.hold(1.0)?;
-    brief_faults(testbed)?;
-    lasting_faults(testbed)
+    // A disk is wiped only while the fleet is whole, as with another master down a majority is lost.
+    // Nor can a master join during a rotation of the root key.
+    if testbed.rng.random_ratio(1, 3) && !testbed.is_last_round() {
+        brief_faults(testbed, true)?;
+        return lasting_faults(testbed);
+    }
+    root::take_step(testbed, root::PREPARE)?;
+    brief_faults(testbed, false)?;
+    root::take_step(testbed, root::SWITCH)?;
+    lasting_faults(testbed)?;
+    // The minions that a finish strands would be missed in the next round.
+    root::take_step(
+        testbed,
+        if testbed.is_last_round() {
+            root::FINISH
+        } else {
+            root::ROLL_BACK
+        },
+    )
 }
 
 /// A partition, and at times slow links that a huge job fills. They last until Live can be judged.
@@ -76,12 +93,11 @@ fn any_partition(testbed: &mut Testbed) -> Vec<Rift> {
     rifts
 }
 
-fn brief_faults(testbed: &mut Testbed) -> anyhow::Result<()> {
+fn brief_faults(testbed: &mut Testbed, wipes: bool) -> anyhow::Result<()> {
     let mut active: Vec<ActiveFault> = Vec::new();
     for number in 0..FAULTS {
         let (kind, victims) = match number {
-            // Wipe a disk only while the fleet is whole. With another master down, a majority is lost.
-            0 if testbed.rng.random_ratio(1, 3) => (
+            0 if wipes => (
                 FaultKind::Wipe,
                 vec![any(testbed, testbed.daemons.masters())],
             ),

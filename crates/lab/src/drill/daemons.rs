@@ -36,8 +36,8 @@ pub(super) struct Layout {
     pub(super) branches: &'static [BranchLayout],
     /// Whether the fleet starts on the programs that `--old` names.
     pub(super) starts_old: bool,
-    /// Whether the workload issues and revokes certificates too.
-    pub(super) has_ca: bool,
+    /// Whether the workload issues and revokes certificates and join tokens too.
+    pub(super) has_credentials: bool,
     /// Whether it needs a network that can delay packets.
     pub(super) needs_delay: bool,
     /// Whether the seed or `--masters` decides between three masters and five.
@@ -65,7 +65,11 @@ impl Daemons {
         let quick = |options| if layout.is_quick { options } else { "" };
         let master = [MASTER, quick(QUICK_MASTER)].concat();
         let minion = [MINION, quick(QUICK_MINION)].concat();
-        let ca = if layout.has_ca { "ca_port: 8140\n" } else { "" };
+        let ca = if layout.has_credentials {
+            "ca_port: 8140\n"
+        } else {
+            ""
+        };
         let has_branches = !layout.branches.is_empty();
         let automation = if layout.starts_old {
             String::new()

@@ -9,6 +9,7 @@ use rand::seq::SliceRandom;
 
 use super::faults::{FaultKind, Reach};
 use super::operator::Order;
+use super::root;
 use super::testbed::Testbed;
 use crate::{Condition, Line, wait_until};
 
@@ -211,37 +212,12 @@ pub(super) fn rotation_storm(testbed: &mut Testbed) -> anyhow::Result<()> {
 }
 
 pub(super) fn rotate_root(testbed: &mut Testbed) -> anyhow::Result<()> {
-    let take = |testbed: &Testbed, step: &[&str]| {
-        let ran = testbed.operator.run(
-            0,
-            "brine-cluster",
-            &[&["--out=json", "rotate-root"], step].concat(),
-        );
-        ran.json()
-    };
-    let (old, churned) = (
-        take(testbed, &["status"])["identity"].take(),
-        testbed.daemons.churned(),
-    );
-    // A minion whose key is deleted at that moment learns nothing, so those are not waited for.
-    let is_learnt = |status: serde_json::Value| {
-        status["not_learnt"]
-            .as_array()
-            .is_some_and(|behind| behind.iter().all(|id| churned.iter().any(|one| id == one)))
-    };
-    for step in [
-        &["prepare", "--keep-cluster-secret"][..],
-        &["switch"],
-        &["finish", "--force"],
-    ] {
-        wait_until("the new identity to be learnt", || {
-            is_learnt(take(testbed, &["status"]))
-        })?;
-        testbed.narrate(&format!("rotate-root {}", step[0]))?;
-        wait_until("the step to be taken", || take(testbed, step).is_object())?;
+    let old = root::identity(testbed);
+    for step in [root::PREPARE, root::SWITCH, root::FINISH] {
+        root::take_step(testbed, step)?;
         lose_leader(testbed, FaultKind::Kill)?;
     }
-    let new = take(testbed, &["status"])["identity"].take();
+    let new = root::identity(testbed);
     anyhow::ensure!(
         new.is_string() && new != old,
         "the cluster's identity is {new}, and was {old}"

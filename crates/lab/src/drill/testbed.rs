@@ -18,9 +18,10 @@ use super::held::Held;
 use super::operator::{Operator, Order};
 use super::releases::Programs;
 use super::states::States;
+use super::tokens::Tokens;
 use super::watch::Watch;
 use super::workload::{self, Workers};
-use super::{final_checks, looks, say};
+use super::{audit, final_checks, looks, say};
 use crate::wait::check_interrupt;
 use crate::{Network, wait_for, wait_until};
 
@@ -43,6 +44,7 @@ pub(super) struct Testbed {
     pub(super) rng: StdRng,
     /// How many rounds are over.
     pub(super) round: u32,
+    rounds: u32,
     layout: Layout,
     root: PathBuf,
     workload: Workers,
@@ -77,6 +79,7 @@ impl Testbed {
             operator,
             rng: StdRng::seed_from_u64(seed),
             round: 0,
+            rounds: 0,
             layout: *layout,
             root: root.to_owned(),
             workload: Workers::default(),
@@ -99,9 +102,12 @@ impl Testbed {
                 .insert(States::new(&self.operator)?)
                 .start(workers, rng);
         }
-        let certificates = (self.layout.has_ca)
+        let certificates = (self.layout.has_credentials)
             .then(|| Certificates::start(workers, &self.operator, rng))
             .transpose()?;
+        let tokens =
+            (self.layout.has_credentials).then(|| Tokens::start(workers, &self.operator, rng));
+        self.rounds = rounds;
         while self.round < rounds {
             round(self)?;
             self.round += 1;
@@ -109,12 +115,22 @@ impl Testbed {
         self.workload = Workers::default();
         self.finish_commands();
         certificates.inspect(|certificates| certificates.check());
+        tokens.inspect(|tokens| tokens.check());
         let steady = self.daemons.steady();
         states
             .map(|states| states.check(self, &steady))
             .transpose()?;
         held.map(|held| held.check(self)).transpose()?;
-        final_checks::run(self)
+        final_checks::run(self)?;
+        // The old release keeps no audit log.
+        if !self.layout.starts_old {
+            audit::check(&self.operator);
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_last_round(&self) -> bool {
+        self.round + 1 == self.rounds
     }
 
     /// Ends the fleet, and gives all that was seen.

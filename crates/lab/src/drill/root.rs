@@ -1,0 +1,35 @@
+//! The steps of a rotation of the root key, in a fleet that is whole.
+
+use serde_json::Value;
+
+use super::testbed::Testbed;
+use crate::wait_until;
+
+pub(super) const PREPARE: &[&str] = &["prepare", "--keep-cluster-secret"];
+pub(super) const SWITCH: &[&str] = &["switch"];
+/// A minion whose key is deleted at that moment learns nothing, and is stranded.
+pub(super) const FINISH: &[&str] = &["finish", "--force"];
+pub(super) const ROLL_BACK: &[&str] = &["rollback"];
+
+fn run(testbed: &Testbed, step: &[&str]) -> Value {
+    let args = [&["--out=json", "rotate-root"], step].concat();
+    testbed.operator.run(0, "brine-cluster", &args).json()
+}
+
+pub(super) fn identity(testbed: &Testbed) -> Value {
+    run(testbed, &["status"])["identity"].take()
+}
+
+/// It first waits until every steady minion knows all identities that count.
+pub(super) fn take_step(testbed: &Testbed, step: &[&str]) -> anyhow::Result<()> {
+    let churned = testbed.daemons.churned();
+    let is_churned = |id: &Value| churned.iter().any(|one| id == one);
+    wait_until("the new identity to be learnt", || {
+        let status = run(testbed, &["status"]);
+        status["not_learnt"]
+            .as_array()
+            .is_some_and(|behind| behind.iter().all(is_churned))
+    })?;
+    testbed.narrate(&format!("rotate-root {}", step[0]))?;
+    wait_until("the step to be taken", || run(testbed, step).is_object())
+}
