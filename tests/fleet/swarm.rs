@@ -81,8 +81,8 @@ fn a_swarm_runs_jobs_and_keeps_its_keys() -> Result {
 #[test]
 fn a_tiny_bench_measures_its_rows_and_names_a_missing_baseline() -> Result {
     let folder = tempfile::tempdir()?;
-    let rows = "ping-few accept list highstate recurse edit pillar ping rotate failover memory tiers cmd delete-all replay soak rollout reactions sent-events react";
-    let sizes = "--minions=6 --real-minions=2 --branches=2 --files=3 --events=24 --repeats=1 --soak-seconds=0";
+    let rows = "ping-few accept list highstate recurse edit pillar ping ping-cpu rotate login-cpu failover memory tiers cmd states delete-all replay soak starved rollout reactions sent-events audit react";
+    let sizes = "--minions=6 --real-minions=2 --branches=2 --files=3 --events=24 --repeats=1 --soak-seconds=0 --starved-seconds=0";
     let mut bench = brine_lab(folder.path());
     bench
         .arg("bench")

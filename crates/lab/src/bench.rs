@@ -15,6 +15,7 @@ mod salt;
 mod sheet;
 mod small;
 mod soak;
+mod starve;
 mod states;
 mod table;
 mod tiers;
@@ -42,7 +43,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// The rows to measure [default: all but the soak's]
+    /// The rows to measure [default: all but the soak's and the starvation's]
     #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
     rows: Vec<String>,
     #[command(flatten)]
@@ -88,6 +89,10 @@ struct Sizes {
     /// How long the soak lasts
     #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
     soak_seconds: u64,
+    /// How long the fleet is held to half a core
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    #[serde(default)]
+    starved_seconds: u64,
     /// The masters' `heartbeat_interval` under a swarm [default: theirs]
     #[arg(long, value_name = "SECONDS")]
     heartbeat_interval: Option<u32>,
@@ -129,11 +134,17 @@ const SCENES: &[Scene] = &[
     ),
     (states::edit, &["edit", "ping deep"]),
     (states::pillar, &["pillar"]),
-    (election::brine, &["election"]),
-    (election::etcd, &["etcd election"]),
+    (election::brine, &["election", "silence"]),
+    (election::etcd, &["etcd election", "etcd silence"]),
     (
         floor::play,
-        &["floor connect", "floor ping", "floor memory"],
+        &[
+            "floor connect",
+            "floor ping",
+            "floor memory",
+            "floor ping-cpu",
+            "floor login-cpu",
+        ],
     ),
     (
         large::play,
@@ -142,6 +153,11 @@ const SCENES: &[Scene] = &[
             "accept-all",
             "audit",
             "audited ping",
+            "ping-cpu",
+            "login-cpu",
+            "states",
+            "starved",
+            "starved-logins",
             "ping",
             "memory",
             "idle",
@@ -200,7 +216,7 @@ fn measure(programs: &Path, options: &Options) -> anyhow::Result<Report> {
     raise_open_file_limit()?;
     let folder = tempfile::Builder::new().prefix("brine-bench-").tempdir()?;
     let is_chosen = |name: &str| match options.rows.as_slice() {
-        [] => !name.starts_with("soak"),
+        [] => !name.starts_with("soak") && !name.starts_with("starved"),
         named => named.iter().any(|row| row == name),
     };
     let rows = ROWS.iter().filter(|row| is_chosen(row.name)).collect();

@@ -117,6 +117,8 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
         let mut config = config.clone();
         config.id = id(prefix, number).parse()?;
         config.grains = own_grains(prefix, number);
+        // Each fetches its own files, and its state runs wait for no other's.
+        config.daemon.cachedir.push(number.to_string());
         let mut grains = host_grains.clone();
         grains.extend(config.grains.clone());
         Ok(Diskless {

@@ -9,11 +9,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 use super::crowd::{Crowd, PREFIX};
 use super::usage::Group;
-use super::{Bench, find_program, rest, time};
+use super::{Bench, find_program, output, rest, time};
 use crate::wait::poll;
 use crate::{Fleet, swarm, wait_for, wait_until};
 
@@ -31,25 +33,32 @@ fn settle() -> anyhow::Result<()> {
     rest(Duration::from_millis(rand::random_range(1000..1500)))
 }
 
+/// A killed leader's port refuses connections. A frozen one's takes them and is silent, as if its host had gone.
+const FAULTS: [Signal; 2] = [Signal::SIGKILL, Signal::SIGSTOP];
+
 pub(super) fn brine(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
     bench.sheet.say("Brine's elections");
-    let mut crowd = Crowd::gather(bench, folder, 3, 1..bench.sizes.repeats + 1)?;
+    let mut crowd = Crowd::gather(bench, folder, 3, 1..2 * bench.sizes.repeats + 1)?;
     crowd.swarms.clear();
-    let mut accepted = 0;
-    bench.sheet.repeat("election", bench.sizes.repeats, || {
-        settle()?;
-        let leader = crowd.fleet.leader(0)?;
-        accepted += 1;
-        let seconds = time(|| {
-            crowd.fleet.masters[leader].kill();
-            crowd.key(&["-a", &swarm::id(PREFIX, accepted)])
+    let (fleet, mut accepted) = (&mut crowd.fleet, 0);
+    for (series, fault) in ["election", "silence"].into_iter().zip(FAULTS) {
+        bench.sheet.repeat(series, bench.sizes.repeats, || {
+            settle()?;
+            let leader = fleet.leader(0)?;
+            accepted += 1;
+            let survivor = &fleet.masters[(leader + 1) % fleet.masters.len()];
+            let seconds = time(|| {
+                fleet.masters[leader].signal(fault)?;
+                output(survivor.command("brine-key", &["-y", "-a", &swarm::id(PREFIX, accepted)]))
+                    .map(drop)
+            })?;
+            fleet.masters[leader].kill();
+            fleet.masters[leader].start()?;
+            fleet.wait_for_keys(leader, "minions", accepted as usize)?;
+            Ok(seconds)
         })?;
-        crowd.fleet.masters[leader].start()?;
-        crowd
-            .fleet
-            .wait_for_keys(leader, "minions", accepted as usize)?;
-        Ok(seconds)
-    })
+    }
+    Ok(())
 }
 
 pub(super) fn etcd(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
@@ -78,25 +87,28 @@ pub(super) fn etcd(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
         .into_iter()
         .map(start)
         .collect::<anyhow::Result<Vec<_>>>()?;
-    bench
-        .sheet
-        .repeat("etcd election", bench.sizes.repeats, || {
+    for (series, fault) in ["etcd election", "etcd silence"].into_iter().zip(FAULTS) {
+        bench.sheet.repeat(series, bench.sizes.repeats, || {
             wait_until("etcd", || hosts.into_iter().all(write))?;
             settle()?;
             let leader = wait_for("etcd's leader", || hosts.into_iter().position(leads))?;
             let (survivor, (done, committed)) =
                 (hosts[(leader + 1) % hosts.len()], mpsc::channel());
             let seconds = time(|| {
-                nodes[leader] = None;
+                let node = nodes[leader].as_ref().context("the leader does not run")?;
+                kill(Pid::from_raw(node.pid().cast_signed()), fault)?;
                 poll("a write to etcd", ELECTION_LIMIT, Duration::ZERO, || {
                     let done = done.clone();
                     thread::spawn(move || write(survivor) && done.send(()).is_ok());
                     committed.recv_timeout(WRITE_EVERY).ok()
                 })
             })?;
+            nodes[leader] = None;
             nodes[leader] = start(hosts[leader])?;
             Ok(seconds)
-        })
+        })?;
+    }
+    Ok(())
 }
 
 fn write(host: Ipv4Addr) -> bool {

@@ -16,9 +16,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use super::large::BREATHER;
+use super::large::{BREATHER, time_pings};
 use super::usage::{self, Group};
-use super::{Bench, find_program, rest, time};
+use super::{Bench, find_program, rest};
 use crate::{Fleet, swarm, wait_until};
 
 const PORT: u16 = 4222;
@@ -66,10 +66,10 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
             async { joining.await? }
         };
         let joined = stream::iter(0..all).map(join).buffer_unordered(CONNECTING);
-        bench.sheet.record(
-            "floor connect",
-            time(|| runtime.block_on(joined.try_collect()))?,
-        );
+        let (seconds, cpu) =
+            usage::time_and_cpu(&[server.pid()], || runtime.block_on(joined.try_collect()))?;
+        bench.sheet.record("floor connect", seconds);
+        bench.sheet.record("floor login-cpu", cpu / f64::from(all));
         if round > 0 {
             continue;
         }
@@ -77,15 +77,17 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
         let ask = || runtime.block_on(runtime.spawn(ask(asker.clone(), all)))?;
         rest(BREATHER)?;
         ask()?;
-        bench.sheet.repeat("floor ping", bench.sizes.repeats, || {
-            rest(BREATHER)?;
-            time(ask)
-        })?;
+        time_pings(
+            bench,
+            ["floor ping", "floor ping-cpu"],
+            &[server.pid()],
+            ask,
+        )?;
         bench.sheet.record(
             "floor memory",
             usage::memory(&[server.pid()])? / f64::from(all),
         );
-        if !bench.sheet.wants_any(&["floor connect"]) {
+        if !bench.sheet.wants_any(&["floor connect", "floor login-cpu"]) {
             break;
         }
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 
 use super::crowd::{Crowd, PREFIX};
 use super::usage::{self, Group};
-use super::{Bench, expect_answers, output, rest, salt, soak, time};
+use super::{Bench, expect_answers, output, rest, salt, soak, starve, states, time};
 use crate::swarm;
 
 /// Two rounds of heartbeats.
@@ -24,9 +24,8 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
     crowd.wait_for_connected(all)?;
     crowd.ping(all)?;
 
-    sheet.repeat("ping", sizes.repeats, || {
-        rest(BREATHER)?;
-        time(|| crowd.ping(all))
+    time_pings(bench, ["ping", "ping-cpu"], &crowd.master_pids(), || {
+        crowd.ping(all)
     })?;
     sheet.repeat("memory", 1, || {
         Ok(usage::memory(&crowd.master_pids())? / f64::from(all))
@@ -46,18 +45,18 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
     }
     sheet.repeat("rotate", sizes.repeats, || rotate(&crowd))?;
 
-    let rounds = if sheet.wants_any(&["start", "failover"]) {
+    let rounds = if sheet.wants_any(&["start", "login-cpu", "failover"]) {
         sizes.slow_repeats()
     } else {
         1
     };
     for round in 1..=rounds {
         // A failover leaves the minions on two masters, and only a start spreads them again.
-        if sheet.wants_any(&["start"]) || round > 1 {
-            sheet.record(
-                "start",
-                start(&mut crowd).inspect_err(|error| sheet.fail("start", error))?,
-            );
+        if sheet.wants_any(&["start", "login-cpu"]) || round > 1 {
+            let (seconds, cpu) =
+                start(&mut crowd).inspect_err(|error| sheet.fail("start", error))?;
+            sheet.record("start", seconds);
+            sheet.record("login-cpu", cpu / f64::from(all));
         }
         // These come after the last start, as a new swarm has no journal and would run them again.
         if round == rounds {
@@ -65,6 +64,10 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
                 let job = ["--timeout=120", "*", "cmd.run", "echo True"];
                 time(|| expect_answers(crowd.master().command("brine", &job), all))
             })?;
+            sheet.repeat("states", sizes.slow_repeats(), || states::at_size(&crowd))?;
+            if sheet.wants_any(&["starved", "starved-logins"]) {
+                starve::play(bench, &crowd).inspect_err(|error| sheet.fail("starved", error))?;
+            }
             if sheet.wants_any(&["soak", "soak-memory"]) {
                 soak::play(bench, &crowd).inspect_err(|error| sheet.fail("soak", error))?;
             }
@@ -72,6 +75,27 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
         sheet.repeat("failover", 1, || fail_over(&mut crowd))?;
     }
     sheet.repeat("delete-all", 1, || time(|| crowd.key(&["-D"])))
+}
+
+/// `series` are those of the time, and of the servers' CPU. That includes what they do in the pause after a ping.
+pub(super) fn time_pings(
+    bench: &Bench,
+    series: [&'static str; 2],
+    servers: &[u32],
+    ping: impl Fn() -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let sheet = &bench.sheet;
+    rest(BREATHER)?;
+    for _ in (0..bench.sizes.repeats).filter(|_| sheet.wants_any(&series)) {
+        let timed = usage::time_and_cpu(servers, || {
+            sheet.record(series[0], time(&ping)?);
+            rest(BREATHER)
+        });
+        let (_, cpu) = timed
+            .inspect_err(|error| series.into_iter().for_each(|name| sheet.fail(name, error)))?;
+        sheet.record(series[1], cpu);
+    }
+    Ok(())
 }
 
 /// A search first seals all that is new. This one then has nothing to read.
@@ -127,7 +151,8 @@ fn rotate(crowd: &Crowd) -> anyhow::Result<f64> {
     Ok(seconds)
 }
 
-fn start(crowd: &mut Crowd) -> anyhow::Result<f64> {
+/// The seconds until all answer, and the servers' CPU seconds until all are connected.
+fn start(crowd: &mut Crowd) -> anyhow::Result<(f64, f64)> {
     crowd.prepare_swarms()?;
     crowd.wait_for_connected(0)?;
     let term = |crowd: &Crowd| {
@@ -136,12 +161,13 @@ fn start(crowd: &mut Crowd) -> anyhow::Result<f64> {
             .context("no master gave its status")
     };
     let before = term(crowd)?;
-    let seconds = time(|| {
+    let (seconds, cpu) = usage::time_and_cpu(&crowd.master_pids(), || {
         crowd.cue()?;
-        all_answer(crowd)
+        crowd.wait_for_connected(crowd.size())
     })?;
+    let seconds = seconds + time(|| crowd.ping(crowd.size()))?;
     ensure!(term(crowd)? == before, "there was an election");
-    Ok(seconds)
+    Ok((seconds, cpu))
 }
 
 /// Kills the leader, as its loss costs an election too.

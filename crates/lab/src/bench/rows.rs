@@ -14,7 +14,7 @@ pub(super) enum Unit {
 pub(super) struct Row {
     /// Also the name of its series.
     pub(super) name: &'static str,
-    /// `{few}`, `{many}`, `{branches}`, `{all}`, `{files}`, `{events}` and `{soak}` stand for the sizes.
+    /// `{few}`, `{many}`, `{branches}`, `{all}`, `{files}`, `{events}`, `{soak}` and `{starved}` stand for the sizes.
     pub(super) work: &'static str,
     pub(super) unit: Unit,
     /// The series that it is compared with, and the most that it may be as a multiple of that.
@@ -61,19 +61,26 @@ pub(super) const ROWS: &[Row] = {
             .at_most(1.0 / 50.0, "salt pillar"),
         Row::new("ping", Seconds, "'*' test.ping, {many} on three masters")
             .at_most(2.0, "floor ping"),
+        Row::new("ping-cpu", Seconds, "Masters' and buses' CPU for that ping")
+            .at_most(2.0, "floor ping-cpu"),
         Row::new("rotate", Seconds, "Delete one of {many}, until the rest answer")
-            .at_most(4.0, "floor ping"),
+            .at_most(2.5, "floor ping"),
         Row::new("start", Seconds, "{many} start at once, until all answer")
             .at_most(2.5, "floor connect"),
+        Row::new("login-cpu", Seconds, "Masters' and buses' CPU for each of those logins")
+            .at_most(2.5, "floor login-cpu"),
         Row::new("failover", Seconds, "Master killed under {many}, until all answer")
-            .at_most(1.0, "floor connect"),
+            .at_most(0.75, "floor connect"),
         Row::new("election", Seconds, "Leader killed, until a key change commits")
             .at_most(1.0, "etcd election"),
+        Row::new("silence", Seconds, "Leader frozen, until a key change commits")
+            .at_most(1.0, "etcd silence"),
         Row::new("memory", Bytes, "Masters' and buses' memory for each of {many}")
             .at_most(2.0, "floor memory"),
         Row::new("tiers", Seconds, "'*' test.ping, {all} under {branches} branches")
             .at_most(6.0, "ping"),
         Row::new("cmd", Seconds, "'*' cmd.run, {many} minions"),
+        Row::new("states", Seconds, "{many} fetch a revision and apply 50 states"),
         Row::new("accept-all", Seconds, "brine-key -A, {many} keys"),
         Row::new("delete-all", Seconds, "brine-key -D, {many} keys"),
         Row::new("idle", Cores, "Masters' and buses' CPU, {many} idle"),
@@ -81,6 +88,8 @@ pub(super) const ROWS: &[Row] = {
         Row::new("replay", Seconds, "Master's restart with {events} events"),
         Row::new("soak", Count, "Returns missed in {soak} s of jobs and deletes"),
         Row::new("soak-memory", Bytes, "Masters' and buses' memory in that time"),
+        Row::new("starved", Count, "Returns missed in {starved} s on half a core"),
+        Row::new("starved-logins", Count, "Logins in that time"),
         Row::new("rollout", Seconds, "Rollout of test.ping over {many}, 5% at once")
             .at_most(1.5, "batch run"),
         Row::new("reactions", Seconds, "{many} returns, 1,000 a second, each with a reaction")

@@ -199,7 +199,8 @@ impl Sheet {
                 let ratio = brine
                     .median
                     .zip(baseline.median)
-                    .map(|(own, other)| own / other);
+                    .map(|(own, other)| own / other)
+                    .filter(|ratio| ratio.is_finite());
                 Target {
                     against: name.split(' ').next().unwrap_or(name).to_owned(),
                     baseline,
@@ -229,7 +230,7 @@ impl Sheet {
 }
 
 fn describe(row: &Row, sizes: &Sizes) -> String {
-    let numbers: [(_, u64); 7] = [
+    let numbers: [(_, u64); 8] = [
         ("{few}", sizes.real_minions.into()),
         ("{many}", sizes.minions.into()),
         ("{branches}", sizes.branches.into()),
@@ -237,6 +238,7 @@ fn describe(row: &Row, sizes: &Sizes) -> String {
         ("{files}", sizes.files.into()),
         ("{events}", sizes.events.into()),
         ("{soak}", sizes.soak_seconds),
+        ("{starved}", sizes.starved_seconds),
     ];
     numbers
         .iter()
@@ -267,6 +269,7 @@ mod tests {
             events: 0,
             repeats: 1,
             soak_seconds: 0,
+            starved_seconds: 0,
             heartbeat_interval: None,
         };
         let report = sheet.report(&sizes);

@@ -170,9 +170,7 @@ fn cpu_for_each(
     minions: u32,
     work: impl FnOnce() -> anyhow::Result<()>,
 ) -> anyhow::Result<f64> {
-    let before = usage::cpu_seconds(masters)?;
-    work()?;
-    Ok((usage::cpu_seconds(masters)? - before) / f64::from(minions))
+    Ok(usage::time_and_cpu(masters, work)?.1 / f64::from(minions))
 }
 
 /// Every minion of a swarm fetches a new revision's listing, and its pillar.
@@ -202,6 +200,40 @@ pub(super) fn pillar(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
                 expect_answers(master.command("brine", &args), minions)
             })
         })
+}
+
+/// Every minion of the swarm fetches a new revision and its pillar, and applies a highstate that changes nothing.
+pub(super) fn at_size(crowd: &Crowd) -> anyhow::Result<f64> {
+    let (master, logins, edition) = (crowd.master(), crowd.logins(), rand::random::<u32>());
+    write_pillar(&master.dir.join("srv"))?;
+    // It fails to render unless the tree and the pillar are both the new ones.
+    let sls = format!(
+        "{{% for number in range(10) %}}\n\
+         {{{{ sls }}}}-{{{{ number }}}}-{{{{ pillar.edition{edition} }}}}: test.succeed_without_changes\n\
+         {{% endfor %}}\n"
+    );
+    let names = Vec::from_iter((0..5).map(|number| format!("part{edition}-{number}")));
+    for name in &names {
+        master.serve(&[(&format!("salt/{name}.sls"), &sls)])?;
+    }
+    master.serve(&[
+        ("salt/top.sls", &json!({"base": {"*": names}}).to_string()),
+        (
+            "pillar/app1.sls",
+            &format!("{PILLAR}edition{edition}: new\n"),
+        ),
+    ])?;
+    let job = [TIMEOUT, "--state-verbose=False", "*", "state.apply"];
+    let seconds = time(|| {
+        expect_states(
+            master.command("brine", &job),
+            crowd.size(),
+            10 * names.len(),
+            false,
+        )
+    })?;
+    ensure!(crowd.logins() == logins, "minions logged in again");
+    Ok(seconds)
 }
 
 /// Three clusters of one master, each below the last, and a minion in the lowest.

@@ -38,7 +38,7 @@ impl Drop for Group {
     }
 }
 
-fn with_descendants(pids: &[u32]) -> Vec<u32> {
+pub(super) fn with_descendants(pids: &[u32]) -> Vec<u32> {
     let (mut all, mut next) = (pids.to_vec(), 0);
     while let Some(&parent) = all.get(next) {
         all.extend(children(parent).into_iter().map(i32::cast_unsigned));
@@ -71,6 +71,16 @@ pub(super) fn cpu_seconds(pids: &[u32]) -> anyhow::Result<f64> {
             .map(|ticks| Some(ticks.parse::<f64>().ok()? / TICKS_A_SECOND))
             .sum()
     })
+}
+
+/// The seconds that the work takes, and the CPU seconds that these processes use meanwhile.
+pub(super) fn time_and_cpu(
+    pids: &[u32],
+    work: impl FnOnce() -> anyhow::Result<()>,
+) -> anyhow::Result<(f64, f64)> {
+    let before = cpu_seconds(pids)?;
+    let seconds = super::time(work)?;
+    Ok((seconds, cpu_seconds(pids)? - before))
 }
 
 fn kibibytes(text: &str, label: &str) -> Option<f64> {
