@@ -117,6 +117,20 @@ fn an_export_goes_on_from_its_cursor_and_verify_finds_an_edit_and_a_gap() -> Res
     assert!(
         matches!(verdict()?, ran if ran.code == Some(1) && ran.stdout.contains("segment 1 was changed"))
     );
+    let search = lab.masters[0].run("brine-run", &["audit.search", "action=test.echo"])?;
+    assert!(
+        search.code == Some(1) && search.stdout.contains("a-word-of-this-job"),
+        "{search:?}"
+    );
+    let stuck = lab.masters[0].run("brine-run", &["audit.export"])?.stderr;
+    let onward = stuck
+        .split([' ', ':'])
+        .find(|word| word.starts_with("after="))
+        .ok_or("no way on")?;
+    assert_eq!(
+        export(&[onward])?.pop().ok_or("no entry")?["action"],
+        "test.echo"
+    );
     fs::remove_file(&file)?;
     assert!(
         matches!(verdict()?, ran if ran.code == Some(1) && ran.stdout.contains("segment 1 is missing"))

@@ -146,3 +146,54 @@ fn finish_strands_no_minion_that_is_away_or_old_unless_it_is_forced() -> Result 
     lab.key(0, &["-d", "old"])?;
     lab.ping(0, &["away", "new"])
 }
+
+#[test]
+fn after_a_restore_the_phase_is_that_of_the_key_and_a_finish_ends_every_join_token() -> Result {
+    let mut lab = Lab::start(1, &[])?;
+    let [settled, prepared] =
+        ["settled", "prepared"].map(|name| lab.file(name).display().to_string());
+    let restore = |lab: &mut Lab, backup: &str| -> Result<Value> {
+        lab.masters[0].kill();
+        fs::remove_dir_all(lab.masters[0].dir.join("var"))?;
+        lab.must(0, "brine-master", &["--restore", backup])?;
+        lab.masters[0].start()?;
+        lab.rotate_root(0, &["status"])
+    };
+    let tokens = |lab: &Lab| {
+        lab.masters[0]
+            .query("brine-key", &["--list-tokens"])
+            .as_object()
+            .map(|all| all.len())
+    };
+    lab.token(&["*"])?;
+    lab.must(0, "brine-cluster", &["backup", &settled])?;
+    let next = lab.rotate_root(0, &["prepare", "--keep-cluster-secret"])?["next_identity"].take();
+    lab.must_fail(
+        0,
+        "brine-cluster",
+        &["rotate-root", "prepare"],
+        "keeps this cluster_secret",
+    )?;
+    lab.must(0, "brine-cluster", &["backup", &prepared])?;
+    lab.rotate_root(0, &["switch"])?;
+
+    assert_eq!(
+        (&restore(&mut lab, &settled)?["phase"], tokens(&lab)),
+        (&json!("switched"), Some(1))
+    );
+    assert_eq!(
+        (&lab.rotate_root(0, &["finish"])?["identity"], tokens(&lab)),
+        (&next, Some(0))
+    );
+    let status = restore(&mut lab, &prepared)?;
+    assert_eq!(
+        (&status["phase"], &status["identity"]),
+        (&json!("settled"), &next)
+    );
+    lab.must_fail(
+        0,
+        "brine-cluster",
+        &["rotate-root", "switch"],
+        "no rotation is under way",
+    )
+}

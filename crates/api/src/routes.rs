@@ -103,6 +103,7 @@ impl Exchange<'_> {
             }
             ("POST", [form @ ("login" | "token")]) => self.log_in(body, *form == "login").await,
             ("POST", ["run"]) => self.run(body).await,
+            ("POST", ["keys"]) => self.new_key(body).await,
             (method, path) => {
                 let token = self.token().ok_or_else(no_credentials)?;
                 let user = self.check_token(&token).await?;
@@ -170,7 +171,7 @@ impl Exchange<'_> {
                 };
                 json!({ "return": keys? })
             }
-            ("POST", ["keys"]) => return self.new_key(&client, body).await,
+
             ("GET", ["events"]) => return self.events(&client).await,
             ("POST", ["hook", path @ ..]) => self.hook(&client, path, body).await?,
             ("POST", ["logout"]) => {

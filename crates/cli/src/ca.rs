@@ -70,7 +70,7 @@ pub fn main() -> ExitCode {
             Command::Import(import) => return import.run(master).await,
             Command::Extend { ttl, as_root } => {
                 ask(master, CaRequest::Extend { ttl, as_root }).await??;
-                "The CA has a new certificate. Agents of Puppet 8 fetch it within a day; give older ones `brine-ca bundle`.\n".into()
+                "The CA has a new certificate. Agents of Puppet 8 fetch it within a day; give older ones `brine-ca bundle`.\nNew agents need the new `brine-ca fingerprint`.\n".into()
             }
             Command::Inventory => listing::inventory(master, style).await?,
             Command::Bundle => pem(master, CaRequest::Bundle).await?,

@@ -89,23 +89,6 @@ async fn run(
         return attach::follow(&master, read_jid(&call, jid)?, style).await;
     } else if call.function == "audit.export" {
         return audit::export(&master, &call).await;
-    } else if call.function == "audit.verify" {
-        let verdicts = Runner {
-            master: &master,
-            call: &call,
-            timeout: None,
-            allow_stale: false,
-        }
-        .run()
-        .await?
-        .map(|output| output.value)
-        .unwrap_or_default();
-        style.print(&verdicts)?;
-        return Ok(if audit::is_whole(&verdicts) {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
-        });
     } else if call.function == "state.event" {
         events::follow(&master, &call, style).await?;
         return Ok(ExitCode::SUCCESS);
@@ -119,6 +102,7 @@ async fn run(
     let Some(RunnerOutput {
         value,
         job_function,
+        has_failed,
     }) = runner.run().await?
     else {
         style.print(&format!("'{}' is not available.", call.function).into())?;
@@ -126,5 +110,5 @@ async fn run(
     };
     let style = job_function.map_or(style, |function| style.for_function(&function));
     style.print(&value)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(u8::from(has_failed).into())
 }

@@ -6,6 +6,19 @@ use brine_yaml::Typing;
 
 use crate::Error;
 
+/// A health check on one line. The words are split as a shell would, and then read as those of the job are.
+pub fn read_check(text: &str) -> Result<Call, &'static str> {
+    let words = shlex::split(text).ok_or("a quote is not closed")?;
+    let (function, arguments) = words
+        .split_first()
+        .ok_or("name a function, such as 'service.status nginx'")?;
+    Ok(read_list(
+        function,
+        &Vec::from_iter(arguments.iter().map(|word| Value::from(word.as_str()))),
+        false,
+    ))
+}
+
 /// Reads Salt's list of arguments, in which a string can be `name=value`. Salt types the other
 /// strings for a runner, and leaves them as text for a minion.
 pub fn read_list(function: &str, list: &[Value], types_all: bool) -> Call {

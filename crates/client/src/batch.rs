@@ -186,7 +186,9 @@ impl<O: Observer> Run<'_, O> {
 
     /// Returns the wave, if it is to go on.
     fn take(&mut self, step: Step, now: Duration) -> Result<Option<Wave>, O::Error> {
-        if self.failhard
+        if step.is_cancelled {
+            self.halt(Stop::Cancelled);
+        } else if self.failhard
             && (step.has_lost_one || step.results.iter().any(|result| !result.succeeded()))
         {
             self.halt(Stop::Failhard);

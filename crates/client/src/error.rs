@@ -109,7 +109,7 @@ impl From<FailureKind> for ErrorKind {
             FailureKind::OutcomeUnknown => Self::OutcomeUnknown,
             FailureKind::Limit => Self::Limit,
             FailureKind::NeedsUpgrade => Self::NeedsUpgrade,
-            FailureKind::Other => Self::Failed,
+            FailureKind::Cancelled | FailureKind::Other => Self::Failed,
         }
     }
 }

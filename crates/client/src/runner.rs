@@ -12,6 +12,7 @@ use std::time::Duration;
 use brine_protocol::{Call, Value};
 
 pub use self::jobs::read_jid;
+pub use self::work::read_event;
 use crate::arguments::text;
 use crate::{Connection, Error};
 
@@ -43,6 +44,8 @@ pub struct RunnerOutput {
     pub value: Value,
     /// If the value holds the returns of a job, the function that the job ran.
     pub job_function: Option<String>,
+    /// Whether the value is incomplete, or tells of a fault. A command then exits 1.
+    pub has_failed: bool,
 }
 
 impl Runner<'_> {
@@ -74,7 +77,9 @@ impl Runner<'_> {
             "jobs.list_job" => jobs::list_job(self).await?,
             "jobs.list_jobs" => search::list_jobs(self).await?,
             "jobs.last_run" => search::last_run(self).await?,
-            "audit.search" | "audit.export" | "audit.verify" => audit::run(self).await?,
+            "audit.search" | "audit.export" | "audit.verify" => {
+                return audit::run(self).await.map(Some);
+            }
             "jobs.exit_success" => jobs::exit_success(self).await?,
             "jobs.lookup_jid" => return jobs::lookup_jid(self).await.map(Some),
             "jobs.print_job" => jobs::print_job(self).await?,
@@ -88,9 +93,15 @@ impl Runner<'_> {
                 None => return Ok(None),
             },
         };
+        // A reactor file that cannot be used has a sentence in place of its actions.
+        let has_failed = self.call.function == "reactor.test"
+            && value
+                .as_object()
+                .is_some_and(|files| files.values().any(Value::is_string));
         Ok(Some(RunnerOutput {
             value,
             job_function: None,
+            has_failed,
         }))
     }
 }

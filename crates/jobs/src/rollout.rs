@@ -83,6 +83,8 @@ struct Turn {
     stage_began: Timestamp,
     not_before: Timestamp,
     unreachable_since: Option<Timestamp>,
+    /// How the last try of its health check has failed.
+    last_try: Option<String>,
 }
 
 impl Rollout {
@@ -136,6 +138,7 @@ impl Rollout {
                         stage_began: now,
                         not_before: now,
                         unreachable_since: None,
+                        last_try: None,
                     });
                     turn.wave = Some(self.next_wave);
                 }
@@ -180,6 +183,22 @@ impl Rollout {
             .active
             .get_mut(minion)
             .filter(|turn| turn.wave == Some(wave))?;
+        if let (Stage::Check | Stage::Aftermath, Outcome::Returned(returned)) =
+            (turn.stage, outcome)
+        {
+            turn.last_try = Some(match returned.retcode {
+                0 => "returned False".into(),
+                _ if outcome.size() < stage::SMALL_BYTES
+                    && returned.value().is_ok_and(|said| {
+                        said.as_str()
+                            .is_some_and(|said| said.ends_with("is not available."))
+                    }) =>
+                {
+                    "found no such function".into()
+                }
+                retcode => format!("ended with retcode {retcode}"),
+            });
+        }
         let decision = match turn.stage.after(
             outcome,
             turn.boot.as_deref(),
@@ -262,9 +281,14 @@ impl Rollout {
             .into_iter()
             .map(|(stage, minions)| Decision::Wave(stage, minions));
         let halt = (admits && is_blocked && self.waiting() > 0).then(|| {
-            Decision::Halted(
-                "every slot is held by a minion that is away or has failed its health check".into(),
-            )
+            let held = if self.stuck < self.slots {
+                "each group that is begun"
+            } else {
+                "every slot"
+            };
+            Decision::Halted(format!(
+                "{held} is held by a minion that is away or has failed its health check"
+            ))
         });
         decisions.extend(self.applied(waves.chain(halt).collect(), now));
         decisions
@@ -324,7 +348,17 @@ impl Rollout {
                     "it may be at work, and was unreachable for",
                 ),
             };
-            let verdict = || Verdict::Stuck(format!("{what} {} s", limit.as_secs_f64()));
+            let verdict = || {
+                let last = turn
+                    .last_try
+                    .as_ref()
+                    .map(|how| format!("; the last try {how}"));
+                Verdict::Stuck(format!(
+                    "{what} {} s{}",
+                    limit.as_secs_f64(),
+                    last.unwrap_or_default()
+                ))
+            };
             (now > since.plus(limit)).then(|| Decision::Finished(minion.clone(), verdict()))
         });
         self.applied(late.collect(), now)
@@ -348,7 +382,7 @@ impl Rollout {
         self.leave_wave(minion);
         self.active.remove(minion);
         let is_stuck = matches!(verdict, Verdict::Stuck(_));
-        self.queue.finish(minion, is_stuck);
+        self.queue.finish(minion, is_stuck, &self.gates);
         match verdict {
             Verdict::Passed => {
                 self.passed += 1;

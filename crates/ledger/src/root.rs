@@ -25,6 +25,8 @@ pub enum Step {
     RootSwitchedBack,
     RootFinished,
     RootDropped,
+    /// A restore has taken the ledger back, and the masters' key is in this phase.
+    RootPhaseRestored(Phase),
     /// The branch has stored the identity that was prepared.
     BranchLearntRoot(FleetPath),
     /// The identities of the cluster above.
@@ -40,6 +42,7 @@ impl Step {
             Self::RootSwitchedBack => "RootSwitchedBack",
             Self::RootFinished => "RootFinished",
             Self::RootDropped => "RootDropped",
+            Self::RootPhaseRestored(_) => "RootPhaseRestored",
             Self::BranchLearntRoot(_) => "BranchLearntRoot",
             Self::UplinkPinsLearnt(_) => "UplinkPinsLearnt",
             Self::UplinkKeyReplaced(..) => "UplinkKeyReplaced",
@@ -50,12 +53,15 @@ impl Step {
     pub fn changes_phase(&self) -> bool {
         !matches!(
             self,
-            Self::BranchLearntRoot(_) | Self::UplinkPinsLearnt(_) | Self::UplinkKeyReplaced(..)
+            Self::RootPhaseRestored(_)
+                | Self::BranchLearntRoot(_)
+                | Self::UplinkPinsLearnt(_)
+                | Self::UplinkKeyReplaced(..)
         )
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Phase {
     #[default]
     Settled,
@@ -89,6 +95,7 @@ impl Ledger {
                 }
                 Step::RootSwitched | Step::RootDropped => rotation.phase == Phase::Prepared,
                 Step::RootSwitchedBack | Step::RootFinished => rotation.phase == Phase::Switched,
+                Step::RootPhaseRestored(phase) => rotation.phase != *phase,
                 Step::BranchLearntRoot(branch) => {
                     rotation.phase != Phase::Settled && !rotation.learnt_by.contains(branch)
                 }
@@ -115,8 +122,11 @@ impl Ledger {
             Step::RootFinished => {
                 (rotation.phase, rotation.is_uplink_key_stale) =
                     (Phase::Settled, self.uplink_key.is_some());
+                // A master that was compromised may have made some.
+                self.enrolment.tokens.clear();
             }
             Step::RootDropped => rotation.phase = Phase::Settled,
+            Step::RootPhaseRestored(phase) => rotation.phase = *phase,
             Step::BranchLearntRoot(branch) => _ = rotation.learnt_by.insert(branch.clone()),
             Step::UplinkPinsLearnt(live) => {
                 if let Some(pin) = self.uplink_pin {

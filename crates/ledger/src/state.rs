@@ -40,7 +40,7 @@ pub struct Ledger {
     logouts: Logouts,
     ca: Ca,
     revisions: Revisions,
-    enrolment: Enrolment,
+    pub(crate) enrolment: Enrolment,
     pub(crate) rotation: Rotation,
     /// For each name, the entry that last ended all its tokens.
     users_logged_out: BTreeMap<String, LogIndex>,
@@ -194,7 +194,10 @@ impl Ledger {
                     self.revisions.note_activated(*revision, &record.origin)
                 }
                 Event::RevisionsInherited(layers) => self.revisions.note_inherited(layers),
-                Event::ClusterRestored => self.drained.clear(),
+                Event::ClusterRestored => {
+                    self.drained.clear();
+                    self.rotation.learnt_by.clear();
+                }
                 Event::UplinkKeyMade { sealed, .. } => self.uplink_key = Some(sealed.clone()),
                 Event::UplinkPinned { key } => {
                     (self.uplink_pin, self.rotation.uplink_pins) = (Some(*key), Default::default())

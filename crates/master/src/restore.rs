@@ -82,7 +82,7 @@ pub(crate) async fn restore(
         .and_then(|()| File::open(&config.data_dir)?.sync_all());
     moved.about("put the restored ledger at", &folder)?;
     Ok(format!(
-        "Restored the backup of {}: {summary}.\nStart this master, and the others with an empty data_dir. Keys that were deleted since the backup are back.\n{}",
+        "Restored the backup of {}: {summary}.\nStart this master, and the others with an empty data_dir. Keys and join tokens that were deleted, revoked or used since the backup are back.\n{}",
         heading.taken,
         if holds_logins {
             "No minion logs in until `brine-cluster release-logins`. The cluster is at level 2.\n"

@@ -203,11 +203,12 @@ async fn serve_ca(
     listener: std::net::TcpListener,
     mut stages: watch::Receiver<Stage>,
 ) -> anyhow::Result<Infallible> {
-    let master = stages
-        .wait_for(|stage| stage.serving().is_ok())
-        .await?
-        .serving()?;
-    ca::upkeep::run(master.ca.clone(), listener).await
+    let ready = stages.wait_for(|stage| stage.serving().is_ok()).await;
+    let Ok(master) = ready.map(|stage| stage.serving()) else {
+        // The start has failed, and its own error must be the one that is shown.
+        return std::future::pending().await;
+    };
+    ca::upkeep::run(master?.ca.clone(), listener).await
 }
 
 async fn first_failure(parts: &mut Parts) -> anyhow::Result<Infallible> {

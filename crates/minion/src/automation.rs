@@ -5,6 +5,7 @@ mod inotify;
 mod outbox;
 mod runs;
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::future::pending;
 use std::os::unix::fs::MetadataExt;
@@ -60,6 +61,8 @@ struct Automation<'a> {
     schedule: Schedule,
     beacons: (Map<String, Value>, JoinSet<()>),
     runs: Runs,
+    /// The entries that have had their `run_on_start` in this process. One may come late, with the pillar.
+    started: BTreeSet<String>,
 }
 
 pub(crate) async fn run(
@@ -91,6 +94,7 @@ pub(crate) async fn run(
         stored,
         schedule: Schedule::default(),
         beacons: Default::default(),
+        started: BTreeSet::new(),
     };
     tokio::select! {
         never = Box::pin(automation.run(&masters, welcomes.clone())) => never,
@@ -141,7 +145,7 @@ impl Automation<'_> {
             self.context.declared_in_pillar(),
             Declared::added_file(self.config),
         );
-        let (mut stamp, mut is_start) = (None, true);
+        let mut stamp = None;
         loop {
             let now = Some(
                 added
@@ -173,7 +177,7 @@ impl Automation<'_> {
                 continue;
             }
             beacons.into_iter().for_each(|beacons| self.watch(beacons));
-            self.start_due(std::mem::take(&mut is_start));
+            self.start_due();
             _ = timeout(self.until_next(), pillars.clone().changed()).await;
         }
     }
@@ -204,7 +208,7 @@ impl Automation<'_> {
     }
 
     /// A moment is stored as settled before its run starts, so a restart never repeats one.
-    fn start_due(&mut self, is_start: bool) {
+    fn start_due(&mut self) {
         let due = self.memory.timetable.take_due(
             &self.schedule,
             self.config.id.as_str(),
@@ -220,13 +224,12 @@ impl Automation<'_> {
             }
             self.stored = self.memory.clone();
         }
-        for (name, entry) in self
-            .schedule
-            .entries
-            .iter()
-            .filter(|(_, entry)| is_start && entry.runs_on_start && entry.is_enabled)
-        {
-            self.runs.start(name, entry);
+        self.started
+            .retain(|name| self.schedule.entries.contains_key(name));
+        for (name, entry) in &self.schedule.entries {
+            if entry.runs_on_start && entry.is_enabled && self.started.insert(name.clone()) {
+                self.runs.start(name, entry);
+            }
         }
         for due in due {
             if let Some(missed) = due.missed {

@@ -23,7 +23,7 @@ pub(crate) const MODULE: Module = Module {
 
 functions!(
     /// Returns the entries by name, as YAML text unless `return_yaml` is `False`. Without `show_disabled`, only
-    /// those that are enabled. `where` is `opts` or `pillar` for the entries of that place alone.
+    /// those that are enabled. `where` is `opts` or `pillar` for the entries of that place alone. An entry that cannot run has an `error`.
     fn list(
         job: Job,
         _show_all: bool,
@@ -39,6 +39,9 @@ functions!(
             is_here && entry.is_object() && (show_disabled || entry["enabled"] != false)
         });
         for (name, entry) in &mut all {
+            if let Err(cause) = Entry::read(entry, &time_zone) {
+                entry["error"] = cause.into();
+            }
             entry["enabled"] = (entry["enabled"] != false).into();
             entry["name"] = name.as_str().into();
         }
@@ -66,7 +69,22 @@ functions!(
                 format!("Job {name} already exists in schedule."),
             ));
         }
-        put(&job, &name, checked(to_json(&fields))?, test)?;
+        let written = checked(to_json(&fields))?;
+        let (entry, id) = (
+            Entry::read(&written, &time_zone)?,
+            job.context.config.id.as_str(),
+        );
+        if entry.is_enabled
+            && !entry.runs_on_start
+            && Timetable::default()
+                .next_start(&name, &entry, id, Timestamp::now())
+                .is_none()
+        {
+            return Err(invalid(
+                "all its moments have passed, so it would never run",
+            ));
+        }
+        put(&job, &name, written, test)?;
         Ok(changed(test, &name, "added"))
     }
 

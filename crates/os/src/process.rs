@@ -77,7 +77,18 @@ pub fn settle(user: Option<&str>, folders: &[&Path]) -> Result<(), UserError> {
 )]
 fn switch_to(user: &User) -> nix::Result<()> {
     let name = CString::new(user.name.as_str()).map_err(|_| nix::Error::EINVAL)?;
-    unistd::initgroups(&name, user.gid)?;
+    // PAM needs this group, and a unit can give it to the API alone. No other group of root's stays.
+    let shadow = unistd::Group::from_name("shadow")
+        .ok()
+        .flatten()
+        .map(|group| group.gid);
+    let mut groups = unistd::getgrouplist(&name, user.gid)?;
+    groups.extend(
+        unistd::getgroups()?
+            .into_iter()
+            .filter(|held| Some(*held) == shadow),
+    );
+    unistd::setgroups(&groups)?;
     unistd::setgid(user.gid)?;
     unistd::setuid(user.uid)?;
     // SAFETY: a daemon settles before it starts its first thread.

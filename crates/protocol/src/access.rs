@@ -55,6 +55,12 @@ pub enum Backend {
 impl Backend {
     pub const ALL: [Self; 2] = [Self::File, Self::Pam];
 
+    /// A user's own name, also from the form `ann (pam)` in which jobs and logs show it.
+    pub fn strip(shown: &str) -> &str {
+        let strip = |backend: Self| shown.strip_suffix(&format!(" ({})", backend.name()));
+        Self::ALL.into_iter().find_map(strip).unwrap_or(shown)
+    }
+
     /// Salt's `eauth`.
     pub fn name(self) -> &'static str {
         match self {

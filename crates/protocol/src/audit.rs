@@ -11,11 +11,22 @@ use crate::revision::Digest;
 /// The most entries that one search gives of one cluster.
 pub const MAX_FOUND: usize = 100_000;
 
+pub const KINDS: [&str; 8] = [
+    "job",
+    "cancel",
+    "key",
+    "certificate",
+    "revision",
+    "cluster",
+    "login",
+    "refusal",
+];
+
 /// Unless it says otherwise, each is answered by [`crate::operator::Response::Document`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub enum AuditRequest {
-    /// Of this cluster and of every branch below, oldest first.
+    /// Of this cluster and of every branch below, oldest first. A document is a page of entries, or a sentence on what is left out.
     Search(Box<Query>),
     /// The entries of the next segment that has any after this place.
     Read {
@@ -60,6 +71,9 @@ pub struct Place {
 }
 
 impl Place {
+    /// The `entry` of a place that passes over its whole segment.
+    pub const PAST_ALL: u64 = u64::MAX;
+
     pub fn new(segment: u64, digest: Digest, entry: u64) -> Self {
         let mark = digest
             .0

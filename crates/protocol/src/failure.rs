@@ -23,6 +23,8 @@ pub enum FailureKind {
     Limit,
     /// The request needs a higher level than some program has. Nothing was changed or sent.
     NeedsUpgrade,
+    /// The request belongs to work that was cancelled. Nothing was sent.
+    Cancelled,
     /// Only the message says what happened. A kind of a later release reads as this one.
     #[serde(other)]
     Other,

@@ -103,7 +103,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(17), ..ProptestConfig::default() })]
 
     #[test]
-    fn each_moment_runs_once_and_within_its_splay(seconds in 5..90_u64, splay in 0..4_u64, host in "[a-z]{4}") {
+    fn each_moment_runs_once_and_within_its_splay(seconds in 5..90_u64, splay in 0..200_u64, host in "[a-z]{4}") {
         let (schedule, mut table) = (read(json!({"seconds": seconds, "splay": splay})), Timetable::default());
         let mut moments = Vec::new();
         for second in 0..=900 {
@@ -114,7 +114,7 @@ proptest! {
                 moments.extend(due.moment);
             }
         }
-        prop_assert!(moments.len() as u64 + 1 >= 900 / seconds);
+        prop_assert!(moments.len() as u64 + 2 >= 900 / seconds);
         prop_assert!(moments.windows(2).all(|pair| pair[1].since(pair[0]) == Some(Duration::from_secs(seconds))));
     }
 }

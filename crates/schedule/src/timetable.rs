@@ -12,6 +12,9 @@ use crate::{Entry, Schedule};
 /// A run that could not start within this time is missed.
 pub const LATE_LIMIT: Duration = Duration::from_secs(300);
 
+/// A splay is cut so that two runs start at least this far apart, and in their order.
+const LEAST_APART: Duration = Duration::from_secs(2);
+
 /// A last moment that is further ahead was taken from a wrong clock, and is not waited for.
 const MAX_AHEAD: Duration = Duration::from_hours(24);
 
@@ -63,7 +66,11 @@ impl Moments<'_> {
 
     fn start(&self, moment: Timestamp) -> Timestamp {
         let (least, most) = self.entry.splay;
-        let span = (most - least).as_micros() as u64;
+        let gap = self.after(moment).and_then(|next| next.since(moment));
+        let span = gap.map_or(most - least, |gap| {
+            (most - least).min(gap.saturating_sub(LEAST_APART))
+        });
+        let span = span.as_micros() as u64;
         moment.plus(least + Duration::from_micros(self.draw(Some(moment)) % (span + 1)))
     }
 }

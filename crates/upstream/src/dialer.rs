@@ -225,7 +225,11 @@ impl Dialer {
                 Turn::Wait(Wait::Rejected) if !self.settings.rejected_retry => {
                     return Err(LoginError::Rejected);
                 }
-                Turn::Wait(wait) => self.report(login::explain(&wait, &self.settings)),
+                Turn::Wait(wait) => self.report(login::explain(
+                    &wait,
+                    &self.settings,
+                    conversation.cluster_key().fingerprint(),
+                )),
                 Turn::Welcomed(grant) => return Ok(Admission::Session(grant)),
                 Turn::Linked => return Ok(Admission::Link(Box::new(conversation.into_channel()))),
             }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use brine_protocol::login::{self, Grant, Instance, KEEPALIVE, Reply, Wait};
-use brine_protocol::{KeyError, VerifyingKey};
+use brine_protocol::{Fingerprint, KeyError, VerifyingKey};
 use brine_wire::WireError;
 use brine_wire::nats::BusConnectError;
 use brine_wire::tls::{self, TlsChannel};
@@ -127,18 +127,30 @@ impl std::fmt::Debug for Conversation {
 }
 
 /// What the operator should know of a wait.
-pub(crate) fn explain(wait: &Wait, settings: &Settings) -> String {
-    let (id, own) = (&settings.id, settings.key.public().fingerprint());
+pub(crate) fn explain(wait: &Wait, settings: &Settings, cluster: Fingerprint) -> String {
+    let renewed = (settings.renewed)().map(|(key, _)| key);
+    let (id, own) = (
+        &settings.id,
+        renewed
+            .as_ref()
+            .unwrap_or(&settings.key)
+            .public()
+            .fingerprint(),
+    );
+    let token = match &settings.join_token {
+        Some(token) if token.cluster == cluster => {
+            "the join token was not taken, and the master's log says why; "
+        }
+        Some(_) => "the join token is from before a rotation of the root key, and was not sent; ",
+        None => "",
+    };
     let (accept, id) = (id.accept_command(), id.name());
     match wait {
-        Wait::Pending | Wait::Denied { .. } if settings.join_token.is_some() => format!(
-            "the join token was not taken, and the master's log says why. This key is {own}, and `{accept}` accepts it by hand"
-        ),
         Wait::Pending => {
-            format!("waiting for `{accept}` on a master; this key is {own}")
+            format!("{token}waiting for `{accept}` on a master; this key is {own}")
         }
         Wait::Denied { held } => format!(
-            "this key ({own}) is denied, because another ({held}) holds the id {id}. If this host \
+            "{token}this key ({own}) is denied, because another ({held}) holds the id {id}. If this host \
              replaces the other, run `{accept} --include-denied` on a master"
         ),
         Wait::Duplicate => format!(

@@ -45,7 +45,8 @@ fn a_key_from_the_api_lets_a_host_in_and_a_users_tokens_end_at_once() -> Result 
     );
     assert_eq!(site.lab.keys(0)["minions"], json!(["db", "web"]));
 
-    site.lab.must(0, "brine-cluster", &["log-out", "ann"])?;
+    site.lab
+        .must(0, "brine-cluster", &["log-out", "ann (file)"])?;
     let status = |token: &str| site.call(0, token, "/keys", None).map(|reply| reply.status);
     assert_eq!(
         [

@@ -150,3 +150,31 @@ mended: {salt.wheel: [name: key.accept, match: new, onfail: [salt: fails]]}
     assert_eq!(lines(&lab, "held"), ["a"]);
     Ok(())
 }
+
+#[test]
+fn a_pause_holds_a_retry_back_and_a_failed_gate_fails_salt_execute() -> Result {
+    let lab = Lab::start(1, &["a"])?;
+    add_hold(&lab)?;
+    let master = &lab.masters[0];
+    let jid = start(
+        master,
+        "again: {salt.function: [name: work.hold, tgt: a, retry: {attempts: 2, interval: 0, until: False}]}",
+    )?;
+    lab.wait_for_starts("held", 1)?;
+    run(master, &["jobs.pause", &jid])?;
+    lab.release("a")?;
+
+    // This one takes its check's timeout, in which the retry above would have started.
+    let gated = "gated: {salt.runner: [name: salt.execute, tgt: a, fun: test.ping, batch: 1, check: test.pong now, check_timeout: 2]}";
+    let output = master.query("brine-run", &["jobs.attach", &start(master, gated)?]);
+    let comment = of_steps(&output, "comment")["gated"].to_string();
+    assert!(
+        of_steps(&output, "result")["gated"] == false && comment.contains("no such function"),
+        "{output}"
+    );
+    assert_eq!(lab.starts("held"), 1);
+    run(master, &["jobs.resume", &jid])?;
+    ending(master, &jid)?;
+    assert_eq!(lab.starts("held"), 2);
+    Ok(())
+}

@@ -82,6 +82,7 @@ fn event_data_stays_data_and_a_loop_or_a_broken_file_is_reported() -> Result {
     let options = "reactor:
   - 'app/*': salt://note.sls
   - loop: salt://loop.sls
+  - echo: salt://echo.sls
   - broken: salt://broken.sls
   - salt/auth: salt://accept.sls
   - salt/minion/new/start: salt://started.sls
@@ -104,6 +105,7 @@ fn event_data_stays_data_and_a_loop_or_a_broken_file_is_reported() -> Result {
             "salt/broken.sls",
             "x: {local.test.ping: [tgt: a, tgt_tpye: list]}",
         ),
+        ("salt/echo.sls", "again: {runner.event.send: [tag: echo]}"),
         ("salt/accept.sls", accept),
         (
             "salt/started.sls",
@@ -156,6 +158,16 @@ fn event_data_stays_data_and_a_loop_or_a_broken_file_is_reported() -> Result {
         "{looped}"
     );
     assert_eq!(reactions(&lab, 0).len(), 1 + 8);
+    send(&["echo"])?;
+    let echoed = event_after(master, &looped, "brine/reactor/error")?;
+    assert!(
+        echoed["cause"].to_string().contains("looks like a loop"),
+        "{echoed}"
+    );
+    assert_eq!(
+        master.run("brine-run", &["reactor.test", "broken"])?.code,
+        Some(1)
+    );
 
     lab.enrol("new", 0, "minions")?;
     assert_eq!(

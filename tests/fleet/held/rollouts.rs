@@ -252,3 +252,26 @@ fn a_batch_run_has_one_jid_and_jobs_are_found_by_user_minion_and_metadata() -> R
     assert_eq!(last[&jid]["Function"], "test.true", "{last}");
     Ok(())
 }
+
+#[test]
+fn a_batch_run_that_is_cancelled_at_a_master_says_so() -> Result {
+    let lab = Lab::start(1, &["a", "b", "c"])?;
+    add_hold(&lab)?;
+    let command = lab.spawn_job(0, &[PATIENT, "-b1", "*", "work.hold"])?;
+    lab.wait_for_starts("held", 1)?;
+    let last = run(&lab.masters[0], &["jobs.last_run", "function=work.hold"])?;
+    let jid = last
+        .as_object()
+        .and_then(|job| job.keys().next())
+        .ok_or("no job")?;
+    run(&lab.masters[0], &["jobs.cancel", jid])?;
+    lab.release("a")?;
+    let ran = crate::lab::finish(command)?;
+    let said = format!("{ran:?}");
+    assert!(
+        ran.code == Some(130) && said.contains("[cancelled") && !said.contains("unreachable"),
+        "{said}"
+    );
+    assert_eq!(lab.starts("held"), 1);
+    Ok(())
+}

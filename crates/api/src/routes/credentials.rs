@@ -35,7 +35,7 @@ impl Exchange<'_> {
 
     /// Each lowstate's credentials. Decoded, a body can take a hundred times its size, so a
     /// stranger's must not be kept while they are checked.
-    fn proofs(&self, body: &[u8]) -> Result<Vec<Option<Proof>>, ApiError> {
+    pub(super) fn proofs(&self, body: &[u8]) -> Result<Vec<Option<Proof>>, ApiError> {
         Ok(self.decode(body)?.iter_mut().map(Proof::take).collect())
     }
 
@@ -49,7 +49,10 @@ impl Exchange<'_> {
     }
 
     /// The token, and what Salt says of it.
-    async fn authenticate(&self, credentials: Credentials) -> Result<(Token, Value), ApiError> {
+    pub(super) async fn authenticate(
+        &self,
+        credentials: Credentials,
+    ) -> Result<(Token, Value), ApiError> {
         let answer = self
             .api
             .logins

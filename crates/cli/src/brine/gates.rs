@@ -3,11 +3,11 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use brine_client::arguments::read_list;
+use brine_client::arguments::read_check;
 use brine_client::batch::Batch;
 use brine_client::seconds;
+use brine_protocol::Call;
 use brine_protocol::work::{Gates, Reboot};
-use brine_protocol::{Call, Value};
 use clap::{ArgGroup, Args};
 
 #[derive(Debug, Args)]
@@ -63,17 +63,4 @@ impl Gating {
             away_timeout: self.away_timeout.unwrap_or(Gates::AWAY_TIMEOUT),
         }
     }
-}
-
-/// The words are split as a shell would, and then read as those of the job are.
-fn read_check(text: &str) -> Result<Call, &'static str> {
-    let words = shlex::split(text).ok_or("a quote is not closed")?;
-    let (function, arguments) = words
-        .split_first()
-        .ok_or("name a function, such as 'service.status nginx'")?;
-    Ok(read_list(
-        function,
-        &Vec::from_iter(arguments.iter().map(|word| Value::from(word.as_str()))),
-        false,
-    ))
 }

@@ -26,7 +26,7 @@ pub(super) async fn export(master: &Connection, call: &Call) -> anyhow::Result<E
         true,
     );
     loop {
-        let page = entries(
+        let (page, _) = entries(
             &master,
             AuditRequest::Read {
                 after,
@@ -44,13 +44,4 @@ pub(super) async fn export(master: &Connection, call: &Call) -> anyhow::Result<E
             String::from_iter(page.iter().map(|entry| format!("{entry}\n"))).as_bytes(),
         )?;
     }
-}
-
-/// Whether `audit.verify` has found nothing.
-pub(super) fn is_whole(verdicts: &brine_protocol::Value) -> bool {
-    verdicts
-        .as_object()
-        .into_iter()
-        .flatten()
-        .all(|(_, verdict)| verdict["faults"].as_array().is_some_and(Vec::is_empty))
 }

@@ -1,7 +1,7 @@
 //! The minions of a batch run that start together, as one job.
 
 use brine_protocol::Target;
-use brine_protocol::{Call, Jid, Outcome, TargetRef};
+use brine_protocol::{Call, FailureKind, Jid, Outcome, TargetRef};
 
 use crate::Error;
 use crate::job::{Labels, MinionResult, OutcomeStream, Sender, Tally};
@@ -21,6 +21,8 @@ pub(super) struct Step {
     pub(super) started: Vec<TargetRef>,
     /// Whether contact with a minion was lost, though it may yet return.
     pub(super) has_lost_one: bool,
+    /// Whether the master has refused it, as the run was cancelled there.
+    pub(super) is_cancelled: bool,
     pub(super) next: Option<Wave>,
 }
 
@@ -45,9 +47,22 @@ impl Wave {
                         call.clone(),
                         true,
                     )
-                    .await?;
+                    .await;
+                if matches!(&published, Err(Error::Failed(failure)) if failure.kind == FailureKind::Cancelled)
+                {
+                    let cancelled = |target: &TargetRef| {
+                        labels.missing(
+                            &target.path,
+                            "cancelled",
+                            "the run was cancelled before it was sent the job",
+                        )
+                    };
+                    (step.results, step.is_cancelled) =
+                        (targets.iter().map(cancelled).collect(), true);
+                    return Ok(step);
+                }
                 let (mut heading, stream) =
-                    published.ok_or_else(|| Error::other("a list of minions matched nothing"))?;
+                    published?.ok_or_else(|| Error::other("a list of minions matched nothing"))?;
                 heading.labels = labels.clone();
                 step.jid = Some(heading.jid);
                 step.started = targets;

@@ -4,14 +4,15 @@ use brine_protocol::audit::{AuditRequest, Place, Query};
 use brine_protocol::operator::{Request, Response};
 use brine_protocol::{Timestamp, Value};
 
-use super::Runner;
+use super::{Runner, RunnerOutput};
 use crate::arguments::{bind, text};
-use crate::{Connection, Error};
+use crate::{Connection, Error, Notice};
 
 const USUAL_LIMIT: usize = 100;
 
-pub(super) async fn run(Runner { master, call, .. }: &Runner<'_>) -> Result<Value, Error> {
-    match call.function.as_str() {
+pub(super) async fn run(Runner { master, call, .. }: &Runner<'_>) -> Result<RunnerOutput, Error> {
+    let of_entries = |(entries, is_whole): (Vec<_>, _)| (entries.into(), is_whole);
+    let (value, is_whole) = match call.function.as_str() {
         "audit.search" => {
             let [minion, user, action, kind, jid, since, until, limit] = bind(
                 call,
@@ -47,7 +48,7 @@ pub(super) async fn run(Runner { master, call, .. }: &Runner<'_>) -> Result<Valu
             };
             entries(master, AuditRequest::Search(query.into()))
                 .await
-                .map(Value::from)
+                .map(of_entries)
         }
         "audit.export" => entries(
             master,
@@ -57,16 +58,26 @@ pub(super) async fn run(Runner { master, call, .. }: &Runner<'_>) -> Result<Valu
             },
         )
         .await
-        .map(Value::from),
+        .map(of_entries),
         "audit.verify" => match master
             .ask_one(&bind(call, []).map(|[]| Request::Audit(AuditRequest::Verify))?)
             .await?
         {
-            Some(Response::Document(verdicts)) => Ok(verdicts),
+            Some(Response::Document(Value::Object(verdicts))) => {
+                let is_whole = verdicts
+                    .values()
+                    .all(|verdict| verdict["faults"].as_array().is_some_and(Vec::is_empty));
+                Ok((verdicts.into(), is_whole))
+            }
             _ => Err(Error::Unexpected),
         },
         _ => Err(Error::not_available(call)),
-    }
+    }?;
+    Ok(RunnerOutput {
+        value,
+        job_function: None,
+        has_failed: !is_whole,
+    })
 }
 
 pub fn read_place(given: Option<&Value>) -> Result<Option<Place>, Error> {
@@ -76,13 +87,25 @@ pub fn read_place(given: Option<&Value>) -> Result<Option<Place>, Error> {
         .map_err(|cause| Error::Invalid(format!("after: {cause}")))
 }
 
-pub async fn entries(master: &Connection, request: AuditRequest) -> Result<Vec<Value>, Error> {
-    let (mut responses, mut all) = (master.ask(&Request::Audit(request)).await?, Vec::new());
+/// With whether nothing is left out. A notice says what is.
+pub async fn entries(
+    master: &Connection,
+    request: AuditRequest,
+) -> Result<(Vec<Value>, bool), Error> {
+    let (mut responses, mut all, mut is_whole) = (
+        master.ask(&Request::Audit(request)).await?,
+        Vec::new(),
+        true,
+    );
     while let Some(response) = responses.next().await? {
-        let Response::Document(Value::Array(page)) = response else {
-            return Err(Error::Unexpected);
-        };
-        all.extend(page);
+        match response {
+            Response::Document(Value::Array(page)) => all.extend(page),
+            Response::Document(Value::String(gap)) => {
+                master.notify(Notice::FromMaster(gap));
+                is_whole = false;
+            }
+            _ => return Err(Error::Unexpected),
+        }
     }
-    Ok(all)
+    Ok((all, is_whole))
 }

@@ -99,6 +99,7 @@ pub(super) async fn lookup_jid(runner: &Runner<'_>) -> Result<RunnerOutput, Erro
         .into_iter()
         .map(|result| (result.label, result.value));
     Ok(RunnerOutput {
+        has_failed: false,
         value: returns.collect(),
         job_function: Some(summary.call.function.clone()),
     })

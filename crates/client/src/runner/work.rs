@@ -1,7 +1,7 @@
 //! The functions on the work that the cluster holds, on events, and on what the masters remember of minions.
 
 use brine_protocol::work::WorkRequest;
-use brine_protocol::{FleetPath, Map, Value};
+use brine_protocol::{Call, FleetPath, Map, Value};
 use serde_json::json;
 
 use super::Runner;
@@ -11,13 +11,18 @@ use crate::job::OutcomeStream;
 use crate::target::read_target;
 use crate::{Error, work};
 
+/// Its tag and its data.
+pub fn read_event(call: &Call) -> Result<(String, Value), Error> {
+    match bind(call, ["tag", "data"])? {
+        [Some(tag), data] => Ok((text(tag), data.cloned().unwrap_or_else(|| json!({})))),
+        _ => Err(Error::Invalid(format!("{} needs a tag", call.function))),
+    }
+}
+
 /// `None` if there is no such function.
 pub(super) async fn run(runner: &Runner<'_>) -> Result<Option<Value>, Error> {
     let Runner { master, call, .. } = runner;
-    let event = || match bind(call, ["tag", "data"])? {
-        [Some(tag), data] => Ok((text(tag), data.cloned().unwrap_or_else(|| json!({})))),
-        _ => Err(Error::Invalid(format!("{} needs a tag", call.function))),
-    };
+
     Ok(Some(match call.function.as_str() {
         "state.orchestrate" | "state.orch" | "state.sls" => {
             let jid = work::start_orchestration(master, call, None).await?;
@@ -66,7 +71,7 @@ pub(super) async fn run(runner: &Runner<'_>) -> Result<Option<Value>, Error> {
             )
         }
         "event.send" => {
-            let (tag, data) = event()?;
+            let (tag, data) = read_event(call)?;
             master
                 .ask_one(&brine_protocol::operator::Request::Work(
                     WorkRequest::Fire { tag, data },
@@ -75,7 +80,7 @@ pub(super) async fn run(runner: &Runner<'_>) -> Result<Option<Value>, Error> {
             true.into()
         }
         "reactor.test" => {
-            let (tag, data) = event()?;
+            let (tag, data) = read_event(call)?;
             master
                 .document(WorkRequest::TryReactors { tag, data })
                 .await?

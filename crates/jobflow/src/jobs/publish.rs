@@ -137,7 +137,7 @@ impl Jobs {
         let is_meant = |job: &Arc<Job>| {
             job.plan.as_deref() == Some(&Plan::Batch) && job.who == who && *job.call == *call
         };
-        let refuse = |cause| Err(FailureKind::Other.because(cause).into());
+        let refuse = |kind: FailureKind, cause| Err(kind.because(cause).into());
         match self
             .feeds
             .job(id)
@@ -145,9 +145,12 @@ impl Jobs {
             .map(|(job, _)| job)
             .filter(is_meant)
         {
-            None => refuse("this batch run is not in the job history"),
+            None => refuse(
+                FailureKind::Other,
+                "this batch run is not in the job history",
+            ),
             Some(batch) if self.feeds.is_cancelled(&batch) => {
-                refuse("this batch run was cancelled")
+                refuse(FailureKind::Cancelled, "this batch run was cancelled")
             }
             Some(batch) => Ok(batch),
         }

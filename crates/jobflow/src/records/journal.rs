@@ -183,6 +183,22 @@ impl Jobs {
         Ok(())
     }
 
+    /// Returns at once if the record is not paused, or is cancelled.
+    pub async fn resumed(&self, record: &Job) -> Result<(), JobError> {
+        let mut journal = Journal::<()>::new(self, record.id);
+        loop {
+            journal.read().await?;
+            if !journal.control.is_paused() {
+                return Ok(());
+            }
+            tokio::select! {
+                biased;
+                () = self.feeds.cancelled(record) => return Ok(()),
+                () = journal.changed() => {}
+            }
+        }
+    }
+
     /// Records that a record takes no further step, once a majority holds its last facts.
     pub async fn end(&self, record: JobId, last: Vec<Fact>) -> Result<(), JobError> {
         let bodies = last

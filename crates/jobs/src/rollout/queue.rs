@@ -82,13 +82,15 @@ impl Queue {
         }
     }
 
-    pub(super) fn finish(&mut self, minion: &FleetPath, is_stuck: bool) {
+    /// A group with a minion that is stuck stays begun, unless a budget of failures says how many to bear.
+    pub(super) fn finish(&mut self, minion: &FleetPath, is_stuck: bool, gates: &Gates) {
         if let Some(number) = self.group_of.get(minion)
             && let Some(group) = self.groups.get_mut(number)
         {
             group.at_work = group.at_work.saturating_sub(1);
             group.stuck += usize::from(is_stuck);
-            if group.at_work == 0 && group.waiting.is_empty() {
+            let is_held = group.stuck > 0 && gates.groups.is_some() && gates.max_failures.is_none();
+            if group.at_work == 0 && group.waiting.is_empty() && !is_held {
                 self.groups.remove(number);
             }
         }

@@ -8,7 +8,7 @@ use super::Verdict;
 
 const MAX_BOOT_ID_CHARS: usize = 64;
 /// A larger return is not `False`, and is not decoded.
-const SMALL_BYTES: usize = 256;
+pub(super) const SMALL_BYTES: usize = 256;
 
 /// Names are permanent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -111,6 +111,30 @@ fn a_minion_that_stays_unreachable_keeps_its_slot() {
     assert_eq!((run.waiting(), run.failed.len()), (1, 1));
 }
 
+#[test]
+fn a_group_with_an_unwell_minion_holds_the_next_back_unless_failures_have_a_budget() {
+    let next = |max_failures| {
+        let gates = Gates {
+            groups: Some(1),
+            check: Some(Call::from_list("service.status", &[])),
+            max_failures,
+            ..Gates::of_size(Size::Count(4))
+        };
+        let mut run = rollout(&gates, &[0, 1]);
+        run.advance(false, at(0));
+        answer(&mut run, 0, returned(json!(true), 0), 0);
+        answer(&mut run, 0, returned(json!("down"), 3), 0);
+        let last = run.advance(false, at(61)).pop();
+        let cause = "its health check did not pass within 60 s; the last try ended with retcode 3";
+        assert_eq!(run.failed[&minion(0)], cause);
+        last
+    };
+    assert!(
+        matches!(next(None), Some(Decision::Halted(reason)) if reason.starts_with("each group"))
+    );
+    assert_eq!(next(Some(2)), Some(wave(Stage::Job, &[1])));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(17), ..ProptestConfig::default() })]
 

@@ -90,7 +90,10 @@ fn of_record(record: &Record) -> impl Iterator<Item = Entry> {
             Event::LoggedOut { .. } => ("login", json!({})),
             Event::UserLoggedOut(name) => ("login", json!({"of": name})),
             Event::Enrolment(event) => ("key", match &**event {
-                enrolment::Event::TokenMade(hash, terms) => json!({"token": hash.short(), "ids": terms.globs.join(","), "uses": terms.uses}),
+                enrolment::Event::TokenMade(hash, terms) => json!({
+                    "token": hash.short(), "ids": terms.globs.join(","), "uses": terms.uses, "valid": terms.valid.as_secs(),
+                    "replace": terms.replaces, "as_syndic": terms.is_for_branch, "ephemeral": terms.absence.map(|absence| absence.as_secs()),
+                }),
                 enrolment::Event::TokenRevoked(hash) | enrolment::Event::TokenUsed(hash, _) => json!({"token": hash.short()}),
                 enrolment::Event::MarkedEphemeral(..) | enrolment::Event::MarkedPermanent(_) => json!({}),
             }),

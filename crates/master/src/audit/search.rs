@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use anyhow::Context;
 use brine_jobs::Glob;
-use brine_protocol::audit::{Place, Query};
+use brine_protocol::audit::{KINDS, Place, Query};
 
 use super::entries::time_text;
 use super::{Audit, Entry};
@@ -51,13 +52,18 @@ impl Audit {
                 "the audit log begins with segment {}, so entries after that id have expired",
                 anchor.number
             );
-            let rest = Vec::from_iter(self.entries(anchor).await?.into_iter().skip(
-                if anchor.number == number {
-                    read as usize
-                } else {
-                    0
-                },
-            ));
+            if (anchor.number, Place::PAST_ALL) == (number, read) {
+                continue;
+            }
+            let past = Place::new(anchor.number, anchor.digest, Place::PAST_ALL);
+            let entries = self.entries(anchor).await.with_context(|| {
+                format!("cannot read on; if that segment is lost for good, give after={past}")
+            })?;
+            let rest = Vec::from_iter(entries.into_iter().skip(if anchor.number == number {
+                read as usize
+            } else {
+                0
+            }));
             if !rest.is_empty() {
                 return Ok(rest);
             }
@@ -77,6 +83,11 @@ impl Audit {
         .map(|globs| any_of(globs));
         let (has_minion, has_user, has_action, has_kind, has_jid) =
             (has_minion?, has_user?, has_action?, has_kind?, has_jid?);
+        anyhow::ensure!(
+            KINDS.into_iter().any(&has_kind),
+            "kind is one of {}",
+            KINDS.join(", ")
+        );
         let path = |minion: &String| format!("{}{minion}", query.within);
         let is_meant = |path: &String| {
             has_minion(path)

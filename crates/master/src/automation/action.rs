@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use brine_client::arguments::{keyword, read_list, text};
+use brine_client::arguments::{keyword, read_check, read_list, text};
 use brine_client::job::ASYNC_TTL;
 use brine_client::seconds;
 use brine_client::target::read_target;
@@ -143,6 +143,7 @@ impl Fields {
         let check = self
             .take("check")
             .map(|check| match listed(check).split_first() {
+                Some((Value::String(line), [])) => read_check(line),
                 Some((function, arguments)) => Ok(Call::from_list(&text(function), arguments)),
                 None => Err("check is a function, or a list of one and its arguments"),
             });

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_access::Throttle;
+use brine_access::{Power, Throttle};
 use brine_jobflow::JobError;
+use brine_jobflow::jobs::Publisher;
 use brine_jobs::{Body, Fact, Job, Lineage};
 use brine_protocol::event::{
     MAX_EVENTS, MAX_SCHEDULED_RETURN_BYTES, ScheduledRun, SentEvent, Source, StoredEvent, check,
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::Automation;
+use crate::access::Principal;
 use crate::cluster::ClusterView;
 use crate::events::tags;
 use crate::revisions::Unserved;
@@ -126,8 +128,36 @@ impl Automation {
         self.events.store(events).await.map_err(unserved)
     }
 
-    /// `data` holds `user` afterwards, whatever it said.
-    pub(crate) async fn fire(&self, user: &str, tag: String, data: Value) -> anyhow::Result<()> {
+    /// For an event whose tag and data its sender has chosen freely.
+    pub(crate) async fn fire_as(
+        &self,
+        sender: &Principal,
+        id: JobId,
+        depth: u8,
+        tag: String,
+        data: Value,
+    ) -> anyhow::Result<()> {
+        sender.require(Power::FireEvents)?;
+        if !sender.is_owner() {
+            tags::check_free(&tag).map_err(|cause| sender.deny(&cause))?;
+            // A reactor takes `id` for the minion that has sent the event.
+            anyhow::ensure!(
+                data.get("id").is_none(),
+                sender.deny("only root may put `id` into an event")
+            );
+        }
+        self.fire(&sender.shown_name(), id, depth, tag, data).await
+    }
+
+    /// `data` holds `user` afterwards, whatever it said. `depth` counts the reactions that have led to it.
+    pub(crate) async fn fire(
+        &self,
+        user: &str,
+        id: JobId,
+        depth: u8,
+        tag: String,
+        data: Value,
+    ) -> anyhow::Result<()> {
         let Value::Object(mut data) = data else {
             anyhow::bail!("an event's data is a mapping");
         };
@@ -139,9 +169,9 @@ impl Automation {
             tag,
             data,
             at: Timestamp::now(),
-            depth: 0,
+            depth,
         };
-        Ok(self.events.store(vec![(JobId::random(), event)]).await?)
+        Ok(self.events.store(vec![(id, event)]).await?)
     }
 
     /// Records it as a job that has ended. Its user is `schedule (on MINION)`, since only the minion vouches for it.

@@ -307,7 +307,7 @@ impl Driver<'_> {
             record: self.record.clone(),
             events_from: earliest.map_or(own_cursor, |(_, cursor, _)| cursor).clone(),
             began: *began,
-            is_called_off: !is_resumed && self.is_cancelled(),
+            was_cancelled: self.is_cancelled(),
             is_resumed,
             task,
         }))

@@ -167,7 +167,7 @@ pub(crate) fn endings(ca: &Ca) -> Option<String> {
     let all = ca.cluster.leads().then(|| ending_soon(ca))?;
     let (end, name) = all.first()?;
     Some(format!(
-        "{} certificates end soon or have just ended, the first that of {name} at {end}; `brine-ca inventory` shows all",
+        "of the certificates that end soon or have just ended, {} in all, the first is that of {name} at {end}; `brine-ca inventory` shows them",
         all.len()
     ))
 }

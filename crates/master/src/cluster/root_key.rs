@@ -167,7 +167,10 @@ impl RootKey {
                 (stand.settled, stand.next, stand.is_switched) = (before.in_use(), None, false)
             }
             Step::RootDropped => (stand.next, stand.is_switched) = (None, false),
-            Step::BranchLearntRoot(_) | Step::UplinkPinsLearnt(_) | Step::UplinkKeyReplaced(..) => {
+            Step::RootPhaseRestored(_)
+            | Step::BranchLearntRoot(_)
+            | Step::UplinkPinsLearnt(_)
+            | Step::UplinkKeyReplaced(..) => {
                 return false;
             }
         }

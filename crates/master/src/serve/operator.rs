@@ -27,8 +27,9 @@ use brine_jobflow::jobs::Publisher;
 use brine_ledger::Action;
 use brine_os::log::Chain;
 use brine_protocol::RequestId;
-use brine_protocol::access::Token;
+use brine_protocol::access::{Backend, Token};
 use brine_protocol::codec::DecodeError;
+
 use brine_protocol::operator::{MAX_MESSAGE_BYTES, Request, Response};
 use brine_protocol::ticket::Sealed;
 use brine_protocol::work::WorkRequest;
@@ -312,7 +313,11 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
         Request::Audit(request) => audit::answer(master, operator, request).await,
         Request::RotateRoot(step) => root::answer(master, operator, step).await,
         Request::LogOutUser(user) => Ok(cluster
-            .propose(RequestId::random(), name, Action::LogOutUser(user))
+            .propose(
+                RequestId::random(),
+                name,
+                Action::LogOutUser(Backend::strip(&user).into()),
+            )
             .await
             .map(drop)?),
         Request::ReleaseLogins => Ok(cluster

@@ -7,7 +7,7 @@ use std::time::Duration;
 use brine_access::Power;
 use brine_client::arguments::text;
 use brine_client::job::{MinionResult, OutcomeStream};
-use brine_client::runner::Runner;
+use brine_client::runner::{Runner, read_event};
 use brine_client::{ErrorKind, wheel};
 use brine_jobflow::JobError;
 use brine_jobflow::records::Conductor;
@@ -40,6 +40,9 @@ const MAX_ATTEMPTS: u64 = 1_000;
 /// For how long a step waits for room among the jobs that are under way.
 const ROOM_LIMIT: Duration = Duration::from_secs(120);
 
+const MAY_HAVE_RUN: &str =
+    "its master stopped during this step, so it may have taken effect. It is not run again";
+
 /// The one state that a lone call of a runner or a wheel is.
 pub(super) fn of_call(call: &Call) -> Value {
     let (kind, name) = call.function.split_once('.').unwrap_or_default();
@@ -55,8 +58,8 @@ pub(super) struct Taking {
     pub(super) began: Timestamp,
     /// Whether an earlier driver had begun it.
     pub(super) is_resumed: bool,
-    /// Whether the orchestration was cancelled before it began.
-    pub(super) is_called_off: bool,
+    /// Whether the orchestration was cancelled before this driver came to it.
+    pub(super) was_cancelled: bool,
 }
 
 /// One try of a step.
@@ -79,11 +82,28 @@ impl Taking {
         )
     }
 
+    fn is_cancelled(&self) -> bool {
+        self.was_cancelled || self.automation.feeds.is_cancelled(&self.record)
+    }
+
+    /// Waits before a further attempt, also for as long as the orchestration is paused. False if it is cancelled.
+    async fn may_retry(&self, pause: Duration) -> Result<bool, String> {
+        drop(timeout(pause, self.automation.feeds.cancelled(&self.record)).await);
+        let resumed = self.automation.jobs.resumed(&self.record).await;
+        resumed
+            .map(|()| !self.is_cancelled())
+            .map_err(|cause| cause.to_string())
+    }
+
     async fn with_retries(&self) -> Tried {
         let Some(Plan::Orchestration {
             starter,
             is_reaction,
-        }) = self.record.plan.as_deref().filter(|_| !self.is_called_off)
+        }) = self
+            .record
+            .plan
+            .as_deref()
+            .filter(|_| self.is_resumed || !self.was_cancelled)
         else {
             return Err("This step did not begin, as the orchestration was cancelled".into());
         };
@@ -112,11 +132,7 @@ impl Taking {
         let mut outcome = Outcome::default();
         for number in 0..setting("attempts", 2).clamp(1, MAX_ATTEMPTS) {
             let pause = Duration::from_secs(setting("interval", 30));
-            if number > 0
-                && timeout(pause, self.automation.feeds.cancelled(&self.record))
-                    .await
-                    .is_ok()
-            {
+            if number > 0 && !self.may_retry(pause).await? {
                 break;
             }
             let id = self.automation.cluster.derive_id(&codec::encode(&(
@@ -136,7 +152,12 @@ impl Taking {
                 .run(state, Fields(fields.0.clone()))
                 .await
                 .unwrap_or_else(Outcome::failed);
-            if outcome.result == Some(until) {
+            if outcome.result == Some(until)
+                || outcome
+                    .changes
+                    .get("return")
+                    .is_some_and(|value| value == MAY_HAVE_RUN)
+            {
                 break;
             }
         }
@@ -361,6 +382,7 @@ impl Attempt<'_> {
             function: format!("{kind}.{name}"),
             ..call.clone()
         };
+        let mut progress = Value::Null;
         let (has_passed, value, jid) = match whole.function.as_str() {
             function if is_orchestrate(function) => {
                 Arguments::read(&whole)?;
@@ -406,8 +428,12 @@ impl Attempt<'_> {
             }
             "runner.salt.execute" => {
                 let (job, fields) = verdict::of_execute(&call)?;
-                let (jid, results, _) = self.job(job, fields).await?;
-                let has_passed = !results.is_empty() && results.iter().all(MinionResult::succeeded);
+                let (jid, results);
+                (jid, results, progress) = self.job(job, fields).await?;
+                let has_passed = !results.is_empty()
+                    && results
+                        .iter()
+                        .all(|result| result.succeeded() && result.value != false);
                 (
                     has_passed,
                     results
@@ -416,6 +442,27 @@ impl Attempt<'_> {
                         .collect(),
                     jid,
                 )
+            }
+            // The event must count as a reaction's, or a loop of them would never be cut off.
+            "runner.event.send" if !self.step.is_cancelled() => {
+                let (tag, data) = read_event(&call).map_err(|error| error.full_message())?;
+                let (automation, depth) = (&self.step.automation, self.step.record.lineage.depth);
+                let sender = automation.access.principal(self.starter.clone());
+                while let Err(error) = automation
+                    .fire_as(&sender, self.id, depth, tag.clone(), data.clone())
+                    .await
+                {
+                    let kind = error.downcast_ref().map(JobError::kind);
+                    if !matches!(
+                        kind,
+                        Some(FailureKind::NoQuorum | FailureKind::OutcomeUnknown)
+                    ) || self.step.is_cancelled()
+                    {
+                        return Err(format!("{error:#}"));
+                    }
+                    sleep(RETRY_PAUSE).await;
+                }
+                (true, true.into(), None)
             }
             _ => match self.call_master(kind, &call).await {
                 Ok(value) => (true, value, None),
@@ -429,7 +476,7 @@ impl Attempt<'_> {
         Ok(verdict::with_job(
             Outcome::new(Some(has_passed), comment).with("return", value),
             jid,
-            Value::Null,
+            progress,
         ))
     }
 
@@ -437,9 +484,15 @@ impl Attempt<'_> {
     async fn call_master(&self, kind: &str, call: &Call) -> Result<Value, String> {
         let may_repeat = kind == "wheel" || LOOKUPS.contains(&call.function.as_str());
         if self.step.is_resumed && !may_repeat {
-            return Err("its master stopped during this step, so it may have taken effect. It is not run again".into());
+            return Err(MAY_HAVE_RUN.into());
         }
         loop {
+            if self.step.is_cancelled() {
+                return Err(
+                    "the orchestration was cancelled during this step, which may have taken effect"
+                        .into(),
+                );
+            }
             let master = &self.step.automation.connection(self.starter);
             let called = match kind {
                 "wheel" => wheel::call(master, call, RequestId(self.id.0)).await,

@@ -89,9 +89,12 @@ pub(super) fn of_states(
                 [] => String::new(),
                 _ => format!(" {start} {}.", labels(some)),
             };
+            let (ran, absent): (Vec<_>, Vec<_>) =
+                changed.iter().partition(|result| result.retcode.is_ok());
             let comment = format!(
-                "States ran successfully.{}{}",
-                sentence("Updating", &changed),
+                "States ran successfully.{}{}{}",
+                sentence("Updating", &ran),
+                sentence("No return from", &absent),
                 sentence("No changes made to", &same)
             );
             Outcome::new((!is_test || changed.is_empty()).then_some(true), comment)

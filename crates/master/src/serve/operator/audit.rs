@@ -133,6 +133,7 @@ async fn search(master: &Master, operator: &Operator, query: Query) -> anyhow::R
             ))]
         }) {
             match response {
+                Response::Document(Value::String(gap)) => notices.push(gap),
                 Response::Document(page) => all.extend(
                     into_list(page)
                         .into_iter()
@@ -144,7 +145,7 @@ async fn search(master: &Master, operator: &Operator, query: Query) -> anyhow::R
         }
     }
     for notice in notices {
-        operator.tell(Response::Notice(notice)).await?;
+        operator.tell(Response::Document(notice.into())).await?;
     }
     all.sort_by(|a, b| a["time"].as_str().cmp(&b["time"].as_str()));
     Ok(all.split_off(all.len().saturating_sub(query.limit)))

@@ -33,6 +33,10 @@ pub(super) async fn answer(
             Selection::new(&terms.globs)?;
             check(terms.absence)?;
             ensure!(
+                terms.globs.iter().all(|glob| !glob.contains('/')),
+                "a token is for ids, which have no slash; for the minions of a branch, give --branch"
+            );
+            ensure!(
                 (1..=MAX_GLOB_BYTES).contains(&terms.globs.concat().len()),
                 "a token's globs take 1 to {MAX_GLOB_BYTES} bytes"
             );

@@ -11,7 +11,7 @@ use brine_jobflow::feeds::Scope;
 use brine_ledger::Action;
 use brine_ledger::root::{Phase, Step};
 use brine_protocol::operator::Response;
-use brine_protocol::root::{Envelope, NEXT_GRAIN, RootStep};
+use brine_protocol::root::{Envelope, NEXT_GRAIN, RootStep, Stand};
 use brine_protocol::roster::Listing;
 use brine_protocol::{
     Failure, Fingerprint, FleetPath, Level, NodeId, RequestId, Secret, VerifyingKey,
@@ -36,9 +36,19 @@ pub(super) async fn answer(
     let cluster = &master.cluster;
     cluster.require_current(false).await?;
     Failure::unless_cluster_has(Level::TWO, cluster.level())?;
-    let phase = cluster.read().rotation().phase;
+    let phase = true_phase(cluster).await?;
     let take = async |step| take(cluster, operator, |_| step).await;
     match (step, phase) {
+        (
+            RootStep::Prepare {
+                keeps_secret: false,
+            },
+            Phase::Prepared,
+        ) if cluster.config.cluster.is_some() && !cluster.is_secret_retired() => {
+            bail!(
+                "the rotation under way keeps this cluster_secret; to retire it, roll back and prepare again"
+            )
+        }
         (RootStep::Status, _)
         | (RootStep::Prepare { .. }, Phase::Prepared)
         | (RootStep::Switch, Phase::Switched) => {}
@@ -62,7 +72,7 @@ pub(super) async fn answer(
             let behind = behind(master).await?;
             ensure!(
                 is_forced || behind.is_empty(),
-                "refused: {} minions and branches have not learnt the new identity, and would obey no master afterwards, such as {}. \
+                "refused: the new identity is not known to {} of the minions and branches, which would obey no master afterwards, such as {}. \
                  Start, upgrade or delete them, or give --force. Nothing was changed",
                 behind.len(),
                 Vec::from_iter(behind.iter().take(MAX_NAMED).map(FleetPath::as_str)).join(", ")
@@ -94,6 +104,35 @@ pub(super) async fn answer(
         "cluster_secret_retired": cluster.is_secret_retired(),
     });
     operator.tell(Response::Document(status)).await
+}
+
+/// A restore takes the ledger back, and not the key that the minions believe. So the key's phase counts, and is recorded.
+async fn true_phase(cluster: &Cluster) -> anyhow::Result<Phase> {
+    let (recorded, since) = {
+        let ledger = cluster.read();
+        (ledger.rotation().phase, ledger.rotation().since)
+    };
+    let phase = match cluster.root.stand() {
+        Stand { next: None, .. } => Phase::Settled,
+        Stand {
+            is_switched: false, ..
+        } => Phase::Prepared,
+        Stand {
+            is_switched: true, ..
+        } => Phase::Switched,
+    };
+    if phase != recorded {
+        // If they only differ as a step is being applied, `since` has changed, and the ledger ignores this.
+        let step = Step::RootPhaseRestored(phase).into();
+        cluster
+            .propose(
+                RequestId::random(),
+                "brine-master --restore",
+                Action::Root { step, since },
+            )
+            .await?;
+    }
+    Ok(cluster.read().rotation().phase)
 }
 
 /// Each with its own key, and that which comes from its `cluster_secret`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use brine_access::Power;
 use brine_client::job::ASYNC_TTL;
 use brine_jobflow::Jobs;
@@ -16,7 +16,6 @@ use brine_protocol::{Call, FleetPath, Jid, JobId, Level, Target, Timestamp};
 
 use super::publish::{answer_or_fail, prepare_revision};
 use super::{Operator, jobs, lookups};
-use crate::events::tags;
 use crate::serve::Master;
 
 pub(super) async fn answer(
@@ -74,18 +73,9 @@ pub(super) async fn answer(
         }
         WorkRequest::Cancel { jid, kills } => cancel(master, operator, jid, kills).await,
         WorkRequest::Fire { tag, data } => {
-            if !operator.principal.is_owner() {
-                tags::check_free(&tag).map_err(|cause| operator.principal.deny(&cause))?;
-                // A reactor takes `id` for the minion that has sent the event.
-                if data.get("id").is_some() {
-                    bail!(
-                        operator
-                            .principal
-                            .deny("only root may put `id` into an event")
-                    );
-                }
-            }
-            automation.fire(&operator.name, tag, data).await
+            automation
+                .fire_as(&operator.principal, JobId::random(), 0, tag, data)
+                .await
         }
         WorkRequest::Hook { path, mut data } => {
             data.as_object_mut().into_iter().for_each(|data| {
@@ -93,7 +83,13 @@ pub(super) async fn answer(
             });
             let tag = format!("salt/netapi/hook/{path}");
             automation
-                .fire(&operator.name, tag.trim_end_matches('/').into(), data)
+                .fire(
+                    &operator.name,
+                    JobId::random(),
+                    0,
+                    tag.trim_end_matches('/').into(),
+                    data,
+                )
                 .await
         }
         WorkRequest::Events { after } => stream_events(master, operator, after, true).await,
