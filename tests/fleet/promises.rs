@@ -105,7 +105,9 @@ async fn revoked() -> Result {
     // An accepted minion hears every broadcast, so this one stands for a tap on the wire.
     let mut tap = Insider::replace(&mut lab.minions[1], address).await?;
     let (old, signer) = (thief.grant.aes_key.clone(), thief.grant.broadcast_signer);
-    lab.publish(leader, &["*", "test.echo", "before"])?;
+    // A smaller job would not be broadcast.
+    let [before, after] = ["before", "after"].map(|word| word.repeat(200));
+    lab.publish(leader, &["*", "test.echo", &before])?;
     for insider in [&mut thief, &mut tap] {
         let order = insider
             .hear_broadcast()
@@ -113,7 +115,7 @@ async fn revoked() -> Result {
             .unwrap()
             .open(&old.key, &signer)?
             .order;
-        assert_eq!(order.call.args, [json!("before")]);
+        assert_eq!(order.call.args, [json!(before)]);
         insider
             .say(&Up::Completed(order.job, Completion::Interrupted))
             .await?;
@@ -123,8 +125,9 @@ async fn revoked() -> Result {
     // The thief's master learns of the delete and of the jobs after it all at once.
     lab.masters[lagging].signal(Signal::SIGSTOP)?;
     lab.key(leader, &["-d", "thief"])?;
-    lab.publish(leader, &["*", "test.echo", "after"])?;
+    lab.publish(leader, &["*", "test.echo", &after])?;
     lab.publish(leader, &["-L", "thief,web1", "test.echo", "after"])?;
+    lab.publish(leader, &["*", "test.echo", "after"])?;
     lab.masters[lagging].signal(Signal::SIGCONT)?;
 
     let tapped = tap.hear_broadcast().await?.unwrap();
@@ -134,7 +137,7 @@ async fn revoked() -> Result {
         match message {
             Down::Dismissed(_) => {}
             // Jobs from before the delete, the lab's first ping among them, may be sent again.
-            Down::Job(order) if order.call.args != [json!("after")] => {}
+            Down::Job(order) if !json!(order.call.args).to_string().contains("after") => {}
             other => panic!("a deleted minion was sent {other:?}"),
         }
     }

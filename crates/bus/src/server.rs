@@ -19,6 +19,10 @@ use tokio::sync::watch;
 use crate::claims::Claims;
 use crate::{BusError, Settings};
 
+/// The server gets half of the cores. Its master needs as many for each login and return, and more threads
+/// would mostly wake each other.
+const GO_THREADS: &str = "GOMAXPROCS";
+
 /// The program named in the config, else the one in PATH or where Debian puts it.
 pub fn find_program(configured: Option<&Path>) -> Result<PathBuf, BusError> {
     let program = locate(configured)?;
@@ -98,6 +102,10 @@ impl Server {
 
         let mut command = Command::new(program);
         command.args(["--config", "bus.conf"]).current_dir(folder);
+        if env::var_os(GO_THREADS).is_none() {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            command.env(GO_THREADS, cores.div_ceil(2).to_string());
+        }
         command
             .stdin(Stdio::null())
             .stdout(Stdio::null())

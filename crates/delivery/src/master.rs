@@ -71,6 +71,8 @@ pub struct DispatchState {
     masters: Arc<[Address]>,
     sessions: Sessions,
     heartbeat: Duration,
+    /// How many keys the ledger has accepted.
+    accepted: usize,
     /// What a fit master tells its minions; see [`rest`].
     rest: Duration,
     is_fit: bool,
@@ -98,6 +100,7 @@ impl DispatchState {
             masters: Arc::default(),
             sessions: Sessions::default(),
             heartbeat,
+            accepted: 0,
             rest: heartbeat,
             is_fit: true,
             deliveries: IndexMap::new(),
@@ -140,7 +143,8 @@ impl DispatchState {
         }
         let newly_known = self.ledger_index + 1..=ledger.index();
         self.ledger_index = ledger.index();
-        self.rest = rest(self.heartbeat, ledger.count_accepted());
+        self.accepted = ledger.count_accepted();
+        self.rest = rest(self.heartbeat, self.accepted);
         if !newly_known.is_empty() {
             let held = self
                 .deliveries
@@ -378,12 +382,21 @@ impl DispatchState {
         self.sessions.count_attached()
     }
 
+    pub fn accepted(&self) -> usize {
+        self.accepted
+    }
+
     pub fn startable_jobs(&self) -> usize {
         self.startable_jobs
     }
 
     pub fn has_batch(&self) -> bool {
         !self.pending.is_empty()
+    }
+
+    /// Whether the batch holds more than grains.
+    pub fn has_facts(&self) -> bool {
+        self.pending.has_facts()
     }
 
     /// Whether the batch is so large that waiting for more would save nothing.

@@ -114,6 +114,12 @@ pub(crate) fn roster_entry(path: &FleetPath) -> Vec<u8> {
 
 pub(crate) const ROSTER: &[u8] = b"n";
 
+/// Whether the row holds only keys, ids, numbers and times, which the keys of other rows give away too.
+#[cfg(feature = "rocksdb")]
+pub(crate) fn is_index(key: &[u8]) -> bool {
+    matches!(key, [b'f' | b'p' | b'b' | b'o' | b'j' | b'k', ..])
+}
+
 pub(crate) fn numbered(start: &[u8], number: u64) -> Vec<u8> {
     [start, &number.to_be_bytes()].concat()
 }

@@ -14,8 +14,11 @@ const LONGEST: Duration = Duration::from_millis(50);
 /// How much pause each attached minion adds.
 const PER_MINION: Duration = Duration::from_micros(10);
 
+/// In a storm of logins nobody waits for any one of them, so their pauses are this many times as long.
+const FOR_LOGINS: u32 = 5;
+
 /// The first turn after a quiet spell comes at once, and so does every turn in a small fleet.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Pace {
     next: Option<Timestamp>,
 }
@@ -32,9 +35,18 @@ impl Pace {
     }
 
     pub fn took_turn(&mut self, minions: usize, now: Timestamp) {
-        let pause = PER_MINION.saturating_mul(minions.try_into().unwrap_or(u32::MAX));
-        self.next = (pause >= SHORTEST).then(|| now.plus(pause.min(LONGEST)));
+        self.next = pause(minions).map(|pause| now.plus(pause));
     }
+
+    /// For work that logins cause. `accepted` counts the cluster's minions, as few may be attached yet.
+    pub fn took_turn_for_logins(&mut self, accepted: usize, now: Timestamp) {
+        self.next = pause(accepted).map(|pause| now.plus(pause * FOR_LOGINS));
+    }
+}
+
+fn pause(minions: usize) -> Option<Duration> {
+    let pause = PER_MINION.saturating_mul(minions.try_into().unwrap_or(u32::MAX));
+    (pause >= SHORTEST).then(|| pause.min(LONGEST))
 }
 
 #[cfg(test)]
@@ -50,6 +62,9 @@ mod tests {
             pace.took_turn(minions, start);
             let due = (0..).find(|at| pace.is_due(start.plus(Duration::from_millis(*at))));
             assert_eq!(due, Some(millis));
+            pace.took_turn_for_logins(minions, start);
+            let due = (0..).find(|at| pace.is_due(start.plus(Duration::from_millis(*at))));
+            assert_eq!(due, Some(5 * millis));
         }
     }
 }

@@ -28,9 +28,12 @@ pub(crate) fn public_key_pem(spki: &[u8]) -> String {
 
 fn base64_lines(der: &[u8]) -> String {
     const BYTES_PER_LINE: usize = 48;
-    der.chunks(BYTES_PER_LINE)
-        .map(|line| STANDARD.encode(line) + "\n")
-        .collect()
+    let mut lines = String::with_capacity(2 * der.len());
+    for line in der.chunks(BYTES_PER_LINE) {
+        STANDARD.encode_string(line, &mut lines);
+        lines.push('\n');
+    }
+    lines
 }
 
 impl fmt::Display for Fingerprint {

@@ -1,17 +1,17 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 /// A minion's name. Case matters.
 ///
 /// It holds nothing that a terminal, a glob, a comma list or a file name would read as more than
 /// text, so it can be printed as it is and always names exactly one minion.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct MinionId(pub(crate) Arc<str>);
+#[serde(try_from = "SmolStr")]
+pub struct MinionId(pub(crate) SmolStr);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MinionIdError {
@@ -42,6 +42,15 @@ fn is_allowed(c: char) -> bool {
 }
 
 impl MinionId {
+    /// Whether it looks like a host name, as nearly all ids do. That is much quicker than [`Self::check`].
+    pub(crate) fn is_plain(id: &str) -> bool {
+        let is_allowed =
+            |byte: u8| byte.is_ascii_alphanumeric() | matches!(byte, b'-' | b'.' | b'_');
+        id.len() <= Self::MAX_BYTES
+            && id.bytes().next().is_some_and(|first| first != b'.')
+            && id.bytes().all(is_allowed)
+    }
+
     pub(crate) fn check(id: &str) -> Result<(), MinionIdError> {
         if id.is_empty() {
             Err(MinionIdError::Empty)
@@ -63,6 +72,14 @@ impl FromStr for MinionId {
 
     fn from_str(id: &str) -> Result<Self, MinionIdError> {
         Self::check(id).map(|()| Self(id.into()))
+    }
+}
+
+impl TryFrom<SmolStr> for MinionId {
+    type Error = MinionIdError;
+
+    fn try_from(id: SmolStr) -> Result<Self, MinionIdError> {
+        Self::check(&id).map(|()| Self(id))
     }
 }
 
@@ -90,6 +107,20 @@ impl fmt::Display for MinionId {
 mod tests {
     use super::*;
     use crate::codec;
+
+    #[test]
+    fn a_plain_id_passes_the_full_check() {
+        let all = (0..=u8::MAX).map(char::from);
+        let pairs = all
+            .clone()
+            .flat_map(|a| all.clone().map(move |b| String::from_iter([a, b])));
+        let ids = pairs
+            .chain(all.clone().map(String::from))
+            .chain([0, 255, 256].map(|length| "a".repeat(length)));
+        let plain = Vec::from_iter(ids.filter(|id| MinionId::is_plain(id)));
+        assert_eq!(plain.len(), 64 * 65 + 64 + 1);
+        assert!(plain.iter().all(|id| MinionId::check(id).is_ok()));
+    }
 
     #[test]
     fn unusual_names_are_kept_exactly() {

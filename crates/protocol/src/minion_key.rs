@@ -5,10 +5,11 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ring::rand::SystemRandom;
-use ring::signature::{RSA_PSS_SHA256, RsaKeyPair};
+use ring::signature::{RSA_PSS_2048_8192_SHA256, RSA_PSS_SHA256, RsaKeyPair, UnparsedPublicKey};
 use rsa::pkcs1::DecodeRsaPrivateKey;
 use rsa::pkcs8::{
     DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey, LineEnding,
+    SubjectPublicKeyInfoRef,
 };
 use rsa::sha2::Sha256;
 use rsa::traits::PublicKeyParts;
@@ -138,21 +139,32 @@ impl MinionPublicKey {
         Fingerprint::of(&self.0)
     }
 
-    /// Whether a minion could log in with it.
+    /// Whether a minion could log in with it. Only the canonical encoding passes, so one key has one fingerprint.
     pub fn check(&self) -> Result<(), KeyError> {
-        self.parse().map(drop)
-    }
-
-    /// Only the canonical encoding passes, so one key has one fingerprint.
-    fn parse(&self) -> Result<rsa::PublicKey, KeyError> {
         let key = rsa::PublicKey::from_public_key_der(&self.0).map_err(|_| KeyError::Malformed)?;
         (Self::new(&key)? == *self)
-            .then_some(key)
+            .then_some(())
             .ok_or(KeyError::Malformed)
     }
 
+    /// It refuses all that [`Self::check`] does, as both parsers take only strict DER. ring is several times as fast.
     pub(crate) fn verify(&self, message: &[u8], signature: &[u8]) -> Result<(), KeyError> {
-        let verdict = self.parse()?.pss_verify::<Sha256>(message, signature);
+        let wrapped = SubjectPublicKeyInfoRef::try_from(self.der())
+            .ok()
+            .filter(|key| key.algorithm == rsa::pkcs1::ALGORITHM_ID);
+        let der = wrapped
+            .and_then(|key| key.subject_public_key.as_bytes())
+            .ok_or(KeyError::Malformed)?;
+        let key = rsa::pkcs1::RsaPublicKeyRef::try_from(der).map_err(|_| KeyError::Malformed)?;
+        let modulus = key.modulus.as_bytes();
+        check_size(
+            modulus.len() * 8
+                - modulus
+                    .first()
+                    .map_or(0, |top| top.leading_zeros() as usize),
+        )?;
+        let verdict =
+            UnparsedPublicKey::new(&RSA_PSS_2048_8192_SHA256, der).verify(message, signature);
         verdict.map_err(|_| KeyError::Signature)
     }
 }
@@ -210,12 +222,39 @@ AQIDAQAB
 
     #[test]
     fn a_key_of_any_allowed_size_signs() {
-        for (bits, is_quick) in [(2048, true), (2176, false)] {
+        for (bits, is_quick) in [(2048, true), (2049, false), (2176, false)] {
             let key = MinionKey::generate(bits).unwrap();
             assert_eq!(key.quick.is_some(), is_quick);
             let signature = key.sign(b"text").unwrap();
             assert_eq!(key.public().verify(b"text", &signature), Ok(()));
             assert!(key.public().verify(b"other", &signature).is_err());
+        }
+    }
+
+    #[test]
+    fn no_other_encoding_of_a_key_verifies() {
+        let key = MinionKey::generate(2048).unwrap();
+        let (der, signature) = (key.public().der(), key.sign(b"text").unwrap());
+        // The algorithm's parameters are left out; a byte follows; a length takes more bytes than it needs.
+        let mut others = vec![
+            [
+                &[0x30, 0x82, 0x01, 0x20, 0x30, 0x0b],
+                &der[6..17],
+                &der[19..],
+            ]
+            .concat(),
+            [der, &[0]].concat(),
+            [&[0x30, 0x83, 0x00], &der[2..]].concat(),
+        ];
+        others.extend((0..34).chain(der.len() - 6..der.len()).flat_map(|at| {
+            [1, 0x80].map(|bit| [&der[..at], &[der[at] ^ bit], &der[at + 1..]].concat())
+        }));
+        for other in others.into_iter().map(MinionPublicKey::from_der) {
+            assert!(
+                other.verify(b"text", &signature).is_err(),
+                "{:?}",
+                other.der()
+            );
         }
     }
 

@@ -3,9 +3,9 @@
 use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use crate::{MinionId, MinionIdError};
 
@@ -16,8 +16,8 @@ pub const MAX_TIERS: usize = 32;
 ///
 /// A branch's path ends in a slash, so a branch and a minion can share a name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct FleetPath(Arc<str>);
+#[serde(try_from = "SmolStr")]
+pub struct FleetPath(SmolStr);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PathError {
@@ -49,7 +49,7 @@ impl FleetPath {
     }
 
     pub fn is_branch(&self) -> bool {
-        self.0.ends_with('/')
+        self.0.as_bytes().last() == Some(&b'/')
     }
 
     /// The minion's id, or the branch's own name.
@@ -70,7 +70,10 @@ impl FleetPath {
     /// Who holds the key in this cluster that vouches for it: the minion itself, or the first
     /// branch on the way.
     pub fn holder(&self) -> &str {
-        self.0.find('/').map_or(&self.0, |end| &self.0[..=end])
+        self.0
+            .bytes()
+            .position(|byte| byte == b'/')
+            .map_or(&self.0, |end| &self.0[..=end])
     }
 
     /// Whether this cluster holds its key.
@@ -122,10 +125,20 @@ impl FromStr for FleetPath {
     type Err = PathError;
 
     fn from_str(path: &str) -> Result<Self, PathError> {
-        check_depth(path)?;
-        let names = path.strip_suffix('/').unwrap_or(path);
-        names.split('/').try_for_each(MinionId::check)?;
-        Ok(Self(path.into()))
+        SmolStr::new(path).try_into()
+    }
+}
+
+impl TryFrom<SmolStr> for FleetPath {
+    type Error = PathError;
+
+    fn try_from(path: SmolStr) -> Result<Self, PathError> {
+        if !MinionId::is_plain(&path) {
+            check_depth(&path)?;
+            let names = path.strip_suffix('/').unwrap_or(&path);
+            names.split('/').try_for_each(MinionId::check)?;
+        }
+        Ok(Self(path))
     }
 }
 

@@ -101,7 +101,8 @@ pub(crate) fn any_job(world: &World, number: u8) -> Publish {
         trace::count(Seen::LargeArguments);
         BULK_BYTES
     } else {
-        0
+        // With the second, a job for all is broadcast.
+        *dice::pick(&[0, 600])
     };
     let needs = if dice::percent(15) {
         Level::TWO

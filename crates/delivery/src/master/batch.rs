@@ -109,6 +109,10 @@ impl Pending {
         self.jobs.is_empty() && self.grains.is_empty()
     }
 
+    pub(super) fn has_facts(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
     pub(super) fn is_large(&self) -> bool {
         self.bytes >= LARGE_BYTES
     }

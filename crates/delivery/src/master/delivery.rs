@@ -23,6 +23,10 @@ const SMALL_CROWD: usize = 100;
 /// How long the answers must have stopped, before the silent minions count as having missed a job.
 const LULL: Duration = Duration::from_millis(750);
 
+/// Up to this size a master seals a call for one minion in a tenth of the time that the minion would take
+/// to check a broadcast's signature.
+const SMALL_CALL_BYTES: usize = 512;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Progress {
     /// The minion's level was too low, and it was not sent the job.
@@ -51,6 +55,7 @@ pub(super) struct Delivery {
     heard: Vec<FleetPath>,
     /// The bytes of its arguments, if they are large.
     pub(super) bulk: Option<usize>,
+    is_small: bool,
     /// The order with those arguments, which all its recipients share.
     encoded: OnceCell<Arc<[u8]>>,
     /// About how many targets, in all tiers, have no final outcome.
@@ -66,12 +71,13 @@ pub(super) struct Delivery {
 impl Delivery {
     /// A job that was published in the future has an unknown age, and is not started.
     pub(super) fn new(job: Arc<Job>, published_at: Timestamp, now: Timestamp) -> Self {
-        let targets = job.matched.targets.iter();
+        let (targets, bytes) = (job.matched.targets.iter(), codec::encode(&job.call).len());
         Self {
+            is_small: bytes <= SMALL_CALL_BYTES,
             awaited: targets
                 .map(|TargetRef { path: minion, .. }| minion.is_local())
                 .collect(),
-            bulk: Some(codec::encode(&job.call).len()).filter(|bytes| *bytes > BULK_BYTES),
+            bulk: Some(bytes).filter(|bytes| *bytes > BULK_BYTES),
             deadline: if published_at <= now {
                 published_at.plus(job.ttl)
             } else {
@@ -209,8 +215,10 @@ impl Delivery {
         self.index(peer).is_some_and(|index| self.awaited[index])
     }
 
-    pub(super) fn is_for_everyone(&self) -> bool {
-        self.job.target.kind == TargetKind::Glob && self.job.target.expression == "*"
+    pub(super) fn is_worth_a_broadcast(&self) -> bool {
+        !self.is_small
+            && self.job.target.kind == TargetKind::Glob
+            && self.job.target.expression == "*"
     }
 
     pub(super) fn has_effects(&self) -> bool {

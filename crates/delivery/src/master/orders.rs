@@ -99,7 +99,7 @@ impl DispatchState {
         }
         let (order, as_one) = (
             delivery.order(),
-            delivery.is_for_everyone() && minions.len() == self.sessions.count_attached(),
+            delivery.is_worth_a_broadcast() && minions.len() == self.sessions.count_attached(),
         );
         for minion in &minions {
             let Some(peer) = self.sessions.of(minion) else {

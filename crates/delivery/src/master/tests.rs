@@ -162,6 +162,7 @@ impl Bench {
             jid: Jid::next(self.now, 0, None),
             call: Arc::new(Call {
                 function: function.into(),
+                args: vec!["large enough for a broadcast ".repeat(20).into()],
                 ..Call::default()
             }),
             matched: Matcher::new(&target, &Default::default())
@@ -271,6 +272,17 @@ fn a_job_is_sent_again_until_it_is_answered_or_its_deadline_passes() {
     );
     bench.pass(9);
     assert_eq!(bench.effects(), NOTHING);
+}
+
+#[test]
+fn a_small_job_for_all_goes_to_each_and_needs_no_aes_key() {
+    let mut bench = Bench::with(&["a", "b", "c"]);
+    bench.delete("c");
+    bench.follow_ledger();
+    bench.publish_with("*", "test.ping", |job| {
+        Arc::make_mut(&mut job.call).args.clear()
+    });
+    assert_eq!(bench.effects(), ["Revoked to c", "job to a", "job to b"]);
 }
 
 #[test]

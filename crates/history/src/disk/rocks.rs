@@ -17,6 +17,8 @@ impl Rocks {
         let mut tables = rocksdb::BlockBasedOptions::default();
         // The cache is small because the kernel caches the files too.
         tables.set_block_cache(&rocksdb::Cache::new_lru_cache(2 << 20));
+        // Each new job and event is first looked for, in vain.
+        tables.set_bloom_filter(10.0, false);
         options.set_block_based_table_factory(&tables);
         options.set_max_open_files(brine_os::database::open_files());
         options.set_keep_log_file_num(4);

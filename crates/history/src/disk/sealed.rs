@@ -1,4 +1,4 @@
-//! A disk whose values are sealed. Its keys stay in clear: they hold the ids of jobs and the names of minions.
+//! A disk whose values are sealed. Its keys and indexes stay in clear: they hold the ids of jobs and the names of minions.
 
 use std::ops::Range;
 use std::path::Path;
@@ -46,9 +46,11 @@ impl<D: Disk> Disk for Sealed<D> {
     }
 
     fn write(&self, mut batch: Batch, sync: bool) -> Result<(), DiskError> {
-        for value in batch
-            .values_mut()
-            .flatten()
+        let secret = batch
+            .iter_mut()
+            .filter(|(key, _)| !crate::key::is_index(key));
+        for value in secret
+            .filter_map(|(_, value)| value.as_mut())
             .filter(|value| !value.is_empty())
         {
             if let Some(sealed) = self.1.seal(value) {

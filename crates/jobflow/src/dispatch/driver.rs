@@ -51,6 +51,8 @@ pub struct Driver {
     writing: Option<Task<Result<Written, FeedError>>>,
     /// Every master writes and copies each batch, which costs far more than a return in it does.
     pace: Pace,
+    /// For a batch that holds only grains.
+    grains_pace: Pace,
     /// Written batches that wait for a majority, oldest first. Those of the prompt lane stand apart
     /// from the rest, so that no job waits behind large returns to be sent.
     unstored: [VecDeque<Written>; 2],
@@ -86,6 +88,7 @@ impl Driver {
             signer: SigningKey::from_seed(&Secret::random()),
             writing: None,
             pace: Pace::default(),
+            grains_pace: Pace::default(),
             unstored: Default::default(),
             held_back: FuturesUnordered::new(),
             searches: FuturesUnordered::new(),
@@ -131,6 +134,7 @@ impl Driver {
                 OptionFuture::from(end.as_ref().map(|end| feeds.stored_on_majority(end)))
             });
             let has_batch = self.writing.is_none() && self.state.has_batch();
+            let pace = self.pace_of_batch();
             // The rarest events come first, so that a busy bus starves none of them.
             tokio::select! {
                 biased;
@@ -167,7 +171,7 @@ impl Driver {
                     }
                     Err(failure) => return Ok(failure),
                 },
-                () = self.pace.due(tasks), if has_batch => {}
+                () = pace.due(tasks), if has_batch => {}
             }
             // Read after every event, so that a full inbox cannot starve the bus either.
             std::iter::from_fn(|| bus.waiting())
@@ -176,6 +180,14 @@ impl Driver {
             if let Err(failure) = self.act(bus).await {
                 return Ok(failure);
             }
+        }
+    }
+
+    fn pace_of_batch(&self) -> Pace {
+        if self.state.has_facts() {
+            self.pace
+        } else {
+            self.grains_pace
         }
     }
 
@@ -329,10 +341,12 @@ impl Driver {
             .store(self.state.startable_jobs(), Ordering::Relaxed);
         let now = tasks.now();
         if self.writing.is_none()
-            && (self.pace.is_due(now) || self.state.has_large_batch())
+            && (self.pace_of_batch().is_due(now) || self.state.has_large_batch())
             && let Some(batch) = self.state.take_batch()
         {
             self.pace.took_turn(self.state.attached(), now);
+            self.grains_pace
+                .took_turn_for_logins(self.state.accepted(), now);
             for (_, fact) in &batch.facts {
                 if let Fact::Heard(returns) = fact {
                     dispatch

@@ -24,6 +24,9 @@ const REGISTER: &str = "presence";
 const ASK_EVERY: Duration = Duration::from_millis(500);
 const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 
+/// After a change every master lists all its minions again. So each of them adds this to the pause that follows.
+const ASK_PAUSE_FOR_EACH: Duration = Duration::from_micros(200);
+
 /// The table is stored whole, so each minion in it adds this to the pause between two writes.
 const PAUSE_FOR_EACH: Duration = Duration::from_micros(500);
 
@@ -118,7 +121,8 @@ impl Automation {
                 self.feeds.set_register(REGISTER, &table).await?;
                 (is_unstored, due) = (false, Instant::now() + PAUSE_FOR_EACH * table.len() as u32);
             }
-            tokio::time::sleep(ASK_EVERY).await;
+            let listed = if has_changed { table.len() as u32 } else { 0 };
+            tokio::time::sleep(ASK_EVERY.max(ASK_PAUSE_FOR_EACH * listed)).await;
         }
     }
 

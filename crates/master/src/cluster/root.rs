@@ -53,6 +53,8 @@ struct State {
     key: RootKey,
     stand: Stand,
     login: LoginServer,
+    /// It is needed for every value, so it is derived only once.
+    history: Secret,
 }
 
 impl Root {
@@ -83,6 +85,7 @@ impl Root {
             state: RwLock::new(State {
                 stand: key.stand_at(LogIndex::MAX),
                 login: LoginServer::new(&own),
+                history: Secret::random(),
                 key,
             }),
             own,
@@ -124,6 +127,7 @@ impl Root {
                 .map(|one| of_masters(one).public())
                 .collect(),
         );
+        state.history = Self::derive(key, &self.secret(key, stand.in_use()), Use::History);
         state.login = LoginServer::new(&identity_of(&self.secret(key, stand.settled)));
         if std::mem::replace(&mut state.stand, stand).next.is_some() && stand.next.is_none() {
             self.retirements.send_replace(());
@@ -210,8 +214,16 @@ impl Root {
 
     /// The key to seal under.
     pub(crate) fn key(&self, purpose: Use) -> Secret {
-        let State { key, stand, .. } = &*self.state.read();
-        Self::derive(key, &self.secret(key, stand.in_use()), purpose)
+        let State {
+            key,
+            stand,
+            history,
+            ..
+        } = &*self.state.read();
+        match purpose {
+            Use::History => history.clone(),
+            _ => Self::derive(key, &self.secret(key, stand.in_use()), purpose),
+        }
     }
 
     /// That key, and then those of the other generations. A retired one opens what is stored, and no ticket or token.

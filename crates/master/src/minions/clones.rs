@@ -120,7 +120,7 @@ impl Minions {
                 let mut batch = Vec::new();
                 let minions = self.clone();
                 queue.recv_many(&mut batch, QUEUE).await;
-                pace.took_turn(self.dispatch.attached(), tasks.now());
+                pace.took_turn_for_logins(self.cluster.read().count_accepted(), tasks.now());
                 checks.spawn(async move {
                     let rivals = minions
                         .rivals_anywhere(batch.iter().map(|(claim, _)| claim.clone()).collect())
@@ -140,8 +140,11 @@ impl Minions {
 
     async fn take_census(&self) -> Infallible {
         let (mut counted, mut last_of_all) = (0, Instant::now());
+        let (tasks, mut pace) = (Tasks::new(Arc::new(self.cluster.clock)), Pace::default());
         loop {
+            pace.due(&tasks).await;
             sleep(CENSUS_OF_NEW).await;
+            pace.took_turn_for_logins(self.cluster.read().count_accepted(), tasks.now());
             if last_of_all.elapsed() > CENSUS_OF_ALL {
                 (counted, last_of_all) = (0, Instant::now());
             }
