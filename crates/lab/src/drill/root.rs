@@ -31,5 +31,9 @@ pub(super) fn take_step(testbed: &Testbed, step: &[&str]) -> anyhow::Result<()> 
             .is_some_and(|behind| behind.iter().all(is_churned))
     })?;
     testbed.narrate(&format!("rotate-root {}", step[0]))?;
-    wait_until("the step to be taken", || run(testbed, step).is_object())
+    let take = || wait_until("the step to be taken", || run(testbed, step).is_object());
+    match &testbed.tokens {
+        Some(tokens) if step == FINISH => tokens.end_all_by(take),
+        _ => take(),
+    }
 }

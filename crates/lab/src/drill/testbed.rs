@@ -48,6 +48,7 @@ pub(super) struct Testbed {
     layout: Layout,
     root: PathBuf,
     workload: Workers,
+    pub(super) tokens: Option<Arc<Tokens>>,
     waiters: Vec<JoinHandle<()>>,
     _watchers: Workers,
 }
@@ -82,6 +83,7 @@ impl Testbed {
             rounds: 0,
             layout: *layout,
             root: root.to_owned(),
+            tokens: None,
             workload: Workers::default(),
             waiters: Vec::new(),
             _watchers: watchers,
@@ -105,7 +107,7 @@ impl Testbed {
         let certificates = (self.layout.has_credentials)
             .then(|| Certificates::start(workers, &self.operator, rng))
             .transpose()?;
-        let tokens =
+        self.tokens =
             (self.layout.has_credentials).then(|| Tokens::start(workers, &self.operator, rng));
         self.rounds = rounds;
         while self.round < rounds {
@@ -115,7 +117,7 @@ impl Testbed {
         self.workload = Workers::default();
         self.finish_commands();
         certificates.inspect(|certificates| certificates.check());
-        tokens.inspect(|tokens| tokens.check());
+        self.tokens.take().inspect(|tokens| tokens.check());
         let steady = self.daemons.steady();
         states
             .map(|states| states.check(self, &steady))

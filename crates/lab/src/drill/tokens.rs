@@ -24,6 +24,8 @@ pub(super) struct Tokens {
     operator: Arc<Operator>,
     /// Whether the token for each minion is in force, where the commands have left no doubt.
     expected: Mutex<BTreeMap<String, bool>>,
+    /// Held while a token is made and revoked.
+    turn: Mutex<()>,
 }
 
 /// The id of the token for that minion.
@@ -41,6 +43,7 @@ impl Tokens {
         let this = Arc::new(Self {
             operator: operator.clone(),
             expected: Mutex::default(),
+            turn: Mutex::default(),
         });
         let (worker, mut rng, mut count) = (this.clone(), StdRng::from_rng(rng), 0);
         workers.repeat(move || {
@@ -52,6 +55,7 @@ impl Tokens {
     }
 
     fn step(&self, minion: &str, rng: &mut StdRng) -> Option<()> {
+        let _turn = self.turn.lock();
         let [maker, lister, revoker] =
             [(); 3].map(|()| rng.random_range(0..self.operator.desks.len()));
         self.key(maker, &["--new-token", minion, "--valid=30d"])?;
@@ -82,6 +86,21 @@ impl Tokens {
 
     fn listing(&self, master: usize) -> Option<Map<String, Value>> {
         serde_json::from_str(&self.key(master, &["--list-tokens", "--out=json"])?).ok()
+    }
+
+    /// For a healed fleet, and a step that ends every token.
+    pub(super) fn end_all_by(
+        &self,
+        step: impl FnOnce() -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let _turn = self.turn.lock();
+        self.check();
+        step()?;
+        self.expected
+            .lock()
+            .values_mut()
+            .for_each(|is_in_force| *is_in_force = false);
+        Ok(())
     }
 
     /// For a healed fleet.
