@@ -69,7 +69,7 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
                 starve::play(bench, &crowd).inspect_err(|error| sheet.fail("starved", error))?;
             }
             if sheet.wants_any(&["soak", "soak-memory"]) {
-                soak::play(bench, &crowd).inspect_err(|error| sheet.fail("soak", error))?;
+                soak::play(bench, &mut crowd).inspect_err(|error| sheet.fail("soak", error))?;
             }
         }
         sheet.repeat("failover", 1, || fail_over(&mut crowd))?;

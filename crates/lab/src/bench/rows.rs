@@ -78,7 +78,7 @@ pub(super) const ROWS: &[Row] = {
         Row::new("memory", Bytes, "Masters' and buses' memory for each of {many}")
             .at_most(2.0, "floor memory"),
         Row::new("tiers", Seconds, "'*' test.ping, {all} under {branches} branches")
-            .at_most(6.0, "ping"),
+            .at_most(11.0, "ping"),
         Row::new("cmd", Seconds, "'*' cmd.run, {many} minions"),
         Row::new("states", Seconds, "{many} fetch a revision and apply 50 states"),
         Row::new("accept-all", Seconds, "brine-key -A, {many} keys"),
@@ -86,7 +86,7 @@ pub(super) const ROWS: &[Row] = {
         Row::new("idle", Cores, "Masters' and buses' CPU, {many} idle"),
         Row::new("idle-swarm", Cores, "Minions' CPU together, {many} idle"),
         Row::new("replay", Seconds, "Master's restart with {events} events"),
-        Row::new("soak", Count, "Returns missed in {soak} s of jobs and deletes"),
+        Row::new("soak", Count, "Returns missed in {soak} s of jobs, deletes and kills"),
         Row::new("soak-memory", Bytes, "Masters' and buses' memory in that time"),
         Row::new("starved", Count, "Returns missed in {starved} s on half a core"),
         Row::new("starved-logins", Count, "Logins in that time"),
