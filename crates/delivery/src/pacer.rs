@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use brine_protocol::parts::{Part, Position};
 
-/// The bytes that may be unacknowledged: at first, at least, and at most.
-const FIRST_WINDOW: usize = 16 << 10;
+/// The bytes that may be unacknowledged: at first and at least, and at most. On the thinnest link the first
+/// take half a second each way, which leaves a new session time for a heartbeat even at an interval of one second.
 const NARROWEST: usize = 8 << 10;
 const WIDEST: usize = 2 << 20;
 
@@ -52,7 +52,7 @@ impl<K> Default for Pacer<K> {
             queue: VecDeque::new(),
             last_message: 0,
             in_flight: VecDeque::new(),
-            window: FIRST_WINDOW,
+            window: NARROWEST,
             moved_at: Duration::ZERO,
         }
     }
@@ -91,11 +91,7 @@ impl<K: PartialEq> Pacer<K> {
     /// The parts that may go now.
     pub(crate) fn take_due(&mut self, now: Duration) -> Vec<Part> {
         if now >= self.moved_at + SILENCE {
-            self.window = if self.in_flight.is_empty() {
-                FIRST_WINDOW
-            } else {
-                NARROWEST
-            };
+            self.window = NARROWEST;
             self.in_flight.clear();
             self.queue.retain(|queued| queued.sent < queued.bytes.len());
         }
@@ -193,6 +189,18 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn the_first_parts_take_half_a_second_on_the_thinnest_link() {
+        let mut pacer = Pacer::default();
+        pacer.push((), || vec![0; 1 << 20].into());
+        let bytes: usize = pacer
+            .take_due(Duration::ZERO)
+            .iter()
+            .map(|part| part.bytes.len())
+            .sum();
+        assert_eq!(bytes * 8, (128 << 10) / 2);
     }
 
     #[test]
