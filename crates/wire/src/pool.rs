@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use brine_protocol::{Address, Leveled};
@@ -51,11 +52,32 @@ impl Pool {
         let answer = exchange.await;
         match answer {
             Ok(_) => self.keep(to, channel),
-            // A firewall that has forgotten this connection has forgotten the idle ones too.
-            Err(WireError::Timeout(_)) => drop(self.idle.lock().remove(to)),
+            // A firewall that has forgotten this connection, or a peer that has hung up, has done so with the idle ones too.
+            Err(WireError::Timeout(_) | WireError::Closed | WireError::Io(_)) => {
+                drop(self.idle.lock().remove(to))
+            }
             Err(_) => {}
         }
         answer
+    }
+
+    /// For a request that may arrive twice. A master hangs up on all its peers when a root key is retired.
+    pub async fn call_again_if_cut<Q: Serialize + Leveled, A: DeserializeOwned>(
+        &self,
+        to: &Address,
+        request: &Q,
+        limit: Duration,
+    ) -> Result<A, WireError> {
+        match self.call(to, request, limit).await {
+            Err(WireError::Closed) => {}
+            Err(WireError::Io(error))
+                if matches!(
+                    error.kind(),
+                    ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+                ) => {}
+            answer => return answer,
+        }
+        self.call(to, request, limit).await
     }
 
     fn take(&self, to: &Address) -> Option<TlsChannel> {
@@ -76,5 +98,40 @@ impl Pool {
             kept.remove(0);
         }
         kept.push((Instant::now(), channel));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use brine_protocol::session::Up;
+    use brine_protocol::{Secret, SigningKey};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::tls::IncomingTls;
+
+    #[tokio::test]
+    async fn a_call_that_is_cut_is_made_once_more() {
+        let tls = PeerTls::new(&SigningKey::from_seed(&Secret::random()));
+        let (pool, listener) = (
+            Pool::new(tls.clone(), "test"),
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        );
+        let address = listener.local_addr().unwrap().into();
+        tokio::spawn(async move {
+            for number in 1.. {
+                let mut caller = IncomingTls::greet(listener.accept().await?.0).await?;
+                caller.choose("test");
+                let mut channel = tls.accept(caller).await?;
+                channel.receive::<Up>().await?;
+                if number >= 4 {
+                    channel.send(&Up::WantsCredit(number)).await?;
+                }
+            }
+            Ok::<_, WireError>(())
+        });
+        let call = || pool.call_again_if_cut::<_, Up>(&address, &Up::WantsCredit(0), MAX_IDLE);
+        assert!(matches!(call().await, Err(WireError::Closed)));
+        assert_eq!(call().await.unwrap(), Up::WantsCredit(4));
     }
 }

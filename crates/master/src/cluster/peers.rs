@@ -187,7 +187,12 @@ impl Cluster {
             );
             return None;
         }
-        match self.peers.pool.call(address, &envelope, limit).await {
+        let pool = &self.peers.pool;
+        let answer = match envelope.1 {
+            Request::Branch(..) | Request::Push(..) => pool.call(address, &envelope, limit).await,
+            _ => pool.call_again_if_cut(address, &envelope, limit).await,
+        };
+        match answer {
             Ok(response) => {
                 if is_pull {
                     self.peers.unreadable.lock().remove(&member.id);
