@@ -185,7 +185,8 @@ fn syndic_kill() -> Result {
 fn chaos() -> Result {
     let probes = passes("chaos", &["durable"])?["history"]["probes"].to_string();
     assert_eq!(probes.matches(" revocations at master").count(), 3);
-    assert_eq!(probes.matches(" join tokens at master").count(), 3);
+    // Before the rotation is finished, and after.
+    assert_eq!(probes.matches(" join tokens at master").count(), 6);
     Ok(())
 }
 
