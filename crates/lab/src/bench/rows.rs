@@ -78,7 +78,7 @@ pub(super) const ROWS: &[Row] = {
         Row::new("memory", Bytes, "Masters' and buses' memory for each of {many}")
             .at_most(2.0, "floor memory"),
         Row::new("tiers", Seconds, "'*' test.ping, {all} under {branches} branches")
-            .at_most(11.0, "ping"),
+            .at_most(6.0, "ping"),
         Row::new("cmd", Seconds, "'*' cmd.run, {many} minions"),
         Row::new("states", Seconds, "{many} fetch a revision and apply 50 states"),
         Row::new("accept-all", Seconds, "brine-key -A, {many} keys"),
