@@ -94,6 +94,8 @@ fn a_ledger_is_refused_without_its_root_key() -> Result {
     for master in 0..2 {
         lab.add_master("")?.start()?;
         lab.wait_for_keys(master, "minions", 0)?;
+        // The history now holds something sealed, and must not be taken for damaged.
+        lab.must(master, "brine-run", &["event.send", "sealed"])?;
         lab.masters[master].kill();
     }
     let [own, other] = [0, 1].map(|master| lab.masters[master].pki_dir().join("cluster_root.key"));

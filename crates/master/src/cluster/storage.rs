@@ -65,26 +65,38 @@ fn damage_marker(config: &MasterConfig) -> PathBuf {
     history_folder(config).join("damaged")
 }
 
-/// Opens the job history. A damaged one is set aside, and the other masters then fill a new one.
+fn read_history(
+    config: &MasterConfig,
+    root: &std::sync::Arc<super::root::Root>,
+) -> Result<History, HistoryError> {
+    let history = History::open_sealed(&history_folder(config), root.clone())?;
+    history.last_published()?;
+    history.roster_entries()?;
+    Ok(history)
+}
+
+/// The inner error says why it looks damaged. It does under a wrong root key too, so check that before [`replace_history`].
 pub(crate) fn open_history(
     config: &MasterConfig,
     root: &std::sync::Arc<super::root::Root>,
+) -> anyhow::Result<Result<History, String>> {
+    files::closed_folder(&history_folder(config))?;
+    if damage_marker(config).exists() {
+        return Ok(Err("it could not be read before the last stop".to_owned()));
+    }
+    match read_history(config, root) {
+        Err(failure) if failure.is_damage() => Ok(Err(Chain(&failure).to_string())),
+        outcome => outcome.map(Ok).map_err(explain_history),
+    }
+}
+
+/// Sets a damaged history aside, and opens a new one, which the other masters then fill.
+pub(crate) fn replace_history(
+    config: &MasterConfig,
+    root: &std::sync::Arc<super::root::Root>,
+    cause: &str,
 ) -> anyhow::Result<History> {
     let folder = history_folder(config);
-    let open = || {
-        let history = History::open_sealed(&folder, root.clone())?;
-        history.last_published()?;
-        history.roster_entries()?;
-        Ok::<_, HistoryError>(history)
-    };
-    files::closed_folder(&folder)?;
-    let cause = match damage_marker(config).exists() {
-        true => "it could not be read before the last stop".to_owned(),
-        false => match open() {
-            Err(failure) if failure.is_damage() => Chain(&failure).to_string(),
-            outcome => return outcome.map_err(explain_history),
-        },
-    };
     let aside = config
         .data_dir
         .join(format!("{SET_ASIDE}{}", Timestamp::now().micros()));
@@ -99,7 +111,7 @@ pub(crate) fn open_history(
         "the job history is damaged, and is now in {}. This master starts a new one, and fetches what other masters hold. The cause: {cause}",
         aside.display()
     );
-    open().map_err(explain_history)
+    read_history(config, root).map_err(explain_history)
 }
 
 /// Has the next start set the history aside, if that is the cure for this failure.

@@ -50,13 +50,18 @@ pub(super) async fn assemble(
     let store = storage::open_ledger(&config)?;
     let (root, founders) = find_root(&config, &store, formation.as_deref(), stage).await?;
     let history = storage::open_history(&config, &root)?;
-    let last_job = history.last_published().map_err(storage::explain_history)?;
+    let last_job = history
+        .as_ref()
+        .map_or(Ok(None), |history| history.last_published())
+        .map_err(storage::explain_history)?;
 
     let cluster =
         Arc::new(start_cluster(config, store, last_job, formation, root, founders).await?);
     let config = &cluster.config;
-    cluster.clock.mark(config).await?;
     check_identity(&cluster)?;
+    let history =
+        history.or_else(|cause| storage::replace_history(config, &cluster.root, &cause))?;
+    cluster.clock.mark(config).await?;
 
     let (dispatch, inbox) = Dispatch::new();
     let links = Arc::new(Links::default());
