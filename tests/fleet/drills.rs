@@ -1,6 +1,7 @@
 //! One seeded round of each drill, and the rehearsal for production.
 
 use std::fs;
+use std::io::{Write, stderr};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::thread;
@@ -59,6 +60,15 @@ fn passes(name: &str, promises: &[&str]) -> Result<Value> {
 
 fn passes_with(name: &str, options: &[&str], promises: &[&str]) -> Result<Value> {
     let (ran, report) = drill(name, options)?;
+    if ran.code != Some(0) {
+        // Past the harness's capture, so that the cause stands beside the test's name in a log that is cut short.
+        let causes = ran.stdout.lines().filter(|line| {
+            line.starts_with("    - ") || line.contains("VIOLATED") || line.contains("FAILED")
+        });
+        for cause in causes.take(8).chain(ran.stderr.lines()) {
+            writeln!(stderr(), "drill {name}: {cause:.500}")?;
+        }
+    }
     assert_eq!((ran.code, &report["passed"]), (Some(0), &Value::Bool(true)));
     // The upgrade drill does not judge these, which the old release does not promise.
     let newer = ["live", "on_record"].iter().filter(|_| name != "upgrade");

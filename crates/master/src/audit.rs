@@ -5,6 +5,7 @@
 //! The ledger takes only the next number, so any master may do so, and no entry is left out or made twice.
 
 mod entries;
+mod findings;
 mod search;
 mod shelf;
 

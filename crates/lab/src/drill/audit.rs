@@ -51,7 +51,10 @@ fn require_jobs(operator: &Operator, entries: &[&Value]) -> anyhow::Result<()> {
             let is_owed = steady.contains(minion) && matches!(outcome, Outcome::Returned(_));
             ensure!(
                 !is_owed || succeeded.contains(&minion.as_str()),
-                "it lacks the outcome of {minion} in {entry}"
+                "it lacks the outcome of {minion} in job {}, entry {}, which has {}",
+                job.number,
+                entry["id"],
+                entry["outcomes"]
             );
         }
     }

@@ -9,7 +9,7 @@ use brine_jobs::{Body, Fact, Job};
 use brine_ledger::{Event, Record, enrolment};
 use brine_protocol::access::FROM_ABOVE;
 use brine_protocol::event::{Cursor, StoredEvent};
-use brine_protocol::{JobId, Outcome, Timestamp, codec};
+use brine_protocol::{Failure, JobId, Outcome, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -202,7 +202,8 @@ pub(super) async fn gather(
             {
                 // A return can overtake its job, on the way through another master.
                 if feeds.job(id).await?.is_none() {
-                    feeds.catch_up(Scope::Job(id), MAJORITY_LIMIT).await?;
+                    let has_asked = feeds.catch_up(Scope::Job(id), MAJORITY_LIMIT).await?;
+                    anyhow::ensure!(has_asked, Failure::no_quorum());
                 }
                 jobs.insert(id, feeds.job(id).await?.map(|(job, _)| job));
             }
