@@ -89,6 +89,10 @@ struct Sizes {
     /// How long the soak lasts
     #[arg(long, value_name = "SECONDS", default_value_t = 7200)]
     soak_seconds: u64,
+    /// The least time from the start of one round of the soak to that of the next
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    #[serde(default)]
+    soak_round_seconds: u64,
     /// How long the fleet is held to half a core
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     #[serde(default)]

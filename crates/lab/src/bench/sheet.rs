@@ -269,6 +269,7 @@ mod tests {
             events: 0,
             repeats: 1,
             soak_seconds: 0,
+            soak_round_seconds: 0,
             starved_seconds: 0,
             heartbeat_interval: None,
         };

@@ -1,11 +1,11 @@
-//! Jobs and deletes without a pause, and now and then a killed master, to see that nothing is missed and memory levels off.
+//! Rounds of jobs and deletes, and now and then a killed master, to see that nothing is missed and memory levels off.
 
 use std::time::{Duration, Instant};
 
 use super::crowd::{Crowd, PREFIX, TIMEOUT};
 use super::{Bench, count_answers, usage};
 use crate::swarm;
-use crate::wait::check_interrupt;
+use crate::wait::{check_interrupt, poll};
 
 const MEMORY_SAMPLES: u32 = 30;
 
@@ -13,6 +13,8 @@ const MEMORY_SAMPLES: u32 = 30;
 const COMMAND_SHARE: u32 = 100;
 
 const KILL_EVERY: Duration = Duration::from_mins(10);
+
+const PAUSE_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Tally {
@@ -26,7 +28,14 @@ impl Tally {
         let ran = crowd.master().run("brine", args)?;
         self.jobs += 1;
         self.due += targets;
-        self.missed += targets.abs_diff(count_answers(&ran.stdout));
+        let missed = targets.abs_diff(count_answers(&ran.stdout));
+        self.missed += missed;
+        if missed > 0 {
+            eprintln!(
+                "Job {} missed {missed} of {targets} returns. {:.500}",
+                self.jobs, ran.stderr
+            );
+        }
         Ok(())
     }
 }
@@ -71,7 +80,7 @@ pub(super) fn play(bench: &Bench, crowd: &mut Crowd) -> anyhow::Result<()> {
     let (all, mut rounds, mut kills) = (crowd.size() as usize, 0, 0);
     while rounds == 0 || start.elapsed() < span {
         check_interrupt()?;
-        let some = some(crowd, rounds);
+        let (some, began) = (some(crowd, rounds), Instant::now());
         if start.elapsed() >= KILL_EVERY * kills {
             lose_master(
                 crowd,
@@ -97,6 +106,10 @@ pub(super) fn play(bench: &Bench, crowd: &mut Crowd) -> anyhow::Result<()> {
                 .record("soak-memory", usage::memory(&crowd.master_pids())?);
             next_sample += span / MEMORY_SAMPLES;
         }
+        let round = Duration::from_secs(bench.sizes.soak_round_seconds);
+        poll("the next round", round, PAUSE_POLL, || {
+            (began.elapsed() >= round).then_some(())
+        })?;
     }
     let Tally { jobs, due, missed } = tally;
     bench.sheet.say(&format!(
