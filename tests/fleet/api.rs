@@ -1,5 +1,7 @@
 //! The HTTP API, with pepper and curl as its clients.
 
+mod clients;
+mod console;
 mod kinds;
 mod refusals;
 mod trust;

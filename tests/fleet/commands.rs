@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::Result;
 use crate::lab::{Lab, PATIENT, cause, programs};
+use crate::web::{curl, tool};
 
 #[test]
 fn the_functions_return_in_every_format() -> Result {
@@ -134,7 +135,7 @@ fn the_demo_passes_its_checks() -> Result {
 fn a_lab_stays_up_until_it_is_taken_down() -> Result {
     let lab = Lab::empty()?;
     let folder = lab.file("play").display().to_string();
-    brine_lab(&[
+    let up = brine_lab(&[
         "up",
         "--minions=2",
         "--branches=1",
@@ -145,13 +146,32 @@ fn a_lab_stays_up_until_it_is_taken_down() -> Result {
     let listed = Command::new(programs().join("brine-key"))
         .args(["-c", &format!("{folder}/master3"), "-l", "pre"])
         .output();
+    let console = up
+        .stdout
+        .split_whitespace()
+        .find(|word| word.ends_with("/console"))
+        .unwrap_or_default();
+    let password = up
+        .stdout
+        .lines()
+        .find_map(|line| line.strip_prefix("Log in as admin, with the password "))
+        .unwrap_or_default();
+    let form = format!("eauth=file&username=admin&password={password}");
+    let login = curl(tool("curl").args([
+        &format!("{console}/api/login"),
+        "-H",
+        "X-Brine-Console: 1",
+        "-d",
+        &form,
+    ]));
     let ended = brine_lab(&["-c", &folder, "down"])?;
+    assert_eq!(login?.status, 200, "{up:?}");
     assert_eq!(
         Ran::from(listed?).stdout,
         "Unaccepted Keys:\nminion1\nminion2\n"
     );
     assert!(
-        ended.stdout.contains("Ended 13 processes") && !lab.file("play").exists(),
+        ended.stdout.contains("Ended 16 processes") && !lab.file("play").exists(),
         "{ended:?}"
     );
     Ok(())

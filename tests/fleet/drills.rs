@@ -91,7 +91,11 @@ fn has_failed_over(report: &Value) -> bool {
 
 #[test]
 fn leader_kill() -> Result {
-    assert!(has_failed_over(&passes("leader-kill", &["durable"])?));
+    assert!(has_failed_over(&passes_with(
+        "leader-kill",
+        &["--swarm=6"],
+        &["durable"]
+    )?));
     Ok(())
 }
 

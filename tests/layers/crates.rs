@@ -8,12 +8,12 @@ use crate::{Graph, Layers, graph, layer_of, reachable};
 
 #[rustfmt::skip]
 const ROWS: Layers = &[
-    &["protocol", "yaml", "pattern", "base2histogram"],
+    &["protocol", "yaml", "pattern", "checker", "base2histogram"],
     &["edits", "render", "states", "ledger", "jobs", "access", "ca", "delivery", "schedule"],
     &["config", "os", "wire", "http", "raft", "history", "bus", "backup", "content"],
-    &["upstream", "modules", "client", "ssh", "remote", "jobflow", "daemon"],
+    &["upstream", "modules", "client", "ssh", "remote", "jobflow", "daemon", "rehearsal"],
     DAEMONS,
-    &["cli", "lab", "sim", "checker", "golden"],
+    &["cli", "lab", "sim", "golden"],
     &[ROOT],
 ];
 
@@ -38,6 +38,9 @@ fn violations(graph: &Graph, own: &[String]) -> Vec<String> {
             let is_daemon = |name: &str| DAEMONS.contains(&name);
             let fault = match import.as_str() {
                 "cli" | "lab" | "sim" if name != ROOT => "which only the programs may",
+                "checker" if !["lab", "rehearsal"].contains(&name.as_str()) => {
+                    "which only drills may"
+                }
                 _ if name == "checker" => "but must share no code with what it judges",
                 _ if is_daemon(name) && is_daemon(import) => "which is another daemon",
                 _ if layer_of(ROWS, import) > Some(row) => "which is in a higher row",
@@ -120,7 +123,7 @@ fn each_rule_for_crates_fails_a_graph_that_breaks_it() {
         let own = graph.keys().filter(|name| !name.starts_with("lib"));
         violations(&graph, &Vec::from_iter(own.cloned()))
     };
-    let good = "brine: cli lab; cli: checker jobs; lab: minion; minion: tokio; checker:; jobs:";
+    let good = "brine: cli lab; cli: jobs; lab: checker minion; minion: tokio; checker:; jobs:";
     assert_eq!(judge(good), [""; 0]);
     for (bad, words) in [
         ("novel:", "novel has no row"),
@@ -128,7 +131,7 @@ fn each_rule_for_crates_fails_a_graph_that_breaks_it() {
         ("api: cli; cli:", "only the programs"),
         ("lab: cli; cli:", "only the programs"),
         ("syndic: minion; minion:", "another daemon"),
-        ("master: checker; checker:", "in a higher row"),
+        ("master: checker; checker:", "only drills"),
         ("checker: protocol; protocol:", "share no code"),
         ("ledger: rocksdb", "ledger depends on rocksdb"),
         ("yaml: nix", "yaml depends on nix"),

@@ -30,10 +30,12 @@ pub enum Power {
     ViewGrains,
     Enrol,
     ReadAudit,
+    ListFiles,
+    ViewOptions,
 }
 
 #[rustfmt::skip]
-pub(crate) const POWERS: [(Power, &[&str]); 27] = [
+pub(crate) const POWERS: [(Power, &[&str]); 29] = [
     (Power::ListKeys, &["key.list", "key.list_all", "key.name_match", "key.finger", "key.print", "key.key_str", "key.log"]),
     (Power::AcceptKeys, &["key.accept", "key.accept_dict"]),
     (Power::AdmitBranches, &["key.admit_branch"]),
@@ -48,7 +50,8 @@ pub(crate) const POWERS: [(Power, &[&str]); 27] = [
     (Power::RevokeCertificates, &["ca.revoke", "ca.clean"]),
     (Power::ViewCluster, &["cluster.status", "cluster.tree"]),
     (Power::OperateCluster, &["cluster.operate"]),
-    (Power::ReadRevisions, &["fileserver.revisions", "fileserver.envs", "fileserver.file_list", "fileserver.dir_list", "fileserver.diff"]),
+    (Power::ReadRevisions, &["fileserver.revisions", "fileserver.diff"]),
+    (Power::ListFiles, &["fileserver.envs", "fileserver.file_list", "fileserver.dir_list"]),
     (Power::PublishRevisions, &["fileserver.update", "fileserver.rollback", "fileserver.drop_inherited"]),
     (Power::ShowPillar, &["pillar.show_pillar"]),
     (Power::ShowDrift, &["state.drift"]),
@@ -59,7 +62,8 @@ pub(crate) const POWERS: [(Power, &[&str]); 27] = [
     (Power::Orchestrate, &["state.orchestrate", "state.orch"]),
     (Power::FireEvents, &["event.send"]),
     (Power::ViewAutomation, &["reactor.list", "reactor.test", "schedule.list"]),
-    (Power::ViewMinions, &["manage.alived", "manage.present", "manage.not_alived", "manage.not_present", "manage.last_seen"]),
+    (Power::ViewMinions, &["manage.alived", "manage.present", "manage.not_alived", "manage.not_present", "manage.last_seen", "minions.connected"]),
+    (Power::ViewOptions, &["config.values"]),
     (Power::ViewGrains, &["cache.grains"]),
 ];
 
@@ -72,6 +76,19 @@ pub(crate) const PROBES: [(&str, &str); 4] = [
 ];
 
 impl Power {
+    /// The power that a runner needs. `None` for one that is a job, or is unknown.
+    pub fn of_runner(function: &str) -> Option<Self> {
+        POWERS
+            .iter()
+            .find(|(_, names)| names.contains(&function))
+            .map(|(power, _)| *power)
+    }
+
+    /// Each with the first function that needs it.
+    pub fn all() -> impl Iterator<Item = (Self, &'static str)> {
+        POWERS.iter().map(|(power, names)| (*power, names[0]))
+    }
+
     /// The grant that gives this power, as it is written in a config.
     pub fn grant(self) -> String {
         let names = POWERS.iter().filter(|(power, _)| *power == self);
@@ -105,7 +122,12 @@ impl Power {
 pub(crate) fn name_within<'a>(scope: &str, function: &'a str) -> Option<&'a str> {
     let (module, short) = function.split_once('.')?;
     match (scope, module) {
-        ("wheel" | "wheels", "key") | ("runner" | "runners", "jobs" | "manage" | "state") => {
+        ("wheel" | "wheels", "key" | "config" | "minions")
+        | ("runner" | "runners", "jobs" | "manage" | "state") => Some(function),
+        // Salt's clients ask for these with no more than `'@runner'`.
+        ("runner" | "runners", _)
+            if ["cache.grains", "fileserver.envs", "fileserver.file_list"].contains(&function) =>
+        {
             Some(function)
         }
         _ => (scope == module).then_some(short),

@@ -20,10 +20,11 @@ pub(crate) fn decode(content_type: &str, bytes: &[u8]) -> Result<Vec<Fields>, Ap
     match kind.trim().to_ascii_lowercase().as_str() {
         "application/x-www-form-urlencoded" => Ok(vec![form(bytes)]),
         "application/json" | "text/plain" => json(bytes),
+        "application/x-yaml" | "application/yaml" | "text/yaml" => yaml(bytes),
         _ => Err(ApiError::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             ErrorKind::Invalid,
-            "the Content-Type is application/json or application/x-www-form-urlencoded",
+            "the Content-Type is application/json, application/x-yaml or application/x-www-form-urlencoded",
         )),
     }
 }
@@ -47,6 +48,23 @@ fn json(bytes: &[u8]) -> Result<Vec<Fields>, ApiError> {
         text.ok_or_else(|| ApiError::bad_request("the body is not JSON: it is not UTF-8 text"))?;
     let value: Value = serde_json::from_slice(&quote_long_integers(text.as_bytes()))
         .map_err(|error| ApiError::bad_request(format_args!("the body is not JSON: {error}")))?;
+    mappings(value)
+}
+
+fn yaml(bytes: &[u8]) -> Result<Vec<Fields>, ApiError> {
+    let text = text::decode(bytes).exact();
+    let text =
+        text.ok_or_else(|| ApiError::bad_request("the body is not YAML: it is not UTF-8 text"))?;
+    let fault = |error: brine_yaml::Error| {
+        ApiError::bad_request(format_args!(
+            "the body is not YAML: line {}: {}",
+            error.location.line, error.cause
+        ))
+    };
+    mappings(brine_yaml::read_document(&text).map_err(fault)?)
+}
+
+fn mappings(value: Value) -> Result<Vec<Fields>, ApiError> {
     if depth(&value) > MAX_DEPTH {
         return Err(ApiError::bad_request(format_args!(
             "the body nests over {MAX_DEPTH} levels deep"
@@ -116,6 +134,32 @@ mod tests {
         for body in ["", "[]", "[1]", "{", &deep(100), &deep(100_000)] {
             assert_eq!(json(body.as_bytes()).unwrap_err().status, 400);
         }
-        assert_eq!(decode("application/x-yaml", b"{}").unwrap_err().status, 415);
+        assert_eq!(decode("text/xml", b"{}").unwrap_err().status, 415);
+    }
+
+    #[test]
+    fn yaml_reads_as_the_same_json_does_and_its_errors_quote_nothing() {
+        let body = "\u{feff}---\r\n- fun: f\r\n  arg: &a [1, yes]\r\n  jid: 20261225145033801685\r\n- {arg: *a}\r\n";
+        let expected = json!([{"fun": "f", "arg": [1, true], "jid": "20261225145033801685"}, {"arg": [1, true]}]);
+        assert_eq!(
+            json!(decode("text/yaml", body.as_bytes()).unwrap()),
+            expected
+        );
+        let doubling =
+            String::from_iter((1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)));
+        for body in [
+            "",
+            "sesame",
+            "password: [sesame",
+            "password: *sesame",
+            "a: 1\n---\nb: 2",
+            &format!("a0: &a0 x\n{doubling}"),
+        ] {
+            let error = yaml(body.as_bytes()).unwrap_err();
+            assert!(
+                error.status == 400 && !error.document(Vec::new()).to_string().contains("sesame"),
+                "{body}"
+            );
+        }
     }
 }

@@ -5,7 +5,7 @@ mod local;
 use std::time::Duration;
 
 use brine_client::runner::Runner;
-use brine_client::{Connection, Error, wheel};
+use brine_client::{Connection, Error, wheel, work};
 use brine_protocol::{Call, Jid, RequestId, Timestamp, Value};
 use serde_json::json;
 
@@ -18,7 +18,17 @@ pub(crate) async fn carry_out(
     results: &mut Vec<Value>,
 ) -> Result<(), Error> {
     let result = match lowstate {
-        Lowstate::Local { job, full_return } => local::run(master, job, full_return).await?,
+        Lowstate::Local {
+            job,
+            full_return,
+            subset,
+        } => local::run(master, job, full_return, subset).await?,
+        Lowstate::RunnerAsync(call, metadata) => {
+            let jid = work::start_runner(master, &call, metadata)
+                .await?
+                .to_string();
+            json!({ "tag": format!("salt/run/{jid}"), "jid": jid })
+        }
         Lowstate::LocalAsync(job) => local::start(master, job).await?,
         Lowstate::LocalBatch(job, batch) => {
             return local::run_in_batches(master, job, batch, results).await;

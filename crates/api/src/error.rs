@@ -1,9 +1,12 @@
 //! Why a request is not served, as the body of the answer says it.
 
+use axum::response::IntoResponse;
 use brine_client::ErrorKind;
-use brine_http::{Fault, StatusCode};
+use brine_http::{Fault, Response, StatusCode};
 use brine_protocol::Value;
 use serde_json::json;
+
+use crate::exchange::Document;
 
 #[derive(Debug)]
 pub(crate) struct ApiError {
@@ -27,6 +30,10 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, ErrorKind::Invalid, cause)
     }
 
+    pub(crate) fn not_found(cause: impl ToString) -> Self {
+        Self::new(StatusCode::NOT_FOUND, ErrorKind::NotFound, cause)
+    }
+
     /// Also for a user who lacks a grant, as Salt's clients know no 403.
     pub(crate) fn unauthorized(cause: impl ToString) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, ErrorKind::Denied, cause)
@@ -40,6 +47,12 @@ impl ApiError {
             "return": done,
             "kind": self.kind.name(),
         })
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.status, Document::from(self.document(Vec::new()))).into_response()
     }
 }
 

@@ -1,14 +1,17 @@
-//! The daemon that offers Salt's HTTP API.
+//! The daemon that offers Salt's HTTP API, and the console.
 //!
 //! It checks passwords, and nothing else. Each request goes to the master beside it with its user's
 //! token, and that master decides what the user may do.
 
 mod body;
 mod clients;
+mod console;
 mod error;
+mod exchange;
 mod login;
 mod lowstate;
 mod routes;
+mod server;
 mod tls;
 
 use std::path::Path;
@@ -24,7 +27,7 @@ use brine_os::process::{self, StopSignals};
 use brine_protocol::text::harmless;
 use tokio::net::TcpListener;
 
-use self::routes::Api;
+use self::server::Api;
 
 /// Runs until it is told to stop.
 pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<ExitCode> {
@@ -61,7 +64,8 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
         }
         Err(error) => tracing::error!("external_auth stays as it was: {}", log::Chain(&error)),
     };
-    let handle = move |peer, head, body| api.clone().respond(peer, head, body);
+    let (router, serving) = (api.router(), api.clone());
+    let handle = move |peer, head, body| serving.clone().respond(router.clone(), peer, head, body);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .build()?;
@@ -73,8 +77,10 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
         tracing::info!("serving the API on {address}");
         tokio::select! {
             never = brine_http::serve(listener, || Some(security.clone()), handle) => match never {},
-            () = stop.received() => Ok(ExitCode::SUCCESS),
+            () = stop.received() => {}
         }
+        api.console.put_back().await;
+        Ok(ExitCode::SUCCESS)
     });
     // A PAM module that hangs must not hold up the end.
     runtime.shutdown_background();
@@ -83,7 +89,11 @@ pub fn run(config_dir: &Path, log_level: Option<LogLevel>) -> anyhow::Result<Exi
 
 #[cfg(fuzzing)]
 pub fn fuzz(bytes: &[u8]) {
-    for kind in ["application/json", "application/x-www-form-urlencoded"] {
+    for kind in [
+        "application/json",
+        "application/x-www-form-urlencoded",
+        "application/x-yaml",
+    ] {
         for mut fields in body::decode(kind, bytes).unwrap_or_default() {
             drop(login::Proof::take(&mut fields));
             drop(lowstate::Lowstate::read(fields, &lowstate::CLIENTS));

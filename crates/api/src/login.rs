@@ -118,6 +118,16 @@ impl Logins {
         }
     }
 
+    /// Salt's `eauth` of each way to log in.
+    pub(crate) fn backends(&self) -> Vec<&'static str> {
+        self.config
+            .lock()
+            .external_auth
+            .iter()
+            .map(|(backend, _)| backend.name())
+            .collect()
+    }
+
     pub(crate) fn reload(&self, config: AccessConfig) {
         *self.config.lock() = config;
     }

@@ -11,9 +11,22 @@ use brine_protocol::event::depth;
 use brine_protocol::work::{MAX_METADATA_BYTES, MAX_METADATA_DEPTH};
 use brine_protocol::{Call, Target, Value};
 
+use serde_json::json;
+
 use crate::body::Fields;
 
-pub(crate) const CLIENTS: [&str; 5] = ["local", "local_async", "local_batch", "runner", "wheel"];
+pub(crate) const CLIENTS: [&str; 7] = [
+    "local",
+    "local_async",
+    "local_batch",
+    "local_subset",
+    "runner",
+    "runner_async",
+    "wheel",
+];
+
+/// As in Salt.
+const USUAL_SUBSET: usize = 3;
 
 /// These fields change how Salt works inside or what it prints, and not what runs where.
 const IGNORED: [&str; 8] = [
@@ -31,6 +44,8 @@ pub(crate) enum Lowstate {
     Local {
         job: Job,
         full_return: bool,
+        /// So many of the targets that answer, chosen by chance.
+        subset: Option<usize>,
     },
     LocalAsync(Job),
     LocalBatch(Job, Batch),
@@ -39,6 +54,7 @@ pub(crate) enum Lowstate {
         timeout: Option<Duration>,
         full_return: bool,
     },
+    RunnerAsync(Call, Option<Value>),
     Wheel(Call),
 }
 
@@ -56,6 +72,10 @@ impl Lowstate {
     /// Credentials must have been taken out, or a runner would get them as arguments.
     pub(crate) fn read(mut fields: Fields, enabled: &[&str]) -> Reading<Self> {
         fields.retain(|name, value| !value.is_null() && !IGNORED.contains(&name.as_str()));
+        // Some clients always send it, and PHP writes an empty mapping as a list.
+        fields.retain(|name, value| {
+            name != "kwarg" || ![json!(""), json!([]), json!({})].contains(value)
+        });
         let mut rest = Rest(fields);
         let client = rest
             .text("client")?
@@ -70,10 +90,14 @@ impl Lowstate {
         });
         let timeout = rest.seconds("timeout")?;
         let lowstate = match client.as_str() {
-            "local" => Self::Local {
+            "local" | "local_subset" => Self::Local {
                 job: rest.job(timeout, metadata)?,
                 full_return,
+                subset: (client == "local_subset")
+                    .then(|| rest.subset())
+                    .transpose()?,
             },
+            "runner_async" => Self::RunnerAsync(rest.call_on_master()?, metadata),
             "local_async" => Self::LocalAsync(rest.job(timeout, metadata)?),
             "local_batch" => Self::LocalBatch(rest.job(timeout, metadata)?, rest.batch()?),
             "runner" => Self::Runner {
@@ -134,6 +158,16 @@ impl Rest {
         })
     }
 
+    fn subset(&mut self) -> Reading<usize> {
+        let (named, legacy) = (self.text("subset")?, self.text("sub")?);
+        let count = legacy
+            .or(named)
+            .map_or(Some(USUAL_SUBSET), |text| text.parse().ok());
+        count
+            .filter(|count| *count > 0)
+            .ok_or("subset is a number of minions above 0".into())
+    }
+
     fn batch(&mut self) -> Reading<Batch> {
         let size = self.text("batch")?.as_deref().unwrap_or("10%").parse();
         Ok(Batch {
@@ -156,7 +190,15 @@ impl Rest {
             return Err("fun is one name, or a list of names".into());
         }
         let mut call = read_list(&function, &self.arguments(), is_typed);
-        match self.0.shift_remove("kwarg") {
+        // In a form it can only be text.
+        let read = |given: Value| {
+            given
+                .as_str()
+                .and_then(|text| brine_yaml::read_argument(text, brine_yaml::Typing::Salt))
+                .unwrap_or(given)
+        };
+        match self.0.shift_remove("kwarg").map(read) {
+            Some(Value::Array(none)) if none.is_empty() => {}
             Some(Value::Object(more)) => call.kwargs.extend(more),
             Some(_) => return Err("kwarg is an object".into()),
             None => {}
@@ -196,8 +238,6 @@ impl Rest {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn read(more: Value) -> Reading<Lowstate> {
@@ -207,7 +247,7 @@ mod tests {
             .as_object_mut()
             .unwrap()
             .extend(more.as_object().unwrap().clone());
-        Lowstate::read(fields.as_object().unwrap().clone(), &CLIENTS[..3])
+        Lowstate::read(fields.as_object().unwrap().clone(), &CLIENTS[..4])
     }
 
     #[test]
@@ -221,6 +261,22 @@ mod tests {
             json!([job.call.args, job.call.kwargs]),
             json!([["1", "[1]"], {"a": 2, "b": "3", "c": "4"}])
         );
+    }
+
+    #[test]
+    fn kwarg_may_be_text_or_empty() {
+        for (given, expected) in [
+            (json!(r#"{"a": 3}"#), json!({"a": 3})),
+            (json!("a: b"), json!({"a": "b"})),
+            (json!(""), json!({})),
+            (json!([]), json!({})),
+            (json!("[]"), json!({})),
+        ] {
+            let Ok(Lowstate::Local { job, .. }) = read(json!({"kwarg": given})) else {
+                panic!("{given}")
+            };
+            assert_eq!(json!(job.call.kwargs), expected);
+        }
     }
 
     #[test]
@@ -240,6 +296,12 @@ mod tests {
                 "does not take \"kwarg\"",
             ),
             (json!({"timeout": -1}), "timeout"),
+            (json!({"subset": 1}), "does not take \"subset\""),
+            (
+                json!({"client": "local_subset", "sub": 0}),
+                "subset is a number",
+            ),
+            (json!({"kwarg": "a=1"}), "kwarg is an object"),
             (json!({"client": "local_batch", "batch": "0"}), "batch"),
         ] {
             assert!(

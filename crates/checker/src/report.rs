@@ -81,7 +81,7 @@ impl Report {
         ))
     }
 
-    pub(crate) fn verdict(&self) -> &'static str {
+    pub fn verdict(&self) -> &'static str {
         match (self.passed, is_violated(&self.checks)) {
             (true, _) => "PASSED",
             (false, true) => "FAILED",
@@ -89,7 +89,7 @@ impl Report {
         }
     }
 
-    pub(crate) fn summary(&self) -> String {
+    pub fn summary(&self) -> String {
         let history = &self.history;
         let seed = history.seed.map(|seed| format!(", seed {seed}"));
         let cause = history

@@ -5,8 +5,7 @@ mod raw;
 
 mod several;
 
-use brine_client::arguments::{keyword, read_word};
-use brine_modules::{Reading, Signature};
+use brine_client::arguments::read_words;
 use brine_protocol::Call;
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
@@ -78,33 +77,9 @@ impl Line {
     }
 
     fn one<'a>(&self, function: &str, words: impl IntoIterator<Item = &'a str>) -> Call {
-        let mut call = Call {
-            function: function.to_owned(),
-            ..Call::default()
-        };
-        let signature = Signature::of(function);
-        // The name of a revision can look like a number, as 0714 does.
-        let takes_revision = function == "pillar.show_pillar"
-            || (function.starts_with("fileserver.") && function != "fileserver.update");
-        for word in words {
-            if let Some((name, value)) = keyword(word) {
-                let is_text = self.no_parse.iter().any(|listed| listed.trim() == name)
-                    || (takes_revision && matches!(name, "revision" | "from" | "to"));
-                let value = if is_text {
-                    value.into()
-                } else {
-                    read_word(value, signature.named(name))
-                };
-                call.kwargs.insert(name.to_owned(), value);
-            } else {
-                let reading = match takes_revision {
-                    true => Reading::Text,
-                    false => signature.positional(call.args.len()),
-                };
-                call.args.push(read_word(word, reading));
-            }
-        }
-        call
+        read_words(function, words, |name| {
+            self.no_parse.iter().any(|listed| listed.trim() == name)
+        })
     }
 }
 

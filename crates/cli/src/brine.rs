@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use brine_client::batch::Size;
 use brine_client::job::{ASYNC_TTL, Attendance, Labels, Sender};
 use brine_client::seconds;
@@ -16,7 +16,6 @@ use brine_protocol::Value;
 use brine_protocol::operator::MAX_TTL;
 use brine_protocol::{Call, Target};
 use clap::{Arg, Parser};
-use rand::seq::SliceRandom;
 
 use self::batch::Batching;
 use crate::arguments::{OptionalWords, needed_unless};
@@ -184,31 +183,14 @@ impl Options {
         target: &Target,
     ) -> anyhow::Result<Option<Attendance>> {
         let mut attendance = sender.ping_targets(target).await?;
-        if let (
-            Some(Attendance {
-                target,
-                present,
-                absent,
-                ..
-            }),
-            Some(count),
-        ) = (&mut attendance, self.subset)
-        {
-            ensure!(
-                !present.is_empty(),
-                "none of the {} minions that match answered a ping, so no job was sent",
-                absent.len()
-            );
-            if present.len() < count.get() && !absent.is_empty() {
+        if let (Some(attendance), Some(count)) = (&mut attendance, self.subset) {
+            let (present, absent) = (attendance.present.len(), attendance.absent.len());
+            attendance.keep_some(count.get())?;
+            if present < count.get() && absent > 0 {
                 console::note(&format!(
-                    "Only {} of the minions that match answered a ping.",
-                    present.len()
+                    "Only {present} of the minions that match answered a ping."
                 ));
             }
-            present.shuffle(&mut rand::rng());
-            present.truncate(count.get());
-            absent.clear();
-            *target = Target::exactly(present.iter().map(|target| &target.path));
         }
         Ok(attendance)
     }

@@ -6,9 +6,9 @@ mod listing;
 
 use std::process::ExitCode;
 
+use brine_client::ca::ask;
 use brine_client::{Connection, Error};
-use brine_protocol::ca::{CaRefusal, CaRequest, CaResponse, Digest};
-use brine_protocol::operator::{Request, Response};
+use brine_protocol::ca::{CaRequest, CaResponse, Digest};
 use clap::{Parser, Subcommand};
 
 use crate::console;
@@ -82,24 +82,6 @@ pub fn main() -> ExitCode {
         };
         console::print(&printed).map(|()| ExitCode::SUCCESS)
     })
-}
-
-/// The master's answers, or its refusal, which changed nothing. After an error, the change may have
-/// taken effect.
-async fn ask(
-    master: &Connection,
-    request: CaRequest,
-) -> Result<Result<Vec<CaResponse>, CaRefusal>, Error> {
-    let mut responses = master.ask(&Request::Ca(request)).await?;
-    let mut answers = Vec::new();
-    while let Some(response) = responses.next().await? {
-        match response {
-            Response::Ca(CaResponse::Refused(refusal)) => return Ok(Err(refusal)),
-            Response::Ca(answer) => answers.push(answer),
-            _ => return Err(Error::Unexpected),
-        }
-    }
-    Ok(Ok(answers))
 }
 
 async fn pem(master: &Connection, request: CaRequest) -> anyhow::Result<String> {

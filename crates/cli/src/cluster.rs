@@ -3,7 +3,6 @@
 mod backup;
 mod drill;
 mod import;
-mod membership;
 mod root;
 mod status;
 mod tree;
@@ -17,6 +16,7 @@ use std::time::Duration;
 use brine_client::Error;
 use brine_protocol::Value;
 use brine_protocol::operator::{Operation, Request, Response};
+use brine_rehearsal::membership;
 use clap::{Parser, Subcommand};
 
 use crate::console;

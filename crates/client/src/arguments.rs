@@ -38,6 +38,58 @@ pub fn read_list(function: &str, list: &[Value], types_all: bool) -> Call {
     call
 }
 
+/// The words of a command line. The keywords for which `is_text` holds stay as they were typed.
+pub fn read_words<'a>(
+    function: &str,
+    words: impl IntoIterator<Item = &'a str>,
+    is_text: impl Fn(&str) -> bool,
+) -> Call {
+    let mut call = Call::from_list(function, &[]);
+    let signature = Signature::of(function);
+    // The name of a revision can look like a number, as 0714 does.
+    let takes_revision = function == "pillar.show_pillar"
+        || (function.starts_with("fileserver.") && function != "fileserver.update");
+    for word in words {
+        if let Some((name, value)) = keyword(word) {
+            let is_text =
+                is_text(name) || (takes_revision && matches!(name, "revision" | "from" | "to"));
+            let value = if is_text {
+                value.into()
+            } else {
+                read_word(value, signature.named(name))
+            };
+            call.kwargs.insert(name.to_owned(), value);
+        } else {
+            let reading = match takes_revision {
+                true => Reading::Text,
+                false => signature.positional(call.args.len()),
+            };
+            call.args.push(read_word(word, reading));
+        }
+    }
+    call
+}
+
+/// Salt's list of arguments, as they are typed in a shell.
+pub fn to_line(list: &[Value]) -> String {
+    let quote =
+        |word: String| shlex::try_quote(&word).map_or_else(|_| format!("{word:?}"), String::from);
+    let words = list.iter().flat_map(|argument| {
+        match argument
+            .as_object()
+            .filter(|map| map.contains_key("__kwarg__"))
+        {
+            Some(map) => Vec::from_iter(
+                map.iter()
+                    .filter(|(name, _)| *name != "__kwarg__")
+                    .map(|(name, value)| format!("{}={}", quote(name.clone()), quote(text(value)))),
+            ),
+            None => vec![quote(text(argument))],
+        }
+    });
+    Vec::from_iter(words).join(" ")
+}
+
 /// Splits `name=value`, but not `echo a=b`, `a==b` or a script of several lines.
 pub fn keyword(word: &str) -> Option<(&str, &str)> {
     let (name, value) = word.split_once('=')?;

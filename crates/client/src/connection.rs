@@ -8,6 +8,7 @@ use std::time::Duration;
 use brine_config::MasterConfig;
 use brine_protocol::access::Token;
 use brine_protocol::operator::{ClusterStatus, MAX_MESSAGE_BYTES, Request, Response};
+use brine_protocol::view::ViewRequest;
 use brine_protocol::work::WorkRequest;
 use brine_protocol::{FleetPath, Value};
 use brine_wire::{Channel, WireError};
@@ -116,9 +117,18 @@ impl Connection {
     }
 
     /// For a request that is answered by a document.
-    pub(crate) async fn document(&self, request: WorkRequest) -> Result<Value, Error> {
+    pub async fn document(&self, request: WorkRequest) -> Result<Value, Error> {
         match self.ask_one(&Request::Work(request)).await? {
             Some(Response::Document(value)) => Ok(value),
+            _ => Err(Error::Unexpected),
+        }
+    }
+
+    /// For a lookup that is answered by a document.
+    pub async fn view(&self, request: ViewRequest) -> Result<Value, Error> {
+        match self.ask_one(&Request::View(request)).await? {
+            Some(Response::Document(value)) => Ok(value),
+            Some(Response::BadTarget(fault)) => Err(Error::BadTarget(fault)),
             _ => Err(Error::Unexpected),
         }
     }

@@ -3,7 +3,7 @@
 mod filter;
 
 use brine_protocol::keys::KeyRef;
-use brine_protocol::operator::{KeyEntry, Request, Response};
+use brine_protocol::operator::{KeyEntry, LogLine, Request, Response};
 use brine_protocol::{Epoch, VerifyingKey};
 
 pub use self::filter::{Chosen, EVERY_STATE, Include, KeyFilter};
@@ -39,6 +39,18 @@ pub async fn list(master: &Connection, request: &Request) -> Result<Listed, Erro
         cluster_key,
         entries,
     })
+}
+
+/// Sends a request for the ledger's events, and gathers them all.
+pub async fn log(master: &Connection, request: &Request) -> Result<Vec<LogLine>, Error> {
+    let (mut responses, mut lines) = (master.ask(request).await?, Vec::new());
+    while let Some(response) = responses.next().await? {
+        let Response::Log(more) = response else {
+            return Err(Error::Unexpected);
+        };
+        lines.extend(more);
+    }
+    Ok(lines)
 }
 
 /// Sends a request to change, import or rotate keys.

@@ -5,6 +5,7 @@
 
 pub mod arguments;
 pub mod batch;
+pub mod ca;
 mod connection;
 pub mod enrol;
 mod error;

@@ -146,6 +146,7 @@ fn is_read_only(request: &Request) -> bool {
             Request::Keys {
                 request: KeyRequest::List { .. }
                     | KeyRequest::Log { .. }
+                    | KeyRequest::LatestLog { .. }
                     | KeyRequest::PreviewImport { .. },
                 ..
             } | Request::Status

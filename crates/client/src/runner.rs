@@ -3,6 +3,7 @@
 pub mod audit;
 mod jobs;
 mod manage;
+pub mod manual;
 mod revisions;
 mod search;
 mod work;
@@ -83,6 +84,8 @@ impl Runner<'_> {
             "jobs.exit_success" => jobs::exit_success(self).await?,
             "jobs.lookup_jid" => return jobs::lookup_jid(self).await.map(Some),
             "jobs.print_job" => jobs::print_job(self).await?,
+            "doc.runner" => manual::RUNNERS.iter().copied().collect(),
+            "doc.wheel" => manual::WHEELS.iter().copied().collect(),
             "manage.down" => manage::down(self).await?,
             "manage.status" => manage::status(self).await?,
             "manage.up" => manage::up(self).await?,

@@ -1,15 +1,17 @@
-//! Salt's `key` wheel. A branch's key is listed, and changed only with `brine-key --as-syndic`.
+//! Salt's wheel. A branch's key is listed, and changed only with `brine-key --as-syndic`.
 
 use std::collections::HashSet;
 
 use brine_protocol::keys::KeyState::{self, Accepted, Denied, Pending, Rejected};
 use brine_protocol::keys::{KeyAction, KeyRef};
 use brine_protocol::operator::{KeyEntry, KeyRequest, MAX_KEYS_PER_CHANGE, Request};
+use brine_protocol::view::ViewRequest;
 use brine_protocol::{Call, Map, RequestId, Value};
 use serde_json::json;
 
 use crate::arguments::{self, BindError};
 use crate::keys::{self, Include, KeyFilter};
+use crate::runner::Runner;
 use crate::{Connection, Error};
 
 const SECTIONS: [(KeyState, &str, &[&str]); 4] = [
@@ -63,6 +65,25 @@ pub async fn call(master: &Connection, call: &Call, request: RequestId) -> Resul
             (KeyAction::Reject, wanted)
         }
         ("key.delete", _) => (KeyAction::Delete, bind(call, ["match"])?[0]),
+        ("config.values", false) => {
+            return master
+                .view(bind(call, []).map(|[]| ViewRequest::Options)?)
+                .await;
+        }
+        ("minions.connected", false) => {
+            let call = &bind(call, []).map(|[]| Call::from_list("manage.alived", &[]))?;
+            let connected = Runner {
+                master,
+                call,
+                timeout: None,
+                allow_stale: false,
+            }
+            .run()
+            .await?;
+            return connected
+                .map(|output| output.value)
+                .ok_or(Error::Unexpected);
+        }
         ("key.list_all", false) => {
             bind(call, [])?;
             return list(master, "all").await;
@@ -109,10 +130,16 @@ pub(crate) fn globs(wanted: &Value) -> Result<Vec<String>, Error> {
     let globs: Vec<_> = globs.ok_or(Error::Invalid(
         "`match` is a glob, or a list of them".into(),
     ))?;
-    for glob in &globs {
-        brine_jobs::Glob::new(glob).map_err(|error| Error::Invalid(error.to_string()))?;
-    }
-    Ok(globs)
+    check_globs(&globs).map(|()| globs)
+}
+
+/// A master would refuse a bad one too, but not as the caller's mistake.
+pub fn check_globs(globs: &[String]) -> Result<(), Error> {
+    let check = |glob: &String| brine_jobs::Glob::new(glob).map(drop);
+    globs
+        .iter()
+        .try_for_each(check)
+        .map_err(|error| Error::Invalid(error.to_string()))
 }
 
 async fn fetch(
@@ -120,6 +147,7 @@ async fn fetch(
     globs: Vec<String>,
     with_public_keys: bool,
 ) -> Result<Vec<KeyEntry>, Error> {
+    check_globs(&globs)?;
     let request = KeyRequest::List {
         globs,
         with_public_keys,

@@ -47,6 +47,32 @@ pub async fn start_orchestration(
     start(master, request).await?.ok_or(Error::Unexpected)
 }
 
+/// Has the cluster call a runner, whose value becomes the return of the job with this jid.
+pub async fn start_runner(
+    master: &Connection,
+    call: &Call,
+    metadata: Option<Value>,
+) -> Result<Jid, Error> {
+    let function = call.function.as_str();
+    if matches!(function, "state.orchestrate" | "state.orch" | "state.sls") {
+        return start_orchestration(master, call, metadata).await;
+    } else if !crate::runner::manual::is_runner(function) || function == "state.event" {
+        return Err(Error::not_available(call));
+    } else if function.starts_with("audit.")
+        || matches!(function, "pillar.show_pillar" | "cache.pillar" | "mine.get")
+    {
+        return Err(Error::Invalid(format!(
+            "{function} cannot run in the background, as others could then read its value in the job history"
+        )));
+    }
+    let request = WorkRequest::Runner {
+        id: JobId::random(),
+        call: call.clone(),
+        metadata,
+    };
+    start(master, request).await?.ok_or(Error::Unexpected)
+}
+
 async fn start(master: &Connection, request: WorkRequest) -> Result<Option<Jid>, Error> {
     let answer = master.ask_one(&Request::Work(request)).await;
     match answer.map_err(|error| {
@@ -139,31 +165,37 @@ async fn fates(master: &Connection, jid: Jid) -> Result<BTreeMap<String, &'stati
     Ok(all)
 }
 
+const COUNTS: [&str; 5] = ["passed", "failed", "absent", "at_work", "waiting"];
+
+/// A record's state, with a number in place of each list of minions or steps.
+pub fn count_progress(progress: &Value) -> Value {
+    let count = |value: &Value| match value {
+        Value::Object(all) => all.len().into(),
+        Value::Array(all) => all.len().into(),
+        other => other.as_u64().unwrap_or(0).into(),
+    };
+    let words =
+        ["state", "ended", "halted", "cancelled_by"].map(|name| (name, progress[name].clone()));
+    words
+        .into_iter()
+        .chain(COUNTS.map(|name| (name, count(&progress[name]))))
+        .collect()
+}
+
 /// A sentence on a record's progress, and one on each failure.
 pub fn describe_progress(jid: Jid, progress: &Value) -> Vec<String> {
-    let size = |value: &Value| {
-        value
-            .as_object()
-            .map(|all| all.len())
-            .or(value.as_array().map(Vec::len))
-            .map(|size| size as u64)
-    };
-    let counts = ["passed", "failed", "absent", "at_work", "waiting"]
-        .into_iter()
-        .filter_map(|name| {
-            let count = progress[name]
-                .as_u64()
-                .or(size(&progress[name]))
-                .filter(|count| *count > 0)?;
-            Some(format!(
-                "{count} {}",
-                if name == "waiting" {
-                    "not started".into()
-                } else {
-                    name.replace('_', " ")
-                }
-            ))
-        });
+    let counted = count_progress(progress);
+    let counts = COUNTS.into_iter().filter_map(|name| {
+        let count = counted[name].as_u64().filter(|count| *count > 0)?;
+        Some(format!(
+            "{count} {}",
+            if name == "waiting" {
+                "not started".into()
+            } else {
+                name.replace('_', " ")
+            }
+        ))
+    });
     let mut sentence = format!("Job {jid} is {}", text(&progress["state"]));
     if let Some(reason) = progress["halted"]
         .as_str()
@@ -193,6 +225,9 @@ pub fn rebooted(progress: &Value) -> std::collections::BTreeSet<brine_protocol::
     serde_json::from_value(progress["rebooted"].clone()).unwrap_or_default()
 }
 
+/// What stands in place of the return of such a minion.
+pub const REBOOTED: &str = "The host rebooted during the job, and is back.";
+
 /// A job that such a reboot has cut off has succeeded.
 pub fn excuse_reboots(results: &mut [crate::job::MinionResult], progress: &Value) {
     let rebooted = rebooted(progress);
@@ -200,9 +235,6 @@ pub fn excuse_reboots(results: &mut [crate::job::MinionResult], progress: &Value
         .iter_mut()
         .filter(|result| !result.succeeded() && rebooted.contains(&result.minion))
     {
-        (result.retcode, result.value) = (
-            Ok(0),
-            "The host rebooted during the job, and is back.".into(),
-        );
+        (result.retcode, result.value) = (Ok(0), REBOOTED.into());
     }
 }

@@ -1,6 +1,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+use brine_protocol::{Map, Value};
+
 use crate::error::ErrorAt;
 use crate::options::Options;
 use crate::read::{self, Reading};
@@ -17,6 +19,79 @@ pub struct ApiConfig {
     /// `None` for all.
     pub clients: Option<Vec<String>>,
     pub log_file: PathBuf,
+    pub has_console: bool,
+    /// The pages of other sites that may call with a browser's cookie. With `None` all may call, and none with the cookie.
+    pub origins: Option<Vec<String>>,
+    pub app: Option<Served>,
+    pub static_files: Option<Served>,
+    /// What the wheel's `config.values` gives.
+    pub shown_options: Map<String, Value>,
+}
+
+/// A file or a folder of a browser's app, which anyone can fetch.
+#[derive(Clone, Debug)]
+pub struct Served {
+    /// Starts with a slash, and does not end with one.
+    pub route: String,
+    pub path: PathBuf,
+}
+
+/// These hold no secret. Those of SaltGUI start with [`SALTGUI`].
+const SHOWN: [&str; 12] = [
+    "cluster_id",
+    "cluster_peers",
+    "id",
+    "keep_jobs_seconds",
+    "nodegroups",
+    "order_masters",
+    "state_compress_ids",
+    "state_output",
+    "state_output_pct",
+    "state_verbose",
+    "syndic_master",
+    "timeout",
+];
+const SALTGUI: &str = "saltgui_";
+
+/// One name, such as `/static`, or several.
+fn route(node: &Node) -> Reading<String> {
+    let text = read::text(node)?.trim_matches('/');
+    let is_name = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    match text.is_empty() || text.split('/').all(is_name) {
+        true => Ok(format!("/{text}")),
+        false => Err("expected a path such as /static".into()),
+    }
+}
+
+fn origins(node: &Node) -> Reading<Option<Vec<String>>> {
+    let listed = acl::items(node)
+        .iter()
+        .map(read::string)
+        .collect::<Reading<Vec<_>>>()?;
+    let origin = |text: &String| {
+        let text = text.trim_end_matches('/').to_ascii_lowercase();
+        let host = text
+            .strip_prefix("https://")
+            .or(text.strip_prefix("http://"));
+        let is_host = |host: &str| {
+            !host.is_empty()
+                && host
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-_.:[]".contains(c))
+        };
+        match host.is_some_and(is_host) {
+            true => Ok(text),
+            false => Err("expected '*', or origins such as https://tools.example.com".to_owned()),
+        }
+    };
+    (listed != ["*"])
+        .then(|| listed.iter().map(origin).collect())
+        .transpose()
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,6 +155,33 @@ impl ApiConfig {
                     .error("rest_cherrypy: set both ssl_crt and ssl_key"));
             }
         };
+        let mut served = |name, route_name, usual: &str| -> Result<_, ConfigError> {
+            let Some(path) = section.take(name, path)? else {
+                return Ok(None);
+            };
+            // Release 0.1.0 ignored these, so a route that cannot be served must not stop a master.
+            let route = section.take(route_name, route).unwrap_or_else(|error| {
+                options.warnings.push(format!("{error}; {usual} is used"));
+                None
+            });
+            Ok(Some(Served {
+                route: route.unwrap_or(usual.into()),
+                path,
+            }))
+        };
+        let (app, static_files) = (
+            served("app", "app_path", "/app")?,
+            served("static", "static_path", "/static")?,
+        );
+        // Commenting out its entries must not let every site call.
+        let lists_origins = section.0.contains_key("cors_origin");
+        let mut shown_options = options.claim(|name| name.starts_with(SALTGUI));
+        shown_options.extend(
+            options
+                .to_map()
+                .into_iter()
+                .filter(|(name, _)| SHOWN.contains(&name.as_str())),
+        );
         let body_limit = |node: &Node| read::integer(node, 1024..=8 << 20);
         let config = Self {
             listen: SocketAddr::new(
@@ -99,6 +201,13 @@ impl ApiConfig {
                     .location("netapi_enable_clients")
                     .map(|_| Vec::new())),
             log_file: root.path(options, "api_logfile", "/var/log/brine/api")?,
+            has_console: section.take("console", read::boolean)?.unwrap_or(true),
+            origins: section
+                .take("cors_origin", origins)?
+                .unwrap_or(lists_origins.then(Vec::new)),
+            app,
+            static_files,
+            shown_options,
         };
         for (name, node) in section.0 {
             if name == "api_acl" && !salt::is_off(&node) {

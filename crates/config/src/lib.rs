@@ -30,7 +30,7 @@ mod unknown;
 mod yaml;
 
 pub use access::AccessConfig;
-pub use api::{ApiConfig, ApiTls};
+pub use api::{ApiConfig, ApiTls, Served};
 pub use automation::AutomationConfig;
 pub use ca::CaConfig;
 pub use cluster::{ClusterConfig, ClusterSecret};

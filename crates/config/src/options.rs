@@ -99,6 +99,17 @@ impl Options {
         crate::yaml::to_map(&self.set)
     }
 
+    /// The options with such names, as data. They count as known from then on.
+    pub(crate) fn claim(
+        &mut self,
+        is_meant: impl Fn(&str) -> bool,
+    ) -> brine_protocol::Map<String, brine_protocol::Value> {
+        let mut claimed = self.to_map();
+        claimed.retain(|name, _| is_meant(name));
+        self.set.retain(|name, _| !is_meant(name));
+        claimed
+    }
+
     pub(crate) fn to_texts(&self) -> brine_protocol::Map<String, brine_protocol::Value> {
         brine_yaml::to_map(&self.set, brine_yaml::Typing::Text)
     }

@@ -171,6 +171,20 @@ impl History {
         self.ids_under(key::JIDS)
     }
 
+    /// The latest first.
+    pub fn jobs_before(&self, end: Option<Jid>) -> Result<Vec<JobId>> {
+        let (end, mut ids) = (end.map(key::jid), Vec::new());
+        for row in self.scan_all(key::JIDS) {
+            let (key, id) = row?;
+            if end.as_ref().is_some_and(|end| key[..] >= end[..]) {
+                break;
+            }
+            ids.push(self.decode(&id)?);
+        }
+        ids.reverse();
+        Ok(ids)
+    }
+
     /// The jobs that were sent to a branch, of which more may be heard.
     pub fn unsettled_jobs(&self, branch: &FleetPath) -> Result<Vec<JobId>> {
         self.ids_under(&key::unsettled(branch))

@@ -7,11 +7,12 @@ pub mod tls;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use axum::extract::{FromRequest, Request};
+pub use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody};
-use hyper::body::{Body as _, Frame, Incoming};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Body as _;
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 pub use hyper::http::request::Parts as Head;
 pub use hyper::{Method, StatusCode, header};
@@ -21,10 +22,16 @@ pub use self::server::{Peer, Security, serve};
 
 const BODY_LIMIT: Duration = Duration::from_secs(30);
 
-pub type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
-
 /// A request's body, which can be read only under a limit.
-pub struct Body(Incoming);
+pub struct Body(axum::body::Body);
+
+impl<S: Sync> FromRequest<S> for Body {
+    type Rejection = Infallible;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(request.into_body()))
+    }
+}
 
 /// A request that is not served.
 #[derive(Debug)]
@@ -46,6 +53,11 @@ impl Fault {
 }
 
 impl Body {
+    /// For a router, whose handlers take the body out again.
+    pub fn into_request(self, head: Head) -> Request {
+        Request::from_parts(head, self.0)
+    }
+
     pub async fn read(self, max_bytes: usize) -> Result<Bytes, Fault> {
         let too_large = || {
             let cause = format!("the body has over {max_bytes} bytes");
@@ -67,7 +79,7 @@ impl Body {
 }
 
 pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = labelled(content_type, Full::new(body.into()).boxed_unsync());
+    let mut response = labelled(content_type, body.into().into());
     *response.status_mut() = status;
     response
 }
@@ -77,12 +89,14 @@ pub fn stream(
     content_type: &'static str,
     pieces: impl Stream<Item = String> + Send + 'static,
 ) -> Response {
-    let frames = pieces.map(|piece| Ok(Frame::data(piece.into())));
-    labelled(content_type, StreamBody::new(frames).boxed_unsync())
+    labelled(
+        content_type,
+        axum::body::Body::from_stream(pieces.map(Ok::<_, Infallible>)),
+    )
 }
 
 /// An answer may quote what a caller sent, so no browser may guess that it is a page.
-fn labelled(content_type: &'static str, body: UnsyncBoxBody<Bytes, Infallible>) -> Response {
+fn labelled(content_type: &'static str, body: axum::body::Body) -> Response {
     let mut response = Response::new(body);
     for (name, value) in [
         (CONTENT_TYPE, content_type),

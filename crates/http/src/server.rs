@@ -130,9 +130,9 @@ async fn converse<F>(
 where
     F: Future<Output = Response>,
 {
-    let service = service_fn(move |request: hyper::Request<_>| {
+    let service = service_fn(move |request: hyper::Request<hyper::body::Incoming>| {
         let (head, body) = request.into_parts();
-        let answer = handle(peer.clone(), head, Body(body));
+        let answer = handle(peer.clone(), head, Body(axum::body::Body::new(body)));
         async move { Ok::<_, Infallible>(answer.await) }
     });
     let connection = http1::Builder::new()

@@ -146,7 +146,7 @@ impl Jobs {
     }
 
     /// Runs `work` on a thread. A user gets one at a time, so their costly targets slow only them.
-    async fn compute_for<T: Send + 'static>(
+    pub async fn compute_for<T: Send + 'static>(
         &self,
         user: &dyn Publisher,
         work: impl FnOnce() -> T + Send + 'static,

@@ -265,7 +265,7 @@ impl Drop for Daemon {
 }
 
 /// Writes a file that only its owner can read, as a config may hold `cluster_secret`.
-fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
+pub(crate) fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
     let file = File::options()
         .write(true)
         .create(true)

@@ -3,6 +3,7 @@
 mod answers;
 mod audit;
 mod branch;
+mod bystanders;
 mod catalog;
 mod certificates;
 mod chaos;
@@ -66,6 +67,9 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N")]
     #[arg(value_parser = PossibleValuesParser::new(["3", "5"]).try_map(|n| n.parse::<usize>()))]
     masters: Option<usize>,
+    /// Add so many simulated minions, which must all answer again after each fault. Thousands need --network kernel
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "old")]
+    swarm: usize,
     /// Make the disks ignore every sync, to see that a power cut then fails the drill
     #[arg(long)]
     ignore_syncs: bool,
@@ -152,6 +156,7 @@ fn perform(
     };
     let layout = Layout {
         masters,
+        swarm: options.swarm,
         ..drill.layout
     };
     let network = match options.network {

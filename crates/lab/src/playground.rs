@@ -1,5 +1,7 @@
 //! A fleet that outlives the command which starts it.
 
+mod console;
+
 use std::ffi::OsStr;
 use std::io::{Write, stdout};
 use std::os::unix::ffi::OsStrExt;
@@ -76,7 +78,11 @@ fn start(
     } else {
         shape.branch_masters
     };
-    fleet.start_cluster(masters.into(), &format!("order_masters: {has_branches}\n"))?;
+    let users = if is_top { console::USERS } else { "" };
+    fleet.start_cluster(
+        masters.into(),
+        &format!("order_masters: {has_branches}\n{users}"),
+    )?;
     let ids: Vec<_> = (1..=shape.minions)
         .map(|number| format!("{}minion{number}", path.replace('/', "-")))
         .collect();
@@ -126,14 +132,19 @@ pub(crate) fn up(programs: &Path, folder: &Path, shape: Shape) -> anyhow::Result
     fs::write(folder.join(MARK), "")?;
 
     let mut daemons = Vec::new();
-    match start(programs, folder, "", shape, &mut daemons) {
-        Ok(top) => daemons.extend(top.masters.into_iter().chain(top.minions)),
+    let started = start(programs, folder, "", shape, &mut daemons).and_then(|top| {
+        let console = console::start(&top, &mut daemons);
+        daemons.extend(top.masters.into_iter().chain(top.minions));
+        console
+    });
+    let console = match started {
+        Ok(console) => console,
         Err(error) => {
             drop(daemons);
             fs::remove_dir_all(folder)?;
             return Err(error);
         }
-    }
+    };
 
     let mut text = format!("{} processes are running in {shown}:\n\n", daemons.len());
     daemons.sort_by_key(|daemon| daemon.dir.parent().map(Path::to_owned));
@@ -155,7 +166,7 @@ pub(crate) fn up(programs: &Path, folder: &Path, shape: Shape) -> anyhow::Result
     text += &format!(
         "\nThe keys of the top cluster's minions are pending. Try:\n\n    PATH={programs}:$PATH\n    cd {folder}\n    \
          brine-key -c master1 -A\n    brine -c master{masters} '*' test.ping\n    \
-         brine-cluster -c master1 {overview}\n\nEnd it with:\n\n    brine-lab -c {folder} down\n"
+         brine-cluster -c master1 {overview}\n\n{console}\nEnd it with:\n\n    brine-lab -c {folder} down\n"
     );
     Ok(stdout().write_all(text.as_bytes())?)
 }
@@ -194,7 +205,7 @@ fn daemons_in(folder: &Path) -> anyhow::Result<Vec<Pid>> {
             .nth(1)?;
         let config = process.join("cwd").join(config).canonicalize().ok()?;
         Some(
-            ["brine-master", "brine-minion", "brine-syndic"]
+            ["brine-api", "brine-master", "brine-minion", "brine-syndic"]
                 .map(OsStr::new)
                 .contains(&program)
                 && config.starts_with(folder),

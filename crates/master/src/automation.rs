@@ -82,6 +82,8 @@ pub(crate) struct Automation {
     reports: Mutex<Throttle<()>>,
     /// What holds the reactor back, if anything does.
     backlog: Mutex<Option<String>>,
+    /// Who was at which master when an operator last asked.
+    attached: tokio::sync::Mutex<presence::Known>,
 }
 
 impl std::ops::Deref for Automation {
@@ -103,6 +105,7 @@ impl Automation {
             senders: intake::Senders::default(),
             reports: Mutex::new(Throttle::new(TROUBLES.0, TROUBLES.1)),
             backlog: Mutex::default(),
+            attached: Default::default(),
         })
     }
 
@@ -278,7 +281,16 @@ impl Automation {
         call: Call,
     ) -> anyhow::Result<Step> {
         let call = Call {
-            function: "runner.state.orchestrate".into(),
+            function: "state.orchestrate".into(),
+            ..call
+        };
+        self.runner(id, starter, call)
+    }
+
+    /// The same for any runner.
+    pub(crate) fn runner(&self, id: JobId, starter: &Identity, call: Call) -> anyhow::Result<Step> {
+        let call = Call {
+            function: format!("runner.{}", call.function),
             ..call
         };
         orchestration::Arguments::read(&call).map_err(anyhow::Error::msg)?;

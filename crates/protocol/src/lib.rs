@@ -39,6 +39,7 @@ mod target;
 pub mod text;
 pub mod ticket;
 mod timestamp;
+pub mod view;
 pub mod work;
 
 pub use address::{Address, AddressError};

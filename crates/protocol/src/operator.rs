@@ -24,6 +24,7 @@ use crate::keys::{ImportedKey, KeyAction, KeyRef};
 use crate::revision::{Layers, RevisionId};
 use crate::root::{Generations, Pins, RootStep};
 use crate::ticket::Ticket;
+use crate::view::ViewRequest;
 use crate::work::WorkRequest;
 use crate::{
     Call, Chunk, Epoch, Failure, Fingerprint, FleetPath, Jid, JobId, Level, LogIndex, Matched,
@@ -56,6 +57,7 @@ pub enum Request {
     Ca(CaRequest),
     Revisions(RevisionRequest),
     Work(WorkRequest),
+    View(ViewRequest),
     Audit(AuditRequest),
     /// Answered by [`Response::Document`], with the state of the rotation.
     RotateRoot(RootStep),
@@ -147,6 +149,7 @@ impl Request {
     pub fn is_lookup(&self) -> bool {
         match self {
             Self::Work(request) => request.is_lookup(),
+            Self::View(_) => true,
             Self::Audit(request) => matches!(
                 request,
                 AuditRequest::Search(_) | AuditRequest::Read { .. } | AuditRequest::Verify
@@ -197,6 +200,11 @@ pub enum KeyRequest {
         /// Only the events of minions that match one of these, and the rotations that they caused.
         globs: Option<Vec<String>>,
         allow_stale: bool,
+    },
+    /// Answered by [`Response::Log`], with the events of so many commands, the latest first.
+    LatestLog {
+        before: Option<LogIndex>,
+        commands: usize,
     },
 }
 
@@ -331,6 +339,9 @@ pub struct ClusterStatus {
     /// The current revisions, as applied on the master that was asked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub revisions: Layers,
+    /// The keys that wait to be accepted, as applied on the master that was asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending_keys: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -27,6 +27,12 @@ pub enum WorkRequest {
         call: Call,
         metadata: Option<Value>,
     },
+    /// Has the cluster call one runner, and keep its value as a job's return. Answered as the last is.
+    Runner {
+        id: JobId,
+        call: Call,
+        metadata: Option<Value>,
+    },
     /// Answered as a lookup is, but until the job has ended.
     Attach(Jid),
     /// It has no answer, and neither has the next.

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use serde_json::Value;
+
 use crate::build::{Builder, Syntax};
 use crate::{Content, Error, Location, Mapping, Node, slips};
 
@@ -45,6 +47,22 @@ pub fn read_file(path: &Path, text: &str) -> Result<Document, Error> {
         mapping: found.unwrap_or_default(),
         repeats: builder.repeats,
     })
+}
+
+/// One document of any shape, as a program sends it. A text without one is null.
+pub fn read_document(text: &str) -> Result<Value, Error> {
+    let path = Path::new("");
+    if let Some(index) = text.lines().position(|line| line.contains('\0')) {
+        return Err(Location::new(path, index + 1).refuse("this is not text"));
+    }
+    let mut builder = Builder::new(path, text, Syntax::File, MAX_DEPTH);
+    let first = builder.next_document()?;
+    match builder.next_document()? {
+        Some(second) => Err(second.location.refuse("a second YAML document")),
+        None => Ok(first
+            .map(|node| node.to_value(crate::Typing::Salt))
+            .unwrap_or_default()),
+    }
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ mod tree;
 pub use argument::read_argument;
 pub use emit::Emitter;
 pub use error::{Error, Location};
-pub use file::{Document, Repeat, read_file};
+pub use file::{Document, Repeat, read_document, read_file};
 pub use scalar::{Scalar, Typing, read_word};
 pub use spell::{Quoting, needs_escape, number, write_double_quoted};
 pub use tree::{Content, Mapping, Node, to_map};

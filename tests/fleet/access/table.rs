@@ -8,6 +8,7 @@ use brine_protocol::ca::{CaKey, CaRequest, SigningTerms};
 use brine_protocol::enrol::{EnrolRequest, Terms};
 use brine_protocol::keys::{KeyAction, KeyRef, KeyState};
 use brine_protocol::operator::{KeyRequest, Operation, Request, RevisionRequest};
+use brine_protocol::view::ViewRequest;
 use brine_protocol::work::{Gates, Size, WorkRequest};
 use brine_protocol::{MinionPublicKey, RequestId, SigningKey, Target, TargetKind};
 
@@ -43,6 +44,7 @@ const GRANTS: &[(&str, &[&str])] = &[
     ("{'@reactor': [list]}", &[]),
     ("{'@manage': [alived]}", &[]),
     ("{'@cache': [grains]}", &[]),
+    ("{'@config': [values]}", &[]),
     ("{'@jobs': [list_jobs]}", &[]),
     ("{'@state': [event]}", &[]),
     ("{'@cluster': [status]}", &["{'@cluster': [operate]}"]),
@@ -61,7 +63,7 @@ const GRANTS: &[(&str, &[&str])] = &[
 ];
 
 /// The number of kinds that [`kind`] tells apart.
-const KINDS: usize = 59;
+const KINDS: usize = 63;
 
 /// A new kind of request does not compile until it is here, and then fails until it has a row.
 fn kind(request: &Request) -> usize {
@@ -70,7 +72,7 @@ fn kind(request: &Request) -> usize {
             KeyRequest::List { .. } => 0,
             KeyRequest::Change { .. } => 1,
             KeyRequest::Rotate { .. } => 2,
-            KeyRequest::Log { .. } => 3,
+            KeyRequest::Log { .. } | KeyRequest::LatestLog { .. } => 3,
             KeyRequest::Enrol(_) => 53,
             KeyRequest::Import { .. } | KeyRequest::PreviewImport { .. } => 34,
         },
@@ -93,6 +95,7 @@ fn kind(request: &Request) -> usize {
             WorkRequest::Rollout(_) => 42,
             WorkRequest::Batch(_) => 43,
             WorkRequest::Orchestrate { .. } => 44,
+            WorkRequest::Runner { .. } => 59,
             WorkRequest::Attach(_) => 45,
             WorkRequest::Pause { .. } | WorkRequest::Cancel { .. } => 46,
             WorkRequest::Outcomes(_) | WorkRequest::JobsOf(_) => 47,
@@ -101,6 +104,12 @@ fn kind(request: &Request) -> usize {
             WorkRequest::Fire { .. } | WorkRequest::Hook { .. } => 49,
             WorkRequest::Events { .. } => 50,
             WorkRequest::Reactors | WorkRequest::TryReactors { .. } | WorkRequest::Schedule => 51,
+        },
+        Request::View(request) => match request {
+            // Any caller may ask for their own rights.
+            ViewRequest::Rights | ViewRequest::Options => 60,
+            ViewRequest::Cluster | ViewRequest::Jobs(_) => 61,
+            ViewRequest::Minions(_) | ViewRequest::Absent => 62,
         },
         Request::InBranch { .. } => 52,
         Request::Audit(_) => 54,
@@ -157,6 +166,12 @@ fn rows(token: &Token) -> Result<Vec<(&'static str, Request)>> {
         ("'.*'", work(WorkRequest::Rollout((publish("*", "test.ping"), Gates::of_size(Size::Count(1))).into()))),
         ("'.*'", work(WorkRequest::Batch(publish("*", "test.ping").into()))),
         ("{'@state': [orchestrate]}", work(WorkRequest::Orchestrate { id: brine_protocol::JobId::random(), call: Default::default(), metadata: None })),
+        ("{'@reactor': [list]}", work(WorkRequest::Runner { id: brine_protocol::JobId::random(), call: brine_protocol::Call::from_list("reactor.list", &[]), metadata: None })),
+        ("{'@config': [values]}", Request::View(ViewRequest::Options)),
+        ("{'@cluster': [status]}", Request::View(ViewRequest::Cluster)),
+        ("{'@cluster': [status]}", in_branch(Request::View(ViewRequest::Cluster))),
+        ("{'@manage': [alived]}", Request::View(ViewRequest::Absent)),
+        ("{'@key': [list]}", keys(KeyRequest::LatestLog { before: None, commands: 1 })),
         ("{'@jobs': [lookup_jid]}", work(WorkRequest::Attach(jid))),
         ("{'@jobs': [cancel]}", work(WorkRequest::Pause { jid, is_paused: true })),
         ("{'@jobs': [cancel]}", work(WorkRequest::Cancel { jid, kills: true })),

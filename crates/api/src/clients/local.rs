@@ -11,11 +11,23 @@ use serde_json::json;
 use crate::lowstate::Job;
 
 /// Every target's result, under its label.
-pub(super) async fn run(master: &Connection, job: Job, full_return: bool) -> Result<Value, Error> {
+pub(super) async fn run(
+    master: &Connection,
+    mut job: Job,
+    full_return: bool,
+    subset: Option<usize>,
+) -> Result<Value, Error> {
     let sender = Sender {
         metadata: job.metadata.as_ref(),
         ..Sender::new(master, job.timeout, false)
     };
+    if let Some(count) = subset {
+        let Some(mut attendance) = sender.ping_targets(&job.target).await? else {
+            return Ok(json!({}));
+        };
+        attendance.keep_some(count)?;
+        job.target = attendance.target;
+    }
     let Some((heading, stream)) = sender.publish(job.target, job.call, true).await? else {
         return Ok(json!({}));
     };

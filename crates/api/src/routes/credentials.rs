@@ -1,26 +1,61 @@
 //! Where a request carries its token, and the routes that take a password.
 
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::response::IntoResponse;
 use brine_client::ErrorKind;
-use brine_http::header::{COOKIE, HeaderValue, SET_COOKIE};
-use brine_http::{Body, Response, StatusCode};
+use brine_http::header::SET_COOKIE;
+use brine_http::{Body, Head, Response, StatusCode};
 use brine_protocol::access::Token;
-use brine_protocol::operator::{Request, Response as Answer};
+use brine_protocol::operator::{Request, Response as Said};
 use brine_protocol::{Timestamp, Value};
 use serde_json::json;
 
-use super::{Exchange, no_credentials};
+use super::{Answer, carry_out};
 use crate::error::ApiError;
+use crate::exchange::{Document, Exchange, Session};
 use crate::login::{Credentials, Proof};
+use crate::server::Api;
 
 const MAX_LOGIN_BYTES: usize = 16 << 10;
 
-const TOKEN_HEADER: &str = "x-auth-token";
+pub(super) const TOKEN_HEADER: &str = "x-auth-token";
+const COOKIE: &str = "session_id";
 
-impl Exchange<'_> {
-    pub(super) fn token(&self) -> Option<Token> {
+impl FromRequestParts<Arc<Api>> for Session {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(head: &mut Head, api: &Arc<Api>) -> Answer<Self> {
+        Self::of(Exchange::from_request_parts(head, api).await?).await
+    }
+}
+
+impl Session {
+    pub(super) async fn of(exchange: Exchange) -> Answer<Self> {
+        let token = exchange.token().ok_or_else(no_credentials)?;
+        exchange.into_session(token).await
+    }
+}
+
+fn no_credentials() -> ApiError {
+    ApiError::unauthorized("this route needs a token, which /login gives")
+}
+
+impl Exchange {
+    fn token(&self) -> Option<Token> {
+        let is_listed = |origin: &str| {
+            self.api
+                .config
+                .origins
+                .iter()
+                .flatten()
+                .any(|listed| listed == origin)
+        };
         let cookie = || {
-            let mut cookies = self.header(COOKIE.as_str())?.split(';');
-            cookies.find_map(|cookie| cookie.trim().strip_prefix("session_id="))
+            self.cookie(COOKIE).filter(|_| {
+                !self.is_from_elsewhere() || self.header("origin").is_some_and(is_listed)
+            })
         };
         // A browser's EventSource can set no header.
         let query = || {
@@ -35,30 +70,40 @@ impl Exchange<'_> {
 
     /// Each lowstate's credentials. Decoded, a body can take a hundred times its size, so a
     /// stranger's must not be kept while they are checked.
-    pub(super) fn proofs(&self, body: &[u8]) -> Result<Vec<Option<Proof>>, ApiError> {
+    fn proofs(&self, body: &[u8]) -> Answer<Vec<Option<Proof>>> {
         Ok(self.decode(body)?.iter_mut().map(Proof::take).collect())
     }
 
-    /// The user of a token that holds. A master of 0.1.0 does not name them.
-    pub(super) async fn check_token(&self, token: &Token) -> Result<String, ApiError> {
-        let request = Request::CheckToken(token.clone());
-        Ok(match self.api.master.ask_one(&request).await? {
-            Some(Answer::LoggedIn { login, .. }) => login.identity.to_string(),
-            _ => String::new(),
-        })
+    async fn prove(&self, proof: Option<Proof>) -> Answer<Token> {
+        match proof.ok_or_else(no_credentials)? {
+            Proof::Password(credentials) => Ok(self.authenticate(credentials).await?.0),
+            Proof::Token(token) => Ok(token),
+        }
+    }
+
+    /// As in Salt, a form may carry a password in place of a token.
+    pub(super) async fn session_by_body(self, body: &[u8]) -> Answer<Session> {
+        let proof = self.proofs(body)?.into_iter().next().flatten();
+        let token = self.prove(proof.or(self.token().map(Proof::Token))).await?;
+        self.into_session(token).await
+    }
+
+    pub(crate) async fn check_password(&self, body: Body) -> Answer<(Token, Value)> {
+        let proofs = self.proofs(&body.read(MAX_LOGIN_BYTES).await?)?;
+        let Some(Some(Proof::Password(credentials))) = proofs.into_iter().next() else {
+            return Err(ApiError::unauthorized("send username, password and eauth"));
+        };
+        self.authenticate(credentials).await
     }
 
     /// The token, and what Salt says of it.
-    pub(super) async fn authenticate(
-        &self,
-        credentials: Credentials,
-    ) -> Result<(Token, Value), ApiError> {
+    async fn authenticate(&self, credentials: Credentials) -> Result<(Token, Value), ApiError> {
         let answer = self
             .api
             .logins
             .log_in(&self.api.master, &self.peer, credentials)
             .await?;
-        let Some(Answer::LoggedIn {
+        let Some(Said::LoggedIn {
             token,
             login,
             perms,
@@ -80,44 +125,54 @@ impl Exchange<'_> {
         });
         Ok((token, facts))
     }
+}
 
-    pub(super) async fn log_in(&self, body: Body, is_session: bool) -> Result<Response, ApiError> {
-        let proofs = self.proofs(&body.read(MAX_LOGIN_BYTES).await?)?;
-        let Some(Some(Proof::Password(credentials))) = proofs.into_iter().next() else {
-            return Err(ApiError::unauthorized("send username, password and eauth"));
-        };
-        let (Token(token), facts) = self.authenticate(credentials).await?;
-        if !is_session {
-            return Ok(self.ok(json!([facts])));
-        }
-        let mut response = self.ok(json!({ "return": [facts] }));
-        let cookie = format!("session_id={}; {}", *token, self.api.cookie_terms);
-        response
-            .headers_mut()
-            .extend(HeaderValue::try_from(cookie).map(|value| (SET_COOKIE, value)));
-        if let Ok(value) = HeaderValue::from_str(&token) {
-            response.headers_mut().insert(TOKEN_HEADER, value);
-        }
-        Ok(response)
-    }
+pub(super) async fn invite() -> Document {
+    json!({ "status": "401 Unauthorized", "return": "Please log in" }).into()
+}
 
-    /// Each lowstate brings its own credentials.
-    pub(super) async fn run(&self, body: Body) -> Result<Response, ApiError> {
-        let body = body.read(self.api.max_body_bytes).await?;
-        let (mut clients, mut user) = (Vec::new(), String::new());
-        for proof in self.proofs(&body)? {
-            let token = match proof.ok_or_else(no_credentials)? {
-                Proof::Password(credentials) => self.authenticate(credentials).await?.0,
-                Proof::Token(token) => token,
-            };
-            user = self.check_token(&token).await?;
-            clients.push(self.api.master.acting_for(token));
-        }
-        let mut all = self.decode(&body)?;
-        for fields in &mut all {
-            Proof::take(fields);
-        }
-        let work = clients.into_iter().zip(all).collect();
-        self.carry_out(user, work, false).await
+pub(super) async fn log_in(exchange: Exchange, body: Body) -> Answer<Response> {
+    let (Token(token), facts) = exchange.check_password(body).await?;
+    let cookie = [(SET_COOKIE, exchange.api.cookie(COOKIE, &token, "/"))];
+    Ok((
+        cookie,
+        [(TOKEN_HEADER, token.as_str())],
+        Document::from(json!({ "return": [facts] })),
+    )
+        .into_response())
+}
+
+pub(super) async fn token(exchange: Exchange, body: Body) -> Answer {
+    Ok(json!([exchange.check_password(body).await?.1]).into())
+}
+
+pub(super) async fn log_out(
+    Session {
+        exchange, token, ..
+    }: Session,
+) -> Answer {
+    exchange.api.master.ask_one(&Request::LogOut(token)).await?;
+    Ok(json!({ "return": "Your token has been cleared" }).into())
+}
+
+/// Each lowstate brings its own credentials.
+pub(super) async fn run(exchange: Exchange, body: Body) -> Answer<Response> {
+    let body = body.read(exchange.api.config.max_body_bytes).await?;
+    let (mut clients, mut user) = (Vec::new(), String::new());
+    for proof in exchange.proofs(&body)? {
+        let token = exchange.prove(proof).await?;
+        user = exchange.check_token(&token).await?;
+        clients.push(exchange.api.master.acting_for(token));
     }
+    let mut all = exchange.decode(&body)?;
+    for fields in &mut all {
+        Proof::take(fields);
+    }
+    carry_out(
+        &exchange.api,
+        user,
+        clients.into_iter().zip(all).collect(),
+        false,
+    )
+    .await
 }

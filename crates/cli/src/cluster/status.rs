@@ -25,7 +25,7 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
             "unfit": health.and_then(|health| health.unfit.as_ref()),
             "failed_returns": health.map(|health| health.failed_returns),
             "quorum_latency_ms": latency_ms(master),
-        "folders": health.and_then(|health| health.folders),
+            "folders": health.and_then(|health| health.folders),
         })
     });
     json!({
@@ -39,7 +39,7 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
         "branches": Value::from_iter(cluster.branches.iter().map(|(path, links)| json!({"name": path.name(), "links": links}))),
         "uplinks": uplinks(cluster),
         "last_backup": last_backup(cluster).map(|time| time.to_string()),
-    "revisions": Value::from_iter(cluster.revisions.iter().map(Digest::short)),
+        "revisions": Value::from_iter(cluster.revisions.iter().map(Digest::short)),
     })
 }
 
@@ -228,6 +228,7 @@ mod tests {
             ],
             warnings: vec!["Key policies differ.".into()],
             revisions: Vec::new(),
+            pending_keys: None,
             branches: vec![("eu/".parse().unwrap(), 2)],
         }
     }

@@ -1,8 +1,8 @@
 //! The ledger's events: what happened, when, by whom, on which master.
 
-use brine_client::{Connection, Error};
+use brine_client::{Connection, keys};
 use brine_protocol::Value;
-use brine_protocol::operator::{KeyRequest, LogLine, Response};
+use brine_protocol::operator::{KeyRequest, LogLine};
 use serde_json::json;
 
 use super::globs::Globs;
@@ -19,14 +19,7 @@ pub(super) async fn show(
         globs: globs.map(Globs::to_vec),
         allow_stale: options.allow_stale,
     };
-    let mut responses = master.ask(&options.address(request)).await?;
-    let mut lines = Vec::new();
-    while let Some(response) = responses.next().await? {
-        let Response::Log(more) = response else {
-            return Err(Error::Unexpected.into());
-        };
-        lines.extend(more);
-    }
+    let lines = keys::log(master, &options.address(request)).await?;
     let style = options.shared.style;
     console::print(&if style.is_chosen() {
         style.render(&document(&lines))

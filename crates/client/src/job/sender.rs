@@ -8,6 +8,8 @@ use brine_protocol::operator::{MAX_TTL, Publish, Request, Response, RevisionRequ
 use brine_protocol::revision::RevisionId;
 use brine_protocol::{Call, FleetPath, JobId, Level, Matched, Target, TargetRef};
 
+use rand::seq::SliceRandom;
+
 use super::{Heading, Labels, MinionResult, OutcomeStream};
 use crate::{Connection, Error};
 use crate::{ErrorKind, Notice};
@@ -34,6 +36,23 @@ pub struct Attendance {
     pub labels: Labels,
     pub present: Vec<TargetRef>,
     pub absent: Vec<MinionResult>,
+}
+
+impl Attendance {
+    /// Keeps so many of those that have answered, by chance, and makes them the target.
+    pub fn keep_some(&mut self, count: usize) -> Result<(), Error> {
+        if self.present.is_empty() {
+            return Err(Error::other(format!(
+                "none of the {} minions that match answered a ping, so no job was sent",
+                self.absent.len()
+            )));
+        }
+        self.present.shuffle(&mut rand::rng());
+        self.present.truncate(count);
+        self.absent.clear();
+        self.target = Target::exactly(self.present.iter().map(|target| &target.path));
+        Ok(())
+    }
 }
 
 impl<'a> Sender<'a> {

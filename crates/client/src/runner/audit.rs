@@ -26,6 +26,9 @@ pub(super) async fn run(Runner { master, call, .. }: &Runner<'_>) -> Result<Runn
                         .map(|_| super::search::globs(given))
                         .unwrap_or_default()
                 });
+            [&minions, &users, &actions, &kinds, &jids]
+                .into_iter()
+                .try_for_each(|globs| crate::wheel::check_globs(globs))?;
             let [since, until] = [since, until].map(|given| {
                 given
                     .map(super::search::moment)

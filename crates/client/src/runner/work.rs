@@ -11,6 +11,9 @@ use crate::job::OutcomeStream;
 use crate::target::read_target;
 use crate::{Error, work};
 
+/// Each is rendered anew, one after the other.
+const MAX_PILLARS: usize = 1000;
+
 /// Its tag and its data.
 pub fn read_event(call: &Call) -> Result<(String, Value), Error> {
     match bind(call, ["tag", "data"])? {
@@ -95,14 +98,31 @@ pub(super) async fn run(runner: &Runner<'_>) -> Result<Option<Value>, Error> {
                 .document(bind(call, []).map(|[]| WorkRequest::Schedule)?)
                 .await?
         }
-        "cache.grains" => {
+        name @ ("cache.grains" | "cache.pillar") => {
             let [tgt, kind] = bind(call, ["tgt", "tgt_type"])?;
             let target = read_target(
                 &kind.map_or("glob".into(), text),
                 tgt.unwrap_or(&"*".into()),
             )
             .map_err(Error::Invalid)?;
-            by_label(master.document(WorkRequest::Grains(target)).await?).into()
+            let mut by_path = master.document(WorkRequest::Grains(target)).await?;
+            if name == "cache.pillar"
+                && let Value::Object(all) = &mut by_path
+            {
+                if all.len() > MAX_PILLARS {
+                    return Err(Error::Invalid(format!(
+                        "cache.pillar is for at most {MAX_PILLARS} minions, and {} match",
+                        all.len()
+                    )));
+                }
+                for (path, value) in all {
+                    let call = &Call::from_list("pillar.show_pillar", &[format!("/{path}").into()]);
+                    *value = super::revisions::run(&Runner { call, ..*runner })
+                        .await?
+                        .unwrap_or_default();
+                }
+            }
+            by_label(by_path).into()
         }
         name @ ("manage.alived" | "manage.present" | "manage.not_alived" | "manage.not_present"
         | "manage.last_seen") => {

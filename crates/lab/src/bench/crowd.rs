@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use brine_os::process::raise_open_file_limit;
 
-use super::usage::Group;
 use super::{Bench, PATIENCE, expect_answers, output};
+use crate::process::Group;
 use crate::wait::poll;
 use crate::{Daemon, Fleet, swarm};
 

@@ -14,8 +14,8 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 use super::crowd::{Crowd, PREFIX};
-use super::usage::Group;
 use super::{Bench, find_program, output, rest, time};
+use crate::process::Group;
 use crate::wait::poll;
 use crate::{Fleet, swarm, wait_for, wait_until};
 

@@ -17,8 +17,9 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
 use super::large::{BREATHER, time_pings};
-use super::usage::{self, Group};
+use super::usage;
 use super::{Bench, find_program, rest};
+use crate::process::Group;
 use crate::{Fleet, swarm, wait_until};
 
 const PORT: u16 = 4222;

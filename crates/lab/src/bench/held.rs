@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use super::crowd::{Crowd, PREFIX, TIMEOUT};
 use super::large::BREATHER;
-use super::usage::Group;
 use super::{Bench, PATIENCE, expect_answers, output, rest, time};
+use crate::process::Group;
 use crate::wait::poll;
 use crate::{Fleet, swarm};
 

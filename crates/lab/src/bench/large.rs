@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 
 use super::crowd::{Crowd, PREFIX};
-use super::usage::{self, Group};
+use super::usage;
 use super::{Bench, expect_answers, output, rest, salt, soak, starve, states, time};
+use crate::process::Group;
 use crate::swarm;
 
 /// Two rounds of heartbeats.

@@ -10,8 +10,8 @@ use nix::unistd::{Uid, User};
 use serde_json::json;
 
 use super::small::{self, Contestant};
-use super::usage::Group;
 use super::{Bench, crowd, find_program, held, output, time};
+use crate::process::Group;
 use crate::{Fleet, swarm};
 
 /// A daemon's folder.

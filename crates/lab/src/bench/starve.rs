@@ -9,8 +9,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::crowd::{Crowd, PREFIX};
-use super::usage::{self, Group};
+use super::usage;
 use super::{Bench, count_answers};
+use crate::process::Group;
 use crate::swarm;
 use crate::wait::check_interrupt;
 

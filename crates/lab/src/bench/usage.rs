@@ -1,42 +1,12 @@
-//! The processes of a scene, and what they take of the machine.
+//! What the processes of a scene take of the machine.
 
 use std::fs;
 use std::num::NonZero;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
-
-use anyhow::Context;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 
 use crate::process::children;
 
 /// `USER_HZ`, in which /proc counts CPU time.
 const TICKS_A_SECOND: f64 = 100.0;
-
-/// A program in a process group of its own, which is killed when this is dropped.
-pub(super) struct Group(pub(super) Child);
-
-impl Group {
-    pub(super) fn start(command: &mut Command) -> anyhow::Result<Self> {
-        let child = command.process_group(0).spawn();
-        Ok(Self(child.with_context(|| {
-            format!("cannot start {}", command.get_program().display())
-        })?))
-    }
-
-    pub(super) fn pid(&self) -> u32 {
-        self.0.id()
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        // Both fail only if it is gone already.
-        let _ = killpg(Pid::from_raw(self.pid().cast_signed()), Signal::SIGKILL);
-        drop(self.0.wait());
-    }
-}
 
 pub(super) fn with_descendants(pids: &[u32]) -> Vec<u32> {
     let (mut all, mut next) = (pids.to_vec(), 0);

@@ -38,6 +38,7 @@ pub(super) fn keys(ran: &Ran) -> Option<BTreeMap<String, KeyState>> {
             keys.insert(id.as_str()?.to_owned(), state);
         }
     }
+    keys.retain(|id, _| !super::bystanders::has(id));
     Some(keys)
 }
 

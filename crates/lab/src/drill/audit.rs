@@ -85,6 +85,7 @@ fn require_key_changes(
             *surplus.entry(change).or_default() += 1;
         }
     }
+    surplus.retain(|(_, minion), _| !super::bystanders::has(minion));
     surplus.retain(|(event, _), surplus| *surplus < 0 || *surplus > 0 && *event != "KeyRequested");
     ensure!(
         surplus.is_empty(),

@@ -22,6 +22,7 @@ const DEFAULTS: Layout = Layout {
     has_credentials: false,
     needs_delay: false,
     has_any_size: false,
+    swarm: 0,
 };
 
 const ONE_BRANCH: &[BranchLayout] = &[BranchLayout {

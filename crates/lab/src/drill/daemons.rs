@@ -42,6 +42,8 @@ pub(super) struct Layout {
     pub(super) needs_delay: bool,
     /// Whether the seed or `--masters` decides between three masters and five.
     pub(super) has_any_size: bool,
+    /// How many simulated minions stand by.
+    pub(super) swarm: usize,
 }
 
 pub(super) struct Daemons {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 use brine_checker::{Event, Found, Job, Outcome, Promise};
 
+use super::bystanders;
 use super::testbed::Testbed;
 use crate::{wait_for, wait_until};
 
@@ -24,6 +25,7 @@ pub(super) fn run(testbed: &mut Testbed) -> anyhow::Result<()> {
             serde_json::from_str::<Vec<Event>>(&ran.stdout).ok()
         });
         let mut ledger = ledger?;
+        ledger.retain(|event| !event.minion.as_deref().is_some_and(bystanders::has));
         // The log ends a branch's name with a slash, and a listing does not.
         for key in ledger.iter_mut().flat_map(|event| &mut event.minion) {
             key.truncate(key.trim_end_matches('/').len());

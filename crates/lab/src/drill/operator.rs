@@ -37,6 +37,7 @@ pub(super) struct Operator {
     pub(super) names: BTreeMap<String, String>,
     pub(super) history: Mutex<History>,
     pub(super) programs: Programs,
+    pub(super) has_swarm: bool,
     jobs: AtomicU64,
     commands: AtomicU64,
 }
@@ -76,6 +77,7 @@ impl Operator {
             names,
             history: roles.into(),
             programs,
+            has_swarm: false,
             jobs: AtomicU64::new(1),
             commands: AtomicU64::new(0),
         }
@@ -151,6 +153,7 @@ impl Operator {
         });
         args.extend(match &order.targets {
             Some(targets) => vec!["-L".into(), targets.join(",")],
+            None if self.has_swarm => vec!["-C".into(), super::bystanders::ALL_OTHERS.into()],
             None => vec!["*".into()],
         });
         let signature = Job::signature(number, "$DRILL_MINION");

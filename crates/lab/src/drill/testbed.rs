@@ -12,6 +12,7 @@ use brine_checker::{Expectation, History, Outcome, Promise, Span};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
+use super::bystanders::Bystanders;
 use super::certificates::Certificates;
 use super::daemons::{Daemons, Layout};
 use super::held::Held;
@@ -39,6 +40,7 @@ pub(super) type Round = fn(&mut Testbed) -> anyhow::Result<()>;
 pub(super) struct Testbed {
     /// Dropped first, so that no command hangs on a daemon while the workers are joined.
     pub(super) daemons: Daemons,
+    bystanders: Option<Bystanders>,
     pub(super) operator: Arc<Operator>,
     pub(super) watch: Arc<Watch>,
     pub(super) rng: StdRng,
@@ -61,7 +63,10 @@ impl Testbed {
         network: Network,
         seed: u64,
     ) -> anyhow::Result<Self> {
-        let daemons = Daemons::start(programs.folder(programs.first()), root, layout, network)?;
+        let mut daemons = Daemons::start(programs.folder(programs.first()), root, layout, network)?;
+        let bystanders = (layout.swarm > 0)
+            .then(|| Bystanders::start(&mut daemons, layout.swarm))
+            .transpose()?;
         let masters = &daemons.fleet.masters;
         let roles = History {
             masters: daemons.masters(),
@@ -72,11 +77,17 @@ impl Testbed {
         };
         let addresses = (0..masters.len()).map(|master| daemons.front(master).to_string());
         let names: BTreeMap<_, _> = addresses.zip(daemons.masters()).collect();
-        let operator = Arc::new(Operator::new(masters, programs, names, roles));
+        let mut operator = Operator::new(masters, programs, names, roles);
+        operator.has_swarm = bystanders.is_some();
+        bystanders
+            .iter()
+            .try_for_each(|swarm| swarm.wait_until_in(&operator))?;
+        let operator = Arc::new(operator);
         let mut watchers = Workers::default();
         Ok(Self {
             watch: Watch::start(&mut watchers, &operator, daemons.minions())?,
             daemons,
+            bystanders,
             operator,
             rng: StdRng::seed_from_u64(seed),
             round: 0,
@@ -275,7 +286,10 @@ impl Testbed {
             });
             served.with_context(|| format!("the last outcomes were {last:?}"))??;
         }
-        Ok(())
+        self.bystanders
+            .iter()
+            .zip(masters)
+            .try_for_each(|(swarm, master)| swarm.wait_until_served(&self.operator, *master))
     }
 
     /// Returns once every steady minion is at work on a job, for which a command waits.

@@ -10,6 +10,7 @@ use brine_protocol::enrol::{EnrolRequest, Terms};
 use brine_protocol::keys::{KeyAction, KeyState};
 use brine_protocol::operator::Publish;
 use brine_protocol::operator::{KeyRequest, Request, RevisionRequest};
+use brine_protocol::view::ViewRequest;
 use brine_protocol::work::WorkRequest;
 
 use super::Principal;
@@ -45,9 +46,14 @@ impl Principal {
                 RevisionRequest::Update { .. }
                 | RevisionRequest::Rollback { .. }
                 | RevisionRequest::DropInherited => self.require(Power::PublishRevisions),
+                RevisionRequest::Environments { .. } | RevisionRequest::Paths { .. }
+                    if self.rights.has(Power::ListFiles) =>
+                {
+                    Ok(())
+                }
                 RevisionRequest::Find { .. }
-                | RevisionRequest::List
                 | RevisionRequest::Environments { .. }
+                | RevisionRequest::List
                 | RevisionRequest::Paths { .. }
                 | RevisionRequest::Diff { .. } => self.require(Power::ReadRevisions),
                 RevisionRequest::Pillar { .. } => self.require(Power::ShowPillar),
@@ -67,9 +73,14 @@ impl Principal {
             Request::ListJobs { .. } | Request::ActiveJobs { .. } => self.require(Power::ListJobs),
             Request::Events => self.require(Power::WatchEvents),
             Request::Work(request) => self.admit_to_work(request),
+            Request::View(request) => self.admit_to_view(request),
             Request::Audit(
                 AuditRequest::Search(_) | AuditRequest::Read { .. } | AuditRequest::Verify,
             ) => self.require(Power::ReadAudit),
+            // A branch judges by its own lists, which may allow more than this operator's grants do.
+            Request::InBranch { request, .. } if matches!(**request, Request::View(ref view) if !matches!(view, ViewRequest::Cluster)) => {
+                Err(self.deny("a branch does not answer this"))
+            }
             // A branch does not know whose job is whose here.
             Request::InBranch { request, .. } if matches!(**request, Request::LookupJob { .. }) => {
                 self.require(Power::LookUpJobs)
@@ -105,6 +116,12 @@ impl Principal {
             Rollout(rollout) => self.admit_to_publish(&rollout.0),
             Batch(publish) => self.admit_to_publish(publish),
             Orchestrate { .. } => self.require(Power::Orchestrate),
+            // The call itself passes this gate when it is made.
+            Runner { call, .. } => match Power::of_runner(&call.function) {
+                Some(Power::ListFiles) if self.rights.has(Power::ReadRevisions) => Ok(()),
+                Some(power) => self.require(power),
+                None => self.check_call(&Call::from_list("test.ping", &[])),
+            },
             // Each checks whose job it is.
             Attach(_) | Pause { .. } | Cancel { .. } if self.may_have_jobs() => Ok(()),
             Attach(_) => self.require(Power::LookUpJobs),
@@ -121,13 +138,29 @@ impl Principal {
         }
     }
 
+    fn admit_to_view(&self, request: &ViewRequest) -> Result<(), Denial> {
+        let has = |power| self.rights.has(power);
+        match request {
+            ViewRequest::Rights => Ok(()),
+            ViewRequest::Options => self.require(Power::ViewOptions),
+            ViewRequest::Cluster => self.require(Power::ViewCluster),
+            // Each row has only what the grants allow.
+            ViewRequest::Minions(_) if has(Power::ViewGrains) || has(Power::ShowDrift) => Ok(()),
+            ViewRequest::Minions(_) | ViewRequest::Absent => self.require(Power::ViewMinions),
+            ViewRequest::Jobs(_) if self.may_have_jobs() => Ok(()),
+            ViewRequest::Jobs(_) => self.require(Power::ListJobs),
+        }
+    }
+
     fn may_have_jobs(&self) -> bool {
         self.rights.may_publish() || self.rights.has(Power::Orchestrate)
     }
 
     pub(crate) fn admit_to_keys(&self, request: &KeyRequest) -> Result<(), Denial> {
         match request {
-            KeyRequest::List { .. } | KeyRequest::Log { .. } => self.require(Power::ListKeys),
+            KeyRequest::List { .. } | KeyRequest::Log { .. } | KeyRequest::LatestLog { .. } => {
+                self.require(Power::ListKeys)
+            }
             KeyRequest::Enrol(request) => match request {
                 EnrolRequest::Ephemerals => self.require(Power::ListKeys),
                 EnrolRequest::MarkEphemeral { .. } => self.require(Power::DeleteKeys),

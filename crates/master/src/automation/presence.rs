@@ -2,7 +2,7 @@
 
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -165,36 +165,66 @@ impl Automation {
             .collect()
     }
 
-    /// For each minion of this cluster: whether it is connected now, and when it last was.
-    pub(crate) async fn presence(&self) -> anyhow::Result<BTreeMap<String, Value>> {
-        let mut known = Known::new();
+    /// This cluster's minions that are at no master, and when each was last seen.
+    pub(crate) async fn absent(&self) -> anyhow::Result<BTreeMap<FleetPath, Option<Timestamp>>> {
+        let mut known = self.attached.lock().await;
         self.ask_all(&mut known).await;
-        self.jobs.catch_up(Scope::Roster).await?;
-        let table = self
-            .feeds
-            .register::<Table>(REGISTER)
-            .await?
-            .unwrap_or_default();
-        let connected = BTreeSet::from_iter(
+        let connected = HashSet::<_>::from_iter(
             known
                 .values()
                 .flat_map(|(_, minions)| minions)
                 .map(|(id, _)| id),
         );
-        let (ledger, now) = (self.cluster.read(), Timestamp::now());
-        let row = |(id, _): (&FleetPath, _)| {
-            let last_seen = connected
-                .contains(id)
-                .then_some(now)
-                .or_else(|| table.last_seen(id, now));
+        let absent = Vec::from_iter(
+            self.cluster
+                .read()
+                .accepted()
+                .map(|(id, _)| id)
+                .filter(|id| !id.is_branch() && !connected.contains(id))
+                .cloned(),
+        );
+        drop(connected);
+        drop(known);
+        if absent.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        self.jobs.catch_up(Scope::Roster).await?;
+        let (table, now) = (
+            self.feeds
+                .register::<Table>(REGISTER)
+                .await?
+                .unwrap_or_default(),
+            Timestamp::now(),
+        );
+        Ok(absent
+            .into_iter()
+            .map(|id| (id.clone(), table.last_seen(&id, now)))
+            .collect())
+    }
+
+    /// For each of this cluster's minions: whether it is connected, and when it last was.
+    pub(crate) async fn presence(&self) -> anyhow::Result<BTreeMap<String, Value>> {
+        // One that is accepted meanwhile must not pass for connected.
+        let accepted = Vec::from_iter(
+            self.cluster
+                .read()
+                .accepted()
+                .map(|(id, _)| id)
+                .filter(|id| !id.is_branch())
+                .cloned(),
+        );
+        let (absent, now) = (self.absent().await?, Timestamp::now());
+        let ledger = self.cluster.read();
+        let row = |id: &FleetPath| {
+            let last_seen = absent.get(id).copied().unwrap_or(Some(now));
             (
                 id.to_string(),
-                json!({"connected": connected.contains(id), "last_seen": last_seen.map(|time| time.to_string())}),
+                json!({"connected": !absent.contains_key(id), "last_seen": last_seen.map(|time| time.to_string())}),
             )
         };
-        Ok(ledger
-            .accepted()
-            .filter(|(id, _)| !id.is_branch())
+        Ok(accepted
+            .iter()
+            .filter(|id| ledger.accepted_since(id.as_str()).is_some())
             .map(row)
             .collect())
     }

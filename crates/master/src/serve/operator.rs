@@ -5,6 +5,7 @@ mod audit;
 mod enrol;
 mod import;
 mod jobs;
+mod key_log;
 pub(crate) mod keys;
 mod ledger;
 pub(super) mod lookups;
@@ -14,6 +15,7 @@ mod revisions;
 mod root;
 mod status;
 pub(crate) mod tree;
+mod views;
 mod work;
 
 use std::convert::Infallible;
@@ -297,6 +299,7 @@ async fn answer(operator: &Operator, request: Request, stage: Stage) -> anyhow::
         Request::LookupJob { .. }
         | Request::ListJobs { .. }
         | Request::ActiveJobs { .. }
+        | Request::View(_)
         | Request::InBranch { .. } => lookups::answer(master, operator, request).await,
         Request::Operate { operation, master } => {
             membership::operate(cluster, operator, operation, master).await

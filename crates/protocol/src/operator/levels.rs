@@ -31,6 +31,7 @@ impl Leveled for Request {
             Self::Upgrade { .. }
             | Self::Revisions(_)
             | Self::Work(_)
+            | Self::View(_)
             | Self::Audit(_)
             | Self::RotateRoot(_)
             | Self::LogOutUser(_)
@@ -49,7 +50,7 @@ impl Leveled for KeyRequest {
             | Self::Import { .. }
             | Self::PreviewImport { .. }
             | Self::Log { .. } => Level::ONE,
-            Self::Enrol(_) => Level::TWO,
+            Self::Enrol(_) | Self::LatestLog { .. } => Level::TWO,
         }
     }
 }
@@ -122,13 +123,15 @@ impl Response {
         match self {
             response if response.level() <= level => response,
             Self::Error(failure) => Self::Failed(failure.message),
-// Both say what `Offline` does: the minion never got the job, and will not run it.
-Self::Outcomes(mut outcomes) => {
-for (_, outcome) in &mut outcomes {
-if matches!(outcome, Outcome::Cancelled | Outcome::Skipped) { *outcome = Outcome::Offline(None); }
-}
-Self::Outcomes(outcomes)
-}
+            // Both say what `Offline` does: the minion never got the job, and will not run it.
+            Self::Outcomes(mut outcomes) => {
+                for (_, outcome) in &mut outcomes {
+                    if matches!(outcome, Outcome::Cancelled | Outcome::Skipped) {
+                        *outcome = Outcome::Offline(None);
+                    }
+                }
+                Self::Outcomes(outcomes)
+            }
             response => Self::Error(FailureKind::NeedsUpgrade.because(format!(
                 "the answer needs level {}, and the program that asked has level {level}; upgrade it",
                 response.level()

@@ -167,7 +167,10 @@ impl Taking {
 
 impl Attempt<'_> {
     async fn run(mut self, state: &State, mut fields: Fields) -> Tried {
-        self.require(Power::Orchestrate)?;
+        // A lone runner needs only its own grant.
+        if is_orchestrate(&self.step.record.call.function) {
+            self.require(Power::Orchestrate)?;
+        }
         let name = state.name.as_str();
         let wants_test = state.function != "runner" && fields.flag("test")? == Some(true);
         self.is_test |= wants_test;

@@ -119,7 +119,7 @@ pub(super) async fn look_up(
 }
 
 /// `None` unless the job is a record.
-async fn progress(master: &Master, job: &Job) -> anyhow::Result<Option<Value>> {
+pub(super) async fn progress(master: &Master, job: &Job) -> anyhow::Result<Option<Value>> {
     let (control, mut progress) = match job.plan.as_deref() {
         None => return Ok(None),
         Some(Plan::Orchestration { .. }) => orchestration_progress(&master.jobs, job).await?,

@@ -6,13 +6,14 @@ use anyhow::Context;
 use brine_jobflow::jobs::Publisher;
 use brine_jobflow::links::{AskError, name_for_branches};
 use brine_jobs::{Glob, TargetError};
-use brine_ledger::{Action, Event, Ledger, Record};
+use brine_ledger::{Action, Ledger};
 use brine_protocol::branch::Question;
 use brine_protocol::keys::{KeyAction, KeyRef};
-use brine_protocol::operator::{KeyEntry, KeyRequest, LogLine, MAX_KEYS_PER_CHANGE, Response};
-use brine_protocol::{Failure, FailureKind, FleetPath, LogIndex, RequestId, Timestamp, codec};
+use brine_protocol::operator::{KeyEntry, KeyRequest, MAX_KEYS_PER_CHANGE, Response};
+use brine_protocol::{Failure, FailureKind, FleetPath, RequestId, Timestamp};
 use brine_raft::ProposeError;
 
+use super::key_log;
 use super::{Operator, import};
 use crate::cluster::ClusterView;
 use crate::cluster::CommitError;
@@ -79,7 +80,12 @@ pub(crate) async fn answer(
         KeyRequest::Enrol(request) => {
             super::enrol::answer(&master.cluster, operator, request).await
         }
-        KeyRequest::Log { globs, allow_stale } => log(master, operator, globs, allow_stale).await,
+        KeyRequest::Log { globs, allow_stale } => {
+            key_log::whole(master, operator, globs, allow_stale).await
+        }
+        KeyRequest::LatestLog { before, commands } => {
+            key_log::latest(master, operator, before, commands).await
+        }
     }
 }
 
@@ -237,59 +243,4 @@ async fn commit(
             rotated: receipt.rotated,
         })
         .await
-}
-
-async fn log(
-    master: &Master,
-    operator: &Operator,
-    globs: Option<Vec<String>>,
-    allow_stale: bool,
-) -> anyhow::Result<()> {
-    let selection = globs.as_deref().map(Selection::new).transpose()?;
-    master.cluster.require_current(allow_stale).await?;
-    let (mut next, last) = (0, master.cluster.node.applied_index());
-    while next <= last {
-        let store = master.cluster.node.store().clone();
-        let page = tokio::task::spawn_blocking(move || store.records(next..=last)).await??;
-        next = page.last().map_or(last, |record| record.index) + 1;
-        let mut lines = Vec::new();
-        for stored in page {
-            lines.extend(describe(
-                stored.index,
-                &codec::decode(&stored.bytes)?,
-                selection.as_ref(),
-            ));
-        }
-        operator.tell_in_pages(lines, Response::Log).await?;
-    }
-    Ok(())
-}
-
-fn describe(index: LogIndex, record: &Record, selection: Option<&Selection>) -> Vec<LogLine> {
-    let is_selected = |event: &Event| {
-        event
-            .minion()
-            .is_some_and(|id| selection.is_some_and(|ids| ids.holds(id)))
-    };
-    if selection.is_some() && !record.events.iter().any(is_selected) {
-        return Vec::new();
-    }
-    let shown = record
-        .events
-        .iter()
-        .filter(|event| !matches!(event, Event::AuditSealed { .. }))
-        .filter(|event| selection.is_none() || event.minion().is_none() || is_selected(event));
-    let line = |event: &Event| LogLine {
-        index,
-        at: record.origin.at,
-        event: event.name().to_owned(),
-        minion: event.minion().cloned(),
-        certname: event.certname().cloned(),
-        fingerprint: event.fingerprint(),
-        epoch: event.epoch(),
-        who: record.origin.who.clone(),
-        master: event.master().unwrap_or(&record.origin.master).to_owned(),
-        level: event.raised_to(),
-    };
-    shown.map(line).collect()
 }

@@ -39,6 +39,7 @@ pub(crate) async fn answer(
             }
             return Ok(());
         }
+        Request::View(request) => return super::views::answer(master, operator, request).await,
         Request::Audit(request) => return super::audit::answer(master, operator, request).await,
         Request::Work(WorkRequest::Outcomes(jids)) => jobs::outcomes(master, jids).await?,
         Request::Work(WorkRequest::JobsOf(globs)) => jobs_of(master, &globs).await?,

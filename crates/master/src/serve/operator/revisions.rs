@@ -1,7 +1,7 @@
 //! Answers the functions of `brine-run` on revisions, pillar and the mine.
 
 mod diff;
-mod drift;
+pub(super) mod drift;
 mod export;
 
 use std::collections::BTreeSet;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use brine_protocol::keys::KeyState;
 use brine_protocol::membership::Member;
 use brine_protocol::operator::{ClusterStatus, MasterStatus, Role};
 use brine_protocol::{Epoch, FleetPath, Level};
@@ -30,6 +31,7 @@ pub(super) async fn of(stage: &Stage) -> ClusterStatus {
             warnings: Vec::new(),
             branches: Vec::new(),
             revisions: Vec::new(),
+            pending_keys: None,
         },
     };
     status
@@ -38,7 +40,7 @@ pub(super) async fn of(stage: &Stage) -> ClusterStatus {
     status
 }
 
-async fn gather(master: &Master) -> ClusterStatus {
+pub(super) async fn gather(master: &Master) -> ClusterStatus {
     let has_quorum = master
         .cluster
         .node
@@ -91,6 +93,14 @@ async fn gather(master: &Master) -> ClusterStatus {
         warnings,
         branches,
         revisions: master.cluster.read().revisions().layers(),
+        pending_keys: Some(
+            master
+                .cluster
+                .read()
+                .keys()
+                .filter(|(_, key)| key.state == KeyState::Pending)
+                .count(),
+        ),
     }
 }
 

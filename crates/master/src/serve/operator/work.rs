@@ -55,6 +55,13 @@ pub(super) async fn answer(
             }
             start(master, operator, step).await
         }
+        WorkRequest::Runner { id, call, metadata } => {
+            let step = Step {
+                metadata,
+                ..automation.runner(id, &operator.principal.identity, call)?
+            };
+            start(master, operator, step).await
+        }
         WorkRequest::Attach(jid) => jobs::look_up(master, operator, jid, false, true).await,
         WorkRequest::Pause { jid, is_paused } => {
             let Some(job) = controlled(master, operator, jid).await?.pop() else {

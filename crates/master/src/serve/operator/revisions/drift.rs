@@ -40,13 +40,21 @@ pub(super) async fn of(master: &Master, target: &Target) -> anyhow::Result<Value
 }
 
 /// A branch may have laid revisions of its own over those that are `current` here.
-fn describe(run: &LastRun, current: &[RevisionId]) -> Value {
+pub(in crate::serve::operator) fn is_current(run: &LastRun, current: &[RevisionId]) -> bool {
+    run.revisions.ends_with(current)
+}
+
+pub(in crate::serve::operator) fn has_passed(run: &LastRun) -> bool {
+    run.counts.is_some_and(|counts| counts.failed == 0)
+}
+
+pub(in crate::serve::operator) fn describe(run: &LastRun, current: &[RevisionId]) -> Value {
     json!({
         "revision": Digest::joined(&run.revisions),
-        "current": run.revisions.ends_with(current),
+        "current": is_current(run, current),
         "at": run.at.to_string(),
         "highstate": run.is_highstate,
-        "result": run.counts.is_some_and(|counts| counts.failed == 0),
+        "result": has_passed(run),
         "states": run.counts.map(|counts| counts.states),
         "failed": run.counts.map(|counts| counts.failed),
         "changed": run.counts.map(|counts| counts.changed),

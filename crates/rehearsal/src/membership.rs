@@ -11,7 +11,7 @@ const UNKNOWN: &str = "It may still take effect; `brine-cluster status` shows wh
 const POLL: Duration = Duration::from_millis(200);
 
 /// Returns the name of the master that it was done to.
-pub(super) async fn operate(
+pub async fn operate(
     master: &Connection,
     operation: Operation,
     name: Option<String>,
@@ -27,7 +27,7 @@ pub(super) async fn operate(
     }
 }
 
-pub(super) async fn wait_until_drained(
+pub async fn wait_until_drained(
     master: &Connection,
     name: &str,
     limit: Duration,

@@ -1,6 +1,5 @@
 //! Measures a cluster with `test.ping` and its status, and writes the history of a rehearsal.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -10,7 +9,9 @@ use brine_checker::{self as checker, Act, Expectation, History, Promise, Time};
 use brine_client::Connection;
 use brine_client::job::OutcomeStream;
 use brine_protocol::operator::Publish;
-use brine_protocol::{Call, JobId, Outcome, Target, TargetKind};
+use brine_protocol::{Call, JobId, Outcome, Target, TargetKind, Value};
+use parking_lot::Mutex;
+use serde_json::json;
 use tokio::time::sleep;
 
 /// The most minions that are pinged all along. It bounds the load, and the size of the report.
@@ -27,18 +28,18 @@ const MAX_NAMED: usize = 5;
 /// Each minion's outcome, by its path.
 type Outcomes = BTreeMap<String, Outcome>;
 
-pub(super) struct Prober<'a> {
-    master: &'a Connection,
+pub(super) struct Prober {
+    master: Connection,
     began: Instant,
     /// The minions that answered before the drill. Only these must answer again.
     everyone: Vec<String>,
     sample: Vec<String>,
-    history: RefCell<History>,
+    history: Mutex<History>,
 }
 
-impl<'a> Prober<'a> {
+impl Prober {
     pub(super) async fn calibrate(
-        master: &'a Connection,
+        master: &Connection,
         masters: Vec<String>,
     ) -> anyhow::Result<Self> {
         let mut outcomes = ping(master, Target::new(TargetKind::Glob, "*")).await?;
@@ -57,7 +58,7 @@ impl<'a> Prober<'a> {
             ..History::default()
         };
         Ok(Self {
-            master,
+            master: master.clone(),
             began: Instant::now(),
             everyone,
             sample,
@@ -69,7 +70,7 @@ impl<'a> Prober<'a> {
         self.began.elapsed().into()
     }
 
-    pub(super) fn finish(self, broke_off: Option<String>) -> History {
+    pub(super) fn finish(&self, broke_off: Option<String>) -> History {
         let end = self.now();
         History {
             end,
@@ -79,12 +80,46 @@ impl<'a> Prober<'a> {
                 start: Time(0),
                 end,
             }],
-            ..self.history.into_inner()
+            ..std::mem::take(&mut *self.history.lock())
         }
     }
 
+    pub(super) fn timeline(&self) -> Value {
+        let history = self.history.lock();
+        let lane = |name: &String| {
+            let samples = history.samples.iter().filter(|one| one.master == *name);
+            let drains = history
+                .faults
+                .iter()
+                .filter(|fault| fault.victims.contains(name));
+            json!({
+                "master": name,
+                "samples": Value::from_iter(samples.map(|one| json!({"at": one.at.seconds(), "minions": one.minions, "leads": one.leader.as_ref() == Some(name)}))),
+                "drains": Value::from_iter(drains.map(|fault| [fault.start.seconds(), fault.end.seconds()].to_vec())),
+            })
+        };
+        let ping = |command: &checker::Command| {
+            let outcomes = if let Act::Job(job) = &command.act {
+                job.outcomes.as_ref()
+            } else {
+                None
+            };
+            let answers = outcomes
+                .into_iter()
+                .flatten()
+                .filter(|(_, one)| matches!(one, checker::Outcome::Returned(_)));
+            json!({"start": command.start.seconds(), "end": command.end.seconds(), "missed": self.sample.len().saturating_sub(answers.count())})
+        };
+        json!({
+            "now": self.now().seconds(),
+            "pinged": self.sample.len(),
+            "lanes": Value::from_iter(history.masters.iter().map(lane)),
+            "pings": Value::from_iter(history.commands.iter().map(ping)),
+        })
+    }
+
     pub(super) fn note_drain(&self, name: &str, start: Time) {
-        self.history.borrow_mut().faults.push(checker::Fault {
+        self.history.lock().faults.push(checker::Fault {
             kind: "drain".into(),
             what: format!("drain: {name}"),
             victims: vec![name.into()],
@@ -103,7 +138,7 @@ impl<'a> Prober<'a> {
     ) -> anyhow::Result<()> {
         let start = self.now();
         let outcome = attempt.await;
-        self.history.borrow_mut().probes.push(checker::Probe {
+        self.history.lock().probes.push(checker::Probe {
             promise,
             what: what.into(),
             start,
@@ -139,7 +174,7 @@ impl<'a> Prober<'a> {
                 missing.len(),
                 missing[..missing.len().min(MAX_NAMED)].join(", ")
             );
-            match ping(self.master, list(&missing)).await {
+            match ping(&self.master, list(&missing)).await {
                 Ok(outcomes) => missing.retain(|path| !has_returned(&outcomes, path)),
                 Err(error) if Instant::now() >= give_up => return Err(error),
                 Err(_) => {}
@@ -154,9 +189,9 @@ impl<'a> Prober<'a> {
     /// Returns the minions that did not answer.
     async fn ping_sample(&self) -> Vec<String> {
         let start = self.now();
-        let pinged = ping(self.master, list(&self.sample)).await;
+        let pinged = ping(&self.master, list(&self.sample)).await;
         let end = self.now();
-        let mut history = self.history.borrow_mut();
+        let mut history = self.history.lock();
         let judged = |all: &Outcomes| {
             all.iter()
                 .map(|(id, one)| (id.clone(), judged(one)))
@@ -204,7 +239,7 @@ impl<'a> Prober<'a> {
             epoch: row.report.as_ref().map(|report| report.aes_epoch.0),
             minions: (row.report.as_ref()).map_or(0, |report| report.minions_connected as u64),
         });
-        self.history.borrow_mut().samples.extend(samples);
+        self.history.lock().samples.extend(samples);
     }
 }
 
