@@ -6,7 +6,7 @@ mod index;
 mod pattern;
 
 use std::cell::{Cell, LazyCell};
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 
 use brine_protocol::operator::TargetFault;
@@ -19,6 +19,8 @@ use self::grain::GrainTest;
 pub use self::index::RosterIndex;
 pub use self::pattern::Glob;
 use self::pattern::{Budget, Pattern};
+
+const ADDRESS_GRAINS: [&str; 2] = ["ipv4", "ipv6"];
 
 /// Each nodegroup's expression, as words.
 pub type Nodegroups = BTreeMap<String, Vec<String>>;
@@ -163,7 +165,7 @@ impl Test {
                 pillar.known.is_some_and(|known| test.holds(known))
             }
             Self::Subnet(subnet) => {
-                let addresses = ["ipv4", "ipv6"]
+                let addresses = ADDRESS_GRAINS
                     .iter()
                     .filter_map(|name| grains.get(*name)?.as_array())
                     .flatten();
@@ -208,6 +210,19 @@ impl Test {
             Self::Pillar(_) => true,
             Self::Not(test) => test.needs_pillar(),
             Self::All(tests) | Self::Any(tests) => tests.iter().any(Self::needs_pillar),
+        }
+    }
+
+    /// See [`GrainTest::names`].
+    fn grain_names(&self) -> Vec<&str> {
+        match self {
+            Self::Id(_) | Self::Path(_) | Self::List(_) | Self::Pillar(_) => Vec::new(),
+            Self::Grain(test) => test.names().collect(),
+            Self::Subnet(_) => ADDRESS_GRAINS.to_vec(),
+            Self::Not(test) => test.grain_names(),
+            Self::All(tests) | Self::Any(tests) => {
+                tests.iter().flat_map(Self::grain_names).collect()
+            }
         }
     }
 
@@ -336,7 +351,11 @@ impl Own<'_> {
 
 /// A target that is well formed.
 #[derive(Debug)]
-pub struct Matcher(Test);
+pub struct Matcher {
+    test: Test,
+    /// Only these of each minion's grains are decoded.
+    grain_names: BTreeSet<String>,
+}
 
 impl Matcher {
     /// It refuses a target that rests on pillar.
@@ -368,12 +387,15 @@ impl Matcher {
             }
             _ => Test::new(*kind, expression, delimiter, &Budget::default()),
         }
-        .map(Self)
+        .map(|test| Self {
+            grain_names: test.grain_names().into_iter().map(str::to_owned).collect(),
+            test,
+        })
     }
 
     /// Whether it rests on what minions report of themselves.
     pub fn needs_grains(&self) -> bool {
-        self.0.needs_grains()
+        self.test.needs_grains()
     }
 
     pub fn matches(&self, minion: &FleetPath, grains: Option<&Grains>) -> bool {
@@ -381,7 +403,7 @@ impl Matcher {
     }
 
     pub fn needs_pillar(&self) -> bool {
-        self.0.needs_pillar()
+        self.test.needs_pillar()
     }
 
     /// `None` if it cannot tell without the minion's pillar.
@@ -391,11 +413,17 @@ impl Matcher {
         grains: Option<&Grains>,
         pillar: Option<&Map<String, Value>>,
     ) -> Option<bool> {
+        let takes_all = self.grain_names.contains("*");
+        let is_wanted = |name: &str| takes_all || self.grain_names.contains(name);
         let (decode, pillar) = (
-            || grains.map(Grains::decode).unwrap_or_default(),
+            || {
+                grains
+                    .map(|grains| grains.decode_some(is_wanted))
+                    .unwrap_or_default()
+            },
             PillarView::of(pillar),
         );
-        let holds = self.0.holds(minion, &LazyCell::new(&decode), &pillar);
+        let holds = self.test.holds(minion, &LazyCell::new(&decode), &pillar);
         (!pillar.was_missed.get()).then_some(holds)
     }
 
@@ -417,13 +445,15 @@ impl Matcher {
                         matched.targets.push((path.clone(), *since).into());
                     }
                 }
-                Listing::Branch(BranchListing::Unheard) if self.0.holds_in(path) != Some(false) => {
+                Listing::Branch(BranchListing::Unheard)
+                    if self.test.holds_in(path) != Some(false) =>
+                {
                     matched.unknown.push(path.clone())
                 }
                 Listing::Branch(_) => {}
             }
         }
-        if let Test::List(list) = &self.0 {
+        if let Test::List(list) = &self.test {
             matched.unknown = list.missing_from(&matched.targets);
         }
         matched.targets.sort();

@@ -3,10 +3,12 @@
 //! The format byte is the [`Level`] that a reader needs. So whatever 0.1.0 can read is still written
 //! in format 1, and any release refuses the rest by its number, before it could ignore a field.
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use std::fmt;
 
-use crate::{Level, Leveled};
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer as _, Serialize};
+
+use crate::{Level, Leveled, Map, Value};
 
 /// How deeply lists and maps may nest in anything decoded.
 pub const MAX_DEPTH: usize = 128;
@@ -105,6 +107,36 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     Ok(T::deserialize(&mut decoder(bytes)?)?)
 }
 
+/// Decodes a map, and passes over the values that are not wanted without building them.
+pub(crate) fn decode_some(
+    bytes: &[u8],
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<Map<String, Value>, DecodeError> {
+    struct Picker<F>(F);
+
+    impl<'de, F: Fn(&str) -> bool> Visitor<'de> for Picker<F> {
+        type Value = Map<String, Value>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("a map")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+            let mut picked = Map::new();
+            while let Some(name) = entries.next_key::<&str>()? {
+                if self.0(name) {
+                    picked.insert(name.to_owned(), entries.next_value()?);
+                } else {
+                    entries.next_value::<IgnoredAny>()?;
+                }
+            }
+            Ok(picked)
+        }
+    }
+
+    Ok(decoder(bytes)?.deserialize_map(Picker(is_wanted))?)
+}
+
 pub fn decode_request<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, Asker), DecodeError> {
     let mut decoder = decoder(bytes)?;
     let request = T::deserialize(&mut decoder)?;
@@ -130,8 +162,16 @@ fn decoder(bytes: &[u8]) -> Result<Decoder<'_>, DecodeError> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Value;
     use crate::operator::Request;
+
+    #[test]
+    fn only_the_wanted_part_of_a_map_is_decoded() {
+        let bytes = encode(&serde_json::json!({"a": [1, {"b": null}], "b": {"a": 1.5}, "c": "x"}));
+        let some = decode_some(&bytes, |name| name == "b").unwrap();
+        assert_eq!(Value::from(some), serde_json::json!({"b": {"a": 1.5}}));
+        assert!(decode_some(&bytes[..bytes.len() - 1], |name| name == "a").is_err());
+        assert!(decode_some(&encode(&Value::from(7)), |_| true).is_err());
+    }
 
     #[test]
     fn a_newer_format_is_refused_by_name_and_zeros_are_damage() {

@@ -37,6 +37,11 @@ impl Grains {
     pub fn decode(&self) -> Map<String, Value> {
         codec::decode(&self.0).unwrap_or_default()
     }
+
+    /// As [`Self::decode`], and several times quicker for a few of them.
+    pub fn decode_some(&self, is_wanted: impl Fn(&str) -> bool) -> Map<String, Value> {
+        codec::decode_some(&self.0, is_wanted).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

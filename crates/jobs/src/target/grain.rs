@@ -62,6 +62,11 @@ impl GrainTest {
         Ok(Self { readings })
     }
 
+    /// The grains that it looks into. `*` stands for all.
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.readings.iter().map(|(name, _)| name[0].as_str())
+    }
+
     pub(super) fn is_built_in(&self) -> bool {
         self.readings
             .iter()

@@ -11,7 +11,7 @@ use super::{Matcher, Test};
 impl Matcher {
     /// The only ids that it can match, if it spells them out.
     pub fn spelt_ids(&self) -> Option<HashSet<&str>> {
-        Some(match &self.0 {
+        Some(match &self.test {
             Test::List(list) => list
                 .ids
                 .iter()

@@ -97,6 +97,7 @@ fn every_kind_of_target_reaches_every_tier() {
         (Pcre, "b1", ""),
         (Pcre, "x|(?!web).b", "db1"),
         (Grain, "role:db", "db1"),
+        (Grain, "*:pg:5432", "db1"),
         (Grain, "app:net:port:8?", "eu/rack7/web2"),
         (Grain, "app:net", "eu/rack7/web2"),
         (Grain, "app:*:port:80", "eu/rack7/web2"),

@@ -217,13 +217,12 @@ impl Sight {
 }
 
 fn pick(grains: &Grains, names: Option<&[String]>) -> Map<String, Value> {
-    let mut all = grains.decode();
-    all.retain(|name, value| {
-        names.is_none_or(|names| {
-            names.contains(name) && codec::encode(value).len() <= MAX_GRAIN_BYTES
-        })
-    });
-    all
+    let Some(names) = names else {
+        return grains.decode();
+    };
+    let mut some = grains.decode_some(|name| names.iter().any(|one| one == name));
+    some.retain(|_, value| codec::encode(value).len() <= MAX_GRAIN_BYTES);
+    some
 }
 
 #[cfg(test)]
