@@ -155,7 +155,15 @@ fn powers_are_granted_apart_from_each_other_and_from_functions() {
     assert_eq!(powers("['.*']"), []);
     assert_eq!(
         powers("['@runner']"),
-        [LookUpJobs, ListJobs, WatchEvents, ShowDrift, ViewMinions]
+        [
+            LookUpJobs,
+            ListJobs,
+            WatchEvents,
+            ShowDrift,
+            ViewMinions,
+            ViewGrains,
+            ListFiles
+        ]
     );
     assert_eq!(powers("['@wheel']"), powers("['@key']"));
     assert_eq!(powers("[{'@wheel': [key.accept]}]"), [ListKeys, AcceptKeys]);

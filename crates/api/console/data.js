@@ -111,7 +111,9 @@ export class Resource {
     if (running.signal.aborted) return;
     // What a refused user saw before must not stay on the screen, nor pass for the answer to this search.
     if (failure && (!failure.isPassing || this.at === 0)) this.data = undefined;
-    const pause = failure ? (failure.isPassing ? RETRY_PAUSE : Infinity) : this.isFinal ? Infinity : this.pause;
+    // A failure without a kind may well be the reader's mistake, so it is not hurried.
+    const retry = failure?.kind === "failed" ? 2 * this.pause : RETRY_PAUSE;
+    const pause = failure ? (failure.isPassing ? retry : Infinity) : this.isFinal ? Infinity : this.pause;
     [this.failure, this.#running, this.#due] = [failure, undefined, Date.now() + pause];
     redraw();
   }

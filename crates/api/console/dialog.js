@@ -9,6 +9,9 @@ const toast = /** @type {HTMLElement} */ (document.getElementById("toast"));
 
 let toastTimer = 0;
 
+/** Counts the questions, so that a late answer to one leaves a later one alone. */
+let asked = 0;
+
 /** @param {string} text @param {Tone} [tone] */
 export function tell(text, tone = "good") {
   update(toast, h(`p.${tone}`, null, text));
@@ -32,15 +35,17 @@ export function attempt(work) {
 
 /** @param {Question} question */
 export function ask({ title, text, targets, command, choices }) {
+  const number = ++asked;
+  const isShown = () => dialog.open && asked === number;
   /** @param {boolean} isBusy @param {string} [fault] */
   const draw = (isBusy, fault) => {
     const choose = (/** @type {() => Promise<unknown>} */ run) => {
       draw(true);
       run().then(
-        () => dialog.close(),
+        () => isShown() && dialog.close(),
         (error) => {
           const cause = sentence(Failure.of(error).message);
-          if (dialog.open) draw(false, cause);
+          if (isShown()) draw(false, cause);
           else tell(cause, "bad");
         },
       );

@@ -3,7 +3,7 @@
 const SVG_TAGS = new Set(["svg", "path", "rect", "line", "text"]);
 
 /** Characters that would hide text, or turn it around. Tabs and line ends are left alone. */
-const ACTIVE = /[^\P{Cc}\t\n\r]|[\u202a-\u202e\u2066-\u2069]/gu;
+const ACTIVE = /[^\P{Cc}\t\n\r]|\r(?!\n)|[\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]/gu;
 
 /** @type {WeakMap<Node, Record<string, unknown>>} The handlers and the other properties of each element. */
 const properties = new WeakMap();

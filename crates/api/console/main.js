@@ -185,7 +185,7 @@ function page() {
         h("div.buttons", null, actions),
       ),
       h("div.view", null, body),
-      command && h("footer.command", null, h("span.faint", null, "The same in a shell"), copyable(command)),
+      command && h("footer.command", null, h("span.faint", null, "In a shell"), copyable(command)),
     ),
   ];
 }

@@ -67,7 +67,7 @@ const FAILURES = {
 export function loaded(resource, show) {
   const { data, failure, at, isStale } = resource;
   if (data === undefined) {
-    const retries = failure?.isPassing && " This page tries again by itself.";
+    const retries = failure?.isPassing && failure.kind !== "failed" && " This page tries again by itself.";
     return failure
       ? h("div", { role: "alert" }, empty(FAILURES[failure.kind] ?? "That has failed", sentence(failure.message), retries))
       : h("div.loading", { role: "status" }, "Loading…");
@@ -128,6 +128,8 @@ export function meter(parts) {
 /** @param {number} total */
 export function pages(total) {
   const skip = Number(param("skip")) || 0;
+  // The rows of the last page may all have gone.
+  if (skip >= total && skip > 0) go(varied({ skip: Math.max(Math.ceil(total / ROWS) - 1, 0) * ROWS || null }), true);
   const step = (/** @type {string} */ label, /** @type {number} */ to) =>
     h("a.button", { key: label, href: varied({ skip: Math.max(to, 0) || null }) }, label);
   return h(
@@ -138,10 +140,10 @@ export function pages(total) {
   );
 }
 
-/** For a list that goes back in time. @param {string | number | null | undefined} next */
-export function older(next) {
+/** For a list that goes back in time. @param {string | number | null | undefined} next @param {number} [skip] */
+export function older(next, skip) {
   const link = (/** @type {string} */ label, /** @type {string | number | null} */ before) =>
-    h("a.button", { key: label, href: varied({ before }) }, label);
+    h("a.button", { key: label, href: varied({ before, skip: before && skip }) }, label);
   return (
     Boolean(next || param("before")) &&
     h("footer", null, h("span"), h("div.buttons", null, param("before") && link("Latest", null), next && link("Older", next)))

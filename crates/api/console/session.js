@@ -9,6 +9,9 @@ export const may = (...grants) => grants.some((grant) => session().data?.grants.
 
 export const mayRunJobs = () => session().data?.runs_jobs === true;
 
+/** @param {string} user Whose job it is. */
+export const mayLookUp = (user) => may("jobs.lookup_jid") || user === session().data?.user;
+
 export const maySeeMinions = () => may("manage.alived", "cache.grains", "state.drift");
 
 export const maySeeJobs = () => may("jobs.list_jobs", "state.orchestrate") || mayRunJobs();

@@ -253,7 +253,7 @@ interface Reads {
   unfinished: string[];
   revisions: Revision[];
   diff: { from: string; to: string; files: Record<string, string>; pillar: Record<string, string>; options_changed: boolean };
-  audit: { is_full: boolean; is_whole: boolean; rows: AuditEntry[] };
+  audit: { next: { before: string; skip: number } | null; is_whole: boolean; rows: AuditEntry[] };
   drills: {
     running: { user: string; draining: string | null; is_stopping: boolean; timeline: Timeline } | null;
     failure: string | null;

@@ -37,16 +37,20 @@ pub(crate) fn router(config: &ApiConfig) -> Router<Arc<Api>> {
         .route("/run", post(credentials::run))
         .route("/login", get(credentials::invite).post(credentials::log_in))
         .route("/token", post(credentials::token))
-        // Rundeck logs out with a GET.
+        // Rundeck logs out with a GET. A HEAD must not do what a GET does here, nor run a job below.
         .route(
             "/logout",
-            get(credentials::log_out).post(credentials::log_out),
+            get(credentials::log_out)
+                .head(no_route)
+                .post(credentials::log_out),
         )
         .route(
             "/minions",
-            get(grains).post(async |session, body| lowstates(session, body, true).await),
+            get(grains)
+                .head(no_route)
+                .post(async |session, body| lowstates(session, body, true).await),
         )
-        .route("/minions/{*glob}", get(grains))
+        .route("/minions/{*glob}", get(grains).head(no_route))
         .route("/jobs", get(jobs))
         .route("/jobs/{jid}", get(job))
         .route("/keys", get(keys::list).post(keys::generate))

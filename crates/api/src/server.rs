@@ -11,6 +11,7 @@ use brine_config::{ApiConfig, ApiTls, MasterConfig};
 use brine_http::header::ACCEPT;
 use brine_http::{Body, Head, Method, Peer, Response, StatusCode};
 use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tower::ServiceExt;
 
 use crate::console::{self, Console};
@@ -80,7 +81,7 @@ impl Api {
             .and_then(|kinds| kinds.to_str().ok());
         let wants_yaml =
             kinds.is_some_and(|kinds| kinds.contains("yaml") && !kinds.contains("json"));
-        head.uri = without_empty_parts(&head.uri).unwrap_or(head.uri);
+        head.uri = normal_form(&head).unwrap_or(head.uri);
         // An open console asks again every few seconds.
         let is_routine = head.method == Method::GET && head.uri.path().starts_with("/console/");
         head.extensions.insert(peer);
@@ -144,10 +145,21 @@ impl Api {
     }
 }
 
-/// Clients join a base and a route with one slash too many, or end a route with one.
-fn without_empty_parts(uri: &Uri) -> Option<Uri> {
-    let parts = Vec::from_iter(uri.path().split('/').filter(|part| !part.is_empty()));
-    let query = uri
+/// Clients join a base and a route with one slash too many, end a route with one, or escape its letters.
+fn normal_form(head: &Head) -> Option<Uri> {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~')
+        .remove(b'*');
+    let parts = Vec::from_iter(
+        brine_http::segments(head)
+            .iter()
+            .map(|part| utf8_percent_encode(part, ESCAPED).to_string()),
+    );
+    let query = head
+        .uri
         .query()
         .map(|query| format!("?{query}"))
         .unwrap_or_default();

@@ -47,6 +47,24 @@ pub async fn start_orchestration(
     start(master, request).await?.ok_or(Error::Unexpected)
 }
 
+/// A runner's value becomes a job's return, so it must show nothing that takes another grant than jobs do.
+pub fn check_background(call: &Call) -> Result<(), Error> {
+    let function = call.function.as_str();
+    match function
+        .split_once('.')
+        .filter(|_| crate::runner::manual::is_runner(function))
+    {
+        None => Err(Error::not_available(call)),
+        Some(
+            ("jobs" | "manage" | "event" | "doc", _)
+            | ("fileserver", "update" | "rollback" | "drop_inherited"),
+        ) => Ok(()),
+        Some(_) => Err(Error::Invalid(format!(
+            "{function} cannot run in the background, as others could then read its value in the job history"
+        ))),
+    }
+}
+
 /// Has the cluster call a runner, whose value becomes the return of the job with this jid.
 pub async fn start_runner(
     master: &Connection,
@@ -56,15 +74,8 @@ pub async fn start_runner(
     let function = call.function.as_str();
     if matches!(function, "state.orchestrate" | "state.orch" | "state.sls") {
         return start_orchestration(master, call, metadata).await;
-    } else if !crate::runner::manual::is_runner(function) || function == "state.event" {
-        return Err(Error::not_available(call));
-    } else if function.starts_with("audit.")
-        || matches!(function, "pillar.show_pillar" | "cache.pillar" | "mine.get")
-    {
-        return Err(Error::Invalid(format!(
-            "{function} cannot run in the background, as others could then read its value in the job history"
-        )));
     }
+    check_background(call)?;
     let request = WorkRequest::Runner {
         id: JobId::random(),
         call: call.clone(),

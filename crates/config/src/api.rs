@@ -122,6 +122,20 @@ impl Section {
             .map(read)
             .transpose()
     }
+
+    /// For a setting that release 0.1.0 ignored, so that a bad one must not stop a master. It gives `safe` then, with a warning.
+    fn take_or<T>(
+        &mut self,
+        name: &str,
+        safe: T,
+        warnings: &mut Vec<String>,
+        read: impl FnOnce(&Node) -> Reading<T>,
+    ) -> Option<T> {
+        self.take(name, read).unwrap_or_else(|error| {
+            warnings.push(format!("{error}; it is not used"));
+            Some(safe)
+        })
+    }
 }
 
 impl ApiConfig {
@@ -155,26 +169,28 @@ impl ApiConfig {
                     .error("rest_cherrypy: set both ssl_crt and ssl_key"));
             }
         };
-        let mut served = |name, route_name, usual: &str| -> Result<_, ConfigError> {
-            let Some(path) = section.take(name, path)? else {
-                return Ok(None);
-            };
-            // Release 0.1.0 ignored these, so a route that cannot be served must not stop a master.
-            let route = section.take(route_name, route).unwrap_or_else(|error| {
-                options.warnings.push(format!("{error}; {usual} is used"));
-                None
-            });
-            Ok(Some(Served {
-                route: route.unwrap_or(usual.into()),
-                path,
-            }))
+        let warnings = &mut options.warnings;
+        let mut served = |name, route_name, usual: &str| {
+            let path = section
+                .take_or(name, None, warnings, |node| path(node).map(Some))
+                .flatten()?;
+            let route = section
+                .take_or(route_name, usual.into(), warnings, route)
+                .unwrap_or(usual.into());
+            Some(Served { route, path })
         };
         let (app, static_files) = (
-            served("app", "app_path", "/app")?,
-            served("static", "static_path", "/static")?,
+            served("app", "app_path", "/app"),
+            served("static", "static_path", "/static"),
         );
+        let has_console = section
+            .take_or("console", false, warnings, read::boolean)
+            .unwrap_or(true);
         // Commenting out its entries must not let every site call.
-        let lists_origins = section.0.contains_key("cors_origin");
+        let none_listed = section.0.contains_key("cors_origin").then(Vec::new);
+        let origins = section
+            .take_or("cors_origin", Some(Vec::new()), warnings, origins)
+            .unwrap_or(none_listed);
         let mut shown_options = options.claim(|name| name.starts_with(SALTGUI));
         shown_options.extend(
             options
@@ -201,10 +217,8 @@ impl ApiConfig {
                     .location("netapi_enable_clients")
                     .map(|_| Vec::new())),
             log_file: root.path(options, "api_logfile", "/var/log/brine/api")?,
-            has_console: section.take("console", read::boolean)?.unwrap_or(true),
-            origins: section
-                .take("cors_origin", origins)?
-                .unwrap_or(lists_origins.then(Vec::new)),
+            has_console,
+            origins,
             app,
             static_files,
             shown_options,

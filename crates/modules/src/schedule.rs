@@ -202,6 +202,11 @@ pub(crate) mod beacons {
     };
 
     functions!(
+        /// Returns the names of the beacons that Brine has.
+        fn list_available(_return_yaml: bool) -> Answer<[&'static str; 5]> {
+            Ok(["diskusage", "inotify", "load", "memusage", "service"])
+        }
+
         /// Returns each beacon's settings, by its name.
         fn list(job: Job, _return_yaml: bool) -> Answer<Reply> {
             Ok(Reply::data(

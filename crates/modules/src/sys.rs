@@ -81,6 +81,11 @@ fn listing(catalog: Catalog, folder: &Path, names: &[Pattern]) -> Answer<Vec<Str
     Ok(functions)
 }
 
+pub(crate) fn modules(job: &Job) -> Answer<Vec<String>> {
+    listing(catalog::FUNCTIONS, &job.context.config.functions_dir, &[])
+        .map(|functions| modules_of(&functions))
+}
+
 fn modules_of(functions: &[String]) -> Vec<String> {
     let mut modules: Vec<_> = functions
         .iter()

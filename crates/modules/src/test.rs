@@ -14,8 +14,22 @@ pub(crate) const MODULE: Module = Module {
     name: "test",
     doc: "Functions that show that a minion answers, and what it was sent.",
     functions: &[FUNCTIONS],
-    added: &[],
+    added: &[providers::FUNCTIONS],
 };
+
+mod providers {
+    use super::{Answer, Job, Value, functions};
+
+    functions!(
+        /// Returns the name of each module, under that name. In Salt the value says which file provides it.
+        fn providers(job: Job) -> Answer<Value> {
+            Ok(crate::sys::modules(&job)?
+                .into_iter()
+                .map(|name| (name.clone(), name))
+                .collect())
+        }
+    );
+}
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -166,7 +166,7 @@ fn rows(token: &Token) -> Result<Vec<(&'static str, Request)>> {
         ("'.*'", work(WorkRequest::Rollout((publish("*", "test.ping"), Gates::of_size(Size::Count(1))).into()))),
         ("'.*'", work(WorkRequest::Batch(publish("*", "test.ping").into()))),
         ("{'@state': [orchestrate]}", work(WorkRequest::Orchestrate { id: brine_protocol::JobId::random(), call: Default::default(), metadata: None })),
-        ("{'@reactor': [list]}", work(WorkRequest::Runner { id: brine_protocol::JobId::random(), call: brine_protocol::Call::from_list("reactor.list", &[]), metadata: None })),
+        ("{'@manage': [alived]}", work(WorkRequest::Runner { id: brine_protocol::JobId::random(), call: brine_protocol::Call::from_list("manage.alived", &[]), metadata: None })),
         ("{'@config': [values]}", Request::View(ViewRequest::Options)),
         ("{'@cluster': [status]}", Request::View(ViewRequest::Cluster)),
         ("{'@cluster': [status]}", in_branch(Request::View(ViewRequest::Cluster))),

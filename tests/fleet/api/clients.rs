@@ -80,6 +80,7 @@ fn salts_other_clients_get_their_files_forms_and_functions() -> Result {
         ("ann", "state.orchestrate", 401),
         ("ann", "no.such", 400),
         ("ann", "pillar.show_pillar", 400),
+        ("ann", "cache.grains", 400),
     ] {
         assert_eq!(
             low(
@@ -184,6 +185,25 @@ fn salts_other_clients_get_their_files_forms_and_functions() -> Result {
         "{other:?}"
     );
 
+    // Release 0.1.0 ignored these.
+    master.configure(
+        "rest_cherrypy: {cors_origin: tools.example, app: [a], static: a, static_path: '{b}'}\n",
+    )?;
+    let checked = master.run("brine-master", &["--check-config"])?;
+    assert_eq!(
+        (
+            checked.code,
+            (checked.stdout + &checked.stderr)
+                .matches("it is not used")
+                .count()
+        ),
+        (Some(0), 3)
+    );
+    assert_eq!(
+        curl(site.command(0, &token, "/logout", None).arg("-I"))?.status,
+        404
+    );
+    assert_eq!(site.call(0, &token, "/%73tats/", None)?.status, 200);
     assert_eq!(
         (
             site.call(0, &token, "/logout", None)?.status,

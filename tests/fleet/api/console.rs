@@ -1,7 +1,7 @@
 //! The console, in Chromium.
 
 use brine_lab::{wait_for, wait_until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Site, USERS};
 use crate::Result;
@@ -123,13 +123,15 @@ fn an_operator_accepts_a_key_runs_jobs_and_rolls_back_and_a_lesser_user_is_refus
     );
 
     browser.click("Revisions")?;
+    browser.click("Changes")?;
+    browser.wait_for(".added", "goodbye")?;
+    browser.click("Revisions")?;
     browser.click("Roll back to this")?;
     browser.wait_for("dialog .targets", "base:motd.sls")?;
     browser.click("Make it current")?;
     browser.wait_for("#toast", "is current")?;
     for (view, words) in [
         ("revisions/drift", "Behind 1"),
-        ("revisions/diff", "base:motd.sls"),
         ("keys/ledger", "ann (file)"),
         ("keys/tokens", "No token is in force"),
         ("keys/certificates", "no certificate authority"),
@@ -175,7 +177,7 @@ fn an_operator_accepts_a_key_runs_jobs_and_rolls_back_and_a_lesser_user_is_refus
         ))?,
         json!(vec![403; 9])
     );
-    assert_eq!(browser.faults()?, [json!(0); 0]);
+    assert_eq!(browser.faults()?, Vec::<Value>::new());
     Ok(())
 }
 
@@ -240,7 +242,7 @@ fn the_overview_follows_a_rehearsal_and_the_loss_of_the_leader_a_branch_and_the_
     wait_until("the marks to go", || {
         browser.text(".banner, .stale").is_empty()
     })?;
-    assert_eq!(browser.faults()?, [json!(0); 0]);
+    assert_eq!(browser.faults()?, Vec::<Value>::new());
 
     // A rehearsal puts all back although its user can no longer do so.
     let token = site.log_in("ann")?;

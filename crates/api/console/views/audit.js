@@ -22,7 +22,7 @@ export function audit() {
   const view = { title: "Audit log", section: "Audit", command };
   if (!may("audit.search")) return { ...view, body: h("section.card", null, denied("audit.search")) };
   // A search first puts all that is new on record, so it is made only when the reader asks.
-  const found = read("audit", query, { pause: Infinity, list: "audit" });
+  const found = read("audit", { ...query, skip: param("skip") }, { pause: Infinity, list: "audit" });
   const onsubmit = (/** @type {Event} */ event) => {
     const href = url("audit", submitted(event));
     if (href === location.pathname + location.search) found.refresh();
@@ -40,7 +40,7 @@ export function audit() {
     h("label.field", null, h("span", null, "Kind"), kinds),
     h("button.primary", { type: "submit" }, "Search"),
   );
-  const list = (/** @type {Reads["audit"]} */ { rows, is_full, is_whole }) => [
+  const list = (/** @type {Reads["audit"]} */ { rows, next, is_whole }) => [
     !is_whole &&
       h(
         "p.notice.warn",
@@ -48,19 +48,13 @@ export function audit() {
         "This leaves something out: a branch does not answer, or a part of the log cannot be read. The command below says which.",
       ),
     rows.length > 0 ? table(["Time", "User", "What", "Minions", "Outcome"], rows.map(row)) : empty("Nothing on record matches"),
-    older(is_full ? nextEnd(rows) : null),
+    older(next?.before, next?.skip),
   ];
   return {
     ...view,
     subtitle: found.at > 0 && `As of ${span(Date.now() - found.at)} ago`,
     body: h("section.card", null, form, loaded(found, list)),
   };
-}
-
-/** One command can fill many pages with entries of one moment. The next page then starts before it. @param {AuditEntry[]} rows */
-function nextEnd(rows) {
-  const last = rows.at(-1)?.time ?? "";
-  return last === rows[0]?.time ? new Date(Date.parse(last) - 1).toISOString() : last;
 }
 
 /** @param {Named | null} named */

@@ -15,7 +15,7 @@ export function certificates() {
         "This cluster has no certificate authority",
         "Set ca_port on its masters, and they sign the certificates of Puppet agents.",
       );
-    if (rows.length === 0) return empty(param("text") ? "No name matches" : "There are no requests or certificates yet");
+    if (rows.length === 0) return [empty(param("text") ? "No name matches" : "There are no requests or certificates yet"), pages(total)];
     return [table(["Name", "State", "Ends", "Fingerprint", ""], rows.map(row)), pages(total)];
   };
   const shown = () => [
@@ -32,13 +32,14 @@ export function certificates() {
 
 /** @param {Certificate} certificate */
 function row({ name, state, fingerprint, alt_names, ends, serial }) {
+  const others = alt_names.filter((other) => other !== `DNS:${name}`);
   /** @param {string} verb @param {string} text @param {object} change @param {string[]} words */
   const offer = (verb, text, change, words) => {
     const run = () => send("certificates", change).then(() => tell("Done."));
     const question = {
       title: `${verb} ${name}?`,
       text,
-      targets: [`${name}\n  ${fingerprint}`],
+      targets: [`${name}\n  ${fingerprint}`, ...others],
       command: shell("brine-ca", ...words),
       choices: [{ verb, isGrave: verb !== "Sign", run }],
     };
@@ -47,16 +48,19 @@ function row({ name, state, fingerprint, alt_names, ends, serial }) {
   const actions = [
     state === "requested" &&
       may("ca.sign") &&
-      offer("Sign", "Whoever has made this request can then act under its name.", { action: "sign", name, fingerprint }, [
-        "sign",
-        "--certname",
-        name,
-        "--fingerprint",
-        fingerprint,
-      ]),
+      offer(
+        "Sign",
+        "Whoever has made this request can then act under each of these names.",
+        { action: "sign", name, fingerprint, allow_alt_names: others.length > 0 },
+        ["sign", "--certname", name, "--fingerprint", fingerprint, ...(others.length > 0 ? ["--allow-alt-names"] : [])],
+      ),
     state === "requested" &&
       may("ca.revoke") &&
-      offer("Drop", "The request is dropped. Its host can make another.", { action: "withdraw", name }, ["clean", "--certname", name]),
+      offer("Drop", "The request is dropped. Its host can make another.", { action: "withdraw", name, fingerprint }, [
+        "clean",
+        "--certname",
+        name,
+      ]),
     state === "signed" &&
       may("ca.revoke") &&
       offer("Revoke", "The certificate goes on the revocation list. That cannot be undone.", { action: "revoke", serial }, [
@@ -65,7 +69,6 @@ function row({ name, state, fingerprint, alt_names, ends, serial }) {
         name,
       ]),
   ];
-  const others = alt_names.filter((other) => other !== `DNS:${name}`);
   const tone = state === "requested" ? "warn" : state === "signed" ? "good" : "idle";
   return {
     key: `${name} ${fingerprint}`,

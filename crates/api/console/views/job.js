@@ -55,7 +55,7 @@ function controls({ jid, user, progress, is_done, open }) {
       title: "Cancel this job?",
       text: "It starts on no further minion, also not on one that is away. These have not finished it. Where it runs already, it goes on unless you end it.",
       targets,
-      command: shell("brine-run", "jobs.cancel", jid),
+      command: `${shell("brine-run", "jobs.cancel", jid)}\n${shell("brine-run", "jobs.cancel", jid, "kill=True")}   # and end it`,
       choices: [
         { verb: "Cancel and end it", isGrave: true, run: order("kill", "The job is cancelled, and is being ended.") },
         { verb: "Cancel the job", isGrave: true, run: order("cancel", "The job is cancelled.") },

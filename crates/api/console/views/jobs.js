@@ -3,7 +3,7 @@ import { h } from "../dom.js";
 import { counted, literally, number, shell } from "../format.js";
 import { badge, choice, denied, empty, faint, loaded, meter, older, search, table, when } from "../parts.js";
 import { kept, param, url, varied } from "../route.js";
-import { may, mayRunJobs, maySeeJobs } from "../session.js";
+import { may, mayLookUp, mayRunJobs, maySeeJobs } from "../session.js";
 
 /** The counts of a job that still lacks returns are read again often while it is younger than this, in milliseconds. */
 const YOUNG = 10 * 60 * 1000;
@@ -11,12 +11,10 @@ const YOUNG = 10 * 60 * 1000;
 /** @returns {View} */
 export function jobs() {
   const [text, minion, records] = [param("text"), param("minion"), param("records")];
-  const command = shell(
-    "brine-run",
-    "jobs.list_jobs",
-    text && `search_function=*${literally(text)}*`,
-    minion && `search_minion=${literally(minion)}`,
-  );
+  const searches = text ? ["function", "target", "user"].map((by) => `search_${by}=*${literally(text)}*`) : [""];
+  const command = searches
+    .map((search) => shell("brine-run", "jobs.list_jobs", search, minion && `search_minion=${literally(minion)}`))
+    .join("; ");
   const view = { title: "Jobs", section: "Jobs", command };
   if (!maySeeJobs()) return { ...view, body: h("section.card", null, denied("jobs.list_jobs")) };
   const list = (/** @type {Reads["jobs"]} */ { rows, next }) => {
@@ -123,11 +121,13 @@ export function jobTable(rows, minion) {
       h(
         "div.clipped",
         null,
-        h("a.name", { href: url("job", { jid: job.jid, find: minion }) }, job.function),
+        mayLookUp(job.user)
+          ? h("a.name", { href: url("job", { jid: job.jid, find: minion }) }, job.function)
+          : h("span.name", null, job.function),
         " ",
         h("code.faint", null, job.arguments),
       ),
-      h("code.clipped.short", null, job.kind === "orchestration" ? "" : job.target),
+      h("code.clipped.short", null, job.kind === "orchestration" || job.kind === "runner" ? "" : job.target),
       result(job, counts.get(job.jid)),
       job.user,
       when(job.at),

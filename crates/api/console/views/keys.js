@@ -20,26 +20,23 @@ const STATES = {
 const ACTIONS = {
   Accept: {
     grant: "key.accept",
-    flag: "-a",
+    flag: "--accept",
     states: ["Pending", "Rejected", "Denied"],
     means: "Whoever holds these keys gets every job that matches their ids.",
   },
   Reject: {
     grant: "key.reject",
-    flag: "-r",
+    flag: "--reject",
     states: ["Pending", "Accepted", "Denied"],
     means: "These hosts get no jobs, and are turned away until their keys are accepted or deleted.",
   },
   Delete: {
     grant: "key.delete",
-    flag: "-d",
+    flag: "--delete",
     states: Object.keys(STATES),
     means: "These hosts get no further job. One that still runs offers its key again.",
   },
 };
-
-/** The most ids that a shown command names. */
-const MAX_IN_COMMAND = 20;
 
 export function keyTabs() {
   const all = [
@@ -65,11 +62,9 @@ export function keys() {
   const state = /** @type {keyof typeof STATES} */ (Object.hasOwn(STATES, param("state")) ? param("state") : "Pending");
   const [word, none = "", advice] = STATES[state];
   const [branch, glob] = [param("branch"), toGlob(param("glob"))];
-  const view = {
-    title: "Keys",
-    section: "Keys",
-    command: shell("brine-key", ...branchFlag(branch), ...(glob === "*" ? ["-l", word] : ["-f", glob])),
-  };
+  const listing = (/** @type {string} */ path) =>
+    shell("brine-key", ...branchFlag(path), ...(glob === "*" ? ["-l", word] : [`--finger=${glob}`]));
+  const view = { title: "Keys", section: "Keys", command: listing(branch) };
   if (!may("key.list")) return { ...view, body: [keyTabs(), h("section.card", null, denied("key.list"))] };
   // Of all clusters, only those with pending keys are asked. The other states are shown for one cluster at a time.
   const waiting = clusters()
@@ -77,6 +72,13 @@ export function keys() {
     .map(({ path }) => path);
   const branches = branch ? branch.replace(/^\/$/, "").replace(/([^/])$/, "$1/") : state === "Pending" ? ["", ...waiting].join(",") : "";
   const query = { branches, state, glob };
+  view.command = branches.split(",").map(listing).join("; ");
+  const unseen = clusters()
+    .filter(({ status }) => !status)
+    .map(({ path }) => bare(path));
+  const gap = may("cluster.status")
+    ? unseen.length > 0 && `This leaves out the branches that do not answer: ${unseen.join(", ")}.`
+    : "These are this cluster's. For those of a branch, type its path.";
   const chosen = kept(`chosen ${state} ${branch} ${glob}`, () => /** @type {Map<string, Key>} */ (new Map()));
   const chips = Object.keys(STATES).map((one) => ({
     href: varied({ state: one, branch: branch === "/" ? "" : branch }),
@@ -85,9 +87,11 @@ export function keys() {
   }));
   const list = (/** @type {Reads["keys"]} */ { rows, total, troubles }) => [
     troubles.map((cause) => h("p.notice.warn", null, sentence(cause))),
+    state === "Pending" && !branch && gap && h(`p.notice.${unseen.length > 0 ? "warn" : "idle"}`, null, gap),
     rows.length === 0
       ? empty(glob === "*" ? none : "No key matches", advice)
-      : [selection(chosen, state, total, query), keyTable(rows, chosen), pages(total)],
+      : [selection(chosen, state, total, query), keyTable(rows, chosen)],
+    pages(total),
   ];
   const filters = h("div.filters", null, search("glob", "Id", "A name, or a glob such as web*"), clusterChoice(state === "Pending"));
   const found = read("keys", { ...query, skip: param("skip") }, { pause: 2000, list: `keys ${state}` });
@@ -167,16 +171,14 @@ function confirm(verb, { flag, means }, some, chosen) {
   ];
   const scope = verb === "Delete" ? state === "Denied" && "--only-denied" : state !== "Pending" && `--include-${state?.toLowerCase()}`;
   const command = (/** @type {[string, Key[]]} */ [branch, all]) => {
-    const ids = all.slice(0, MAX_IN_COMMAND).map(({ id }) => literally(bare(id)));
-    const line = shell(
+    const ids = all.map(({ id }) => literally(bare(id)));
+    return shell(
       "brine-key",
       ...branchFlag(branch),
       all.every(({ id }) => id.endsWith("/")) && "--as-syndic",
       scope,
-      flag,
-      ids.join(","),
+      `${flag}=${ids.join(",")}`,
     );
-    return all.length > ids.length ? `${line},…` : line;
   };
   const run = async () => {
     const { changed, refused } = await send("keys", { action: verb, keys: some });

@@ -12,8 +12,8 @@ import { presence, runResult, runRevision } from "./minions.js";
 export function minion() {
   const path = param("path");
   const [branch, id] = [path.replace(/[^/]*$/, ""), path.replace(/.*\//, "")];
-  // A space would end the word in a compound target.
-  const target = `/${literally(path).replaceAll(" ", "?")}`;
+  // A space would end the word in a compound target, so it is matched as what is no other printable character.
+  const target = `/${literally(path).replaceAll(" ", "[!!-~]")}`;
   const view = {
     title: path,
     section: "Minions",

@@ -21,9 +21,12 @@ export function minions() {
   const place = branch === "/" ? "not G@branch:*" : branch && `${branch}*`;
   const target = place ? (glob === "*" ? place : `( ${glob} ) and ${place}`) : glob;
   const runner = STATES.find(([name]) => name === state)?.[3];
-  const command = runner
-    ? shell("brine-run", runner, ...(runner === "state.drift" ? [target, "compound"] : []))
-    : shell("brine", "--preview-target", "-C", target);
+  const matching = shell("brine", "--preview-target", "-C", target);
+  // The runners for presence take no target.
+  const command =
+    runner === "state.drift"
+      ? shell("brine-run", runner, target, "compound")
+      : [runner && `brine-run ${runner}`, (!runner || target !== "*") && matching].filter(Boolean).join("; ");
   const view = { title: "Minions", section: "Minions", command };
   if (!maySeeMinions()) return { ...view, body: h("section.card", null, denied("manage.alived")) };
   const found = read("minions", { target: glob, branch, state, skip: param("skip") }, { list: "minions" });

@@ -3,7 +3,7 @@ import { h } from "../dom.js";
 import { bare, counted, number, sentence } from "../format.js";
 import { badge, card, copyable, denied, faint, loaded, meter } from "../parts.js";
 import { url } from "../route.js";
-import { may, maySeeJobs } from "../session.js";
+import { may, mayLookUp, maySeeJobs } from "../session.js";
 import { jobTable } from "./jobs.js";
 
 /** For how long a rollout that has failed needs attention, in milliseconds. */
@@ -15,7 +15,7 @@ const FAILURE_MATTERS = 12 * 3600 * 1000;
 export function overview() {
   const view = { title: "Overview", section: "Overview", command: "brine-cluster status; brine-cluster tree" };
   if (!may("cluster.status")) return { ...view, body: h("section.card", null, denied("cluster.status")) };
-  const records = (maySeeJobs() && read("jobs", { records: true, rows: 5 }).data?.rows) || [];
+  const records = (maySeeJobs() && read("jobs", { records: true, rows: 20 }).data?.rows) || [];
   const failed = (may("state.drift") && read("minions", { state: "failed", rows: 0 }).data?.total) || 0;
   const body = loaded(read("overview", {}, { pause: 1500 }), ({ attention, clusters }) => [
     figures(clusters),
@@ -25,7 +25,8 @@ export function overview() {
       matters([...attention.map(withLink), ...ofWork(records, failed)]),
       card("Hierarchy", null, h("div.picture", { tabindex: 0 }, h("ul.tree", null, clusters[0] && limb(clusters[0], clusters)))),
     ),
-    records.length > 0 && card("Rollouts and orchestrations", h("a", { href: url("jobs", { records: true }) }, "All"), jobTable(records)),
+    records.length > 0 &&
+      card("Rollouts and orchestrations", h("a", { href: url("jobs", { records: true }) }, "All"), jobTable(records.slice(0, 5))),
   ]);
   return { ...view, body };
 }
@@ -88,9 +89,9 @@ function withLink({ view, ...matter }) {
 function ofWork(records, failed) {
   /** @type {Item[]} */
   const items = [];
-  for (const { jid, at, kind, function: called, arguments: words, progress } of records) {
+  for (const { jid, at, user, kind, function: called, arguments: words, progress } of records) {
     const name = kind === "orchestration" ? words || called : called;
-    const [href, command] = [url("job", { jid }), null];
+    const [href, command] = [mayLookUp(user) && url("job", { jid }), null];
     if (progress?.state === "paused") {
       items.push({ weight: "info", what: `The ${kind} of ${name} is paused.`, next: "Resume or cancel it.", command, href });
     } else if (progress?.failed && Date.now() - Date.parse(at) < FAILURE_MATTERS) {
@@ -107,6 +108,9 @@ function ofWork(records, failed) {
     : items;
 }
 
+/** Writes the counts in a sentence as all others on the page. @param {string} text */
+const grouped = (text) => text.replace(/\b\d+(?= (minions|keys)\b)/g, (digits) => number(Number(digits)));
+
 /** @param {Item[]} items */
 function matters(items) {
   if (items.length === 0) return h("p.notice.good.calm", null, "Nothing needs attention.");
@@ -117,7 +121,7 @@ function matters(items) {
       "li",
       { key: what },
       badge(weight, words[weight]),
-      h("div.words", null, h("strong", null, what), h("p.faint", null, next)),
+      h("div.words", null, h("strong", null, grouped(what)), h("p.faint", null, next)),
       command && copyable(command),
       href && h("a.button", { href }, "Show"),
     );

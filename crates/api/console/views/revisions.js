@@ -156,7 +156,7 @@ export function drift() {
         faint(counted(matched, "minion")),
         lines.length > 0 ? table(["Revision", "Minions", "Share"], lines) : empty("No minion has applied states yet"),
       ),
-      card("Minions", null, tabs("State", chips, "chips"), rows.length > 0 ? [minionTable(rows), pages(total)] : empty("There are none")),
+      card("Minions", null, tabs("State", chips, "chips"), rows.length > 0 ? minionTable(rows) : empty("There are none"), pages(total)),
     ];
   };
   const body = may("state.drift")

@@ -19,7 +19,14 @@ pub(super) async fn search(user: User) -> Answer {
         args: Vec::new(),
         kwargs: user.query()?,
     };
-    call.kwargs.insert("limit".into(), ENTRIES.into());
+    // One command can fill many pages with entries of one moment. So a page starts at a time, less those that were shown of it.
+    let skip = call
+        .kwargs
+        .shift_remove("skip")
+        .and_then(|skip| skip.as_str()?.parse::<usize>().ok())
+        .unwrap_or(0);
+    call.kwargs
+        .insert("limit".into(), ENTRIES.saturating_add(skip).into());
     let found = Runner {
         master: user.master("runner")?,
         call: &call,
@@ -33,6 +40,10 @@ pub(super) async fn search(user: User) -> Answer {
         return Err(Error::Unexpected.into());
     };
     entries.reverse();
+    let next = entries.last().filter(|_| entries.len() >= ENTRIES.saturating_add(skip)).map(|last| {
+    json!({"before": last["time"], "skip": entries.iter().filter(|entry| entry["time"] == last["time"]).count()})
+});
+    entries.drain(..skip.min(entries.len()));
     let some = |all: &Value| {
         all.as_array()
             .map(|all| json!({"count": all.len(), "names": all[..all.len().min(MAX_NAMED)]}))
@@ -51,5 +62,5 @@ pub(super) async fn search(user: User) -> Answer {
             .or(entry["arguments"].as_str().map(str::to_owned));
         entry["arguments"] = arguments.map(|line| clip(&line, MAX_ARGUMENT_BYTES)).into();
     }
-    Ok(json!({"is_full": entries.len() >= ENTRIES, "is_whole": !found.has_failed, "rows": entries}).into())
+    Ok(json!({"next": next, "is_whole": !found.has_failed, "rows": entries}).into())
 }

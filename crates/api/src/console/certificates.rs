@@ -19,6 +19,13 @@ struct Search {
     skip: usize,
 }
 
+fn statuses(pages: Vec<CaResponse>) -> impl Iterator<Item = CertStatus> {
+    pages.into_iter().flat_map(|page| match page {
+        CaResponse::Statuses(page) => page,
+        _ => Vec::new(),
+    })
+}
+
 /// Requests come first.
 pub(super) async fn list(user: User) -> Answer {
     let Search { text, skip } = user.query()?;
@@ -26,14 +33,7 @@ pub(super) async fn list(user: User) -> Answer {
         Err(CaRefusal::NoCa) => return Ok(json!({"has_ca": false, "total": 0, "rows": []}).into()),
         other => other.map_err(Refusal::conflict)?,
     };
-    let all = pages.into_iter().flat_map(|page| {
-        if let CaResponse::Statuses(page) = page {
-            page
-        } else {
-            Vec::new()
-        }
-    });
-    let mut all = Vec::from_iter(all.filter(|one| one.name.as_str().contains(&text)));
+    let mut all = Vec::from_iter(statuses(pages).filter(|one| one.name.as_str().contains(&text)));
     all.sort_by_key(|one| one.state != CertState::Requested);
     let row = |one: &CertStatus| {
         json!({
@@ -52,21 +52,52 @@ pub(super) async fn list(user: User) -> Answer {
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 enum Change {
-    Sign { name: Certname, fingerprint: String },
-    Withdraw { name: Certname },
-    Revoke { serial: String },
+    Sign {
+        name: Certname,
+        fingerprint: String,
+        allow_alt_names: bool,
+    },
+    Withdraw {
+        name: Certname,
+        fingerprint: String,
+    },
+    Revoke {
+        serial: String,
+    },
 }
 
 pub(super) async fn change(user: User, body: Body) -> Answer {
     let request = match user.read(body).await? {
-        Change::Sign { name, fingerprint } => {
+        Change::Sign {
+            name,
+            fingerprint,
+            allow_alt_names,
+        } => {
             let terms = SigningTerms {
                 fingerprint: Some(fingerprint.parse().map_err(Refusal::invalid)?),
+                allow_alt_names,
                 ..SigningTerms::default()
             };
             CaRequest::Sign { name, terms }
         }
-        Change::Withdraw { name } => CaRequest::Withdraw(name),
+        Change::Withdraw { name, fingerprint } => {
+            let pages = ca::ask(
+                user.master("wheel")?,
+                CaRequest::List {
+                    only: Some(CertState::Requested),
+                },
+            )
+            .await?
+            .map_err(Refusal::conflict)?;
+            if !statuses(pages)
+                .any(|one| one.name == name && one.fingerprint.to_string() == fingerprint)
+            {
+                return Err(Refusal::conflict(
+                    "that request no longer waits. Nothing was changed",
+                ));
+            }
+            CaRequest::Withdraw(name)
+        }
         Change::Revoke { serial } => {
             CaRequest::RevokeSerial(serial.parse().map_err(Refusal::invalid)?)
         }

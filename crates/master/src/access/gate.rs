@@ -67,7 +67,7 @@ impl Principal {
             Request::Publish(publish) => self.admit_to_publish(publish),
             Request::Resolve { .. } if self.rights.may_publish() => Ok(()),
             Request::Resolve { .. } => Err(self.deny("no function is granted on any minion")),
-            // Whoever may publish may look up their own jobs. The lookup checks whose job it is.
+            // Every user may look up their own jobs. The lookup checks whose job it is.
             Request::LookupJob { .. } if self.may_have_jobs() => Ok(()),
             Request::LookupJob { .. } => self.require(Power::LookUpJobs),
             Request::ListJobs { .. } | Request::ActiveJobs { .. } => self.require(Power::ListJobs),
@@ -118,7 +118,6 @@ impl Principal {
             Orchestrate { .. } => self.require(Power::Orchestrate),
             // The call itself passes this gate when it is made.
             Runner { call, .. } => match Power::of_runner(&call.function) {
-                Some(Power::ListFiles) if self.rights.has(Power::ReadRevisions) => Ok(()),
                 Some(power) => self.require(power),
                 None => self.check_call(&Call::from_list("test.ping", &[])),
             },
@@ -152,8 +151,9 @@ impl Principal {
         }
     }
 
+    /// A runner in the background is a job too.
     fn may_have_jobs(&self) -> bool {
-        self.rights.may_publish() || self.rights.has(Power::Orchestrate)
+        !self.rights.is_empty()
     }
 
     pub(crate) fn admit_to_keys(&self, request: &KeyRequest) -> Result<(), Denial> {

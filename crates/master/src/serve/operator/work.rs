@@ -56,6 +56,7 @@ pub(super) async fn answer(
             start(master, operator, step).await
         }
         WorkRequest::Runner { id, call, metadata } => {
+            brine_client::work::check_background(&call)?;
             let step = Step {
                 metadata,
                 ..automation.runner(id, &operator.principal.identity, call)?

@@ -31,6 +31,9 @@ pub(super) async fn page(
         (!operator.principal.rights.has(Power::ListJobs)).then(|| operator.principal.name());
     let search = master.feeds.with_history(move |history| {
         let (mut found, mut read, mut last) = (Vec::new(), 0, None);
+        let is_shown = |job: &Job| {
+            owner.as_ref().is_none_or(|owner| *owner == job.who) && is_wanted(job, &query)
+        };
         for id in history.jobs_before(query.before)? {
             let Some((job, _)) = history.job(id)? else {
                 continue;
@@ -39,13 +42,24 @@ pub(super) async fn page(
             if last != Some(job.jid)
                 && (found.len() >= query.rows.min(MAX_ROWS) || read > TARGETS_READ)
             {
+                // What is still under way stays in sight, however much has come after it.
+                if query.only_records && query.before.is_none() {
+                    for (id, _) in history.open_records()? {
+                        found.extend(
+                            history
+                                .job(id)?
+                                .map(|(job, _)| job)
+                                .filter(|job| Some(job.jid) < last && is_shown(job)),
+                        );
+                    }
+                }
                 return Ok((found, last));
             }
             (read, last) = (
                 read + TARGETS_FOR_A_JOB + job.matched.targets.len(),
                 Some(job.jid),
             );
-            if owner.as_ref().is_none_or(|owner| *owner == job.who) && is_wanted(&job, &query) {
+            if is_shown(&job) {
                 found.push(job);
             }
         }
@@ -65,19 +79,26 @@ pub(super) async fn page(
             "target": cut(&job.target.expression),
             "targets": job.matched.targets.len(),
             "user": job.user(),
-            "kind": job.plan.as_deref().map(|plan| match plan {
-                Plan::Batch => "batch",
-                Plan::Rollout(_) => "rollout",
-                Plan::Orchestration { .. } => "orchestration",
-            }),
+            "kind": kind(&job),
             "progress": progress.as_ref().map(brine_client::work::count_progress),
         }));
     }
     Ok(json!({"rows": rows, "next": next.map(|jid| jid.to_string())}))
 }
 
+fn kind(job: &Job) -> Option<&'static str> {
+    job.plan.as_deref().map(|plan| match plan {
+        Plan::Batch => "batch",
+        Plan::Rollout(_) => "rollout",
+        Plan::Orchestration { .. } if job.call.function == "runner.state.orchestrate" => {
+            "orchestration"
+        }
+        Plan::Orchestration { .. } => "runner",
+    })
+}
+
 fn is_wanted(job: &Job, query: &JobQuery) -> bool {
-    (!query.only_records || job.plan.is_some())
+    (!query.only_records || matches!(kind(job), Some("rollout" | "orchestration")))
         && query
             .minion
             .as_ref()
