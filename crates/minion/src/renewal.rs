@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use brine_config::MinionConfig;
 use brine_modules::Context;
+use brine_os::files;
 use brine_os::minion_key::PRIVATE_FILE;
 use brine_protocol::Call;
 use tokio::time::sleep;
@@ -15,18 +16,7 @@ pub(crate) async fn run(context: &Context, config: &MinionConfig) -> Infallible 
     let Some(limit) = config.key_max_age.filter(|_| config.key_file.is_none()) else {
         return std::future::pending().await;
     };
-    let age = || {
-        config
-            .daemon
-            .pki_dir
-            .join(PRIVATE_FILE)
-            .metadata()
-            .ok()?
-            .modified()
-            .ok()?
-            .elapsed()
-            .ok()
-    };
+    let age = || files::age(&config.daemon.pki_dir.join(PRIVATE_FILE));
     loop {
         // The lot keeps hosts that were made together from all asking at once.
         sleep(

@@ -83,14 +83,6 @@ impl TryFrom<SmolStr> for MinionId {
     }
 }
 
-impl TryFrom<String> for MinionId {
-    type Error = MinionIdError;
-
-    fn try_from(id: String) -> Result<Self, MinionIdError> {
-        id.parse()
-    }
-}
-
 impl Borrow<str> for MinionId {
     fn borrow(&self) -> &str {
         &self.0

@@ -142,14 +142,6 @@ impl TryFrom<SmolStr> for FleetPath {
     }
 }
 
-impl TryFrom<String> for FleetPath {
-    type Error = PathError;
-
-    fn try_from(path: String) -> Result<Self, PathError> {
-        path.parse()
-    }
-}
-
 impl Borrow<str> for FleetPath {
     fn borrow(&self) -> &str {
         &self.0

@@ -19,6 +19,8 @@ pub(super) struct Row {
     pub(super) unit: Unit,
     /// The series that it is compared with, and the most that it may be as a multiple of that.
     pub(super) target: Option<(&'static str, f64)>,
+    /// What each branch adds to that multiple.
+    pub(super) for_each_branch: f64,
 }
 
 impl Row {
@@ -28,11 +30,17 @@ impl Row {
             work,
             unit,
             target: None,
+            for_each_branch: 0.0,
         }
     }
 
     const fn at_most(mut self, times: f64, baseline: &'static str) -> Self {
         self.target = Some((baseline, times));
+        self
+    }
+
+    const fn and_for_each_branch(mut self, times: f64) -> Self {
+        self.for_each_branch = times;
         self
     }
 }
@@ -78,7 +86,7 @@ pub(super) const ROWS: &[Row] = {
         Row::new("memory", Bytes, "Masters' and buses' memory for each of {many}")
             .at_most(2.0, "floor memory"),
         Row::new("tiers", Seconds, "'*' test.ping, {all} under {branches} branches")
-            .at_most(6.0, "ping"),
+            .at_most(1.0, "ping").and_for_each_branch(1.0),
         Row::new("cmd", Seconds, "'*' cmd.run, {many} minions"),
         Row::new("states", Seconds, "{many} fetch a revision and apply 50 states"),
         Row::new("accept-all", Seconds, "brine-key -A, {many} keys"),

@@ -194,7 +194,8 @@ impl Sheet {
         let series = |name| self.series.borrow().get(name).cloned().unwrap_or_default();
         let line = |row: &&Row| {
             let brine = series(row.name);
-            let target = row.target.map(|(name, at_most)| {
+            let target = row.target.map(|(name, times)| {
+                let at_most = times + row.for_each_branch * f64::from(sizes.branches);
                 let baseline = series(name);
                 let ratio = brine
                     .median

@@ -159,15 +159,7 @@ impl<'a> System<'a> {
 
     /// Whether apt's lists have changed within that time. dnf keeps track of that itself.
     pub(super) fn is_fresh(&self, within: Option<Duration>) -> bool {
-        let age = || {
-            Path::new("/var/lib/apt/lists")
-                .metadata()
-                .ok()?
-                .modified()
-                .ok()?
-                .elapsed()
-                .ok()
-        };
+        let age = || brine_os::files::age(Path::new("/var/lib/apt/lists"));
         self.kind == Kind::Apt && within.is_some_and(|most| age().is_some_and(|age| age < most))
     }
 
