@@ -7,18 +7,15 @@ use std::time::Duration;
 use async_nats::Subscriber;
 use brine_delivery::minion::{Exchange, Outbox, Silent};
 use brine_os::process::uptime;
-use brine_protocol::Address;
-use brine_protocol::login::{BusAccess, Grant};
-use brine_protocol::session::{Dismissal, MAX_OPEN_JOBS, Up, subject};
-use brine_wire::nats::{BusConnectError, BusConnection};
+use brine_protocol::login::Grant;
+use brine_protocol::session::{Dismissal, Up, subject};
+use brine_wire::nats::BusConnection;
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use tokio::time::{sleep, timeout};
 
 use crate::Upstream;
-use crate::login::Conversation;
-
-const TRIES_FOR_EACH_MASTER: usize = 12;
+use crate::approach::Approach;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Ended {
@@ -29,9 +26,9 @@ pub(crate) enum Ended {
     #[error(transparent)]
     Dismissed(#[from] Dismissal),
     #[error("another master is fit to serve")]
-    Moved(Box<Conversation>),
+    Moved(Box<Approach>),
     #[error("another master has fewer minions")]
-    Spread(Box<Conversation>),
+    Spread(Box<Approach>),
 }
 
 pub(crate) struct Connection {
@@ -40,49 +37,9 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// The bus is on the host that took the login. Behind a load balancer that is not the host
-    /// that was dialled, so the address that the master gave comes last.
-    pub(crate) async fn open(
-        dialled: SocketAddr,
-        publish_port: Option<u16>,
-        grant: &Grant,
-        outbox: &Outbox,
-    ) -> Result<Self, BusConnectError> {
-        let announced = &grant.bus.address;
-        let ports = publish_port.into_iter().chain([announced.port]);
-        let mut guesses: Vec<_> = ports
-            .map(|port| Address::from(dialled).with_port(port))
-            .collect();
-        guesses.dedup();
-        guesses.retain(|guess| guess != announced);
-
-        // A load balancer may lead each connection to another master's bus. One of so many tries
-        // reaches the right one in all but a few cases of a million.
-        let tries = TRIES_FOR_EACH_MASTER * grant.masters.len();
-        let connect = async |address| {
-            let access = BusAccess {
-                address,
-                ..grant.bus.clone()
-            };
-            let mut tries = 0..tries;
-            loop {
-                match BusConnection::open(&access, MAX_OPEN_JOBS).await {
-                    Err(error) if error.is_another_bus() && tries.next().is_some() => {}
-                    outcome => return outcome,
-                }
-            }
-        };
-        let bus = loop {
-            if guesses.is_empty() {
-                break connect(announced.clone()).await?;
-            }
-            match connect(guesses.remove(0)).await {
-                Ok(bus) => break bus,
-                Err(error) => tracing::info!("{error}; trying another address"),
-            }
-        };
+    pub(crate) fn new(bus: BusConnection, grant: &Grant, outbox: &Outbox) -> Self {
         let exchange = Exchange::new(grant, outbox, uptime());
-        Ok(Self { bus, exchange })
+        Self { bus, exchange }
     }
 
     /// While the master `at` is unfit or crowded, the search for another runs beside the session.
@@ -103,6 +60,12 @@ impl Connection {
             .subscribe(subject::down(self.exchange.session_id()))
             .await?;
         let mut broadcasts = self.subscribe(subject::BROADCAST.into()).await?;
+        let approach = |found| Approach::with_bus(found, dialer.settings.publish_port);
+        let find_fit = async || approach(dialer.find_fit_master(at, heartbeat).await).await;
+        let find_less_crowded = async || {
+            let other = approach(dialer.find_less_crowded_master(at).await?).await;
+            other.bus.is_some().then_some(other)
+        };
         let (mut search, mut spread) = (None, None);
         loop {
             if let Some(Err(error)) = self
@@ -119,9 +82,9 @@ impl Connection {
             search = self
                 .exchange
                 .is_unfit()
-                .then(|| search.unwrap_or_else(|| Box::pin(dialer.find_fit_master(at, heartbeat))));
+                .then(|| search.unwrap_or_else(|| Box::pin(find_fit())));
             if self.exchange.take_request_to_move() {
-                spread = Some(Box::pin(dialer.find_less_crowded_master(at)));
+                spread = Some(Box::pin(find_less_crowded()));
             }
 
             let news = tokio::select! {

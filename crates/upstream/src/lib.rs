@@ -1,5 +1,6 @@
 //! The upward connection: log in, fail over, receive jobs, deliver returns.
 
+mod approach;
 mod backoff;
 mod connection;
 mod dialer;
@@ -19,6 +20,7 @@ use brine_wire::WireError;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
+use self::approach::{Approach, open_bus};
 use self::connection::{Connection, Ended};
 pub use self::dialer::{Dialer, Renewed, Settings, Trust};
 pub use self::files::{FileClient, FileMasters, FilesError};
@@ -74,24 +76,27 @@ impl Upstream {
 
     /// Stays attached to some master for as long as the key is not rejected.
     pub async fn run(mut self) -> Rejected {
-        let mut next = None;
+        let mut next: Option<Approach> = None;
         loop {
-            let Some(conversation) = next.take() else {
-                next = self.dialer.reach().await;
+            let Some(approach) = next.take() else {
+                next = self.dialer.reach().await.map(Approach::from);
                 continue;
             };
-            let at = conversation.address();
-            match self.attend(conversation).await {
+            let at = approach.conversation.address();
+            match self.attend(approach).await {
                 Ok(Ended::Moved(to)) => {
                     tracing::warn!(
                         "the master at {at} has no quorum or is draining; moving to {}",
-                        to.address()
+                        to.conversation.address()
                     );
                     next = Some(*to);
                     continue;
                 }
                 Ok(Ended::Spread(to)) => {
-                    tracing::info!("the master at {at} is crowded; moving to {}", to.address());
+                    tracing::info!(
+                        "the master at {at} is crowded; moving to {}",
+                        to.conversation.address()
+                    );
                     next = Some(*to);
                     continue;
                 }
@@ -120,14 +125,20 @@ impl Upstream {
     }
 
     /// Waits until the key is accepted, and then serves the master.
-    async fn attend(&mut self, conversation: Conversation) -> Result<Ended, LoginError> {
+    async fn attend(
+        &mut self,
+        Approach { conversation, bus }: Approach,
+    ) -> Result<Ended, LoginError> {
         let at = conversation.address();
         let Admission::Session(grant) = self.dialer.wait_for_admission(conversation).await? else {
             return Err(WireError::Protocol.into());
         };
         self.dialer.learn(&grant.masters);
-        let connection =
-            Connection::open(at, self.dialer.settings.publish_port, &grant, &self.outbox).await?;
+        let bus = match bus {
+            Some(bus) => bus,
+            None => open_bus(at, self.dialer.settings.publish_port, &grant).await?,
+        };
+        let connection = Connection::new(bus, &grant, &self.outbox);
         tracing::info!("logged in at {at}, in epoch {}", grant.aes_key.epoch);
         self.dialer.succeeded();
         self.files.prefer(at);

@@ -106,6 +106,14 @@ impl Conversation {
         self.address
     }
 
+    /// The session, if the first answer has granted one.
+    pub(crate) fn grant(&self) -> Option<&Grant> {
+        match &self.unread {
+            Some(Reply::Welcome(grant)) => Some(grant),
+            _ => None,
+        }
+    }
+
     pub(crate) async fn next(&mut self) -> Result<Turn, LoginError> {
         let reply = match self.unread.take() {
             Some(reply) => reply,
