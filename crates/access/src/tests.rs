@@ -165,7 +165,10 @@ fn powers_are_granted_apart_from_each_other_and_from_functions() {
             ListFiles
         ]
     );
-    assert_eq!(powers("['@wheel']"), powers("['@key']"));
+    assert_eq!(
+        powers("['@wheel']"),
+        [powers("['@key']"), vec![ViewMinions, ViewOptions]].concat()
+    );
     assert_eq!(powers("[{'@wheel': [key.accept]}]"), [ListKeys, AcceptKeys]);
     assert_eq!(
         powers("[{'@ca': [list]}, {'@key': []}]"),

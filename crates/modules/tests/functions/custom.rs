@@ -53,7 +53,7 @@ async fn it_is_listed_with_its_manual_and_shadows_nothing() {
     let manuals = json!({"my.a": "Says a.\n\n  Twice.", "my.b": "Says b."});
     assert_eq!(minion.get("sys.doc", json!(["my"])).await, manuals);
     let listed = minion
-        .get("sys.list_functions", json!(["my", "test.p*", "test.new"]))
+        .get("sys.list_functions", json!(["my", "test.pi*", "test.new"]))
         .await;
     assert_eq!(listed, json!(["my.a", "my.b", "test.ping"]));
     assert_eq!(minion.get("test.ping", json!([])).await, true);
