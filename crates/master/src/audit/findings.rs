@@ -93,7 +93,7 @@ impl<'a> Findings<'a> {
     pub(super) fn add(&mut self, mut entries: Vec<Entry>) {
         entries.retain(|entry| self.is_wanted(entry));
         for entry in entries.extract_if(.., |entry| entry.kind == "outcome") {
-            for (word, minions) in &entry.outcomes {
+            for (word, minions) in entry.outcomes {
                 let meant = self
                     .meant(minions)
                     .into_iter()
@@ -109,12 +109,15 @@ impl<'a> Findings<'a> {
             self.query.until.map(time_text),
         );
         for mut entry in entries.into_iter().rev() {
-            entry.minions = self.meant(&entry.minions);
-            let is_kept = Some(&entry.time) >= since.as_ref()
+            let may_be_kept = self.found.len() < self.query.limit
+                && Some(&entry.time) >= since.as_ref()
                 && until.as_ref().is_none_or(|until| entry.time <= *until)
-                && self.kinds.has(&entry.kind)
+                && self.kinds.has(&entry.kind);
+            if may_be_kept {
+                entry.minions = self.meant(entry.minions);
+            }
+            let is_kept = may_be_kept
                 && (self.query.minions.is_empty() || !entry.minions.is_empty())
-                && self.found.len() < self.query.limit
                 && (entry.kind != "job"
                     || self
                         .listed
@@ -163,18 +166,18 @@ impl<'a> Findings<'a> {
     }
 
     /// The paths, as the searcher sees them, of those among these minions that the query asks for.
-    fn meant(&self, minions: &[String]) -> Vec<String> {
+    fn meant(&self, minions: Vec<String>) -> Vec<String> {
         let is_meant = |path: &String| {
             let id = path.trim_end_matches('/').rsplit('/').next();
             self.minions.has(path)
                 || self.minions.has(&format!("/{path}"))
                 || id.is_some_and(|id| self.minions.has(id))
         };
-        minions
-            .iter()
-            .map(|minion| format!("{}{minion}", self.query.within))
-            .filter(is_meant)
-            .collect()
+        let path = |mut minion: String| {
+            minion.insert_str(0, &self.query.within);
+            minion
+        };
+        minions.into_iter().map(path).filter(is_meant).collect()
     }
 }
 
