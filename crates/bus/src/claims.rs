@@ -5,6 +5,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use brine_protocol::SessionId;
 use brine_protocol::session::subject;
 use nkeys::KeyPair;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
@@ -93,12 +94,18 @@ impl Claims {
     }
 }
 
-/// The user and session of a minion's token, from the tags that the server reports.
-pub(crate) fn read_tags(tags: &Value) -> Option<(String, SessionId)> {
-    Some((
-        tags[0].as_str()?.to_uppercase(),
-        tags[1].as_str()?.parse().ok()?,
-    ))
+/// The user and session of a minion's token, from the server's notice of a connection.
+pub(crate) fn read_tags(notice: &[u8]) -> Option<(String, SessionId)> {
+    #[derive(Deserialize)]
+    struct Notice {
+        client: Client,
+    }
+    #[derive(Deserialize)]
+    struct Client {
+        tags: (String, String),
+    }
+    let (user, session) = serde_json::from_slice::<Notice>(notice).ok()?.client.tags;
+    Some((user.to_uppercase(), session.parse().ok()?))
 }
 
 /// A new user's name, which NATS wants to be a public key. Tokens are bearer tokens, so nobody

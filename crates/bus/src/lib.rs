@@ -190,8 +190,7 @@ impl Bus {
     }
 
     fn read_notice(&self, notice: &Message) -> Option<Event> {
-        let body: serde_json::Value = serde_json::from_slice(&notice.payload).ok()?;
-        let (user, session) = claims::read_tags(&body["client"]["tags"])?;
+        let (user, session) = claims::read_tags(&notice.payload)?;
         if notice.subject.ends_with(".CONNECT") {
             self.access.connected(&user);
         }
@@ -271,6 +270,6 @@ fn reachable(listen: SocketAddr) -> SocketAddr {
 
 #[cfg(fuzzing)]
 pub fn fuzz(bytes: &[u8]) {
-    drop(serde_json::from_slice(bytes).map(|tags| claims::read_tags(&tags)));
+    claims::read_tags(bytes);
     str::from_utf8(bytes).ok().and_then(subject::sender);
 }

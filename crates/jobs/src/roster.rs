@@ -6,10 +6,19 @@
 use std::collections::BTreeMap;
 
 use brine_protocol::FleetPath;
-use brine_protocol::roster::{BranchListing, Listing, RosterEntry, RosterVersion};
+use brine_protocol::roster::{BranchListing, GrainsModels, Listing, RosterEntry, RosterVersion};
 
-#[derive(Debug, Default, PartialEq)]
-pub struct Roster(BTreeMap<FleetPath, (RosterVersion, Option<Listing>)>);
+#[derive(Debug, Default)]
+pub struct Roster {
+    entries: BTreeMap<FleetPath, (RosterVersion, Option<Listing>)>,
+    models: GrainsModels,
+}
+
+impl PartialEq for Roster {
+    fn eq(&self, other: &Self) -> bool {
+        self.entries == other.entries
+    }
+}
 
 impl Roster {
     pub fn apply(
@@ -17,17 +26,28 @@ impl Roster {
         RosterEntry {
             path,
             version,
-            listing,
+            mut listing,
         }: RosterEntry,
     ) {
-        if self.0.get(&path).is_none_or(|(held, _)| *held < version) {
-            self.0.insert(path, (version, listing));
+        if self
+            .entries
+            .get(&path)
+            .is_none_or(|(held, _)| *held < version)
+        {
+            if let Some(Listing::Minion {
+                grains: Some(grains),
+                ..
+            }) = &mut listing
+            {
+                self.models.pack(grains);
+            }
+            self.entries.insert(path, (version, listing));
         }
     }
 
     /// What is listed for `path` under the key that was accepted at `holder_since`.
     pub fn get(&self, path: &str, holder_since: u64) -> Option<&Listing> {
-        let (version, listing) = self.0.get(path)?;
+        let (version, listing) = self.entries.get(path)?;
         listing
             .as_ref()
             .filter(|_| version.holder_since == holder_since)
@@ -40,7 +60,7 @@ impl Roster {
         holder_since: u64,
     ) -> impl Iterator<Item = (&'a FleetPath, &'a Listing)> {
         let entries = self
-            .0
+            .entries
             .range::<FleetPath, _>(branch..)
             .take_while(|(path, _)| path.as_str().starts_with(branch.as_str()));
         entries
@@ -50,7 +70,7 @@ impl Roster {
 
     /// How many entries a branch takes, with those of the paths that have left it lately.
     pub fn count_under(&self, branch: &FleetPath) -> usize {
-        let paths = self.0.range::<FleetPath, _>(branch..);
+        let paths = self.entries.range::<FleetPath, _>(branch..);
         paths
             .take_while(|(path, _)| path.as_str().starts_with(branch.as_str()))
             .count()
@@ -64,7 +84,7 @@ impl Roster {
         holder_since: u64,
         writer: u64,
     ) -> Option<RosterEntry> {
-        let held = self.0.get(path).map(|(version, _)| version);
+        let held = self.entries.get(path).map(|(version, _)| version);
         let is_outdated = held.is_some_and(|held| held.holder_since > holder_since);
         (!is_outdated && self.get(path.as_str(), holder_since) != listing).then(|| RosterEntry {
             path: path.clone(),
@@ -110,11 +130,11 @@ impl Roster {
     /// Drops an entry, unless a newer one has come.
     pub fn forget(&mut self, entry: &RosterEntry) {
         if self
-            .0
+            .entries
             .get(&entry.path)
             .is_some_and(|(held, _)| *held == entry.version)
         {
-            self.0.remove(&entry.path);
+            self.entries.remove(&entry.path);
         }
     }
 }

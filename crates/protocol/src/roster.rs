@@ -1,48 +1,12 @@
 //! What a cluster knows of the minions and branches under it.
 
-use std::sync::Arc;
+mod grains;
 
 use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
-use sha2::{Digest, Sha256};
 
+pub use self::grains::{Grains, GrainsDigest, GrainsModels};
 use crate::notes::Notes;
-use crate::{Fingerprint, FleetPath, Level, Leveled, LogIndex, Map, Value, codec};
-
-/// A minion's grains. They stay encoded, which takes a fifth of the memory.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Grains(Arc<ByteBuf>);
-
-/// Tells a master whether it has a minion's grains, without their being sent.
-pub type GrainsDigest = u64;
-
-impl Grains {
-    pub const MAX_BYTES: usize = 1 << 20;
-
-    pub fn new(grains: &Map<String, Value>) -> Self {
-        Self(Arc::new(codec::encode(grains).into()))
-    }
-
-    pub fn size(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn digest(&self) -> GrainsDigest {
-        Sha256::digest(&**self.0)
-            .first_chunk()
-            .map_or(0, |start| u64::from_be_bytes(*start))
-    }
-
-    /// Bytes that are no map match no target, and harm only the minion that sent them.
-    pub fn decode(&self) -> Map<String, Value> {
-        codec::decode(&self.0).unwrap_or_default()
-    }
-
-    /// As [`Self::decode`], and several times quicker for a few of them.
-    pub fn decode_some(&self, is_wanted: impl Fn(&str) -> bool) -> Map<String, Value> {
-        codec::decode_some(&self.0, is_wanted).unwrap_or_default()
-    }
-}
+use crate::{Fingerprint, FleetPath, Level, Leveled, LogIndex};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Listing {
