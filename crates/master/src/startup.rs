@@ -48,6 +48,8 @@ impl Threads {
         let builder = |name| {
             let mut builder = Builder::new_multi_thread();
             builder.thread_name(name).enable_all();
+            // On a busy host they and nats-server then take many packets in a turn, instead of one.
+            builder.on_thread_start(process::schedule_as_batch);
             builder
         };
         Ok(Self {

@@ -130,6 +130,21 @@ pub fn release_free_memory() {
     }
 }
 
+/// From now on this thread, and whatever it starts, waits for a busy core when it wakes, and does not take one from another thread.
+/// Its share of the CPU stays. A policy that the operator has chosen stays too.
+#[expect(unsafe_code, reason = "nix has no wrapper for these calls")]
+pub fn schedule_as_batch() {
+    use nix::libc::{
+        SCHED_BATCH, SCHED_OTHER, sched_getscheduler, sched_param, sched_setscheduler,
+    };
+    // SAFETY: zero is a valid value of each field, and the call only reads them. If it fails, the policy stays.
+    unsafe {
+        if sched_getscheduler(0) == SCHED_OTHER {
+            sched_setscheduler(0, SCHED_BATCH, &std::mem::zeroed::<sched_param>());
+        }
+    }
+}
+
 /// The time since boot. Unlike `Instant` it counts a suspend, so a deadline passes during one.
 pub fn uptime() -> Duration {
     let now = clock_gettime(ClockId::CLOCK_BOOTTIME);
