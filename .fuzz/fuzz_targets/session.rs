@@ -10,7 +10,7 @@ use brine_protocol::session::{Announcement, Broadcast, Down, Session, Up};
 use brine_protocol::{Address, Completion, SessionId};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    drop(Session::new(SessionId([0; 16]), [0; 32].into()).open_up(bytes));
+    drop(Session::new(SessionId([0; 16]), [0; 32].into(), brine_protocol::Level::HIGHEST).open_up(bytes));
     match fuzz::<Up>(bytes) {
         Some(Up::Completed(_, Completion::Returned(returned))) => drop(returned.value()),
         Some(Up::Grains(grains)) => drop(grains.decode()),

@@ -2,14 +2,17 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::process::Stdio;
 
-use brine_lab::{Condition, Network, Rule, wait_until};
+use brine_lab::{Condition, Network, Rule, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::Result;
-use crate::lab::{Lab, bus_pid, column, logins, use_hosts, wait_for_words, write_hosts};
+use crate::lab::{
+    Lab, PATIENT, bus_pid, column, each, finish, logins, use_hosts, wait_for_words, write_hosts,
+};
 
 /// Accepted minions at one master. They share a key, as making many takes long.
 fn crowd(size: usize, options: &str) -> Result<(Lab, Vec<String>)> {
@@ -149,6 +152,89 @@ fn masters_that_are_listed_by_name_find_each_other_at_new_addresses() -> Result 
     }
     assert_eq!(lab.epoch(2), 7);
     Ok(())
+}
+
+/// The master that the only minion is at, once that holds a standby.
+fn holder_of_standby(lab: &Lab, asked: usize) -> Result<usize> {
+    Ok(wait_for("a standby", || {
+        let counts = column(&lab.masters[asked].status(), "minions_with_standby");
+        counts.as_array()?.iter().position(|count| count == 1)
+    })?)
+}
+
+#[test]
+fn a_minion_whose_master_dies_goes_on_by_its_standby_with_the_current_key() -> Result {
+    let mut lab = Lab::start(3, &["web1"])?;
+    let lost = holder_of_standby(&lab, 0)?;
+    let other = (lost + 1) % 3;
+    lab.key(other, &["--rotate"])?;
+    let waiting = lab.spawn_job(other, &[PATIENT, "*", "cmd.run", &lab.held_command("job")])?;
+    lab.wait_for_starts("job", 1)?;
+
+    lab.masters[lost].kill();
+    lab.release("job")?;
+    assert_eq!(finish(waiting)?.json(), each(&["web1"], "done"));
+    // A job of this size is a broadcast, under the AES key.
+    let text = "word".repeat(200);
+    let echoed = lab.job(other, &[PATIENT, "*", "test.echo", &text])?;
+    assert_eq!(echoed.json(), each(&["web1"], text));
+    let said = lab.minions[0].console();
+    assert!(
+        said.contains("using the standby") && !said.contains("dropped"),
+        "{said}"
+    );
+    assert_eq!((logins(&lab.minions[0]), lab.starts("job")), (2, 1));
+    assert_ne!(holder_of_standby(&lab, other)?, lost);
+    Ok(())
+}
+
+#[test]
+fn a_minion_logs_in_when_its_standby_has_ended_with_that_masters_bus() -> Result {
+    let mut lab = Lab::start(3, &["web1"])?;
+    holder_of_standby(&lab, 0)?;
+    lab.minions[0].signal(Signal::SIGSTOP)?;
+    lab.masters.iter_mut().for_each(|master| master.kill());
+    lab.masters
+        .iter_mut()
+        .try_for_each(|master| master.start())?;
+    lab.wait_for_keys(0, "minions", 1)?;
+    lab.minions[0].signal(Signal::SIGCONT)?;
+    lab.ping(0, &["web1"])?;
+    assert!(!lab.minions[0].console().contains("using the standby"));
+    Ok(())
+}
+
+#[test]
+fn a_minion_stays_with_its_master_until_it_has_reached_the_next_bus() -> Result {
+    let lab = Lab::start_with(3, "heartbeat_interval: 1\n", &["web1"])?;
+    let old = holder_of_standby(&lab, 0)?;
+    let others = [1, 2].map(|step| &lab.masters[(old + step) % 3]);
+    let buses = [bus_pid(others[0])?, bus_pid(others[1])?].map(Pid::from_raw);
+    buses
+        .iter()
+        .try_for_each(|bus| kill(*bus, Signal::SIGSTOP))?;
+    let mut drain = lab.masters[old].command("brine-cluster", &["drain"]);
+    let drain = drain
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    wait_until("a login at another master", || {
+        others
+            .iter()
+            .any(|master| master.console().contains("web1 logged in"))
+    })?;
+    lab.ping((old + 1) % 3, &["web1"])?;
+    assert_eq!(
+        logins(&lab.minions[0]),
+        1,
+        "it answered through its old master"
+    );
+
+    buses
+        .iter()
+        .try_for_each(|bus| kill(*bus, Signal::SIGCONT))?;
+    assert_eq!(finish(drain)?.code, Some(0));
+    Ok(wait_until("the move", || logins(&lab.minions[0]) > 1)?)
 }
 
 #[test]

@@ -57,7 +57,11 @@ impl Insider {
         let Reply::Welcome(grant) = knock(master, &minion.name, &key).await? else {
             return Err("the key is not accepted".into());
         };
-        let (session, grant) = (grant.session(), *grant);
+        Self::attach(*grant).await
+    }
+
+    pub(crate) async fn attach(grant: Grant) -> Result<Self> {
+        let session = grant.session();
         let bus = BusConnection::open(&grant.bus, 1024).await?;
         let direct = bus.client.subscribe(subject::down(session.id())).await?;
         let broadcasts = bus.client.subscribe(subject::BROADCAST).await?;

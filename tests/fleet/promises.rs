@@ -105,6 +105,11 @@ async fn revoked() -> Result {
     // An accepted minion hears every broadcast, so this one stands for a tap on the wire.
     let mut tap = Insider::replace(&mut lab.minions[1], address).await?;
     let (old, signer) = (thief.grant.aes_key.clone(), thief.grant.broadcast_signer);
+    let standby = loop {
+        if let Down::Standby(standby) = thief.hear().await?.unwrap() {
+            break standby.grant;
+        }
+    };
     // A smaller job would not be broadcast.
     let [before, after] = ["before", "after"].map(|word| word.repeat(200));
     lab.publish(leader, &["*", "test.echo", &before])?;
@@ -135,7 +140,8 @@ async fn revoked() -> Result {
     assert!(tapped.open(&old.key, &signer).is_err());
     while let Some(message) = thief.hear().await? {
         match message {
-            Down::Dismissed(_) => {}
+            // A standby holds no AES key.
+            Down::Dismissed(_) | Down::Standby(_) => {}
             // Jobs from before the delete, the lab's first ping among them, may be sent again.
             Down::Job(order) if !json!(order.call.args).to_string().contains("after") => {}
             other => panic!("a deleted minion was sent {other:?}"),
@@ -159,6 +165,11 @@ async fn revoked() -> Result {
         let reply = knock(lab.address(master), "thief", &key_of(&lab.minions[0])?).await?;
         assert!(matches!(reply, Reply::Wait(Wait::Pending)), "{reply:?}");
     }
+    let refusal = Insider::attach(standby).await.err().unwrap();
+    assert!(
+        !refusal.is::<tokio::time::error::Elapsed>(),
+        "the other bus throws it out"
+    );
     Ok(())
 }
 

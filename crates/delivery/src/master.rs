@@ -12,6 +12,7 @@ mod orders;
 mod parts;
 mod rivals;
 mod sessions;
+mod standby;
 mod window;
 
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -34,6 +35,7 @@ pub use self::inbound::{Finding, RosterView};
 pub use self::rivals::Claim;
 pub use self::sessions::rest;
 use self::sessions::{MinionSession, Sessions};
+pub use self::standby::{Series, Wants};
 use self::window::Window;
 
 /// How long a job stays in memory after its deadline and the last word of it from a minion.
@@ -66,10 +68,12 @@ pub struct DispatchState {
     /// every session is accepted.
     aes_key: AesKey,
     ledger_index: LogIndex,
-    /// Every minion that has logged in on this bus, with the index of its acceptance.
+    /// Every minion that has a credential for this bus, with the index of its acceptance.
     granted: IndexMap<FleetPath, LogIndex>,
     masters: Arc<[Address]>,
     sessions: Sessions,
+    standbys: standby::Kept,
+    standbys_used: u64,
     heartbeat: Duration,
     /// How many keys the ledger has accepted.
     accepted: usize,
@@ -99,6 +103,8 @@ impl DispatchState {
             granted: IndexMap::new(),
             masters: Arc::default(),
             sessions: Sessions::default(),
+            standbys: Default::default(),
+            standbys_used: 0,
             heartbeat,
             accepted: 0,
             rest: heartbeat,
@@ -139,7 +145,14 @@ impl DispatchState {
             {
                 self.dismiss(session, Dismissal::Revoked);
             }
-            self.aes_key = aes_key();
+            for minion in &revoked {
+                self.standbys.remove(minion);
+            }
+            let before = std::mem::replace(&mut self.aes_key, aes_key());
+            // A holder of a retired root key could have asked for any of them.
+            if before.identities != self.aes_key.identities {
+                self.standbys.clear();
+            }
         }
         let newly_known = self.ledger_index + 1..=ledger.index();
         self.ledger_index = ledger.index();
@@ -189,6 +202,7 @@ impl DispatchState {
             agreed_grains: None,
             is_asked_to_move: false,
             asked_to_move_at: None,
+            standby: None,
         });
         (self.aes_key.clone(), self.masters.to_vec())
     }
@@ -237,6 +251,7 @@ impl DispatchState {
     pub fn drop_sessions(&mut self) {
         self.sessions = Sessions::default();
         self.granted.clear();
+        self.standbys.clear();
         self.effects
             .retain(|effect| matches!(effect, Effect::Search(_)));
     }

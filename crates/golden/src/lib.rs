@@ -18,6 +18,8 @@ use self::samples::samples;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/wire");
 
+const FIRST: &str = "0.1.0";
+
 /// Panics unless every frozen sample of `name` reads as a `T` and is written again byte for byte,
 /// and unless every variant that 0.1.0 lacks has a higher level.
 pub fn check<T: Serialize + DeserializeOwned + Leveled>(name: &str) {
@@ -27,6 +29,11 @@ pub fn check<T: Serialize + DeserializeOwned + Leveled>(name: &str) {
 /// As [`check`], for a type that is always written in format 1.
 pub fn check_plain<T: Serialize + DeserializeOwned>(name: &str) {
     check_encoded(name, codec::encode::<T>);
+}
+
+/// As [`check`], for a type that 0.1.0 lacks.
+pub fn check_later<T: Serialize + DeserializeOwned + Leveled>(name: &str) {
+    check_releases(name, codec::encode_leveled::<T>, |release| release != FIRST);
 }
 
 /// The lines of one frozen file, each with its label and its bytes.
@@ -51,12 +58,24 @@ fn file(release: &str, name: &str) -> PathBuf {
 }
 
 fn check_encoded<T: DeserializeOwned>(name: &str, encode: fn(&T) -> Vec<u8>) {
+    check_releases(name, encode, |_| true);
+    assert_new_variants_have_a_level(name, encode);
+}
+
+fn check_releases<T: DeserializeOwned>(
+    name: &str,
+    encode: fn(&T) -> Vec<u8>,
+    has_it: fn(&str) -> bool,
+) {
     if std::env::var_os("BRINE_FREEZE").is_some() {
         freeze(name, &samples(), encode);
     }
     for folder in fs::read_dir(FOLDER).expect("tests/wire is there") {
         let release = folder.expect("tests/wire can be listed").file_name();
         let release = release.to_string_lossy();
+        if !has_it(&release) {
+            continue;
+        }
         for (label, bytes) in frozen(&release, name) {
             let value = codec::decode(&bytes)
                 .unwrap_or_else(|error| panic!("{name} {label} of {release}: {error}"));
@@ -67,11 +86,10 @@ fn check_encoded<T: DeserializeOwned>(name: &str, encode: fn(&T) -> Vec<u8>) {
             );
         }
     }
-    assert_new_variants_have_a_level(name, encode);
 }
 
 fn assert_new_variants_have_a_level<T: DeserializeOwned>(name: &str, encode: fn(&T) -> Vec<u8>) {
-    let first = frozen("0.1.0", name);
+    let first = frozen(FIRST, name);
     let known: BTreeSet<_> = first
         .iter()
         .flat_map(|(label, _)| label.split('/'))

@@ -27,6 +27,12 @@ fn sessions_keep_their_bytes() {
 }
 
 #[test]
+fn asks_for_files_keep_their_bytes() {
+    check_later::<brine_protocol::files::Ask>("files-ask");
+    check_later::<brine_protocol::files::Answer>("files-answer");
+}
+
+#[test]
 fn links_keep_their_bytes() {
     check::<branch::Up>("branch-up");
     check::<branch::Down>("branch-down");
@@ -63,7 +69,7 @@ fn the_digest_of_a_ledger_at_level_1_is_that_of_the_first_release() {
 fn what_the_first_release_sealed_or_signed_still_opens() {
     let proofs = proofs();
     let key = Secret::from([7; 32]);
-    let session = Session::new(SessionId([8; 16]), key.clone());
+    let session = Session::new(SessionId([8; 16]), key.clone(), brine_protocol::Level::ONE);
     assert_eq!(
         session.open_up(&proofs["up"]).unwrap(),
         session::Up::WantsCredit(5)
@@ -93,6 +99,23 @@ fn what_the_first_release_sealed_or_signed_still_opens() {
 
     let token: Token = codec::decode(&proofs["token"]).unwrap();
     assert!(token.open(&key).is_ok());
+}
+
+#[test]
+fn what_a_session_of_level_2_has_sealed_still_opens() {
+    let session = Session::new(
+        SessionId([8; 16]),
+        Secret::from([7; 32]),
+        brine_protocol::Level::TWO,
+    );
+    let sealed = hex::decode(
+        "02000102030405060708090a0bc70d9ceaa39de9ab684f9069935acb193c9213c13680e72366f672d816",
+    )
+    .unwrap();
+    assert_eq!(
+        session.open_up(&sealed).unwrap(),
+        session::Up::WantsCredit(5)
+    );
 }
 
 #[test]

@@ -62,7 +62,7 @@ pub trait Cluster: Send + Sync + 'static {
             .into_iter()
             .filter(|member| member.votes);
         voters
-            .map(|member| member.contact.address.with_port(member.contact.client_port))
+            .map(|member| member.contact.login_address())
             .collect()
     }
 

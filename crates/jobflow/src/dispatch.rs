@@ -10,11 +10,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use brine_delivery::master::{DispatchState, Excess, Login, MAX_STARTABLE_JOBS};
+use brine_delivery::master::{DispatchState, Excess, Login, MAX_STARTABLE_JOBS, Series};
 use brine_jobs::{Fact, Job};
 use brine_protocol::login::{BusAccess, Grant};
+use brine_protocol::standby::Wish;
 use brine_protocol::{Fingerprint, FleetPath, JobId, SessionId, Timestamp};
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 pub use self::driver::Driver;
@@ -59,9 +61,18 @@ enum Input {
         permit: OwnedSemaphorePermit,
         reply: oneshot::Sender<Option<Grant>>,
     },
+    Standbys(Vec<Wish>, oneshot::Sender<Standbys>),
     Job(Arc<Job>, Timestamp),
     Cancel(JobId),
     Work(Box<dyn FnOnce(&mut DispatchState) + Send>),
+}
+
+/// What a master has made of some wishes.
+#[derive(Serialize, Deserialize)]
+pub struct Standbys {
+    pub series: Series,
+    /// In the order of the wishes, and `None` for a key that is not accepted there.
+    pub grants: Vec<Option<Grant>>,
 }
 
 pub struct Dispatch {
@@ -71,6 +82,7 @@ pub struct Dispatch {
     startable_jobs: AtomicUsize,
     returns: AtomicU64,
     failures: AtomicU64,
+    standbys_used: AtomicU64,
 }
 
 /// The driver's end of a [`Dispatch`].
@@ -90,6 +102,7 @@ impl Dispatch {
             startable_jobs: 0.into(),
             returns: 0.into(),
             failures: 0.into(),
+            standbys_used: 0.into(),
         };
         (Arc::new(dispatch), Inbox(inbox))
     }
@@ -114,6 +127,13 @@ impl Dispatch {
             reply,
         };
         self.ask(invite).await.ok_or(BusDown)
+    }
+
+    /// Keeps a session ready for each of these minions of another master.
+    pub async fn keep_standbys(&self, wishes: Vec<Wish>) -> Result<Standbys, BusDown> {
+        self.ask(|reply| Input::Standbys(wishes, reply))
+            .await
+            .ok_or(BusDown)
     }
 
     /// Why this user may not publish one more job now, if they may not.
@@ -162,6 +182,11 @@ impl Dispatch {
     /// How many of those results were failures or interruptions.
     pub fn failures(&self) -> u64 {
         self.failures.load(Ordering::Relaxed)
+    }
+
+    /// How many minions have come by a standby since this master started.
+    pub fn standbys_used(&self) -> u64 {
+        self.standbys_used.load(Ordering::Relaxed)
     }
 
     async fn ask<T>(&self, input: impl FnOnce(oneshot::Sender<T>) -> Input) -> Option<T> {

@@ -43,6 +43,7 @@ pub(crate) async fn run(
         never = watch_contact(cluster, feeds) => Ok(never),
         never = cluster.follow_own_address() => Ok(never),
         never = minions.spread() => Ok(never),
+        never = minions.provide_standbys() => Ok(never),
         never = rotate_on_time(cluster) => Ok(never),
         never = watch_peers(cluster) => Ok(never),
         never = watch_open_files(minions) => Ok(never),

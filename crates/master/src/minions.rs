@@ -4,6 +4,7 @@ mod bus;
 mod clones;
 mod open_files;
 mod spread;
+mod standby;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -25,6 +26,8 @@ pub(crate) struct Minions {
     bus: Mutex<Option<RunningBus>>,
     /// How many more minions this master takes from crowded ones.
     room: AtomicUsize,
+    /// How many of the minions here hold a standby at a master that is fit.
+    pub(crate) with_standby: AtomicUsize,
     /// Since this master started.
     pub(crate) bus_restarts: AtomicU64,
     pub(crate) logins: AtomicU64,
@@ -46,6 +49,7 @@ impl Minions {
             clones,
             bus: Mutex::new(Some(bus)),
             room: 0.into(),
+            with_standby: 0.into(),
             bus_restarts: 0.into(),
             logins: 0.into(),
         };

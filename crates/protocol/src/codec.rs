@@ -85,9 +85,13 @@ pub fn encode_request<T: Serialize + Leveled>(request: &T, sudo_user: Option<&st
 
 fn encode_at<T: Serialize + ?Sized>(level: Level, value: &T) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(128);
-    bytes.push(level.0);
-    write(&mut bytes, value);
+    append(&mut bytes, level, value);
     bytes
+}
+
+pub(crate) fn append<T: Serialize + ?Sized>(bytes: &mut Vec<u8>, level: Level, value: &T) {
+    bytes.push(level.0);
+    write(bytes, value);
 }
 
 fn write<T: Serialize + ?Sized>(bytes: &mut Vec<u8>, value: &T) {

@@ -22,7 +22,7 @@ macro_rules! random_id {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(&hex::encode(self.0))
+                write!(f, "{:032x}", u128::from_be_bytes(self.0))
             }
         }
 
@@ -136,6 +136,12 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
+
+    #[test]
+    fn an_id_prints_with_its_leading_zeros() {
+        let text = "00010203040506070809aabbccddeeff";
+        assert_eq!(text.parse::<SessionId>().unwrap().to_string(), text);
+    }
 
     #[test]
     fn a_jid_reads_back() {

@@ -35,6 +35,7 @@ mod secret;
 pub mod session;
 pub mod share;
 mod signing;
+pub mod standby;
 mod target;
 pub mod text;
 pub mod ticket;

@@ -67,6 +67,7 @@ pub struct Applicant {
     pub succession: Option<Succession>,
     id: FleetPath,
     key: MinionPublicKey,
+    fingerprint: Fingerprint,
 }
 
 fn statement(binding: &ChannelBinding, id: &FleetPath) -> Vec<u8> {
@@ -111,6 +112,7 @@ impl Hello {
         }
         key.verify(&statement(binding, &id), &signature)?;
         Ok(Applicant {
+            fingerprint: key.fingerprint(),
             token,
             succession,
             id,
@@ -130,6 +132,10 @@ impl Applicant {
 
     pub fn key(&self) -> &MinionPublicKey {
         &self.key
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
     }
 }
 
@@ -213,7 +219,7 @@ impl Reply {
 
 impl Grant {
     pub fn session(&self) -> Session {
-        Session::new(self.session, self.session_key.clone())
+        Session::new(self.session, self.session_key.clone(), self.level)
     }
 }
 

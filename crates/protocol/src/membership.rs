@@ -13,6 +13,12 @@ pub struct Contact {
     pub client_port: u16,
 }
 
+impl Contact {
+    pub fn login_address(&self) -> Address {
+        self.address.with_port(self.client_port)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     pub id: NodeId,

@@ -383,6 +383,8 @@ pub struct Health {
     pub unfit: Option<String>,
     /// Its syndics' live links to the tier above. `None` if it has no `syndic_master`.
     pub uplinks: Option<usize>,
+    /// Its minions that hold a standby at another master.
+    pub with_standby: usize,
     /// Its minions' returns with a retcode other than 0, and interrupted jobs, since it started.
     pub failed_returns: u64,
     /// How long the last confirmation of the quorum took.

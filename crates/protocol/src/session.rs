@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -11,6 +12,7 @@ use crate::parts::{Part, Position};
 use crate::revision::Layers;
 use crate::roster::{Grains, GrainsDigest};
 use crate::seal::{self, Purpose};
+use crate::standby::Standby;
 use crate::{
     Address, BadSignature, Call, Chunk, Completion, Epoch, Jid, JobId, Level, Leveled, OpenError,
     Secret, SessionId, SigningKey, Timestamp, VerifyingKey,
@@ -36,17 +38,26 @@ pub fn patience(interval: Duration, rest: Duration) -> Duration {
 
 /// Subjects hold only random session ids, never a name that a peer chose.
 pub mod subject {
+    use std::fmt::Write;
+
     use crate::SessionId;
 
     pub const BROADCAST: &str = "brine.all";
     pub const EVERY_UP: &str = "brine.up.*";
 
     pub fn up(session: SessionId) -> String {
-        format!("brine.up.{session}")
+        of("brine.up.", session)
     }
 
     pub fn down(session: SessionId) -> String {
-        format!("brine.down.{session}")
+        of("brine.down.", session)
+    }
+
+    fn of(start: &str, session: SessionId) -> String {
+        let mut subject = String::with_capacity(start.len() + 2 * session.0.len());
+        subject.push_str(start);
+        write!(subject, "{session}").expect("a string takes any write");
+        subject
     }
 
     pub fn sender(subject: &str) -> Option<SessionId> {
@@ -112,6 +123,8 @@ pub enum Down {
     /// Of a large [`Down::Job`].
     Part(Part),
     PartHeard(Position),
+    /// It replaces any earlier one.
+    Standby(Box<Standby>),
 }
 
 /// The answer to a heartbeat.
@@ -189,7 +202,7 @@ impl Leveled for Down {
         use Dismissal::*;
         match self {
             Self::Job(order) => order.needs,
-            Self::Part(_) | Self::PartHeard(_) => Level::TWO,
+            Self::Part(_) | Self::PartHeard(_) | Self::Standby(_) => Level::TWO,
             Self::Pulse(_)
             | Self::AesKey(_)
             | Self::Masters(_)
@@ -214,11 +227,21 @@ impl Leveled for Announcement {
 pub struct Session {
     id: SessionId,
     key: Secret,
+    /// It comes from `key`, and seals without a derivation for each message.
+    direct_key: Secret,
+    /// That of the other party.
+    level: Level,
 }
 
 impl Session {
-    pub fn new(id: SessionId, key: Secret) -> Self {
-        Self { id, key }
+    pub fn new(id: SessionId, key: Secret, level: Level) -> Self {
+        let direct_key = key.derive("brine session", &id.0);
+        Self {
+            id,
+            key,
+            direct_key,
+            level,
+        }
     }
 
     pub fn id(&self) -> SessionId {
@@ -226,19 +249,31 @@ impl Session {
     }
 
     pub fn seal_up(&self, message: &Up) -> Vec<u8> {
-        seal::seal_leveled(&self.key, Purpose::Up(self.id), message)
+        self.seal(Purpose::Up(self.id), message)
     }
 
     pub fn open_up(&self, sealed: &[u8]) -> Result<Up, OpenError> {
-        seal::open(&self.key, Purpose::Up(self.id), sealed)
+        self.open(Purpose::Up(self.id), sealed)
     }
 
     pub fn seal_down(&self, message: &Down) -> Vec<u8> {
-        seal::seal_leveled(&self.key, Purpose::Down(self.id), message)
+        self.seal(Purpose::Down(self.id), message)
     }
 
     pub fn open_down(&self, sealed: &[u8]) -> Result<Down, OpenError> {
-        seal::open(&self.key, Purpose::Down(self.id), sealed)
+        self.open(Purpose::Down(self.id), sealed)
+    }
+
+    fn seal(&self, purpose: Purpose, message: &(impl Serialize + Leveled)) -> Vec<u8> {
+        match self.level.is_one() {
+            true => seal::seal_leveled(&self.key, purpose, message),
+            false => seal::seal_directly(&self.direct_key, purpose, message),
+        }
+    }
+
+    fn open<T: DeserializeOwned>(&self, purpose: Purpose, sealed: &[u8]) -> Result<T, OpenError> {
+        seal::open_directly(&self.direct_key, purpose, sealed)
+            .unwrap_or_else(|| seal::open(&self.key, purpose, sealed))
     }
 }
 
@@ -307,6 +342,28 @@ impl Broadcast {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_session_seals_as_its_peer_can_read_and_for_one_direction() {
+        let (id, key, message) = (SessionId::random(), Secret::random(), Up::WantsCredit(5));
+        let [old, new] = [Level::ONE, Level::TWO].map(|level| Session::new(id, key.clone(), level));
+        let in_first_layout = |sealed: &[u8]| seal::open::<Up>(&key, Purpose::Up(id), sealed).ok();
+        assert_eq!(
+            in_first_layout(&old.seal_up(&message)),
+            Some(message.clone())
+        );
+
+        let sealed = new.seal_up(&message);
+        assert_eq!(in_first_layout(&sealed), None);
+        assert_eq!(new.open_up(&sealed).unwrap(), message);
+        assert_ne!(new.seal_up(&message)[13..], sealed[13..]);
+        assert!(matches!(new.open_down(&sealed), Err(OpenError::Forged)));
+        for at in 0..sealed.len() {
+            let mut changed = sealed.clone();
+            changed[at] ^= 1;
+            assert!(new.open_up(&changed).is_err() && new.open_up(&sealed[..at]).is_err());
+        }
+    }
 
     #[test]
     fn holding_the_aes_key_is_not_enough_to_broadcast() {

@@ -6,47 +6,64 @@ use brine_os::log::Chain;
 use brine_protocol::Address;
 use brine_protocol::login::{BusAccess, Grant};
 use brine_protocol::session::MAX_OPEN_JOBS;
+use brine_protocol::standby::Standby;
 use brine_wire::nats::{BusConnectError, BusConnection};
+use tokio::time::sleep;
 
+use crate::Dialer;
 use crate::login::Conversation;
 
 const TRIES_FOR_EACH_MASTER: usize = 12;
 
-/// A login, with the connection to that master's bus if it is made already.
-pub(crate) struct Approach {
-    pub(crate) conversation: Conversation,
-    pub(crate) bus: Option<BusConnection>,
+/// How far a minion has come with its next master.
+pub(crate) enum Approach {
+    /// The master has answered a login.
+    Heard(Box<Conversation>),
+    Connected(SocketAddr, Box<Grant>, BusConnection),
 }
 
 impl Approach {
     /// A minion that moves does this before it leaves. When thousands move, a bus's handshake can take
-    /// longer than a job waits.
-    pub(crate) async fn with_bus(conversation: Conversation, publish_port: Option<u16>) -> Self {
-        let (at, mut bus) = (conversation.address(), None);
-        if let Some(grant) = conversation.grant() {
-            bus = open_bus(at, publish_port, grant)
-                .await
-                .inspect_err(|error| {
-                    tracing::info!("cannot reach the bus at {at}: {}", Chain(error))
-                })
-                .ok();
+    /// longer than a job waits. `None` if that bus is out of reach.
+    pub(crate) async fn with_bus(conversation: Conversation, dialer: &Dialer) -> Option<Self> {
+        match conversation.grant() {
+            Some(grant) => {
+                Self::connect(conversation.address(), grant.clone().into(), dialer).await
+            }
+            None => Some(Self::Heard(conversation.into())),
         }
-        Self { conversation, bus }
     }
-}
 
-impl From<Conversation> for Approach {
-    fn from(conversation: Conversation) -> Self {
-        Self {
-            conversation,
-            bus: None,
+    /// `None` if a login would go to another master than the standby's, or its bus is out of reach.
+    pub(crate) async fn by_standby(
+        standby: Box<Standby>,
+        lost: SocketAddr,
+        dialer: &Dialer,
+    ) -> Option<Self> {
+        let at = dialer.first_choice(&standby.master, lost).await?;
+        sleep(standby.within.mul_f64(rand::random())).await;
+        let approach = Self::connect(at, standby.grant.into(), dialer).await?;
+        tracing::info!("using the standby at {at}");
+        Some(approach)
+    }
+
+    async fn connect(at: SocketAddr, grant: Box<Grant>, dialer: &Dialer) -> Option<Self> {
+        let bus = open_bus(at, dialer.settings.publish_port, &grant).await;
+        let bus = bus.inspect_err(|error| tracing::info!("cannot move to {at}: {}", Chain(error)));
+        Some(Self::Connected(at, grant, bus.ok()?))
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        match self {
+            Self::Heard(conversation) => conversation.address(),
+            Self::Connected(at, ..) => *at,
         }
     }
 }
 
 impl std::fmt::Debug for Approach {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.conversation.fmt(f)
+        write!(f, "Approach({})", self.address())
     }
 }
 

@@ -183,6 +183,15 @@ impl Dialer {
             .ok()
     }
 
+    /// See [`Masters::first_choice`].
+    pub(crate) async fn first_choice(
+        &self,
+        master: &Address,
+        lost: SocketAddr,
+    ) -> Option<SocketAddr> {
+        self.masters.first_choice(master, lost).await
+    }
+
     async fn try_masters(
         &self,
         purpose: Purpose,

@@ -79,24 +79,25 @@ impl Upstream {
         let mut next: Option<Approach> = None;
         loop {
             let Some(approach) = next.take() else {
-                next = self.dialer.reach().await.map(Approach::from);
+                next = self
+                    .dialer
+                    .reach()
+                    .await
+                    .map(|found| Approach::Heard(found.into()));
                 continue;
             };
-            let at = approach.conversation.address();
+            let at = approach.address();
             match self.attend(approach).await {
                 Ok(Ended::Moved(to)) => {
                     tracing::warn!(
                         "the master at {at} has no quorum or is draining; moving to {}",
-                        to.conversation.address()
+                        to.address()
                     );
                     next = Some(*to);
                     continue;
                 }
                 Ok(Ended::Spread(to)) => {
-                    tracing::info!(
-                        "the master at {at} is crowded; moving to {}",
-                        to.conversation.address()
-                    );
+                    tracing::info!("the master at {at} is crowded; moving to {}", to.address());
                     next = Some(*to);
                     continue;
                 }
@@ -107,6 +108,10 @@ impl Upstream {
                     }
                     if !matches!(ended, Ended::Dismissed(_)) {
                         self.dialer.avoid(at);
+                    }
+                    if let Ended::Broken(Some(standby)) = ended {
+                        next = Box::pin(Approach::by_standby(standby, at, &self.dialer)).await;
+                        continue;
                     }
                 }
                 Err(LoginError::Rejected) => {
@@ -125,29 +130,31 @@ impl Upstream {
     }
 
     /// Waits until the key is accepted, and then serves the master.
-    async fn attend(
-        &mut self,
-        Approach { conversation, bus }: Approach,
-    ) -> Result<Ended, LoginError> {
-        let at = conversation.address();
-        let Admission::Session(grant) = self.dialer.wait_for_admission(conversation).await? else {
-            return Err(WireError::Protocol.into());
+    async fn attend(&mut self, approach: Approach) -> Result<Ended, LoginError> {
+        let at = approach.address();
+        let (grant, bus) = match approach {
+            Approach::Connected(_, grant, bus) => (grant, Ok(bus)),
+            Approach::Heard(conversation) => {
+                let Admission::Session(grant) =
+                    self.dialer.wait_for_admission(*conversation).await?
+                else {
+                    return Err(WireError::Protocol.into());
+                };
+                let bus = open_bus(at, self.dialer.settings.publish_port, &grant).await;
+                (grant, bus)
+            }
         };
         self.dialer.learn(&grant.masters);
-        let bus = match bus {
-            Some(bus) => bus,
-            None => open_bus(at, self.dialer.settings.publish_port, &grant).await?,
-        };
-        let connection = Connection::new(bus, &grant, &self.outbox);
-        tracing::info!("logged in at {at}, in epoch {}", grant.aes_key.epoch);
+        let (connection, heartbeat) =
+            (Connection::new(bus?, &grant, &self.outbox), grant.heartbeat);
+        tracing::info!("logged in at {at}");
         self.dialer.succeeded();
         self.files.prefer(at);
         self.welcomes.send_replace(Some(Welcome {
             level: grant.level,
             has_revision: grant.has_revision,
         }));
-
-        let Err(ended) = connection.serve(self, at, grant.heartbeat).await;
-        Ok(ended)
+        drop(grant);
+        Ok(connection.serve(self, at, heartbeat).await)
     }
 }

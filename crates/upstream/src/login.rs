@@ -128,12 +128,6 @@ impl Conversation {
     }
 }
 
-impl std::fmt::Debug for Conversation {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Conversation({})", self.address)
-    }
-}
-
 /// What the operator should know of a wait.
 pub(crate) fn explain(wait: &Wait, settings: &Settings, cluster: Fingerprint) -> String {
     let renewed = (settings.renewed)().map(|(key, _)| key);

@@ -90,6 +90,21 @@ impl Masters {
         all.sort_by_key(|address| [self.avoided, current].contains(&Some(*address)));
         (all, failures)
     }
+
+    /// The address of `master`, if a login after the loss of `lost` could try that first. So it must be configured,
+    /// unless only `lost` is. Behind a load balancer the masters' own addresses may be out of reach, and none counts.
+    pub(crate) async fn first_choice(
+        &self,
+        master: &Address,
+        lost: SocketAddr,
+    ) -> Option<SocketAddr> {
+        let (learned, failures) = (self.learned.lock().clone(), &mut Vec::new());
+        let configured = resolve_all(&self.configured, failures).await;
+        let is_alone =
+            configured == [lost] && resolve_all(&learned, failures).await.contains(&lost);
+        let mut addresses = resolve(master).await.ok()?.into_iter();
+        addresses.find(|address| is_alone || configured.contains(address))
+    }
 }
 
 /// Without repeats, and in a random order.
@@ -112,5 +127,30 @@ async fn resolve(name: &Address) -> Result<Vec<SocketAddr>, String> {
         Ok(Ok(addresses)) => Ok(addresses.collect()),
         Ok(Err(error)) => Err(format!("{name}: {error}")),
         Err(_) => Err(format!("{name}: looking the name up timed out")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_standby_is_used_only_at_a_master_that_a_login_would_prefer() {
+        let at = |host: u8| SocketAddr::from(([127, 0, 0, host], 4506));
+        let (lost, standby, balancer) = (1, 2, 9);
+        for (configured, lost, is_used) in [
+            (&[1, 2, 3][..], lost, true),
+            (&[1], lost, true),
+            (&[1, 3], lost, false),
+            (&[9], balancer, false),
+        ] {
+            let masters = Masters::load(
+                configured.iter().map(|host| at(*host).into()).collect(),
+                None,
+            );
+            masters.learn(&[1, 2, 3].map(|host| at(host).into()));
+            let choice = masters.first_choice(&at(standby).into(), at(lost)).await;
+            assert_eq!(choice, is_used.then(|| at(standby)), "{configured:?}");
+        }
     }
 }

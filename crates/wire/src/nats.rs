@@ -98,9 +98,10 @@ impl BusConnection {
         Ok(Self { client, broken })
     }
 
-    pub async fn broken(&self) {
+    pub fn broken(&self) -> impl Future<Output = ()> + use<> {
+        let mut broken = self.broken.clone();
         // An error means that the client has ended, which is a break as well.
-        let _ = self.broken.clone().wait_for(|broken| *broken).await;
+        async move { drop(broken.wait_for(|broken| *broken).await) }
     }
 }
 

@@ -20,6 +20,7 @@ pub(super) fn document(cluster: &ClusterStatus) -> Value {
             "applied_index": report.map(|report| report.applied_index),
             "aes_epoch": report.map(|report| report.aes_epoch.0),
             "minions_connected": report.map(|report| report.minions_connected),
+            "minions_with_standby": health.map(|health| health.with_standby),
             "version": report.map(|report| &report.version),
             "highest_level": highest_level(master),
             "unfit": health.and_then(|health| health.unfit.as_ref()),
@@ -205,6 +206,7 @@ mod tests {
             health: Some(Health {
                 uplinks: Some(1),
                 failed_returns: 7,
+                with_standby: 1,
                 quorum_latency: Some(std::time::Duration::from_micros(1_540)),
                 ..Health::default()
             }),
@@ -275,10 +277,10 @@ Warning: Key policies differ.
             "cluster_id": "prod", "leader": null, "term": 2, "aes_epoch": 3, "level": 1,
             "masters": [
                 {"address": "a", "role": "follower", "reachable": true, "drained": false, "applied_index": 41,
-                 "aes_epoch": 3, "minions_connected": 2, "version": "0.2.0", "highest_level": 2,
+                 "aes_epoch": 3, "minions_connected": 2, "minions_with_standby": 1, "version": "0.2.0", "highest_level": 2,
                  "unfit": null, "failed_returns": 7, "quorum_latency_ms": 1.5, "folders": null},
                 {"address": "b", "role": "learner", "reachable": false, "drained": false, "applied_index": null,
-                 "aes_epoch": null, "minions_connected": null, "version": null, "highest_level": null,
+                 "aes_epoch": null, "minions_connected": null, "minions_with_standby": null, "version": null, "highest_level": null,
                  "unfit": null, "failed_returns": null, "quorum_latency_ms": null, "folders": null},
             ],
             "warnings": ["Key policies differ."],

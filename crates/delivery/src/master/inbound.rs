@@ -54,7 +54,13 @@ impl DispatchState {
         RosterView { roster, revision }: &RosterView<'_>,
         now: Timestamp,
     ) {
-        let Some(peer) = self.sessions.get(session) else {
+        let peer = match self.sessions.get(session) {
+            Some(peer) => Some(peer),
+            None => self
+                .use_standby(session, sealed, now)
+                .and_then(|()| self.sessions.get(session)),
+        };
+        let Some(peer) = peer else {
             return;
         };
         let message = match peer.session.open_up(sealed) {

@@ -30,7 +30,8 @@ impl DispatchState {
 
     pub fn probe_rivals(&mut self, claims: &[Claim]) -> Vec<Claim> {
         let mut rivals = Vec::new();
-        for (id, instance) in claims {
+        for claim @ (id, instance) in claims {
+            self.standbys.contest(claim);
             if let Some(peer) = self
                 .sessions
                 .of(id)

@@ -13,7 +13,7 @@ use brine_protocol::{
 };
 use indexmap::IndexMap;
 
-use super::Effect;
+use super::{Effect, Series};
 
 /// A minion rests one heartbeat interval for each so many in its cluster, up to a limit.
 const MINIONS_AN_INTERVAL: f64 = 2500.0;
@@ -51,6 +51,8 @@ pub(super) struct MinionSession {
     /// Whether its next pulse says that this master is crowded, and when it was last chosen for that.
     pub(super) is_asked_to_move: bool,
     pub(super) asked_to_move_at: Option<Timestamp>,
+    /// That of the standby which it was last sent.
+    pub(super) standby: Option<Series>,
 }
 
 impl MinionSession {

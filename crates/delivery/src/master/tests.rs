@@ -1,3 +1,5 @@
+mod standby;
+
 use brine_jobs::Fact;
 use brine_jobs::{Matcher, Roster};
 use brine_ledger::{Action, Command, Origin, PolicyDecision};
@@ -105,7 +107,7 @@ impl Bench {
             .unwrap()
             .1
             .since;
-        let session = Session::new(SessionId::random(), Secret::random());
+        let session = Session::new(SessionId::random(), Secret::random(), level);
         let login = Login {
             minion: id(name),
             instance: 0,
@@ -216,6 +218,7 @@ impl Bench {
                     .map_or("an old session", |(name, _)| name);
                 match message {
                     Down::Pulse(_) | Down::Masters(_) | Down::SendGrains => None,
+                    Down::Standby(_) => Some(format!("standby to {to}")),
                     Down::Probe => Some(format!("probe to {to}")),
                     Down::ChunkStored(_, index) => Some(format!("chunk {index} stored to {to}")),
                     Down::AesKey(key) => Some(format!("key {} to {to}", key.epoch)),

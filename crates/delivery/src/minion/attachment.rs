@@ -94,6 +94,7 @@ impl Attachment {
             | Down::Probe
             | Down::SendGrains
             | Down::Credit
+            | Down::Standby(_)
             | Down::Part(_)
             | Down::PartHeard(_)
             | Down::ChunkStored(..) => {}

@@ -8,6 +8,7 @@ use brine_protocol::parts::{Assembly, Position};
 use brine_protocol::session::{
     BULK_BYTES, Broadcast, Dismissal, Down, MAX_MESSAGE_BYTES, Session, Up,
 };
+use brine_protocol::standby::Standby;
 use brine_protocol::{Address, Level, Leveled, OpenError, SessionId, codec};
 
 use super::attachment::Attachment;
@@ -32,6 +33,7 @@ pub struct Exchange {
     assembly: Assembly,
     unacknowledged: Option<Position>,
     is_asked_to_move: bool,
+    standby: Option<Box<Standby>>,
     /// `None` if a heartbeat is due at once.
     last_heartbeat: Option<Duration>,
     next_resend: Duration,
@@ -49,6 +51,7 @@ impl Exchange {
             assembly: Assembly::default(),
             unacknowledged: None,
             is_asked_to_move: false,
+            standby: None,
             last_heartbeat: None,
             next_resend: Duration::MAX,
         }
@@ -124,6 +127,12 @@ impl Exchange {
         std::mem::take(&mut self.is_asked_to_move)
     }
 
+    /// Ends the session. After a silence the standby does not count: a clone may have taken this minion's place by then.
+    pub fn into_standby(self, now: Duration) -> Option<Box<Standby>> {
+        let is_live = now < self.silent_at();
+        self.standby.filter(|_| is_live)
+    }
+
     /// The addresses of all masters, if they have changed since the last call.
     pub fn take_masters(&mut self) -> Option<Vec<Address>> {
         self.attachment.take_masters()
@@ -161,6 +170,7 @@ impl Exchange {
             }
             Ok(Down::Probe) => self.last_heartbeat = None,
             Ok(Down::Credit) => self.credit.grant(),
+            Ok(Down::Standby(standby)) => self.standby = Some(standby),
             Ok(Down::SendGrains) => outbox.send_grains(),
             Ok(Down::ChunkStored(job, index)) => outbox.confirm_chunk(job, index),
             Ok(Down::Stored(job)) if !outbox.confirm(job) => {}
@@ -236,6 +246,23 @@ mod tests {
         // No completion is above level 1 yet, so the master that is too old has level 0.
         assert_eq!(sent_at(Level(0)), []);
         assert!(sent_at(Level::ONE).contains(&Up::Completed(JOB, Completion::Interrupted)));
+    }
+
+    #[test]
+    fn a_standby_counts_only_until_the_master_has_been_silent() {
+        let (grant, outbox) = (grant(Level::HIGHEST), Outbox::default());
+        let standby = Standby {
+            master: grant.bus.address.clone(),
+            grant: grant.clone(),
+            within: NOW,
+        };
+        let sealed = grant.session().seal_down(&Down::Standby(standby.into()));
+        let counts_at = |now| {
+            let mut exchange = Exchange::new(&grant, &outbox, NOW);
+            exchange.read_direct(&sealed, &outbox, NOW).unwrap();
+            exchange.into_standby(now).is_some()
+        };
+        assert_eq!([2 * HEARTBEAT, 3 * HEARTBEAT].map(counts_at), [true, false]);
     }
 
     #[test]

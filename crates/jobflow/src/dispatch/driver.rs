@@ -1,20 +1,18 @@
 //! Carries the dispatcher's decisions to the bus and the job history.
 
+mod grants;
+
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use brine_delivery::master::{Batch, DispatchState, Effect, Finding, Followup, Login, RosterView};
+use brine_delivery::master::{Batch, DispatchState, Effect, Finding, Followup, RosterView};
 use brine_jobs::{Body, Cursors, Fact, Job};
-use brine_ledger::{Ledger, Standing};
-use brine_protocol::login::Grant;
 use brine_protocol::roster::Listing;
-use brine_protocol::session::{Broadcast, Session};
-use brine_protocol::{
-    Fingerprint, JobId, Level, Outcome, Secret, SessionId, SigningKey, Timestamp,
-};
+use brine_protocol::session::Broadcast;
+use brine_protocol::{JobId, Outcome, Secret, SigningKey, Timestamp};
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
@@ -113,7 +111,7 @@ impl Driver {
             tokio::select! {
                 biased;
                 done = &mut restart => return done,
-                Some(input) = self.inbox.recv() => self.take(input, |_, _, _| None),
+                Some(input) = self.inbox.recv() => self.take(input),
             }
         }
     }
@@ -161,9 +159,7 @@ impl Driver {
                     let (job, found) = searched??;
                     self.state.searched(job, found, tasks.now());
                 }
-                Some(input) = self.inbox.recv() => {
-                    self.take(input, |driver, login, key| Some(driver.invite(bus, login, key)));
-                }
+                Some(input) = self.inbox.recv() => self.take_with(bus, input),
                 event = bus.next() => match event {
                     Ok(event) => {
                         self.state.set_fitness(cluster.is_fit());
@@ -207,74 +203,34 @@ impl Driver {
         }
     }
 
-    /// `invite` gives `None` while there is no bus.
-    fn take(
-        &mut self,
-        input: Input,
-        invite: impl FnOnce(&mut Self, Login, Fingerprint) -> Option<Option<Grant>>,
-    ) {
-        let now = self.feeds.tasks.now();
+    /// A request that needs the bus is dropped here, which tells its sender that there is none.
+    fn take(&mut self, input: Input) {
         match input {
             Input::Job(job, published_at) => learn(&mut self.state, &self.feeds, job, published_at),
-            Input::Cancel(job) => self.state.cancel(job, now),
+            Input::Cancel(job) => self.state.cancel(job, self.feeds.tasks.now()),
             Input::Work(work) => work(&mut self.state),
+            Input::Invite { .. } | Input::Standbys(..) => {}
+        }
+    }
+
+    fn take_with(&mut self, bus: &impl Bus, input: Input) {
+        match input {
             Input::Invite {
                 login,
                 key,
                 permit,
                 reply,
             } => {
-                let Some(grant) = invite(self, login, key) else {
-                    return;
-                };
+                let grant = self.invite(bus, login, key);
                 if let Some(grant) = &grant {
-                    self.arrivals.expect(grant.session, permit, now);
+                    self.arrivals
+                        .expect(grant.session, permit, self.feeds.tasks.now());
                 }
                 let _ = reply.send(grant);
             }
+            Input::Standbys(wishes, reply) => drop(reply.send(self.keep_standbys(bus, wishes))),
+            other => self.take(other),
         }
-    }
-
-    fn follow_ledger(&mut self, bus: &impl Bus, ledger: &Ledger) {
-        let aes_key = || self.feeds.cluster.aes_key(ledger);
-        for minion in self
-            .state
-            .follow_ledger(ledger, aes_key, self.feeds.tasks.now())
-        {
-            bus.revoke(&minion);
-        }
-    }
-
-    /// The key is checked and the AES key read under one lock, so a delete and its rotation come
-    /// both before this or both after.
-    fn invite(&mut self, bus: &impl Bus, login: Login, key: Fingerprint) -> Option<Grant> {
-        let cluster = self.feeds.cluster.clone();
-        let ledger = cluster.ledger().read();
-        self.follow_ledger(bus, &ledger);
-        let Standing::Accepted { since } = ledger.standing(&login.minion, key) else {
-            return None;
-        };
-        let has_revision = !ledger.revisions().layers().is_empty();
-        drop(ledger);
-
-        let session = SessionId::random();
-        let session_key = Secret::random();
-        let bus = bus.grant(&login.minion, session);
-        let keys = Session::new(session, session_key.clone());
-        let (aes_key, masters) = self
-            .state
-            .invite(login, since, keys, self.feeds.tasks.now());
-        Some(Grant {
-            session,
-            session_key,
-            aes_key,
-            broadcast_signer: self.signer.public(),
-            bus,
-            masters,
-            heartbeat: self.heartbeat,
-            level: Level::HIGHEST,
-            has_revision,
-        })
     }
 
     /// The acknowledgements that a send has waited for may have told of a cancel.
@@ -339,6 +295,9 @@ impl Driver {
         dispatch
             .startable_jobs
             .store(self.state.startable_jobs(), Ordering::Relaxed);
+        dispatch
+            .standbys_used
+            .store(self.state.standbys_used(), Ordering::Relaxed);
         let now = tasks.now();
         if self.writing.is_none()
             && (self.pace_of_batch().is_due(now) || self.state.has_large_batch())

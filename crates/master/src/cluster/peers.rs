@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use brine_delivery::master::Claim;
 use brine_jobflow::Peers;
+use brine_jobflow::dispatch::Standbys;
 use brine_jobflow::feeds::{Pull, Pulled};
 use brine_jobflow::jobs::{SURVEY_LIMIT, Work};
 use brine_jobflow::links::AskError;
@@ -18,6 +19,7 @@ use brine_protocol::membership::Member;
 use brine_protocol::operator::{self, Health, MasterReport, Replay};
 use brine_protocol::revision::Digest;
 use brine_protocol::revision::RevisionId;
+use brine_protocol::standby::Wish;
 use brine_protocol::{Fingerprint, VerifyingKey};
 use brine_protocol::{FleetPath, JobId, Level, Leveled, LogIndex, NodeId};
 use brine_wire::tls::PeerTls;
@@ -63,6 +65,8 @@ pub(crate) enum Request {
     KeepAudit(u64, ByteBuf),
     FetchAudit(u64, Digest),
     VerifyAudit,
+    /// Without wishes, it only asks whether that master offers any.
+    Standbys(Vec<Wish>),
 }
 
 /// How far a master is with a revision.
@@ -90,6 +94,7 @@ pub(crate) enum Response {
     AuditSegment(ByteBuf),
     /// How many segments it keeps, and a sentence on each fault.
     AuditVerified(usize, Vec<String>),
+    Standbys(Standbys),
 }
 
 /// The start of a master's run, and two numbers that change with its minions.
@@ -126,7 +131,7 @@ impl Leveled for Envelope {
             Branch(_, question) => question.level(),
             Pull(pull) => pull.level(),
             Hold(..) | FetchFromAbove(_) | Blobs(_) | PullRoster(_) | Push(..) | Attached(_)
-            | KeepAudit(..) | FetchAudit(..) | VerifyAudit => Level::TWO,
+            | KeepAudit(..) | FetchAudit(..) | VerifyAudit | Standbys(_) => Level::TWO,
             Report | Work(_) | OpenJobs | Rivals(_) | Replay(_) => Level::ONE,
         }
     }
@@ -143,7 +148,8 @@ impl Leveled for Response {
             | Self::Done
             | Self::Attached(_)
             | Self::AuditSegment(_)
-            | Self::AuditVerified(..) => Level::TWO,
+            | Self::AuditVerified(..)
+            | Self::Standbys(_) => Level::TWO,
             Self::Report(_)
             | Self::Work(_)
             | Self::OpenJobs(_)

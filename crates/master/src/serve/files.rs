@@ -107,7 +107,7 @@ impl Session {
     /// When its key was accepted.
     async fn standing(&self) -> Result<LogIndex, Unserved> {
         let (cluster, id) = (&self.master.cluster, self.caller.id());
-        let since = || match cluster.read().standing(id, self.caller.key().fingerprint()) {
+        let since = || match cluster.read().standing(id, self.caller.fingerprint()) {
             Standing::Accepted { since } => Some(since),
             _ => None,
         };
@@ -116,9 +116,7 @@ impl Session {
         }
         if since().is_none()
             && cluster.read().accepted_since(id.as_str()).is_some()
-            && cluster
-                .read()
-                .was_deleted(id, self.caller.key().fingerprint())
+            && cluster.read().was_deleted(id, self.caller.fingerprint())
         {
             return Err(Unserved::Unavailable(
                 "another key has taken the place of this one".into(),

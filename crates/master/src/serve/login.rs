@@ -161,7 +161,7 @@ impl LoginListener {
         channel: &mut TlsChannel,
     ) -> Result<Admission, String> {
         Box::pin(self.proofs.take(master, applicant, true)).await?;
-        let (id, fingerprint) = (applicant.id(), applicant.key().fingerprint());
+        let (id, fingerprint) = (applicant.id(), applicant.fingerprint());
         let mut changes = master.cluster.ledger().watch_minion(id);
         let (mut is_current, mut seat) = (false, None);
         let network = network_of(from.ip());
@@ -295,7 +295,7 @@ async fn welcome(
     let invited = master
         .minions
         .dispatch
-        .invite(login, applicant.key().fingerprint(), permit)
+        .invite(login, applicant.fingerprint(), permit)
         .await;
     let grant = invited.map_err(|down| down.to_string())?;
     if grant.is_some() {

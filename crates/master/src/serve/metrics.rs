@@ -255,7 +255,7 @@ fn describe_work(page: &mut Page, master: &Master) {
     page.one(
         "logins_total",
         "Logins of accepted minions.",
-        master.minions.logins.load(Ordering::Relaxed),
+        master.minions.logins.load(Ordering::Relaxed) + master.minions.dispatch.standbys_used(),
     );
     page.one(
         "jobs_published_total",
@@ -276,6 +276,11 @@ fn describe_work(page: &mut Page, master: &Master) {
 
 fn describe_health(page: &mut Page, master: &Master) {
     let health = master.health();
+    page.one(
+        "minions_with_standby",
+        "The minions here that hold a standby at another master.",
+        health.with_standby,
+    );
     page.one(
         "failed_returns_total",
         "Those of the results that failed, or were interrupted.",

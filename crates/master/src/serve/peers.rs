@@ -82,6 +82,9 @@ async fn answer(master: &Master, Envelope(to, request): Envelope) -> Option<Resp
         Request::Report => Response::Report(master.report()),
         Request::Work(job) => Response::Work(master.jobs.work_on(job).await),
         Request::Rivals(claims) => Response::Rivals(master.minions.rivals_here(claims).await),
+        Request::Standbys(wishes) => {
+            Response::Standbys(master.minions.keep_standbys(wishes).await?)
+        }
         Request::Replay(index) => {
             let replay = master.verify(index).await;
             Response::Replay(replay.map_err(|error| format!("{error:#}")))

@@ -55,6 +55,7 @@ impl Master {
                 .syndic
                 .as_ref()
                 .map(|_| self.uplinks.load(Ordering::Relaxed)),
+            with_standby: self.minions.with_standby.load(Ordering::Relaxed),
             failed_returns: self.minions.dispatch.failures(),
             quorum_latency: condition.quorum_latency,
             last_backup: storage::last_backup(config),

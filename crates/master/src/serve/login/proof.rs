@@ -35,14 +35,14 @@ impl Proofs {
         applicant: &Applicant,
         is_login: bool,
     ) -> Result<(), String> {
-        let (cluster, id, key) = (&master.cluster, applicant.id(), applicant.key());
+        let (cluster, id, key) = (&master.cluster, applicant.id(), applicant.fingerprint());
         if cluster.read().holds_logins() {
             return Err(
             "this cluster was restored, and holds all logins until `brine-cluster release-logins`"
                 .into(),
         );
         }
-        let standing = || cluster.read().standing(id, key.fingerprint());
+        let standing = || cluster.read().standing(id, key);
         if matches!(standing(), Standing::Accepted { .. }) {
             return Ok(());
         } else if applicant.token.is_some() || applicant.succession.is_some() {
@@ -54,7 +54,7 @@ impl Proofs {
         // A syndic, or a job that asks for files, may have read its key a moment before that was replaced.
         if matches!(standing(), Standing::Denied { .. })
             && (id.is_branch() || !is_login)
-            && cluster.read().was_deleted(id, key.fingerprint())
+            && cluster.read().was_deleted(id, key)
         {
             return Err("another key has taken the place of this one".into());
         }
@@ -99,7 +99,7 @@ fn claim(ledger: &Ledger, applicant: &Applicant) -> Result<Option<(String, Actio
         Timestamp::now(),
     );
     match (
-        ledger.standing(&id, key.fingerprint()),
+        ledger.standing(&id, applicant.fingerprint()),
         &applicant.succession,
         &applicant.token,
     ) {
