@@ -73,7 +73,7 @@ struct Sizes {
     /// Minions that are processes of their own
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(1..=200))]
     real_minions: u32,
-    /// Branches, for `tiers`
+    /// Branches, for `tiers`. Each takes about 2 GiB with 10,000 minions
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=10))]
     branches: u32,
     /// Files, for `recurse`
@@ -93,6 +93,10 @@ struct Sizes {
     #[arg(long, value_name = "SECONDS", default_value_t = 0)]
     #[serde(default)]
     soak_round_seconds: u64,
+    /// The time from one killed master of the soak to the next
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    #[serde(default)]
+    soak_kill_seconds: u64,
     /// How long the fleet is held to half a core
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     #[serde(default)]

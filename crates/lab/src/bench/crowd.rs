@@ -20,8 +20,11 @@ pub(super) const PREFIX: &str = "swarm";
 /// A job ends at its last return. This only keeps a slow machine from giving up before that.
 pub(super) const TIMEOUT: &str = "--timeout=30";
 
-const STATUS_POLL: Duration = Duration::from_millis(250);
+/// A status costs the masters CPU time. So each minion that is still missing adds to the pause, but less than any login takes.
+const STATUS_POLL: Duration = Duration::from_millis(100);
+const POLL_FOR_EACH: Duration = Duration::from_micros(200);
 const KEYS_POLL: Duration = Duration::from_millis(500);
+const SETTLE_POLL: Duration = Duration::from_secs(2);
 
 pub(super) struct Crowd<'a> {
     bench: &'a Bench<'a>,
@@ -181,10 +184,21 @@ impl<'a> Crowd<'a> {
             PATIENCE,
             STATUS_POLL,
             || {
-                (self.figures("minions_connected")?.iter().sum::<u64>() == u64::from(count))
-                    .then_some(())
+                let connected: u64 = self.figures("minions_connected")?.iter().sum();
+                std::thread::sleep(POLL_FOR_EACH * count.saturating_sub(connected as u32));
+                (connected == u64::from(count)).then_some(())
             },
         )
+    }
+
+    /// Waits until the masters hand out no more standbys, which they do once the logins are over.
+    pub(super) fn settle(&self) -> anyhow::Result<()> {
+        let mut before = 0;
+        poll("the standbys", PATIENCE, SETTLE_POLL, || {
+            let held: u64 = self.figures("minions_with_standby")?.iter().sum();
+            let is_steady = std::mem::replace(&mut before, held) == held && held > 0;
+            (is_steady || held == u64::from(self.size())).then_some(())
+        })
     }
 
     /// A column of `brine-cluster status`.

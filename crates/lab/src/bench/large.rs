@@ -23,6 +23,7 @@ pub(super) fn play(bench: &Bench, folder: &Path) -> anyhow::Result<()> {
     let mut crowd = Crowd::gather(bench, folder, 3, 1..all + 1)?;
     sheet.record("accept-all", time(|| crowd.key(&["-A"]))?);
     crowd.wait_for_connected(all)?;
+    crowd.settle()?;
     crowd.ping(all)?;
 
     time_pings(bench, ["ping", "ping-cpu"], &crowd.master_pids(), || {
@@ -173,6 +174,7 @@ fn start(crowd: &mut Crowd) -> anyhow::Result<(f64, f64)> {
 
 /// Kills the leader, as its loss costs an election too.
 fn fail_over(crowd: &mut Crowd) -> anyhow::Result<f64> {
+    crowd.settle()?;
     rest(BREATHER)?;
     let leader = crowd.fleet.leader(0)?;
     let seconds = time(|| {

@@ -271,6 +271,7 @@ mod tests {
             repeats: 1,
             soak_seconds: 0,
             soak_round_seconds: 0,
+            soak_kill_seconds: 600,
             starved_seconds: 0,
             heartbeat_interval: None,
         };

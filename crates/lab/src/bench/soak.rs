@@ -12,8 +12,6 @@ const MEMORY_SAMPLES: u32 = 30;
 /// One minion in a hundred runs a command in each round.
 const COMMAND_SHARE: u32 = 100;
 
-const KILL_EVERY: Duration = Duration::from_mins(10);
-
 const PAUSE_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
@@ -81,7 +79,7 @@ pub(super) fn play(bench: &Bench, crowd: &mut Crowd) -> anyhow::Result<()> {
     while rounds == 0 || start.elapsed() < span {
         check_interrupt()?;
         let (some, began) = (some(crowd, rounds), Instant::now());
-        if start.elapsed() >= KILL_EVERY * kills {
+        if start.elapsed() >= Duration::from_secs(bench.sizes.soak_kill_seconds) * kills {
             lose_master(
                 crowd,
                 kills as usize % crowd.fleet.masters.len(),
