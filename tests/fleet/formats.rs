@@ -1,6 +1,8 @@
 //! What a release stored opens in this one. Each folder in `tests/formats` is one release's, and
 //! never changes: [`freeze`] makes the next. Their keys are for these tests alone.
 
+mod level_two;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,7 +14,9 @@ use crate::Result;
 use crate::lab::{Lab, PATIENT, cause, wait_for_words};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats");
-const OPTIONS: &str = "order_masters: True\nkeep_jobs_seconds: 0\nca_port: 8140\n";
+const STORED: [&str; 2] = ["etc", "var/lib"];
+const OPTIONS: &str =
+    "order_masters: True\nkeep_jobs_seconds: 0\nkeep_audit: 36500d\nca_port: 8140\n";
 
 fn releases() -> Result<Vec<PathBuf>> {
     let found = fs::read_dir(FOLDER)?.map(|entry| Ok(entry?.path()));
@@ -38,6 +42,26 @@ fn ask(master: &Daemon, line: &str) -> Value {
     master.query(words[0], &words[1..])
 }
 
+fn must(lab: &Lab, line: &str) -> Result {
+    let words = Vec::from_iter(line.split(' '));
+    let mut command = lab.masters[0].command(words[0], &words[1..]);
+    let ran = command.current_dir(lab.file("")).output()?;
+    assert!(ran.status.success(), "{line}: {ran:?}");
+    Ok(())
+}
+
+fn back_up(lab: &Lab, folder: &Path) -> Result {
+    fs::write(lab.file("passphrase"), "not a secret at all\n")?;
+    must(
+        lab,
+        "brine-cluster backup backup --passphrase-file passphrase",
+    )?;
+    for name in ["backup", "passphrase"] {
+        fs::write(folder.join(name), fs::read(lab.file(name))?)?;
+    }
+    Ok(())
+}
+
 /// A later release may add fields, and a running master adds events.
 fn covers(now: &Value, then: &Value) -> bool {
     match (now, then) {
@@ -49,6 +73,18 @@ fn covers(now: &Value, then: &Value) -> bool {
         }
         _ => now == then,
     }
+}
+
+fn answers(lab: &Lab, lines: &[String]) -> Value {
+    let answer = |line: &String| {
+        let answer = ask(&lab.masters[0], line);
+        assert!(
+            ![Value::Null, json!([]), json!({})].contains(&answer),
+            "{line}: {answer}"
+        );
+        (line.clone(), answer)
+    };
+    lines.iter().map(answer).collect()
 }
 
 /// Puts again each question that the release answered for `holder`.
@@ -139,7 +175,9 @@ fn what_this_release_stores_can_be_frozen_and_opened() -> Result {
     let release = parent.join(env!("CARGO_PKG_VERSION"));
     freeze(&release)?;
     assert_opens(&release)?;
-    assert_restores(&release)
+    assert_restores(&release)?;
+    level_two::freeze(&release)?;
+    level_two::assert_opens(&release)
 }
 
 fn freeze(release: &Path) -> Result {
@@ -175,26 +213,13 @@ fn freeze(release: &Path) -> Result {
     top.accept_branch("eu")?;
     top.wait_for_roster(0, 2)?;
 
-    let must = |program, line: &str| -> Result {
-        let mut command = top.masters[0].command(program, &Vec::from_iter(line.split(' ')));
-        let ran = command.current_dir(top.file("")).output()?;
-        assert!(ran.status.success(), "{line}: {ran:?}");
-        Ok(())
-    };
     must(
-        "brine-ca",
-        "generate --certname kept,revoked,cleaned --keylength 2048",
+        &top,
+        "brine-ca generate --certname kept,revoked,cleaned --keylength 2048",
     )?;
-    must("brine-ca", "revoke --certname revoked")?;
-    must("brine-ca", "clean --certname cleaned")?;
-    fs::write(top.file("passphrase"), "not a secret at all\n")?;
-    must(
-        "brine-cluster",
-        "backup backup --passphrase-file passphrase",
-    )?;
-    for name in ["backup", "passphrase"] {
-        fs::write(release.join(name), fs::read(top.file(name))?)?;
-    }
+    must(&top, "brine-ca revoke --certname revoked")?;
+    must(&top, "brine-ca clean --certname cleaned")?;
+    back_up(&top, release)?;
 
     let mut history = vec![
         "brine-run jobs.list_jobs".to_owned(),
@@ -224,19 +249,6 @@ fn freeze(release: &Path) -> Result {
         .chain(&mut syndics)
         .for_each(Daemon::kill);
 
-    let answers = |lab: &Lab, lines: &[String]| {
-        let answer = |line: &String| (line.clone(), ask(&lab.masters[0], line));
-        let answers = Value::from_iter(lines.iter().map(answer));
-        assert!(
-            answers
-                .as_object()
-                .unwrap()
-                .values()
-                .all(|answer| !answer.is_null()),
-            "{answers}"
-        );
-        answers
-    };
     let ledger = [
         "brine-key -F",
         "brine-key --as-syndic -F",
@@ -251,16 +263,15 @@ fn freeze(release: &Path) -> Result {
         "branch": answers(&below, &[&ledger[..3], &history[..1]].concat()),
     });
     fs::write(release.join("answers.json"), format!("{answers:#}\n"))?;
-    let stored = ["etc", "var/lib"];
     tar(
         &top.minions[0],
         "-czf",
         &release.join("minion.tgz"),
-        &stored,
+        &STORED,
     )?;
     for (lab, archive) in [(&mut top, "top.tgz"), (&mut below, "branch.tgz")] {
         lab.masters[0].stop()?;
-        tar(&lab.masters[0], "-czf", &release.join(archive), &stored)?;
+        tar(&lab.masters[0], "-czf", &release.join(archive), &STORED)?;
     }
     Ok(())
 }
