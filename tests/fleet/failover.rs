@@ -205,6 +205,42 @@ fn a_minion_logs_in_when_its_standby_has_ended_with_that_masters_bus() -> Result
 }
 
 #[test]
+fn a_key_that_has_been_replaced_gets_in_by_no_standby() -> Result {
+    let mut lab = Lab::start(3, &["web1"])?;
+    let lost = holder_of_standby(&lab, 0)?;
+    let (pki, old) = (lab.minions[0].pki_dir(), lab.file("old.pem"));
+    fs::copy(pki.join("minion.pem"), &old)?;
+    assert_eq!(lab.job(0, &[PATIENT, "web1", "key.renew"])?.code, Some(0));
+    // The process is left with the old key alone.
+    fs::remove_file(pki.join("minion.succession"))?;
+    fs::rename(old, pki.join("minion.pem"))?;
+    (0..3).try_for_each(|master| lab.key(master, &["-L"]).map(drop))?;
+    lab.masters[lost].kill();
+    wait_for_words(&lab.minions[0], "is denied")
+}
+
+#[test]
+fn a_minion_goes_on_to_a_third_master_when_the_bus_of_its_standby_hangs() -> Result {
+    let mut lab = Lab::start(3, &["web1"])?;
+    let lost = holder_of_standby(&lab, 0)?;
+    let [one, other] = [1, 2].map(|step| (lost + step) % 3);
+    let buses = [bus_pid(&lab.masters[one])?, bus_pid(&lab.masters[other])?].map(Pid::from_raw);
+    buses
+        .iter()
+        .try_for_each(|bus| kill(*bus, Signal::SIGSTOP))?;
+    lab.masters[lost].kill();
+    wait_for_words(&lab.minions[0], "its bus does not answer")?;
+    buses
+        .iter()
+        .try_for_each(|bus| kill(*bus, Signal::SIGCONT))?;
+    lab.ping(one, &["web1"])?;
+    let said = lab.minions[0].console();
+    let after = |words| said.rsplit_once(words).unwrap().1.split(':').next();
+    assert_ne!(after("logged in at "), after("cannot move to "), "{said}");
+    Ok(())
+}
+
+#[test]
 fn a_minion_stays_with_its_master_until_it_has_reached_the_next_bus() -> Result {
     let lab = Lab::start_with(3, "heartbeat_interval: 1\n", &["web1"])?;
     let old = holder_of_standby(&lab, 0)?;

@@ -23,7 +23,9 @@ use brine_jobs::Job;
 use brine_ledger::Ledger;
 use brine_protocol::login::Instance;
 use brine_protocol::session::{AesKey, Announcement, Dismissal, Down, Session};
-use brine_protocol::{Address, FleetPath, JobId, Level, LogIndex, SessionId, Timestamp};
+use brine_protocol::{
+    Address, Fingerprint, FleetPath, JobId, Level, LogIndex, SessionId, Timestamp,
+};
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 
@@ -35,6 +37,7 @@ pub use self::inbound::{Finding, RosterView};
 pub use self::rivals::Claim;
 pub use self::sessions::rest;
 use self::sessions::{MinionSession, Sessions};
+use self::standby::Holding;
 pub use self::standby::{Series, Wants};
 use self::window::Window;
 
@@ -59,6 +62,7 @@ pub enum Effect {
 #[derive(Clone, Debug)]
 pub struct Login {
     pub minion: FleetPath,
+    pub key: Fingerprint,
     pub instance: Instance,
     pub level: Level,
 }
@@ -149,9 +153,8 @@ impl DispatchState {
                 self.standbys.remove(minion);
             }
             let before = std::mem::replace(&mut self.aes_key, aes_key());
-            // A holder of a retired root key could have asked for any of them.
             if before.identities != self.aes_key.identities {
-                self.standbys.clear();
+                self.distrust_standbys();
             }
         }
         let newly_known = self.ledger_index + 1..=ledger.index();
@@ -180,6 +183,7 @@ impl DispatchState {
     ) -> (AesKey, Vec<Address>) {
         let Login {
             minion,
+            key,
             instance,
             level,
         } = login;
@@ -187,6 +191,7 @@ impl DispatchState {
         let epoch = self.aes_key.epoch;
         self.sessions.invite(MinionSession {
             minion,
+            key,
             since,
             instance,
             level,
@@ -202,7 +207,8 @@ impl DispatchState {
             agreed_grains: None,
             is_asked_to_move: false,
             asked_to_move_at: None,
-            standby: None,
+            standby: Holding::None,
+            came_by_standby: false,
         });
         (self.aes_key.clone(), self.masters.to_vec())
     }

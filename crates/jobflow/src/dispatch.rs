@@ -14,7 +14,7 @@ use brine_delivery::master::{DispatchState, Excess, Login, MAX_STARTABLE_JOBS, S
 use brine_jobs::{Fact, Job};
 use brine_protocol::login::{BusAccess, Grant};
 use brine_protocol::standby::Wish;
-use brine_protocol::{Fingerprint, FleetPath, JobId, SessionId, Timestamp};
+use brine_protocol::{FleetPath, JobId, SessionId, Timestamp};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
@@ -57,7 +57,6 @@ pub enum BusEvent {
 enum Input {
     Invite {
         login: Login,
-        key: Fingerprint,
         permit: OwnedSemaphorePermit,
         reply: oneshot::Sender<Option<Grant>>,
     },
@@ -113,16 +112,14 @@ impl Dispatch {
         permit.expect("the semaphore is never closed")
     }
 
-    /// Opens a session for a minion that has proved `key`, unless that key is not accepted.
+    /// Opens a session for a minion that has proved its key, unless that is not accepted.
     pub async fn invite(
         &self,
         login: Login,
-        key: Fingerprint,
         permit: OwnedSemaphorePermit,
     ) -> Result<Option<Grant>, BusDown> {
         let invite = |reply| Input::Invite {
             login,
-            key,
             permit,
             reply,
         };

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::login::{Grant, Instance};
-use crate::{Address, FleetPath, Level, LogIndex};
+use crate::login::{Grant, HANDSHAKE_LIMIT, Instance};
+use crate::{Address, Fingerprint, FleetPath, Level, LogIndex};
 
 /// A process that has logged in at the master that asks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub struct Wish {
     pub minion: FleetPath,
     /// The ledger index at which its key was accepted.
     pub since: LogIndex,
+    /// The key that it has proved there. One that has been replaced since gets no standby.
+    pub key: Fingerprint,
     pub instance: Instance,
     pub level: Level,
 }
@@ -27,4 +29,15 @@ pub struct Standby {
     pub grant: Grant,
     /// The minion connects at a random moment within this time, so that not all do at once.
     pub within: Duration,
+}
+
+impl Standby {
+    /// How long the second master's bus has to connect, and then that master to answer. The minion then logs in instead.
+    /// It grows with the crowd that arrives there.
+    pub fn patience(&self) -> Duration {
+        const FOR_ONE: Duration = Duration::from_secs(2);
+        FOR_ONE
+            .saturating_add(self.within.saturating_mul(10))
+            .min(HANDSHAKE_LIMIT)
+    }
 }

@@ -24,7 +24,7 @@ pub(crate) use self::accounted::{Answer, drafted};
 pub(crate) use self::kept::{history_expired, kept_jobs, released};
 pub(crate) use self::once::{clock_started, interrupted, started};
 pub(crate) use self::revoked::{
-    committed, delete_returned, granted, published_on_bus, received, relayed,
+    committed, delete_returned, granted, published_on_bus, received, relayed, stood_by,
 };
 use crate::executor;
 use crate::master::Node;

@@ -27,7 +27,7 @@ kinds! {
     machines: MasterCrash MasterFreeze MasterPowerCut ClusterPowerCut BusCrash MinionCrash
         MinionFreeze MinionPowerCut LinkCut Partition OneWayCut ClockStep ClockDrift;
     messages: Loss Delay Duplicate Reordering SlowDisk;
-    others: MinorityLost WriteLost KeyDeleted KeyAcceptedAgain LevelRaised MinionMoved Broadcast
+    others: MinorityLost WriteLost KeyDeleted KeyAcceptedAgain LevelRaised MinionMoved StandbyUsed Broadcast
         LargeArguments JobStored JobRefused JobResumed JobPublishedTwice JobRelayed JobStarted
         JobCameAgain HistoryExpired JournalSwept TicketRefused Returned ReturnedInChunks
         ReturnedFromBranch DidNotStart Outdated Running Offline Unreachable Interrupted Revoked

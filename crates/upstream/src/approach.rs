@@ -1,6 +1,7 @@
 //! Reaches the bus of a master that has granted a session.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use brine_os::log::Chain;
 use brine_protocol::Address;
@@ -8,7 +9,7 @@ use brine_protocol::login::{BusAccess, Grant};
 use brine_protocol::session::MAX_OPEN_JOBS;
 use brine_protocol::standby::Standby;
 use brine_wire::nats::{BusConnectError, BusConnection};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::Dialer;
 use crate::login::Conversation;
@@ -19,19 +20,23 @@ const TRIES_FOR_EACH_MASTER: usize = 12;
 pub(crate) enum Approach {
     /// The master has answered a login.
     Heard(Box<Conversation>),
-    Connected(SocketAddr, Box<Grant>, BusConnection),
+    Connected {
+        at: SocketAddr,
+        grant: Box<Grant>,
+        bus: Box<BusConnection>,
+        /// For a standby: how long that master has for its first answer.
+        patience: Option<Duration>,
+    },
 }
 
 impl Approach {
     /// A minion that moves does this before it leaves. When thousands move, a bus's handshake can take
     /// longer than a job waits. `None` if that bus is out of reach.
     pub(crate) async fn with_bus(conversation: Conversation, dialer: &Dialer) -> Option<Self> {
-        match conversation.grant() {
-            Some(grant) => {
-                Self::connect(conversation.address(), grant.clone().into(), dialer).await
-            }
-            None => Some(Self::Heard(conversation.into())),
-        }
+        let (at, Some(grant)) = (conversation.address(), conversation.grant()) else {
+            return Some(Self::Heard(conversation.into()));
+        };
+        Self::connect(at, grant.clone().into(), None, dialer).await
     }
 
     /// `None` if a login would go to another master than the standby's, or its bus is out of reach.
@@ -42,21 +47,40 @@ impl Approach {
     ) -> Option<Self> {
         let at = dialer.first_choice(&standby.master, lost).await?;
         sleep(standby.within.mul_f64(rand::random())).await;
-        let approach = Self::connect(at, standby.grant.into(), dialer).await?;
+        let patience = Some(standby.patience());
+        let approach = Self::connect(at, standby.grant.into(), patience, dialer).await?;
         tracing::info!("using the standby at {at}");
         Some(approach)
     }
 
-    async fn connect(at: SocketAddr, grant: Box<Grant>, dialer: &Dialer) -> Option<Self> {
-        let bus = open_bus(at, dialer.settings.publish_port, &grant).await;
-        let bus = bus.inspect_err(|error| tracing::info!("cannot move to {at}: {}", Chain(error)));
-        Some(Self::Connected(at, grant, bus.ok()?))
+    async fn connect(
+        at: SocketAddr,
+        grant: Box<Grant>,
+        patience: Option<Duration>,
+        dialer: &Dialer,
+    ) -> Option<Self> {
+        let open = open_bus(at, dialer.settings.publish_port, &grant);
+        let cause = match timeout(patience.unwrap_or(Duration::MAX), open).await {
+            Ok(Ok(bus)) => {
+                return Some(Self::Connected {
+                    at,
+                    grant,
+                    bus: bus.into(),
+                    patience,
+                });
+            }
+            Ok(Err(error)) => Chain(&error).to_string(),
+            Err(_) => "its bus does not answer".to_owned(),
+        };
+        tracing::info!("cannot move to {at}: {cause}");
+        dialer.avoid(at);
+        None
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
         match self {
             Self::Heard(conversation) => conversation.address(),
-            Self::Connected(at, ..) => *at,
+            Self::Connected { at, .. } => *at,
         }
     }
 }

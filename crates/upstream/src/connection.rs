@@ -42,8 +42,16 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(bus: BusConnection, grant: &Grant, outbox: &Outbox) -> Self {
-        let exchange = Exchange::new(grant, outbox, uptime());
+    pub(crate) fn new(
+        bus: BusConnection,
+        grant: &Grant,
+        outbox: &Outbox,
+        patience: Option<Duration>,
+    ) -> Self {
+        let mut exchange = Exchange::new(grant, outbox, uptime());
+        if let Some(patience) = patience {
+            exchange.expect_pulse_by(uptime() + patience);
+        }
         let up = subject::up(exchange.session_id()).into();
         Self { bus, up, exchange }
     }
@@ -87,7 +95,7 @@ impl Connection {
         let find_less_crowded = async || {
             let other =
                 Approach::with_bus(dialer.find_less_crowded_master(at).await?, dialer).await;
-            other.filter(|other| matches!(other, Approach::Connected(..)))
+            other.filter(|other| matches!(other, Approach::Connected { .. }))
         };
         let (mut search, mut spread) = (None, None);
         // Most turns change neither, and to begin a wait anew costs more than the turn.

@@ -249,8 +249,8 @@ impl Dialer {
         self.masters.learn(masters);
     }
 
-    /// Tries this master last from now on.
-    pub fn avoid(&mut self, master: SocketAddr) {
+    /// Tries this master last, until [`Dialer::succeeded`].
+    pub fn avoid(&self, master: SocketAddr) {
         self.masters.avoid(master);
     }
 
@@ -261,6 +261,7 @@ impl Dialer {
 
     pub fn succeeded(&mut self) {
         self.backoff.reset();
+        self.masters.avoid_none();
         self.troubles.clear();
     }
 

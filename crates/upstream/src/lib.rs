@@ -132,8 +132,13 @@ impl Upstream {
     /// Waits until the key is accepted, and then serves the master.
     async fn attend(&mut self, approach: Approach) -> Result<Ended, LoginError> {
         let at = approach.address();
-        let (grant, bus) = match approach {
-            Approach::Connected(_, grant, bus) => (grant, Ok(bus)),
+        let (grant, bus, patience) = match approach {
+            Approach::Connected {
+                grant,
+                bus,
+                patience,
+                ..
+            } => (grant, Ok(*bus), patience),
             Approach::Heard(conversation) => {
                 let Admission::Session(grant) =
                     self.dialer.wait_for_admission(*conversation).await?
@@ -141,12 +146,14 @@ impl Upstream {
                     return Err(WireError::Protocol.into());
                 };
                 let bus = open_bus(at, self.dialer.settings.publish_port, &grant).await;
-                (grant, bus)
+                (grant, bus, None)
             }
         };
         self.dialer.learn(&grant.masters);
-        let (connection, heartbeat) =
-            (Connection::new(bus?, &grant, &self.outbox), grant.heartbeat);
+        let (connection, heartbeat) = (
+            Connection::new(bus?, &grant, &self.outbox, patience),
+            grant.heartbeat,
+        );
         tracing::info!("logged in at {at}");
         self.dialer.succeeded();
         self.files.prefer(at);

@@ -17,11 +17,15 @@ use crate::login::Purpose;
 
 const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
 
+/// As many as a cluster has masters.
+const MAX_AVOIDED: usize = 100;
+
 pub(crate) struct Masters {
     configured: Vec<Address>,
     learned: Mutex<Vec<Address>>,
     file: Option<PathBuf>,
-    avoided: Option<SocketAddr>,
+    /// The one to try last comes last.
+    avoided: Mutex<Vec<SocketAddr>>,
 }
 
 impl Masters {
@@ -40,7 +44,7 @@ impl Masters {
             configured,
             learned: Mutex::new(learned),
             file,
-            avoided: None,
+            avoided: Mutex::default(),
         }
     }
 
@@ -63,9 +67,18 @@ impl Masters {
         }
     }
 
-    /// Tries this master last from now on. If it hangs, trying it first would waste a timeout.
-    pub(crate) fn avoid(&mut self, address: SocketAddr) {
-        self.avoided = Some(address);
+    /// Tries this master last, until a login has worked. If it hangs, trying it first would waste a timeout.
+    pub(crate) fn avoid(&self, address: SocketAddr) {
+        let mut avoided = self.avoided.lock();
+        avoided.retain(|other| *other != address);
+        if avoided.len() == MAX_AVOIDED {
+            avoided.remove(0);
+        }
+        avoided.push(address);
+    }
+
+    pub(crate) fn avoid_none(&self) {
+        self.avoided.lock().clear();
     }
 
     /// The addresses to try, the configured ones first, and the names that did not resolve.
@@ -87,7 +100,13 @@ impl Masters {
             all.extend(announced);
         }
         all.retain(|address| !is_master || Some(*address) != current);
-        all.sort_by_key(|address| [self.avoided, current].contains(&Some(*address)));
+        let avoided = self.avoided.lock();
+        all.sort_by_key(|address| {
+            (
+                avoided.iter().position(|one| one == address),
+                Some(*address) == current,
+            )
+        });
         (all, failures)
     }
 
@@ -134,9 +153,27 @@ async fn resolve(name: &Address) -> Result<Vec<SocketAddr>, String> {
 mod tests {
     use super::*;
 
+    fn at(host: u8) -> SocketAddr {
+        ([127, 0, 0, host], 4506).into()
+    }
+
+    #[tokio::test]
+    async fn masters_that_have_failed_come_after_all_others_until_a_login_works() {
+        let masters = Masters::load([1, 2].map(|host| at(host).into()).into(), None);
+        masters.learn(&[1, 2, 3].map(|host| at(host).into()));
+        [2, 1, 2]
+            .into_iter()
+            .for_each(|host| masters.avoid(at(host)));
+        assert_eq!(
+            masters.resolve(Purpose::Return, None).await.0,
+            [3, 1, 2].map(at)
+        );
+        masters.avoid_none();
+        assert_eq!(masters.resolve(Purpose::Return, None).await.0[2], at(3));
+    }
+
     #[tokio::test]
     async fn a_standby_is_used_only_at_a_master_that_a_login_would_prefer() {
-        let at = |host: u8| SocketAddr::from(([127, 0, 0, host], 4506));
         let (lost, standby, balancer) = (1, 2, 9);
         for (configured, lost, is_used) in [
             (&[1, 2, 3][..], lost, true),

@@ -9,11 +9,11 @@ use brine_protocol::login::Instance;
 use brine_protocol::roster::GrainsDigest;
 use brine_protocol::session::{Down, Session};
 use brine_protocol::{
-    Address, Epoch, FleetPath, JobId, Level, Leveled, LogIndex, SessionId, Timestamp,
+    Address, Epoch, Fingerprint, FleetPath, JobId, Level, Leveled, LogIndex, SessionId, Timestamp,
 };
 use indexmap::IndexMap;
 
-use super::{Effect, Series};
+use super::{Effect, Holding};
 
 /// A minion rests one heartbeat interval for each so many in its cluster, up to a limit.
 const MINIONS_AN_INTERVAL: f64 = 2500.0;
@@ -27,6 +27,8 @@ pub fn rest(interval: Duration, minions: usize) -> Duration {
 
 pub(super) struct MinionSession {
     pub(super) minion: FleetPath,
+    /// The key that it has proved.
+    pub(super) key: Fingerprint,
     /// The ledger index at which its key was accepted.
     pub(super) since: LogIndex,
     pub(super) instance: Instance,
@@ -51,8 +53,9 @@ pub(super) struct MinionSession {
     /// Whether its next pulse says that this master is crowded, and when it was last chosen for that.
     pub(super) is_asked_to_move: bool,
     pub(super) asked_to_move_at: Option<Timestamp>,
-    /// That of the standby which it was last sent.
-    pub(super) standby: Option<Series>,
+    pub(super) standby: Holding,
+    /// Another master has then seen this session's key.
+    pub(super) came_by_standby: bool,
 }
 
 impl MinionSession {

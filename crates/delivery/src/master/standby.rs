@@ -17,8 +17,19 @@ const MOST_AT_ONE: usize = 4096;
 /// What each of them adds to the time over which they arrive.
 const ARRIVAL_GAP: Duration = Duration::from_micros(500);
 
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+
 /// Names all that one master keeps. When that changes, its earlier standbys are of no more use.
 pub type Series = u64;
+
+/// The standby of a minion that is attached here.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Holding {
+    None,
+    Of(Series),
+    /// The other master lagged, or the key is replaced. No other is asked for until then.
+    Refused(Timestamp),
+}
 
 /// At most one for each minion.
 #[derive(Default)]
@@ -31,8 +42,8 @@ pub(super) struct Kept {
 pub(super) struct Spare {
     wish: Wish,
     session: Session,
-    /// Another process has claimed the id. Only a login can settle which of the two stays.
-    is_contested: bool,
+    /// It is kept only to tell its minion at once to log in instead.
+    is_void: bool,
 }
 
 impl Kept {
@@ -47,10 +58,11 @@ impl Kept {
         };
     }
 
+    /// Another process claims the id. Only a login can settle which of the two stays.
     pub(super) fn contest(&mut self, (minion, instance): &Claim) {
         let session = self.by_minion.get(minion);
         if let Some(spare) = session.and_then(|session| self.by_session.get_mut(session)) {
-            spare.is_contested |= spare.wish.instance != *instance;
+            spare.is_void |= spare.wish.instance != *instance;
         }
     }
 }
@@ -65,7 +77,7 @@ pub struct Wants {
 }
 
 impl DispatchState {
-    /// How often the standbys here have all been dropped.
+    /// How often the standbys here have all ended.
     pub fn standby_clearings(&self) -> u64 {
         self.standbys.clearings
     }
@@ -80,9 +92,29 @@ impl DispatchState {
         let spare = Spare {
             wish,
             session,
-            is_contested: false,
+            is_void: false,
         };
         self.standbys.by_session.insert(spare.session.id(), spare);
+    }
+
+    /// Voids the standby of this session, if there is one and its key is no longer accepted.
+    pub fn check_standby(&mut self, id: SessionId, is_accepted: impl FnOnce(&Wish) -> bool) {
+        if let Some(spare) = self.standbys.by_session.get_mut(&id) {
+            spare.is_void |= !is_accepted(&spare.wish);
+        }
+    }
+
+    /// When the root key changes, a master that is no longer trusted may have asked for or passed on any of them.
+    pub(super) fn distrust_standbys(&mut self) {
+        self.standbys.clearings += 1;
+        self.standbys
+            .by_session
+            .values_mut()
+            .for_each(|spare| spare.is_void = true);
+        let born = self.sessions.attached().filter(|peer| peer.came_by_standby);
+        for session in Vec::from_iter(born.map(|peer| peer.session.id())) {
+            self.dismiss(session, Dismissal::Lost);
+        }
     }
 
     /// How many minions have come here by a standby.
@@ -104,15 +136,16 @@ impl DispatchState {
         let Spare {
             wish,
             session,
-            is_contested,
+            is_void,
         } = self.standbys.remove(&spare.wish.minion.clone())?;
-        if is_contested {
+        if is_void {
             let refusal = Down::Dismissed(Dismissal::Lost);
             self.effects.push_back(Effect::Send(session, refusal));
             return None;
         }
         let Wish {
             minion,
+            key,
             since,
             instance,
             level,
@@ -122,6 +155,7 @@ impl DispatchState {
         self.invite(
             Login {
                 minion,
+                key,
                 instance,
                 level,
             },
@@ -129,12 +163,13 @@ impl DispatchState {
             session,
             now,
         );
-        self.sessions.get(id)?.masters = Default::default();
+        let peer = self.sessions.get(id)?;
+        (peer.masters, peer.came_by_standby) = (Default::default(), true);
         Some(())
     }
 
     /// Shares the minions evenly among the offers, and names up to `most` for each that hold none of it.
-    pub fn want_standbys(&mut self, offers: &[Series], most: usize) -> Wants {
+    pub fn want_standbys(&mut self, offers: &[Series], most: usize, now: Timestamp) -> Wants {
         let mut wants = Wants {
             wishes: vec![Vec::new(); offers.len()],
             holders: 0,
@@ -149,14 +184,18 @@ impl DispatchState {
             let Some(choice) = choice(peer.session.id()).map(|index| index as usize) else {
                 break;
             };
-            let holds = offers.iter().position(|offer| Some(*offer) == peer.standby);
+            let holds = offers
+                .iter()
+                .position(|offer| Holding::Of(*offer) == peer.standby);
             if let Some(index) = holds {
                 held[index] += 1;
                 wants.holders += 1;
             }
-            if holds != Some(choice) && wants.wishes[choice].len() < most {
+            let is_refused = matches!(peer.standby, Holding::Refused(until) if now < until);
+            if holds != Some(choice) && !is_refused && wants.wishes[choice].len() < most {
                 let wish = Wish {
                     minion: peer.minion.clone(),
+                    key: peer.key,
                     since: peer.since,
                     instance: peer.instance,
                     level: peer.level,
@@ -175,12 +214,17 @@ impl DispatchState {
         &mut self,
         (master, series): (Address, Series),
         offers: usize,
-        grants: Vec<(SessionId, Grant)>,
+        grants: Vec<(SessionId, Option<Grant>)>,
+        now: Timestamp,
     ) {
         let within = ARRIVAL_GAP * self.attached().div_ceil(offers).min(MOST_AT_ONE) as u32;
         for (session, grant) in grants {
-            if let Some(peer) = self.sessions.get(session) {
-                peer.standby = Some(series);
+            let Some(peer) = self.sessions.get(session) else {
+                continue;
+            };
+            peer.standby = Holding::Refused(now.plus(ASK_AGAIN_AFTER));
+            if let Some(grant) = grant {
+                peer.standby = Holding::Of(series);
                 let standby = Standby {
                     master: master.clone(),
                     grant,

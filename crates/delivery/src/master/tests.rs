@@ -15,6 +15,10 @@ fn id(name: &str) -> FleetPath {
     name.parse().unwrap()
 }
 
+fn key() -> Fingerprint {
+    MinionPublicKey::from_der(vec![1]).fingerprint()
+}
+
 fn aes_key(ledger: &Ledger) -> AesKey {
     AesKey {
         identities: Vec::new(),
@@ -78,7 +82,7 @@ impl Bench {
     }
 
     fn delete(&mut self, name: &str) {
-        let fingerprint = MinionPublicKey::from_der(vec![1]).fingerprint();
+        let fingerprint = key();
         let keys = vec![KeyRef {
             id: id(name),
             state: KeyState::Accepted,
@@ -110,6 +114,7 @@ impl Bench {
         let session = Session::new(SessionId::random(), Secret::random(), level);
         let login = Login {
             minion: id(name),
+            key: key(),
             instance: 0,
             level,
         };

@@ -56,6 +56,10 @@ impl Attachment {
         self.silent_at
     }
 
+    pub(super) fn give_up_by(&mut self, time: Duration) {
+        self.silent_at = self.silent_at.min(time);
+    }
+
     /// When the next heartbeat is due, rounded down to a beat of the master's clock. Heartbeats that
     /// come together share the wake-ups of the master and its bus, which are most of their cost.
     pub(super) fn next_heartbeat(&self, last: Duration) -> Duration {

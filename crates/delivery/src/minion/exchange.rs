@@ -57,6 +57,11 @@ impl Exchange {
         }
     }
 
+    /// Gives the master up at this time, unless it has answered a heartbeat.
+    pub fn expect_pulse_by(&mut self, time: Duration) {
+        self.attachment.give_up_by(time);
+    }
+
     pub fn session_id(&self) -> SessionId {
         self.session.id()
     }

@@ -193,6 +193,7 @@ impl Driver {
             BusEvent::Message(session, sealed) => {
                 let now = self.feeds.tasks.now();
                 self.arrivals.heard(session, now);
+                self.check_standby(session);
                 let roster = self.feeds.roster();
                 let view = RosterView {
                     roster: &roster.read(),
@@ -217,11 +218,10 @@ impl Driver {
         match input {
             Input::Invite {
                 login,
-                key,
                 permit,
                 reply,
             } => {
-                let grant = self.invite(bus, login, key);
+                let grant = self.invite(bus, login);
                 if let Some(grant) = &grant {
                     self.arrivals
                         .expect(grant.session, permit, self.feeds.tasks.now());

@@ -42,7 +42,7 @@ impl Minions {
         }
     }
 
-    /// Returns how many were passed on.
+    /// Returns how many wishes were answered.
     async fn pass_standbys(&self) -> usize {
         let mut others = self.cluster.others();
         others.retain(|member| member.votes && self.feeds.is_in_touch(member.id));
@@ -54,9 +54,10 @@ impl Minions {
         };
         let offers = join_all(others.iter().map(offer)).await;
         let (members, series): (Vec<_>, Vec<_>) = offers.into_iter().flatten().unzip();
+        let now = self.cluster.clock.now();
         let wants = self
             .dispatch
-            .with_state(move |state| state.want_standbys(&series, BATCH));
+            .with_state(move |state| state.want_standbys(&series, BATCH, now));
         let Some(wants) = wants.await else { return 0 };
         self.with_standby.store(wants.holders, Ordering::Relaxed);
 
@@ -64,13 +65,11 @@ impl Minions {
         let pass = async |(member, wishes): (&Member, Vec<_>)| {
             let (sessions, wishes): (Vec<_>, _) = wishes.into_iter().unzip();
             let Standbys { series, grants } = self.ask_for_standbys(member, wishes).await?;
-            let granted = sessions.into_iter().zip(grants);
-            let grants =
-                Vec::from_iter(granted.filter_map(|(session, grant)| Some((session, grant?))));
+            let grants = Vec::from_iter(sessions.into_iter().zip(grants));
             let (count, master) = (grants.len(), member.contact.login_address());
-            let passed = self
-                .dispatch
-                .with_state(move |state| state.pass_standbys((master, series), offers, grants));
+            let passed = self.dispatch.with_state(move |state| {
+                state.pass_standbys((master, series), offers, grants, now)
+            });
             passed.await.map(|()| count)
         };
         let wanted = members

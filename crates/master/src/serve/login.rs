@@ -289,14 +289,11 @@ async fn welcome(
     };
     let login = Login {
         minion: applicant.id().clone(),
+        key: applicant.fingerprint(),
         instance: applicant.instance,
         level: applicant.level,
     };
-    let invited = master
-        .minions
-        .dispatch
-        .invite(login, applicant.fingerprint(), permit)
-        .await;
+    let invited = master.minions.dispatch.invite(login, permit).await;
     let grant = invited.map_err(|down| down.to_string())?;
     if grant.is_some() {
         tracing::info!("{} logged in", applicant.id());

@@ -227,6 +227,16 @@ pub(crate) fn granted(node: &Node, minion: &FleetPath, grant: &Grant) {
     });
 }
 
+/// A master keeps a standby, under the acceptance at `since`.
+pub(crate) fn stood_by(node: &Node, minion: &FleetPath, since: LogIndex, grant: &Grant) {
+    with(|Truth { keys, .. }| {
+        keys.signers
+            .insert(node.machine.name.clone(), grant.broadcast_signer);
+        keys.sessions
+            .insert(grant.session, (minion.clone(), since, grant.session()));
+    });
+}
+
 pub(crate) fn published_on_bus(node: &Node, to: Option<SessionId>, payload: &[u8]) {
     with(|truth| match to {
         Some(session) => truth.check_direct(session, payload),

@@ -7,7 +7,8 @@ use brine_delivery::master::Login;
 use brine_delivery::minion::{Event, Exchange, Outbox, Runner};
 use brine_jobflow::Cluster;
 use brine_protocol::login::{Grant, Instance};
-use brine_protocol::{Level, NodeId};
+use brine_protocol::standby::Wish;
+use brine_protocol::{Level, LogIndex, NodeId};
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 
@@ -18,6 +19,7 @@ use crate::trace::{self, Seen, note};
 use crate::{checker, dice, executor};
 
 const LOGIN_LIMIT: Duration = Duration::from_secs(3);
+const STANDBY_PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: u64 = 100;
 const LONGEST_PAUSE: u64 = 3_000;
 
@@ -32,6 +34,9 @@ struct Welcome {
     at: NodeId,
     grant: Grant,
     bus: Arc<Server>,
+    /// The index at which that master knows the key to be accepted.
+    since: Option<LogIndex>,
+    is_standby: bool,
 }
 
 impl Upstream {
@@ -58,20 +63,29 @@ impl Upstream {
             }
             let login = Login {
                 minion: minion.id.clone(),
+                key: key_of(&minion.id).fingerprint(),
                 instance,
                 level: minion.level(),
             };
             let permit = master.dispatch.permit().await;
-            let invitation =
-                master
-                    .dispatch
-                    .invite(login, key_of(&minion.id).fingerprint(), permit);
+            let invitation = master.dispatch.invite(login, permit);
             let mut grant = invitation.await.ok()??;
             // The minion's code is the newest, and must behave as its level does.
             grant.level = grant.level.min(minion.level());
             checker::granted(&master.node, &minion.path, &grant);
             let bus = master.bus.lock().clone()?;
-            Some(Welcome { at, grant, bus })
+            let since = master
+                .node
+                .ledger()
+                .read()
+                .accepted_since(minion.id.as_str());
+            Some(Welcome {
+                at,
+                grant,
+                bus,
+                since,
+                is_standby: false,
+            })
         };
         master::call(
             &self.minion.machine,
@@ -81,6 +95,38 @@ impl Upstream {
             answer,
         )
         .await
+    }
+
+    /// Here the minion asks for it itself. It is never renewed, so it is often stale when it is used.
+    async fn get_standby(&self, beside: NodeId, since: LogIndex) -> Option<Welcome> {
+        let (Minion { tier, machine, .. }, minion) = (&*self.minion, self.minion.clone());
+        let at = Some(tier.any_id()).filter(|at| *at != beside && !minion.level().is_one())?;
+        let wish = Wish {
+            minion: minion.id.clone(),
+            since,
+            key: key_of(&minion.id).fingerprint(),
+            instance: self.instance,
+            level: minion.level(),
+        };
+        let answer = move |master: Arc<Running>| async move {
+            let grant = master
+                .dispatch
+                .keep_standbys(vec![wish])
+                .await
+                .ok()?
+                .grants
+                .pop()??;
+            checker::stood_by(&master.node, &minion.path, since, &grant);
+            let bus = master.bus.lock().clone()?;
+            Some(Welcome {
+                at,
+                grant,
+                bus,
+                since: Some(since),
+                is_standby: true,
+            })
+        };
+        master::call(machine, tier, at, LOGIN_LIMIT, answer).await
     }
 
     async fn find_fit_master(&self, instead_of: NodeId) -> Welcome {
@@ -96,8 +142,17 @@ impl Upstream {
         }
     }
 
-    /// Returns when the session ends, with the next one if the minion is moving to a fit master.
-    async fn serve(&self, Welcome { at, grant, bus }: Welcome) -> Option<Welcome> {
+    /// Returns when the session ends, with the next one if the minion is moving to a fit master or has a standby.
+    async fn serve(
+        &self,
+        Welcome {
+            at,
+            grant,
+            bus,
+            since,
+            is_standby,
+        }: Welcome,
+    ) -> Option<Welcome> {
         let Minion {
             path,
             machine,
@@ -107,7 +162,12 @@ impl Upstream {
         let (up, mut frames) = bus.connect(grant.session, machine)?;
         note!("{path} logs in at {}", tier.master(at).machine.name);
         let mut exchange = Exchange::new(&grant, &self.outbox, machine.uptime());
-        let mut search = None;
+        if is_standby {
+            trace::count(Seen::StandbyUsed);
+            exchange.expect_pulse_by(machine.uptime() + STANDBY_PATIENCE);
+        }
+        let (mut search, mut standby) = (None, None);
+        let mut asking = since.map(|since| Box::pin(self.get_standby(at, since)));
         loop {
             for message in exchange.take_due(&self.outbox, machine.uptime()).ok()? {
                 up.send_unreliably(exchange.seal(&message));
@@ -117,11 +177,16 @@ impl Upstream {
                 .then(|| search.unwrap_or_else(|| Box::pin(self.find_fit_master(at))));
             let events = tokio::select! {
                 biased;
-                frame = frames.recv() => match frame? {
-                    Frame::Direct(sealed) => exchange.read_direct(&sealed, &self.outbox, machine.uptime()).ok()?,
-                    Frame::Broadcast(bytes) => Vec::from_iter(exchange.read_broadcast(&bytes, machine.uptime())),
+                frame = frames.recv() => match frame {
+                    None => return standby.filter(|_| machine.uptime() < exchange.silent_at()),
+                    Some(Frame::Direct(sealed)) => exchange.read_direct(&sealed, &self.outbox, machine.uptime()).ok()?,
+                    Some(Frame::Broadcast(bytes)) => Vec::from_iter(exchange.read_broadcast(&bytes, machine.uptime())),
                 },
                 Some(other) = OptionFuture::from(search.as_mut()) => return Some(other),
+                Some(given) = OptionFuture::from(asking.as_mut()) => {
+                    (asking, standby) = (None, given);
+                    Vec::new()
+                }
                 () = self.outbox.filled() => Vec::new(),
                 () = machine.sleep_until(exchange.wake_at()) => Vec::new(),
             };

@@ -12,6 +12,7 @@ impl Bench {
         let session = Session::new(SessionId::random(), Secret::random(), Level::HIGHEST);
         let wish = Wish {
             minion: id(name),
+            key: key(),
             since: self.ledger.index(),
             instance: 0,
             level: Level::HIGHEST,
@@ -22,7 +23,7 @@ impl Bench {
 
     /// Plays one round in which every offer grants all that it is asked for.
     fn pass_standbys(&mut self, offers: &[Series], most: usize) -> (Vec<usize>, usize) {
-        let Wants { wishes, holders } = self.state.want_standbys(offers, most);
+        let Wants { wishes, holders } = self.state.want_standbys(offers, most, self.now);
         let (address, counts) = (
             Address::parse("other", 1).unwrap(),
             wishes.iter().map(Vec::len).collect(),
@@ -46,10 +47,10 @@ impl Bench {
         for (series, wishes) in offers.iter().zip(wishes) {
             let grants = wishes
                 .iter()
-                .map(|(session, _)| (*session, grant.clone()))
+                .map(|(session, _)| (*session, Some(grant.clone())))
                 .collect();
             self.state
-                .pass_standbys((address.clone(), *series), offers.len(), grants);
+                .pass_standbys((address.clone(), *series), offers.len(), grants, self.now);
         }
         (counts, holders)
     }
@@ -109,25 +110,62 @@ fn a_standby_is_refused_once_another_process_has_claimed_the_id() {
 }
 
 #[test]
-fn all_standbys_end_with_the_bus_and_with_each_step_of_a_new_root_key() {
-    let step = |bench: &mut Bench| {
-        bench.commit(Action::Rotate { from: None });
-        let key = AesKey {
-            identities: vec![SigningKey::from_seed(&Secret::random()).public()],
-            ..aes_key(&bench.ledger)
-        };
-        bench.state.follow_ledger(&bench.ledger, || key, bench.now);
+fn a_standby_is_refused_once_its_key_is_replaced() {
+    let mut bench = Bench::with(&[]);
+    bench.stand_by_for("a");
+    let session = *bench.sessions.keys().next().unwrap();
+    bench.state.check_standby(session, |_| false);
+    bench.beat("a", Epoch::default());
+    assert_eq!(bench.effects(), ["Lost to a"]);
+}
+
+#[test]
+fn a_change_of_the_root_key_ends_the_standbys_and_the_sessions_that_began_as_one() {
+    let mut bench = Bench::with(&["logged-in"]);
+    bench.stand_by_for("used");
+    bench.beat("used", Epoch::default());
+    bench.stand_by_for("unused");
+    bench.commit(Action::Rotate { from: None });
+    let key = AesKey {
+        identities: vec![SigningKey::from_seed(&Secret::random()).public()],
+        ..aes_key(&bench.ledger)
     };
-    for end in [step, |bench: &mut Bench| bench.state.drop_sessions()] {
-        let mut bench = Bench::with(&[]);
-        bench.stand_by_for("a");
-        end(&mut bench);
-        bench.beat("a", Epoch::default());
-        assert_eq!(
-            (bench.state.attached(), bench.state.standby_clearings()),
-            (0, 1)
-        );
+    bench.state.follow_ledger(&bench.ledger, || key, bench.now);
+    for name in ["logged-in", "used", "unused"] {
+        bench.beat(name, Epoch::default());
     }
+    assert_eq!(
+        bench.effects(),
+        ["Lost to used", "key 1 to logged-in", "Lost to unused"]
+    );
+    assert_eq!(bench.state.standby_clearings(), 1);
+}
+
+#[test]
+fn all_standbys_end_with_the_bus() {
+    let mut bench = Bench::with(&[]);
+    bench.stand_by_for("a");
+    bench.state.drop_sessions();
+    bench.beat("a", Epoch::default());
+    assert_eq!(
+        (bench.state.attached(), bench.state.standby_clearings()),
+        (0, 1)
+    );
+}
+
+#[test]
+fn a_refused_wish_waits_and_keeps_no_other_from_its_turn() {
+    let mut bench = Bench::with(&["a", "b"]);
+    let (refused, _) = bench.state.want_standbys(&[1], 1, bench.now).wishes[0][0];
+    let offer = (Address::parse("other", 1).unwrap(), 1);
+    bench
+        .state
+        .pass_standbys(offer, 1, vec![(refused, None)], bench.now);
+    bench.pass_standbys(&[1], 1);
+    assert_eq!(bench.effects(), ["standby to b"]);
+    assert_eq!(bench.pass_standbys(&[1], 1), (vec![0], 1));
+    bench.now = bench.now.plus(Duration::from_secs(60));
+    assert_eq!(bench.pass_standbys(&[1], 1), (vec![1], 1));
 }
 
 #[test]
@@ -154,6 +192,7 @@ fn standbys_are_shared_among_the_offers_up_to_a_limit_at_each() {
         );
         let login = Login {
             minion: id(&format!("m{number}")),
+            key: key(),
             instance: 0,
             level: Level::HIGHEST,
         };

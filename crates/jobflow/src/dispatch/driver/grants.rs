@@ -8,10 +8,14 @@ use brine_ledger::{Ledger, Standing};
 use brine_protocol::login::Grant;
 use brine_protocol::session::{AesKey, Session};
 use brine_protocol::standby::Wish;
-use brine_protocol::{Epoch, Fingerprint, FleetPath, Level, Secret, SessionId};
+use brine_protocol::{Epoch, FleetPath, Level, Secret, SessionId};
 
 use super::Driver;
 use crate::dispatch::{Bus, Standbys};
+
+fn is_accepted(ledger: &Ledger, wish: &Wish) -> bool {
+    ledger.standing(&wish.minion, wish.key) == Standing::Accepted { since: wish.since }
+}
 
 impl Driver {
     pub(super) fn follow_ledger(&mut self, bus: &impl Bus, ledger: &Ledger) {
@@ -24,16 +28,11 @@ impl Driver {
         }
     }
 
-    pub(super) fn invite(
-        &mut self,
-        bus: &impl Bus,
-        login: Login,
-        key: Fingerprint,
-    ) -> Option<Grant> {
+    pub(super) fn invite(&mut self, bus: &impl Bus, login: Login) -> Option<Grant> {
         let cluster = self.feeds.cluster.clone();
         let ledger = cluster.ledger().read();
         self.follow_ledger(bus, &ledger);
-        let Standing::Accepted { since } = ledger.standing(&login.minion, key) else {
+        let Standing::Accepted { since } = ledger.standing(&login.minion, login.key) else {
             return None;
         };
         let has_revision = !ledger.revisions().layers().is_empty();
@@ -50,10 +49,7 @@ impl Driver {
         let cluster = self.feeds.cluster.clone();
         let ledger = cluster.ledger().read();
         self.follow_ledger(bus, &ledger);
-        let accepted = |wish: Wish| {
-            Some(wish)
-                .filter(|wish| ledger.accepted_since(wish.minion.as_str()) == Some(wish.since))
-        };
+        let accepted = |wish| Some(wish).filter(|wish| is_accepted(&ledger, wish));
         let wishes = Vec::from_iter(wishes.into_iter().map(accepted));
         let has_revision = !ledger.revisions().layers().is_empty();
         drop(ledger);
@@ -72,6 +68,13 @@ impl Driver {
             series,
             grants: wishes.into_iter().map(keep).collect(),
         }
+    }
+
+    /// A key that is replaced ends no session, but like a login, a standby needs the present one.
+    pub(super) fn check_standby(&mut self, session: SessionId) {
+        let ledger = self.feeds.cluster.ledger();
+        self.state
+            .check_standby(session, |wish| is_accepted(&ledger.read(), wish));
     }
 
     /// Without the AES key and the masters.
