@@ -1,6 +1,7 @@
 //! What a release stored opens in this one. Each folder in `tests/formats` is one release's, and
 //! never changes: [`freeze`] makes the next. Their keys are for these tests alone.
 
+mod cut_off;
 mod level_two;
 
 use std::fs;
@@ -177,7 +178,9 @@ fn what_this_release_stores_can_be_frozen_and_opened() -> Result {
     assert_opens(&release)?;
     assert_restores(&release)?;
     level_two::freeze(&release)?;
-    level_two::assert_opens(&release)
+    level_two::assert_opens(&release)?;
+    cut_off::freeze(&release)?;
+    cut_off::assert_opens(&release)
 }
 
 fn freeze(release: &Path) -> Result {

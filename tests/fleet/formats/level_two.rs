@@ -1,14 +1,13 @@
 //! What releases store from level 2 on: revisions, the audit log, held work, the mine, schedules, and keys that were replaced.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use brine_lab::{Daemon, wait_for, wait_until};
 use serde_json::json;
 
 use super::{
-    OPTIONS, STORED, answers, ask, assert_answers, assert_restores, back_up, must, releases, tar,
-    thaw,
+    OPTIONS, STORED, answers, ask, assert_answers, assert_restores, back_up, must, tar, thaw,
 };
 use crate::Result;
 use crate::held::progress;
@@ -23,11 +22,18 @@ const HELD: &str = "while [ -e \"$HOLD\" ]; do sleep 0.05; done; echo done";
 
 const SCHEDULE: &str = "brine web2 schedule.list return_yaml=False";
 
+/// Those that have level 2.
+pub(super) fn releases() -> Result<Vec<PathBuf>> {
+    let mut later = super::releases()?;
+    later.retain(|release| !release.ends_with("0.1.0"));
+    Ok(later)
+}
+
 #[test]
 fn the_revisions_audit_log_and_held_work_of_every_release_open_whole() -> Result {
-    let mut later = releases()?;
-    later.retain(|release| !release.ends_with("0.1.0"));
-    later.iter().try_for_each(|release| assert_opens(release))
+    releases()?
+        .iter()
+        .try_for_each(|release| assert_opens(release))
 }
 
 pub(super) fn assert_opens(release: &Path) -> Result {
