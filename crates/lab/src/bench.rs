@@ -97,13 +97,21 @@ struct Sizes {
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     #[serde(default)]
     soak_kill_seconds: u64,
-    /// How long the fleet is held to half a core
+    /// How long the fleet is starved
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     #[serde(default)]
     starved_seconds: u64,
+    /// The share of one core that a starved fleet gets
+    #[arg(long, value_name = "PERCENT", default_value_t = half(), value_parser = value_parser!(u32).range(1..))]
+    #[serde(default = "half")]
+    starved_percent: u32,
     /// The masters' `heartbeat_interval` under a swarm [default: theirs]
     #[arg(long, value_name = "SECONDS")]
     heartbeat_interval: Option<u32>,
+}
+
+const fn half() -> u32 {
+    50
 }
 
 impl Sizes {

@@ -14,7 +14,7 @@ pub(super) enum Unit {
 pub(super) struct Row {
     /// Also the name of its series.
     pub(super) name: &'static str,
-    /// `{few}`, `{many}`, `{branches}`, `{all}`, `{files}`, `{events}`, `{soak}` and `{starved}` stand for the sizes.
+    /// `{few}`, `{many}`, `{branches}`, `{all}`, `{files}`, `{events}`, `{soak}`, `{starved}` and `{share}` stand for the sizes.
     pub(super) work: &'static str,
     pub(super) unit: Unit,
     /// The series that it is compared with, and the most that it may be as a multiple of that.
@@ -96,7 +96,7 @@ pub(super) const ROWS: &[Row] = {
         Row::new("replay", Seconds, "Master's restart with {events} events"),
         Row::new("soak", Count, "Returns missed in {soak} s of jobs, deletes and kills"),
         Row::new("soak-memory", Bytes, "Masters' and buses' memory in that time"),
-        Row::new("starved", Count, "Returns missed in {starved} s on half a core"),
+        Row::new("starved", Count, "Returns missed in {starved} s on {share}% of a core"),
         Row::new("starved-logins", Count, "Logins in that time"),
         Row::new("rollout", Seconds, "Rollout of test.ping over {many}, 5% at once")
             .at_most(1.5, "batch run"),

@@ -231,7 +231,7 @@ impl Sheet {
 }
 
 fn describe(row: &Row, sizes: &Sizes) -> String {
-    let numbers: [(_, u64); 8] = [
+    let numbers: [(_, u64); 9] = [
         ("{few}", sizes.real_minions.into()),
         ("{many}", sizes.minions.into()),
         ("{branches}", sizes.branches.into()),
@@ -240,6 +240,7 @@ fn describe(row: &Row, sizes: &Sizes) -> String {
         ("{events}", sizes.events.into()),
         ("{soak}", sizes.soak_seconds),
         ("{starved}", sizes.starved_seconds),
+        ("{share}", sizes.starved_percent.into()),
     ];
     numbers
         .iter()
@@ -273,6 +274,7 @@ mod tests {
             soak_round_seconds: 0,
             soak_kill_seconds: 600,
             starved_seconds: 0,
+            starved_percent: 50,
             heartbeat_interval: None,
         };
         let report = sheet.report(&sizes);

@@ -1,4 +1,4 @@
-//! Jobs while the masters, their buses and the swarm share half a core.
+//! Jobs while the masters, their buses and the swarm share a part of one core.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -15,7 +15,6 @@ use crate::process::Group;
 use crate::swarm;
 use crate::wait::check_interrupt;
 
-const CORES: f64 = 0.5;
 /// The processes run for this long, and are then stopped until they are within their share. A cgroup's
 /// quota does the same, but needs root.
 const SLICE: Duration = Duration::from_millis(25);
@@ -23,7 +22,7 @@ const SLICE: Duration = Duration::from_millis(25);
 /// A job ends at its last return. One that has not come by then counts as missed.
 const TIMEOUT: &str = "--timeout=120";
 
-fn hold_back(roots: &[u32], is_over: &AtomicBool) -> anyhow::Result<()> {
+fn hold_back(roots: &[u32], cores: f64, is_over: &AtomicBool) -> anyhow::Result<()> {
     let (pids, start, before) = (
         usage::with_descendants(roots),
         Instant::now(),
@@ -36,7 +35,7 @@ fn hold_back(roots: &[u32], is_over: &AtomicBool) -> anyhow::Result<()> {
     };
     while !is_over.load(Ordering::Relaxed) {
         thread::sleep(SLICE);
-        let owed = Duration::from_secs_f64((usage::cpu_seconds(roots)? - before).max(0.0) / CORES);
+        let owed = Duration::from_secs_f64((usage::cpu_seconds(roots)? - before).max(0.0) / cores);
         if let Some(pause) = owed.checked_sub(start.elapsed()) {
             signal(Signal::SIGSTOP);
             thread::sleep(pause);
@@ -73,8 +72,9 @@ pub(super) fn play(bench: &Bench, crowd: &Crowd) -> anyhow::Result<()> {
     let mut roots = crowd.master_pids();
     roots.extend(crowd.swarms.iter().map(Group::pid));
     let (is_over, logins) = (AtomicBool::new(false), crowd.logins());
+    let cores = f64::from(bench.sizes.starved_percent) / 100.0;
     let (due, missed) = thread::scope(|scope| {
-        let holder = scope.spawn(|| hold_back(&roots, &is_over));
+        let holder = scope.spawn(|| hold_back(&roots, cores, &is_over));
         let counts = run_jobs(bench, crowd);
         is_over.store(true, Ordering::Relaxed);
         holder
