@@ -14,11 +14,11 @@ use crate::revisions::{apply, write_words};
 struct Swarm(Child);
 
 impl Swarm {
-    fn start(lab: &Lab, folder: &Path) -> Result<Self> {
+    fn start(lab: &Lab, folder: &Path, minions: usize) -> Result<Self> {
         let mut command = brine_lab(folder);
         command.args([
             "swarm",
-            "--minions=6",
+            &format!("--minions={minions}"),
             "--prefix=ant",
             &format!("--master={}", lab.address(0)),
         ]);
@@ -45,12 +45,12 @@ fn brine_lab(folder: &Path) -> Command {
 #[test]
 fn a_swarm_runs_jobs_and_keeps_its_keys() -> Result {
     let (mut lab, folder) = (Lab::start(1, &[])?, tempfile::tempdir()?);
-    let swarm = Swarm::start(&lab, folder.path())?;
+    let swarm = Swarm::start(&lab, folder.path(), 6)?;
     lab.wait_for_keys(0, "minions_pre", 6)?;
     lab.key(0, &["-A"])?;
     drop(swarm);
 
-    let _swarm = Swarm::start(&lab, folder.path())?;
+    let _swarm = Swarm::start(&lab, folder.path(), 6)?;
     let ids = [
         "ant-00001",
         "ant-00002",
@@ -76,6 +76,18 @@ fn a_swarm_runs_jobs_and_keeps_its_keys() -> Result {
     write_words(&lab.masters[0], "one")?;
     assert_eq!(apply(&lab, 0, &["queue=True"])?, each(&ids, "one:one"));
     Ok(())
+}
+
+/// A master whose marks did not come back would stop after 2,048 orders.
+#[test]
+fn a_bus_carries_more_orders_than_it_is_given_ahead() -> Result {
+    let (mut lab, folder) = (Lab::start(1, &[])?, tempfile::tempdir()?);
+    let _swarm = Swarm::start(&lab, folder.path(), 100)?;
+    lab.wait_for_keys(0, "minions_pre", 100)?;
+    lab.key(0, &["-A"])?;
+    let ids = Vec::from_iter((1..=100).map(|number| format!("ant-{number:05}")));
+    let ids = Vec::from_iter(ids.iter().map(String::as_str));
+    (0..21).try_for_each(|_| lab.ping(0, &ids))
 }
 
 #[test]

@@ -36,6 +36,9 @@ const QUEUE: usize = 1 << 18;
 /// How long the server may take to start, or to answer.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 
+/// It comes back with the minions' messages. No minion may publish to it.
+const MARK: &str = "brine.up.mark";
+
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const HUNG_AFTER_PROBES: u32 = 20;
 
@@ -79,6 +82,7 @@ pub enum BusError {
 pub enum Event {
     Message(SessionId, Bytes),
     Disconnected(SessionId),
+    Mark(u64),
 }
 
 /// A running server. It ends when this is dropped.
@@ -211,6 +215,11 @@ impl Bus {
         }
     }
 
+    /// Comes back as [`Event::Mark`], behind what the minions have sent so far.
+    pub async fn mark(&mut self, mark: u64) -> Result<(), BusError> {
+        self.publish(MARK.into(), mark.to_be_bytes().into()).await
+    }
+
     /// Waits until the server has ended, and its port is free.
     pub async fn stop(self) {
         self.server.stop().await;
@@ -218,6 +227,10 @@ impl Bus {
 }
 
 fn read_message(message: Message) -> Option<Event> {
+    if message.subject.as_str() == MARK {
+        let mark = message.payload[..].try_into().ok()?;
+        return Some(Event::Mark(u64::from_be_bytes(mark)));
+    }
     subject::sender(&message.subject).map(|session| Event::Message(session, message.payload))
 }
 

@@ -7,6 +7,7 @@ mod batch;
 mod budget;
 mod bulk;
 mod delivery;
+mod fanout;
 mod inbound;
 mod orders;
 mod parts;
@@ -33,6 +34,7 @@ pub use self::batch::{Batch, Followup};
 use self::batch::{Pending, Step};
 pub use self::budget::{Excess, MAX_STARTABLE_JOBS};
 use self::delivery::{Delivery, Progress};
+use self::fanout::Fanout;
 pub use self::inbound::{Finding, RosterView};
 pub use self::rivals::Claim;
 pub use self::sessions::rest;
@@ -54,6 +56,8 @@ const ASK_TO_MOVE_EVERY: Duration = Duration::from_secs(600);
 pub enum Effect {
     Send(Session, Down),
     Broadcast(Announcement, AesKey),
+    /// Send this number through the bus to this master itself, and then call [`DispatchState::marked`].
+    Mark(u64),
     /// Look in the job history for a job that a minion named, and call [`DispatchState::searched`].
     Search(JobId),
 }
@@ -89,6 +93,7 @@ pub struct DispatchState {
     searching: HashSet<JobId>,
     /// Jobs that a majority does not have, and when that was found.
     forgotten: HashMap<JobId, Timestamp>,
+    fanout: Fanout,
     large_orders: Window<(JobId, FleetPath)>,
     large_returns: Window<SessionId>,
     /// The sessions that have sent or been sent parts.
@@ -117,6 +122,7 @@ impl DispatchState {
             startable_jobs: 0,
             searching: HashSet::new(),
             forgotten: HashMap::new(),
+            fanout: Fanout::default(),
             large_orders: Window::new(),
             large_returns: Window::new(),
             transfers: IndexMap::new(),
@@ -256,6 +262,7 @@ impl DispatchState {
     /// The bus has died, which ends every session and every credential that it granted.
     pub fn drop_sessions(&mut self) {
         self.sessions = Sessions::default();
+        self.fanout = Fanout::default();
         self.granted.clear();
         self.standbys.clear();
         self.effects
@@ -336,22 +343,8 @@ impl DispatchState {
             .values()
             .filter(|delivery| delivery.may_start(now))
             .count();
-        let mut large = Vec::new();
-        for delivery in self.deliveries.values_mut() {
-            delivery.shed(now);
-            for minion in delivery.unanswered(now) {
-                if delivery.bulk.is_some() {
-                    large.push((delivery.job.id, minion));
-                } else if let Some(peer) = self
-                    .sessions
-                    .of(&minion)
-                    .filter(|peer| delivery.may_go_to(peer))
-                {
-                    self.effects.extend(peer.tell(Down::Job(delivery.order())));
-                }
-            }
-        }
-        large.into_iter().for_each(|order| self.call_for(order));
+        self.tick_fanout(now);
+        self.send_again(now);
     }
 
     pub fn follow_up(

@@ -42,6 +42,9 @@ pub trait Bus: Send {
         payload: Vec<u8>,
     ) -> impl Future<Output = Result<(), Self::Error>> + Send;
 
+    /// Comes back as [`BusEvent::Mark`] once the bus has passed on what was published before, or not at all.
+    fn mark(&mut self, mark: u64) -> impl Future<Output = Result<(), Self::Error>> + Send;
+
     /// A credential that is good for this session's subjects.
     fn grant(&self, minion: &FleetPath, session: SessionId) -> BusAccess;
 
@@ -52,6 +55,7 @@ pub trait Bus: Send {
 pub enum BusEvent {
     Message(SessionId, Bytes),
     Disconnected(SessionId),
+    Mark(u64),
 }
 
 enum Input {

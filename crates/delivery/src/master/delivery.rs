@@ -262,6 +262,11 @@ impl Delivery {
         self.resend_at = self.resend_at.max(now.plus(LULL).min(self.resend_by));
     }
 
+    /// Some of its orders have yet to go out. To send it again would only add to them.
+    pub(super) fn waits(&mut self, now: Timestamp) {
+        self.resend_at = self.resend_at.max(now.plus(RESEND_AFTER.0));
+    }
+
     /// The minions to send it to again, if it is time.
     pub(super) fn unanswered(&mut self, now: Timestamp) -> Vec<FleetPath> {
         if now < self.resend_at || !self.may_start(now) {

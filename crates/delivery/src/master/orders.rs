@@ -1,6 +1,6 @@
 //! Sends a job to the minions that are to get it.
 
-use brine_protocol::session::{Announcement, Down};
+use brine_protocol::session::Announcement;
 use brine_protocol::{FleetPath, JobId, TargetRef, Timestamp};
 
 use super::delivery::{Delivery, Progress};
@@ -97,27 +97,34 @@ impl DispatchState {
             }
             return;
         }
-        let (order, as_one) = (
-            delivery.order(),
-            delivery.is_worth_a_broadcast() && minions.len() == self.sessions.count_attached(),
-        );
-        for minion in &minions {
-            let Some(peer) = self.sessions.of(minion) else {
-                continue;
-            };
-            if as_one {
-                self.effects.extend(update_key(peer, &self.aes_key));
-            } else {
-                self.effects.extend(peer.tell(Down::Job(order.clone())));
+        if !delivery.is_worth_a_broadcast() || minions.len() != self.sessions.count_attached() {
+            self.fanout.add(&delivery.job, minions);
+            return self.give_orders(now);
+        }
+        for peer in self.sessions.attached() {
+            self.effects.extend(update_key(peer, &self.aes_key));
+        }
+        let announcement = Announcement {
+            order: delivery.order(),
+            attached: self.sessions.last_serial(),
+        };
+        self.effects
+            .push_back(Effect::Broadcast(announcement, self.aes_key.clone()));
+    }
+
+    /// Repeats each job whose time for that has come, to the minions that have not answered.
+    pub(super) fn send_again(&mut self, now: Timestamp) {
+        let mut large = Vec::new();
+        for delivery in self.deliveries.values_mut() {
+            delivery.shed(now);
+            let minions = delivery.unanswered(now);
+            if delivery.bulk.is_some() {
+                large.extend(minions.into_iter().map(|minion| (delivery.job.id, minion)));
+            } else if !minions.is_empty() {
+                self.fanout.add(&delivery.job, minions);
             }
         }
-        if as_one {
-            let announcement = Announcement {
-                order,
-                attached: self.sessions.last_serial(),
-            };
-            self.effects
-                .push_back(Effect::Broadcast(announcement, self.aes_key.clone()));
-        }
+        self.give_orders(now);
+        large.into_iter().for_each(|order| self.call_for(order));
     }
 }

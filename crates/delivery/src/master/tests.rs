@@ -1,3 +1,4 @@
+mod fanout;
 mod standby;
 
 use brine_jobs::Fact;
@@ -215,6 +216,7 @@ impl Bench {
     fn effects(&mut self) -> Vec<String> {
         let describe = |effect| match effect {
             Effect::Search(_) => Some("search".to_owned()),
+            Effect::Mark(mark) => Some(format!("mark {mark}")),
             Effect::Broadcast(_, key) => Some(format!("broadcast in epoch {}", key.epoch)),
             Effect::Send(session, message) => {
                 let to = self

@@ -190,6 +190,7 @@ impl Driver {
     fn hear(&mut self, event: BusEvent) {
         match event {
             BusEvent::Disconnected(session) => self.state.disconnected(session),
+            BusEvent::Mark(mark) => self.state.marked(mark, self.feeds.tasks.now()),
             BusEvent::Message(session, sealed) => {
                 let now = self.feeds.tasks.now();
                 self.arrivals.heard(session, now);
@@ -330,6 +331,7 @@ impl Driver {
                     let broadcast = Broadcast::new(&announcement, &aes_key, &self.signer);
                     bus.publish(None, broadcast.encode()).await?;
                 }
+                Effect::Mark(mark) => bus.mark(mark).await?,
                 Effect::Search(job) => self
                     .searches
                     .push(tasks.spawn(search(self.feeds.clone(), job))),

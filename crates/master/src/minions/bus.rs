@@ -121,6 +121,7 @@ fn convert(event: Event) -> BusEvent {
     match event {
         Event::Message(session, sealed) => BusEvent::Message(session, sealed),
         Event::Disconnected(session) => BusEvent::Disconnected(session),
+        Event::Mark(mark) => BusEvent::Mark(mark),
     }
 }
 
@@ -138,6 +139,10 @@ impl brine_jobflow::Bus for Nats {
     async fn publish(&mut self, to: Option<SessionId>, payload: Vec<u8>) -> Result<(), BusError> {
         let subject = to.map_or_else(|| subject::BROADCAST.into(), subject::down);
         self.bus.publish(subject, payload).await
+    }
+
+    async fn mark(&mut self, mark: u64) -> Result<(), BusError> {
+        self.bus.mark(mark).await
     }
 
     fn grant(&self, minion: &FleetPath, session: SessionId) -> BusAccess {

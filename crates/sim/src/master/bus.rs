@@ -122,6 +122,11 @@ impl Bus for Connection {
         Ok(())
     }
 
+    async fn mark(&mut self, mark: u64) -> Result<(), Died> {
+        let sent = self.server.events.send(Some(BusEvent::Mark(mark)));
+        sent.map_err(|_| Died)
+    }
+
     fn grant(&self, minion: &FleetPath, session: SessionId) -> BusAccess {
         self.server.clients.lock().push(Client {
             session,
